@@ -1,0 +1,126 @@
+/*
+ * The reference that mrbench's own overhead is measured against: clock, call, clock, and no more.
+ *
+ *   bare DEVICE MODE BYTES CALLS
+ *
+ * DEVICE is a verbs device or io_uring; MODE is plain, odp or contiguous.
+ * Prints the median nanoseconds of registration and of deregistration.
+ */
+#define _GNU_SOURCE
+#include <infiniband/verbs.h>
+#include <linux/io_uring.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <time.h>
+#include <unistd.h>
+
+#define HUGE_PAGE (2UL << 20)
+#define URING_BUFFER (1UL << 30)
+
+#define TIMED(out, call)                                                                   \
+	do {                                                                               \
+		struct timespec start, end;                                                \
+		clock_gettime(CLOCK_MONOTONIC, &start);                                    \
+		call;                                                                      \
+		clock_gettime(CLOCK_MONOTONIC, &end);                                      \
+		out = (end.tv_sec - start.tv_sec) * 1000000000L + end.tv_nsec - start.tv_nsec; \
+	} while (0)
+
+static void need(int ok, const char *what)
+{
+	if (!ok) {
+		perror(what);
+		exit(1);
+	}
+}
+
+static char *touched_buffer(size_t size, int huge)
+{
+	size_t page = huge ? HUGE_PAGE : (size_t)getpagesize();
+	size_t length = (size + page - 1) / page * page;
+	char *raw = mmap(NULL, length + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	char *buffer = raw + (-(uintptr_t)raw & (HUGE_PAGE - 1));
+
+	need(raw != MAP_FAILED, "mmap");
+	need(!madvise(buffer, length, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE), "madvise");
+	for (size_t at = 0; at < length; at += getpagesize())
+		buffer[at] = 1;
+	return buffer;
+}
+
+static void time_verbs(const char *name, char *buffer, size_t size, int odp, int calls, long *reg, long *dereg)
+{
+	struct ibv_device **device = ibv_get_device_list(NULL);
+	int access = IBV_ACCESS_LOCAL_WRITE | (odp ? IBV_ACCESS_ON_DEMAND : 0), error;
+	struct ibv_context *context;
+	struct ibv_pd *pd;
+	struct ibv_mr *mr;
+
+	while (device && *device && strcmp(ibv_get_device_name(*device), name))
+		device++;
+	need(device && *device && (context = ibv_open_device(*device)) && (pd = ibv_alloc_pd(context)), name);
+	for (int i = 0; i <= calls; i++) {
+		TIMED(reg[i], mr = ibv_reg_mr(pd, buffer, size, access));
+		need(mr != NULL, "ibv_reg_mr");
+		TIMED(dereg[i], error = ibv_dereg_mr(mr));
+		need(!error, "ibv_dereg_mr");
+	}
+}
+
+static void time_uring(char *buffer, size_t size, int calls, long *reg, long *dereg)
+{
+	struct io_uring_params params = {0};
+	int ring = syscall(SYS_io_uring_setup, 1, &params);
+	size_t count = (size + URING_BUFFER - 1) / URING_BUFFER;
+	struct iovec *pieces = calloc(count, sizeof *pieces);
+	long error;
+
+	need(ring >= 0 && pieces, "io_uring_setup");
+	for (size_t i = 0; i < count; i++)
+		pieces[i] = (struct iovec){buffer + i * URING_BUFFER, i + 1 < count ? URING_BUFFER : size - i * URING_BUFFER};
+	for (int i = 0; i <= calls; i++) {
+		TIMED(reg[i], error = syscall(SYS_io_uring_register, ring, IORING_REGISTER_BUFFERS, pieces, count));
+		need(!error, "IORING_REGISTER_BUFFERS");
+		TIMED(dereg[i], error = syscall(SYS_io_uring_register, ring, IORING_UNREGISTER_BUFFERS, NULL, 0));
+		need(!error, "IORING_UNREGISTER_BUFFERS");
+	}
+}
+
+static int rising(const void *a, const void *b)
+{
+	return (*(const long *)a > *(const long *)b) - (*(const long *)a < *(const long *)b);
+}
+
+/* Leaves out the first call, as mrbench does. */
+static long median(long *times, int calls)
+{
+	qsort(times + 1, calls, sizeof *times, rising);
+	return (times[1 + (calls - 1) / 2] + times[1 + calls / 2]) / 2;
+}
+
+int main(int argc, char **argv)
+{
+	if (argc != 5 || atoi(argv[4]) < 1) {
+		fputs("usage: bare DEVICE plain|odp|contiguous BYTES CALLS\n", stderr);
+		return 2;
+	}
+	size_t size = strtoull(argv[3], NULL, 0);
+	int calls = atoi(argv[4]);
+	long *reg = calloc(calls + 1, sizeof *reg), *dereg = calloc(calls + 1, sizeof *dereg);
+
+	need(reg && dereg, "calloc");
+	/* Lets the kernel finish tearing down the process before this one. */
+	usleep(200000);
+	char *buffer = touched_buffer(size, !strcmp(argv[2], "contiguous"));
+
+	if (!strcmp(argv[1], "io_uring"))
+		time_uring(buffer, size, calls, reg, dereg);
+	else
+		time_verbs(argv[1], buffer, size, !strcmp(argv[2], "odp"), calls, reg, dereg);
+	printf("%ld %ld\n", median(reg, calls), median(dereg, calls));
+	return 0;
+}

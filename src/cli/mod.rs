@@ -1,0 +1,75 @@
+//! The command line: one file per subcommand, arguments in and an exit code out.
+
+mod doctor;
+mod lab;
+mod manual;
+pub mod options;
+mod sweep;
+
+use crate::error::Result;
+use crate::{console, run};
+use clap::{Parser, Subcommand};
+use std::process::ExitCode;
+
+/// Measures what RDMA memory registration costs. With no command, runs the sweep.
+#[derive(Parser)]
+#[command(name = "mrbench", version, args_conflicts_with_subcommands = true, max_term_width = 110)]
+#[command(after_help = "Exit codes of the measuring commands: 0 every supported case was measured; \
+    1 some failed, and the rest is saved; 2 bad request, or nothing could be measured; \
+    128 + the signal if interrupted.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    sweep: sweep::Args,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Time registration and deregistration over sizes and modes
+    Sweep(sweep::Args),
+    /// List devices, modes and limits, with the fix for each obstacle
+    Doctor(doctor::Args),
+    /// Run a command against Soft-RoCE in a throw-away virtual machine
+    Lab(lab::Args),
+    /// Print a shell's completion script
+    Completions(manual::Completions),
+    /// Print the man page, or write one for each command
+    Man(manual::Man),
+    #[command(name = run::worker::COMMAND, hide = true)]
+    Round { parent: u32 },
+    #[command(name = crate::lab::TETHER_COMMAND, hide = true)]
+    Tether {
+        parent: u32,
+        #[arg(last = true, required = true)]
+        command: Vec<std::ffi::OsString>,
+    },
+}
+
+impl Command {
+    fn run(self) -> Result<u8> {
+        match self {
+            Self::Sweep(args) => args.run(),
+            Self::Doctor(args) => args.run(),
+            Self::Lab(args) => args.run(),
+            Self::Completions(args) => args.run(),
+            Self::Man(args) => args.run(),
+            Self::Round { parent } => run::worker::serve(parent).map(|()| 0),
+            Self::Tether { parent, command } => crate::lab::tether(parent, &command),
+        }
+    }
+}
+
+/// Runs the `mrbench` command on this process's arguments.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    ExitCode::from(cli.command.unwrap_or(Command::Sweep(cli.sweep)).run().unwrap_or_else(|error| {
+        console::say(format!("error: {error}"));
+        crate::signals::exit_code().unwrap_or(2)
+    }))
+}
+
+#[test]
+fn the_arguments_are_consistent() {
+    <Cli as clap::CommandFactory>::command().debug_assert();
+}

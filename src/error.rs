@@ -1,0 +1,86 @@
+//! The one error type: what was tried, then why it failed and what to do, a line each.
+
+use serde::{Deserialize, Serialize};
+use std::{fmt, io, path::Path};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    Failed,
+    /// The device or host lacks a feature. This is a finding, not a fault.
+    Unsupported,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Error {
+    pub kind: Kind,
+    pub lines: Vec<String>,
+}
+
+impl Error {
+    pub fn new(what: impl Into<String>) -> Self {
+        Self { kind: Kind::Failed, lines: vec![what.into()] }
+    }
+
+    pub fn unsupported(what: impl Into<String>) -> Self {
+        Self { kind: Kind::Unsupported, lines: vec![what.into()] }
+    }
+
+    pub fn os(tried: impl fmt::Display, cause: &io::Error) -> Self {
+        Self::new(format!("cannot {tried}: {}", errno_text(cause)))
+    }
+
+    /// Adds a line that gives a cause or a fix.
+    pub fn hint(mut self, line: impl Into<String>) -> Self {
+        self.lines.push(line.into());
+        self
+    }
+
+    pub fn one_line(&self) -> String {
+        self.lines.join("; ")
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.lines.join("\n  "))
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Turns an OS error into "cannot DO THIS: ERRNO (meaning)".
+pub trait Context<T> {
+    fn tried(self, what: &str) -> Result<T>;
+    fn tried_on(self, what: &str, path: &Path) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
+    fn tried(self, what: &str) -> Result<T> {
+        self.map_err(|cause| Error::os(what, &cause.into()))
+    }
+
+    fn tried_on(self, what: &str, path: &Path) -> Result<T> {
+        self.map_err(|cause| Error::os(format_args!("{what} {}", path.display()), &cause.into()))
+    }
+}
+
+fn errno_text(error: &io::Error) -> String {
+    macro_rules! names {
+        ($($name:ident)*) => {
+            match error.raw_os_error() {
+                $(Some(libc::$name) => stringify!($name),)*
+                _ => return error.to_string(),
+            }
+        };
+    }
+    let name = names!(
+        EPERM ENOENT EINTR EIO ENXIO E2BIG EBADF EAGAIN ENOMEM EACCES EFAULT EBUSY EEXIST ENODEV
+        ENOTDIR EISDIR EINVAL ENFILE EMFILE ENOSPC EROFS EPIPE ERANGE ENOSYS EOVERFLOW
+        EPROTONOSUPPORT EOPNOTSUPP EADDRINUSE EADDRNOTAVAIL ENETUNREACH ECONNRESET ETIMEDOUT
+        ECONNREFUSED EHOSTUNREACH EREMOTEIO EDQUOT
+    );
+    let text = error.to_string();
+    format!("{name} ({})", text.split(" (os error").next().unwrap_or(&text))
+}

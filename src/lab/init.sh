@@ -1,0 +1,89 @@
+#!/bin/busybox sh
+# shellcheck shell=dash
+# The guest's first process: mounts the host, makes a Soft-RoCE device, runs the job, and stops.
+# It reports through files in /control, which is a folder on the host.
+
+/bin/busybox --install -s /bin
+export PATH=/bin
+
+must() {
+	"$@" && return
+	echo "set-up step failed: $*"
+	reboot -f
+}
+
+# mount_9p TAG FOLDER OPTIONS
+mount_9p() {
+	must mkdir -p "$2"
+	must mount -t 9p -o "trans=virtio,version=9p2000.L,msize=512000,$3" "$1" "$2"
+}
+
+mkdir -p /proc /sys /dev
+must mount -t proc proc /proc
+must mount -t sysfs sysfs /sys
+must mount -t devtmpfs devtmpfs /dev
+exec </dev/console >/dev/console 2>&1
+for module in /modules/*.ko; do
+	[ ! -e "$module" ] || must insmod "$module"
+done
+
+mount_9p control /control cache=none
+mount_9p host /host ro,cache=loose
+for folder in proc sys dev; do
+	must mount -o bind "/$folder" "/host/$folder"
+done
+mkdir -p /dev/shm /dev/pts
+must mount -t tmpfs tmpfs /host/run
+must mount -t tmpfs tmpfs /host/dev/shm
+mount -t devpts devpts /host/dev/pts
+mount -t cgroup2 cgroup2 /host/sys/fs/cgroup
+ln -s /proc/self/fd /dev/fd
+ln -s fd/0 /dev/stdin
+ln -s fd/1 /dev/stdout
+ln -s fd/2 /dev/stderr
+
+# Mounts the writable folders, and sets rdma, mrbench and settle.
+rdma='' mrbench='' settle=''
+# shellcheck source=/dev/null
+. /settings.sh
+
+mkdir -p /host/run/mrbench/bin
+ln -s "$mrbench" /host/run/mrbench/bin/mrbench
+cp /job.sh /host/run/mrbench/job.sh
+: >/host/run/mrbench/runs
+chmod 666 /host/run/mrbench/runs
+
+hostname mrbench-lab
+must ip link set lo up
+must ip link add lab0 type dummy
+# A jumbo MTU lets Soft-RoCE offer every path MTU.
+must ip link set lab0 mtu 9000 up
+must ip address add 127.1.0.1/32 dev lab0
+must chroot /host "$rdma" link add rxe0 type rxe netdev lab0
+chmod 666 /dev/infiniband/*
+sleep "$settle"
+
+# Pipes, so that a job that reopens /dev/stdout does not truncate what it has printed.
+mkfifo -m 666 /stdout /stderr
+cat /stdout >>/control/stdout &
+copy_out=$!
+cat /stderr >>/control/stderr &
+copy_err=$!
+
+# A line on the console is the host's request to stop.
+(read -r _ && kill -TERM "-$(cat /pid)") </dev/console &
+
+: >/control/started
+setsid sh -c 'echo $$ >/pid; exec chroot /host /bin/sh /run/mrbench/job.sh' </dev/null >/stdout 2>/stderr
+code=$?
+
+# Whatever the job left behind would hold the pipes open.
+for process in /proc/[0-9]*; do
+	# shellcheck disable=SC3013 # busybox has -ef
+	[ ! "$process/root" -ef /host ] || kill -KILL "${process#/proc/}"
+done
+wait "$copy_out" "$copy_err"
+cp /host/run/mrbench/runs /control/runs
+sync
+echo "$code" >/control/exit
+reboot -f

@@ -1,0 +1,129 @@
+//! What the guest needs from a kernel: its config options, and the modules that provide them.
+
+use super::tools;
+use crate::error::{Context, Error, Result};
+use crate::host::files;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+/// Each option, with its module where it can be one.
+const NEEDED: [(&str, Option<&str>); 21] = [
+    ("X86_64", None),
+    ("BLK_DEV_INITRD", None),
+    ("BINFMT_ELF", None),
+    ("BINFMT_SCRIPT", None),
+    ("DEVTMPFS", None),
+    ("TMPFS", None),
+    ("PROC_FS", None),
+    ("PROC_PAGE_MONITOR", None),
+    ("SYSFS", None),
+    ("SERIAL_8250_CONSOLE", None),
+    ("ADVISE_SYSCALLS", None),
+    ("INET", None),
+    ("UNIX", Some("unix")),
+    ("VIRTIO_PCI", Some("virtio_pci")),
+    ("NET_9P", Some("9pnet")),
+    ("NET_9P_VIRTIO", Some("9pnet_virtio")),
+    ("9P_FS", Some("9p")),
+    ("DUMMY", Some("dummy")),
+    ("INFINIBAND", Some("ib_core")),
+    ("INFINIBAND_USER_ACCESS", Some("ib_uverbs")),
+    ("RDMA_RXE", Some("rdma_rxe")),
+];
+/// Older Soft-RoCE loads this by name at run time, so no dependency lists it.
+const CRC: &str = "crc32_generic";
+
+fn setting<'a>(config: &'a str, option: &str) -> Option<&'a str> {
+    let prefix = format!("CONFIG_{option}=");
+    config.lines().find_map(|line| line.strip_prefix(&prefix))
+}
+
+pub fn check_config(config: &str, release: &str) -> Result<()> {
+    let lacks = |&&(option, module): &&(&str, Option<&str>)| match setting(config, option) {
+        Some("y") => false,
+        Some("m") => module.is_none(),
+        _ => true,
+    };
+    let missing: Vec<_> = NEEDED.iter().filter(lacks).map(|&(option, _)| option).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    Err(Error::new(format!(
+        "kernel {release} lacks what the lab needs: CONFIG_{}",
+        missing.join(", CONFIG_")
+    ))
+    .hint(format!(
+        "in its build tree: scripts/config -e {} && make olddefconfig && make",
+        missing.join(" -e ")
+    )))
+}
+
+/// The options without which some mode is unsupported.
+pub fn optional_missing(config: &str) -> Vec<String> {
+    let options = ["TRANSPARENT_HUGEPAGE", "HUGETLBFS", "INFINIBAND_ON_DEMAND_PAGING"];
+    options
+        .iter()
+        .filter(|option| setting(config, option).is_none())
+        .map(|option| format!("CONFIG_{option}"))
+        .collect()
+}
+
+/// A module's name and uncompressed contents.
+pub type Module = (String, Vec<u8>);
+
+/// The modules under `root` that the guest must load, each after those it depends on.
+pub fn collect(root: &Path, config: &str) -> Result<Vec<Module>> {
+    let modular = NEEDED.iter().filter(|(option, _)| setting(config, option) == Some("m"));
+    let wanted: Vec<_> = modular.filter_map(|&(_, module)| module).collect();
+    let mut index = HashMap::new();
+    if setting(config, "MODULES").is_some() {
+        add_to_index(root, &mut index);
+    }
+    let mut loaded = Vec::new();
+    for name in index.contains_key(CRC).then_some(CRC).into_iter().chain(wanted) {
+        load(name, &index, &mut loaded, 0)?;
+    }
+    Ok(loaded)
+}
+
+fn add_to_index(folder: &Path, index: &mut HashMap<String, PathBuf>) {
+    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+        let (path, name) = (entry.path(), files::name(&entry.path()));
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            // A build tree's packaging folder holds copies from earlier builds.
+            if !name.starts_with('.') && name != "debian" {
+                add_to_index(&path, index);
+            }
+        } else if let Some((stem, "" | ".xz" | ".zst" | ".gz")) = name.rsplit_once(".ko") {
+            let known = index.entry(stem.replace('-', "_")).or_insert_with(|| path.clone());
+            // As with modprobe, updates/ overrides the kernel's own module.
+            if path.components().any(|part| part.as_os_str() == "updates") {
+                *known = path;
+            }
+        }
+    }
+}
+
+fn load(name: &str, index: &HashMap<String, PathBuf>, loaded: &mut Vec<Module>, depth: usize) -> Result<()> {
+    if depth > 16 || loaded.iter().any(|(known, _)| known == name) {
+        return Ok(());
+    }
+    let path = index.get(name).ok_or_else(|| {
+        Error::new(format!("the kernel's module {name} is missing"))
+            .hint("in a build tree run make modules; beside a .deb, put its linux-modules package")
+    })?;
+    let unpack = |program| tools::output(program, Path::new("."), ["-dc".as_ref(), path.as_os_str()]);
+    let contents = match path.extension().and_then(|extension| extension.to_str()) {
+        Some("xz") => unpack("xz")?,
+        Some("zst") => unpack("zstd")?,
+        Some("gz") => unpack("gzip")?,
+        _ => std::fs::read(path).tried_on("read", path)?,
+    };
+    let depends = contents.split(|&byte| byte == 0).find_map(|text| text.strip_prefix(b"depends="));
+    let depends = String::from_utf8_lossy(depends.unwrap_or_default()).replace('-', "_");
+    for other in depends.split(',').filter(|other| !other.is_empty()) {
+        load(other, index, loaded, depth + 1)?;
+    }
+    loaded.push((name.into(), contents));
+    Ok(())
+}

@@ -1,0 +1,194 @@
+//! One boot: start QEMU, pass the job's output on, and collect its exit code.
+
+use super::{Job, Kernel, image, tools};
+use crate::error::{Context, Error, Result};
+use crate::host::{environment, files};
+use crate::results::Clock;
+use crate::units::MIB;
+use crate::{console, signals};
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Stdio};
+use std::time::{Duration, Instant};
+
+/// As `timeout` has it.
+const EXIT_TIMEOUT: u8 = 124;
+/// The guest did not come up, or died. `git bisect run` skips a commit on this code.
+pub const EXIT_BROKEN: u8 = 125;
+/// How long a job that was told to stop has to save its results.
+const GRACE: Duration = Duration::from_secs(10);
+
+pub struct Machine {
+    pub clock: Clock,
+    pub kvm: bool,
+    pub cpus: u32,
+    pub memory: u64,
+    pub boot_timeout: Duration,
+    pub timeout: Option<Duration>,
+}
+
+pub struct Boot {
+    pub code: u8,
+    /// The run folders that the job made.
+    pub runs: Vec<PathBuf>,
+}
+
+impl Machine {
+    pub fn run(&self, kernel: &Kernel, job: &Job) -> Result<Boot> {
+        // Private, because the initramfs holds the user's variables.
+        let private = fs::Permissions::from_mode(0o700);
+        let scratch = tempfile::Builder::new().prefix("mrbench-lab-").permissions(private).tempdir();
+        let scratch = scratch.tried("make a temporary folder")?;
+        let control = scratch.path();
+        // Calls get dearer once, shortly after boot. A counted guest sleeps past that at no cost.
+        let settle = if self.clock == Clock::Counted { 30 } else { 0 };
+        let initramfs = image::initramfs(kernel, job, settle)?;
+        for (name, contents) in
+            [("kernel", &kernel.image[..]), ("initramfs", &initramfs), ("stdout", &[]), ("stderr", &[])]
+        {
+            fs::write(control.join(name), contents).tried_on("write in", control)?;
+        }
+        let mut qemu = Qemu(self.start(control, job)?);
+        let code = self.watch(&mut qemu.0, control).unwrap_or_else(|(code, error)| {
+            console::say(format!("error: {error}"));
+            code
+        });
+        let runs = fs::read(control.join("runs")).unwrap_or_default();
+        let runs = runs.split(|&byte| byte == 0).filter(|path| !path.is_empty());
+        Ok(Boot { code, runs: runs.map(|path| OsStr::from_bytes(path).into()).collect() })
+    }
+
+    fn start(&self, control: &Path, job: &Job) -> Result<Child> {
+        let mut parameters =
+            format!("console=ttyS0 quiet panic=-1 {}{}", environment::CLOCK_PARAMETER, self.clock.name());
+        let mut qemu = tools::tethered(tools::QEMU)?;
+        qemu.args([
+            "-nodefaults",
+            "-no-user-config",
+            "-no-reboot",
+            "-display",
+            "none",
+            "-nic",
+            "none",
+            "-serial",
+            "stdio",
+        ]);
+        qemu.args(["-accel", if self.kvm { "kvm" } else { "tcg" }, "-cpu", "max"]);
+        qemu.args(["-smp", &self.cpus.to_string(), "-m", &(self.memory / MIB).to_string()]);
+        if self.clock == Clock::Counted {
+            qemu.args(["-icount", "shift=0,sleep=off"]);
+            parameters += " tsc=reliable nokaslr";
+        }
+        qemu.args(["-kernel", "kernel", "-initrd", "initramfs", "-append", &parameters]);
+        qemu.arg("-virtfs").arg(virtfs(Path::new("/"), "host,readonly=on"));
+        qemu.arg("-virtfs").arg(virtfs(Path::new("."), "control"));
+        for (index, folder) in job.writable.iter().enumerate() {
+            qemu.arg("-virtfs").arg(virtfs(folder, &image::share_tag(index)));
+        }
+        let log = File::create(control.join("console")).and_then(|file| Ok((file.try_clone()?, file)));
+        let (out, err) = log.tried_on("write in", control)?;
+        // A group of its own keeps Ctrl-C from QEMU, so that the job can be stopped in good order.
+        qemu.current_dir(control)
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(out)
+            .stderr(err)
+            .spawn()
+            .tried("start QEMU")
+    }
+
+    fn watch(&self, qemu: &mut Child, control: &Path) -> Result<u8, (u8, Error)> {
+        let broken = |error: Error| {
+            let console = fs::read(control.join("console")).unwrap_or_default();
+            (
+                EXIT_BROKEN,
+                tools::last_lines(&console, 25)
+                    .into_iter()
+                    .fold(error, |error, line| error.hint(format!("| {line}"))),
+            )
+        };
+        let open = |name| File::open(control.join(name)).tried_on("read in", control).map_err(broken);
+        let (mut stdout, mut stderr) = (open("stdout")?, open("stderr")?);
+        let launched = Instant::now();
+        let mut started: Option<Instant> = None;
+        let mut stopping: Option<(Instant, u8, Error)> = None;
+        loop {
+            let gone = !matches!(qemu.try_wait(), Ok(None));
+            let code = files::number(control.join("exit"));
+            pass_on(&mut stdout, |bytes| console::print(bytes)).map_err(|error| (EXIT_BROKEN, error))?;
+            let _ = pass_on(&mut stderr, |bytes| io::stderr().write_all(bytes).tried("write"));
+            started = started.or_else(|| control.join("started").exists().then(Instant::now));
+
+            if stopping.is_none() && code.is_none() {
+                stopping = self.reason_to_stop(started).map(|(code, error)| (Instant::now(), code, error));
+                if let (Some(_), Some(console)) = (&stopping, &mut qemu.stdin) {
+                    let _ = console.write_all(b"stop\n");
+                }
+            }
+            let over = gone || code.is_some() || started.is_none();
+            if let Some((_, code, error)) = stopping.take_if(|(since, ..)| over || since.elapsed() > GRACE) {
+                return Err((code, error));
+            } else if let Some(code) = code {
+                return Ok(code as u8);
+            } else if gone {
+                let when = if started.is_some() { "the command ended" } else { "the command began" };
+                return Err(broken(Error::new(format!(
+                    "the guest stopped before {when}; its console ends:"
+                ))));
+            } else if started.is_none() && launched.elapsed() > self.boot_timeout {
+                let fix = if self.kvm {
+                    "KVM hangs on some nested hosts: try without --kvm"
+                } else {
+                    "allow longer with --boot-timeout"
+                };
+                return Err(broken(
+                    Error::new(format!("the guest did not come up in {:?}", self.boot_timeout)).hint(fix),
+                ));
+            }
+            std::thread::sleep(Duration::from_millis(25));
+        }
+    }
+
+    fn reason_to_stop(&self, started: Option<Instant>) -> Option<(u8, Error)> {
+        if let Some(code) = signals::exit_code() {
+            return Some((code, Error::new("interrupted")));
+        }
+        let limit = self.timeout.filter(|&limit| started.is_some_and(|started| started.elapsed() > limit))?;
+        Some((
+            EXIT_TIMEOUT,
+            Error::new(format!("the command was stopped after {limit:?}"))
+                .hint("allow longer with --timeout"),
+        ))
+    }
+}
+
+/// Hands `write` whatever has been appended to `file` since the last call.
+fn pass_on(file: &mut File, write: impl Fn(&[u8]) -> Result<()>) -> Result<()> {
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes).tried("read the guest's output")?;
+    write(&bytes)
+}
+
+fn virtfs(folder: &Path, tag: &str) -> std::ffi::OsString {
+    // QEMU reads a doubled comma as a comma.
+    let path =
+        folder.as_os_str().as_bytes().split(|&byte| byte == b',').collect::<Vec<_>>().join(b",,".as_slice());
+    let mut option =
+        std::ffi::OsString::from(format!("local,security_model=none,multidevs=remap,mount_tag={tag},path="));
+    option.push(OsStr::from_bytes(&path));
+    option
+}
+
+struct Qemu(Child);
+
+impl Drop for Qemu {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}

@@ -1,0 +1,15 @@
+//! Buffers whose page backing is chosen, and then proven.
+#![allow(unsafe_code)]
+
+mod backing;
+mod mapping;
+mod numa;
+mod proof;
+
+pub use backing::{Backing, Pool, THP_SETTINGS};
+pub use mapping::{Extent, Mapping};
+pub use numa::{bind_to_node, bound_node};
+
+pub fn page_size() -> u64 {
+    rustix::param::page_size() as u64
+}

@@ -1,0 +1,49 @@
+//! Turning results into text for people and for programs.
+
+mod alts;
+mod document;
+mod tables;
+
+pub use document::{Document, Table};
+
+use crate::results::{Run, summary};
+use serde_json::{Value, json};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Table,
+    Csv,
+    Json,
+    Markdown,
+}
+
+pub use alts::alts;
+
+/// What a measuring command prints.
+pub fn runs(runs: &[Run], format: Format) -> Vec<u8> {
+    let document = || {
+        let mut document = Document::default();
+        runs.iter().for_each(|run| tables::describe(run, &mut document));
+        document
+    };
+    match format {
+        Format::Table => document().text().into(),
+        Format::Markdown => document().markdown().into(),
+        Format::Csv => summary::table(runs.iter().flat_map(|run| &run.rows)),
+        Format::Json => pretty(&json!({ "runs": runs.iter().map(run_json).collect::<Value>() })),
+    }
+}
+
+fn run_json(run: &Run) -> Value {
+    json!({
+        "folder": run.path.to_string_lossy(),
+        "caveat": run.caveat(),
+        "environment": run.environment.iter().collect::<Value>(),
+        "cells": run.rows.iter().map(|row| summary::object(summary::columns(), summary::fields(row))).collect::<Value>(),
+    })
+}
+
+pub fn pretty(value: &Value) -> Vec<u8> {
+    format!("{value:#}\n").into()
+}

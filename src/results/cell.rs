@@ -1,0 +1,94 @@
+//! A cell is one op of one case; a row is what was found for it.
+
+use super::Clock;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Cell {
+    pub workload: String,
+    pub mode: String,
+    pub size: u64,
+    pub offset: u64,
+    pub threads: u64,
+    pub held: u64,
+    pub op: String,
+}
+
+impl Cell {
+    pub const COLUMNS: [&str; 7] = ["workload", "mode", "size_bytes", "offset", "threads", "held", "op"];
+
+    pub fn fields(&self) -> [super::summary::Field<'_>; 7] {
+        use super::summary::Field::{Integer, Text};
+        [
+            Text(&self.workload),
+            Text(&self.mode),
+            Integer(self.size),
+            Integer(self.offset),
+            Integer(self.threads),
+            Integer(self.held),
+            Text(&self.op),
+        ]
+    }
+
+    /// Whether size over time means anything: the op must deal with the cell's bytes.
+    fn has_throughput(&self) -> bool {
+        let whole_address_space = self.mode == "odp-implicit" && self.op.ends_with("reg");
+        !whole_address_space && self.workload != "reopen"
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Status {
+    #[default]
+    Ok,
+    Unsupported,
+    Failed,
+}
+
+impl Status {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Unsupported => "unsupported",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+/// In nanoseconds, over the repeated calls.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Stats {
+    pub mean: Option<f64>,
+    pub median: Option<f64>,
+    pub min: Option<f64>,
+    pub p99: Option<f64>,
+    pub max: Option<f64>,
+    pub stddev: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Row {
+    pub cell: Cell,
+    pub device: String,
+    pub kernel: String,
+    pub clock: Clock,
+    pub status: Status,
+    pub note: String,
+    pub rounds: Option<u64>,
+    pub samples: Option<u64>,
+    pub stats: Stats,
+    pub first: Option<f64>,
+    pub huge_percent: Option<f64>,
+}
+
+impl Row {
+    /// The figure to show: the median, else the mean. Only an `ok` row has one.
+    pub fn typical(&self) -> Option<f64> {
+        self.stats.median.or(self.stats.mean).filter(|_| self.status == Status::Ok)
+    }
+
+    pub fn gib_per_s(&self) -> Option<f64> {
+        let ns = self.typical().filter(|&ns| ns > 0.0 && self.cell.has_throughput())?;
+        Some(self.cell.size as f64 / crate::units::GIB as f64 / (ns * 1e-9))
+    }
+}

@@ -1,0 +1,13 @@
+//! Order statistics on small lists.
+
+pub fn sorted(values: impl IntoIterator<Item = f64>) -> Vec<f64> {
+    let mut values: Vec<_> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values
+}
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    let values = sorted(values);
+    let upper = values.get(values.len() / 2)?;
+    Some(values[(values.len() - 1) / 2].midpoint(*upper))
+}

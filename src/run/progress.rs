@@ -1,0 +1,51 @@
+//! A bar on a terminal, a line per round elsewhere, and each failure as it happens.
+//! Nothing here runs on a timer, so drawing never overlaps a timed call.
+
+use crate::console;
+use crate::error::{Error, Kind};
+use indicatif::{ProgressBar, ProgressStyle};
+
+pub struct Progress {
+    bar: ProgressBar,
+    quiet: bool,
+    /// The last line, which is the fix, of each error that has been shown whole.
+    explained: Vec<String>,
+}
+
+impl Progress {
+    pub fn new(steps: u64, quiet: bool) -> Self {
+        let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%, {eta} left");
+        let bar = if quiet { ProgressBar::hidden() } else { ProgressBar::new(steps) };
+        Self { bar: bar.with_style(style.expect("the template is valid")), quiet, explained: Vec::new() }
+    }
+
+    pub fn stage(&self, text: String) {
+        if self.bar.is_hidden() && !self.quiet {
+            console::say(&text);
+        }
+        self.bar.set_message(text);
+    }
+
+    pub fn step(&self) {
+        self.bar.inc(1);
+    }
+
+    /// Shows a failure, without repeating a fix that has been given.
+    pub fn failure(&mut self, error: &Error) {
+        let ([what, ..], Some(fix), Kind::Failed) = (&error.lines[..], error.lines.last(), error.kind) else {
+            return;
+        };
+        if self.explained.contains(fix) {
+            self.bar.suspend(|| console::say(what));
+        } else {
+            self.bar.suspend(|| console::say(error));
+            self.explained.push(fix.clone());
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.bar.finish_and_clear();
+    }
+}

@@ -1,0 +1,85 @@
+//! What is measured. A workload times the ops of one case and writes them on a sheet.
+
+mod bench;
+pub mod control;
+mod pace;
+pub mod sweep;
+pub mod timed;
+
+pub use bench::{Bench, Settings};
+pub use pace::Pace;
+
+use crate::device::Info;
+use crate::error::Result;
+use crate::mode::Mode;
+use crate::results::{Cell, Sheet};
+use serde::{Deserialize, Serialize};
+
+/// A workload with its own options.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Workload {
+    Sweep,
+}
+
+impl Workload {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Sweep => "sweep",
+        }
+    }
+
+    fn ops(&self, _mode: Mode, _device: &Info) -> Vec<&'static str> {
+        match self {
+            Self::Sweep => vec!["reg", "dereg"],
+        }
+    }
+
+    fn measure(&self, bench: &Bench, case: &Case, sheet: &mut Sheet) -> Result<()> {
+        match self {
+            Self::Sweep => sweep::measure(bench, case, sheet),
+        }
+    }
+}
+
+/// One point to measure.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Case {
+    pub workload: Workload,
+    pub mode: Mode,
+    pub size: u64,
+    pub offset: u64,
+    pub threads: u64,
+    pub held: u64,
+}
+
+impl Case {
+    /// Every size in every mode, on one thread with nothing held.
+    pub fn grid(workload: &Workload, modes: &[Mode], sizes: &[u64], offset: u64) -> Vec<Self> {
+        let case = |mode, size| Self { workload: workload.clone(), mode, size, offset, threads: 1, held: 0 };
+        modes.iter().flat_map(|&mode| sizes.iter().map(move |&size| case(mode, size))).collect()
+    }
+
+    pub fn cells(&self, device: &Info) -> Vec<Cell> {
+        let cell = |op: &str| Cell {
+            workload: self.workload.name().into(),
+            mode: self.mode.to_string(),
+            size: self.size,
+            offset: self.offset,
+            threads: self.threads,
+            held: self.held,
+            op: op.into(),
+        };
+        self.workload.ops(self.mode, device).into_iter().map(cell).collect()
+    }
+
+    /// Measures this case onto `sheet`, which also takes the error, if there is one.
+    pub fn measure(&self, bench: &Bench, sheet: &mut Sheet) {
+        bench.settings.annotate(self, sheet);
+        sheet.error = self.workload.measure(bench, self, sheet).err();
+    }
+
+    /// The bytes from the start of the first page to the end of the data.
+    fn span(&self) -> u64 {
+        self.offset + self.size
+    }
+}
