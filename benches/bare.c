@@ -4,7 +4,7 @@
  *   bare DEVICE MODE BYTES CALLS
  *
  * DEVICE is a verbs device or io_uring; MODE is plain, odp or contiguous.
- * Prints the median nanoseconds of registration and of deregistration.
+ * Set FIXED_LAYOUT under the counted clock. Prints the median nanoseconds of registration and of deregistration.
  */
 #define _GNU_SOURCE
 #include <infiniband/verbs.h>
@@ -19,6 +19,7 @@
 #include <unistd.h>
 
 #define HUGE_PAGE (2UL << 20)
+#define SPONGE (32UL << 20)
 #define URING_BUFFER (1UL << 30)
 
 #define TIMED(out, call)                                                                   \
@@ -38,7 +39,7 @@ static void need(int ok, const char *what)
 	}
 }
 
-static char *touched_buffer(size_t size, int huge)
+static char *touched_buffer(size_t size, int huge, int backwards)
 {
 	size_t page = huge ? HUGE_PAGE : (size_t)getpagesize();
 	size_t length = (size + page - 1) / page * page;
@@ -47,9 +48,21 @@ static char *touched_buffer(size_t size, int huge)
 
 	need(raw != MAP_FAILED, "mmap");
 	need(!madvise(buffer, length, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE), "madvise");
-	for (size_t at = 0; at < length; at += getpagesize())
-		buffer[at] = 1;
+	for (size_t run = 0, runs = (length + HUGE_PAGE - 1) / HUGE_PAGE; run < runs; run++) {
+		size_t start = (backwards ? runs - 1 - run : run) * HUGE_PAGE;
+
+		for (size_t at = start; at < start + HUGE_PAGE && at < length; at += getpagesize())
+			buffer[at] = 1;
+	}
 	return buffer;
+}
+
+/* The physical layout that mrbench gives a buffer under the counted clock; see docs/method.md. */
+static char *fixed_layout_buffer(size_t size, int huge)
+{
+	touched_buffer(SPONGE, 0, 0);
+	touched_buffer(8 * HUGE_PAGE, 1, 0);
+	return touched_buffer(size, huge, 1);
 }
 
 static void time_verbs(const char *name, char *buffer, size_t size, int odp, int calls, long *reg, long *dereg)
@@ -115,7 +128,8 @@ int main(int argc, char **argv)
 	need(reg && dereg, "calloc");
 	/* Lets the kernel finish tearing down the process before this one. */
 	usleep(200000);
-	char *buffer = touched_buffer(size, !strcmp(argv[2], "contiguous"));
+	int huge = !strcmp(argv[2], "contiguous");
+	char *buffer = getenv("FIXED_LAYOUT") ? fixed_layout_buffer(size, huge) : touched_buffer(size, huge, 0);
 
 	if (!strcmp(argv[1], "io_uring"))
 		time_uring(buffer, size, calls, reg, dereg);

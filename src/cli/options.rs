@@ -112,12 +112,13 @@ impl Common {
                 Error::new("io_uring has no access rights to set with --access").hint(diagnose::GET_VERBS)
             );
         }
-        let (most_rounds, least_calls) = match environment::clock() {
-            Clock::Counted => (1, 9),
-            Clock::Emulated => (3, 3),
-            _ => (rounds, 3),
+        let budgeted = Pace { least: 3, most: 1000, budget: Duration::from_millis(8) };
+        let (most_rounds, pace) = match environment::clock() {
+            // Counts repeat, and a long burst would only measure the kernel's backlog of freeing.
+            Clock::Counted => (1, Pace { least: 3, most: 31, budget: Duration::from_millis(30) }),
+            Clock::Emulated => (3, budgeted),
+            _ => (rounds, budgeted),
         };
-        let budgeted = Pace { least: least_calls, most: 1000, budget: Duration::from_millis(8) };
         let mut facts = Environment::default();
         facts.set("label", storage.label.unwrap_or_default());
         facts.set("front", "cli");
@@ -127,7 +128,7 @@ impl Common {
             devices,
             cases,
             settings: Settings {
-                pace: repetition.iters.map_or(budgeted, Pace::exactly),
+                pace: repetition.iters.map_or(pace, Pace::exactly),
                 unaligned: selection.unaligned,
                 cold: false,
                 access,

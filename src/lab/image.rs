@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 const FOLDER: u32 = 0o040_755;
 const FILE: u32 = 0o100_755;
 
-pub fn initramfs(kernel: &Kernel, job: &Job, settle_seconds: u32) -> Result<Vec<u8>> {
+pub fn initramfs(kernel: &Kernel, job: &Job, counted: bool) -> Result<Vec<u8>> {
     let mut archive = Cpio::default();
     archive.add("bin", FOLDER, b"");
     archive.add("bin/busybox", FILE, &tools::busybox()?);
@@ -17,7 +17,7 @@ pub fn initramfs(kernel: &Kernel, job: &Job, settle_seconds: u32) -> Result<Vec<
         archive.add(&format!("modules/{order:03}-{name}.ko"), FILE, contents);
     }
     archive.add("init", FILE, include_bytes!("init.sh"));
-    archive.add("settings.sh", FILE, &settings(job, settle_seconds)?);
+    archive.add("settings.sh", FILE, &settings(job, counted)?);
     archive.add("job.sh", FILE, &job_script(job));
     archive.add("TRAILER!!!", 0, b"");
     Ok(archive.0)
@@ -27,16 +27,18 @@ pub fn share_tag(index: usize) -> String {
     format!("share{index}")
 }
 
-fn settings(job: &Job, settle_seconds: u32) -> Result<Vec<u8>> {
+fn settings(job: &Job, counted: bool) -> Result<Vec<u8>> {
     let mut script = Vec::new();
     for (index, folder) in job.writable.iter().enumerate() {
         script.extend(format!("mount_9p {} /host", share_tag(index)).bytes());
         script.extend(quote(folder).into_iter().chain(*b" cache=mmap\n"));
     }
     let this = std::env::current_exe().tried("locate mrbench itself")?;
-    for (name, value) in
-        [("rdma", tools::find("rdma")?), ("mrbench", this), ("settle", settle_seconds.to_string().into())]
-    {
+    for (name, value) in [
+        ("rdma", tools::find("rdma")?),
+        ("mrbench", this),
+        ("counted", if counted { "yes" } else { "" }.into()),
+    ] {
         script.extend([name.as_bytes(), b"=", &quote(value), b"\n"].concat());
     }
     Ok(script)

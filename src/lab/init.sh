@@ -42,8 +42,8 @@ ln -s fd/0 /dev/stdin
 ln -s fd/1 /dev/stdout
 ln -s fd/2 /dev/stderr
 
-# Mounts the writable folders, and sets rdma, mrbench and settle.
-rdma='' mrbench='' settle=''
+# Mounts the writable folders, and sets rdma, mrbench and counted.
+rdma='' mrbench='' counted=''
 # shellcheck source=/dev/null
 . /settings.sh
 
@@ -61,7 +61,14 @@ must ip link set lab0 mtu 9000 up
 must ip address add 127.1.0.1/32 dev lab0
 must chroot /host "$rdma" link add rxe0 type rxe netdev lab0
 chmod 666 /dev/infiniband/*
-sleep "$settle"
+if [ -n "$counted" ]; then
+	# Per-CPU page lists of about 12 MiB, which mrbench can empty before each case.
+	echo $(($(awk '/MemTotal/ { print $2 }' /proc/meminfo) / 12288)) >/proc/sys/vm/percpu_pagelist_high_fraction
+	# Soft-RoCE numbers regions in a tree that grows a level at the 64th. Get past that step.
+	chroot /host "$mrbench" sweep -q -d rxe0 --modes plain -s 1 -n 64 -o /run/mrbench/warm-up >/dev/null
+	# Lets the work left over from booting finish. A counted guest sleeps at next to no cost.
+	sleep 5
+fi
 
 # Pipes, so that a job that reopens /dev/stdout does not truncate what it has printed.
 mkfifo -m 666 /stdout /stderr

@@ -45,9 +45,7 @@ impl Machine {
         let scratch = tempfile::Builder::new().prefix("mrbench-lab-").permissions(private).tempdir();
         let scratch = scratch.tried("make a temporary folder")?;
         let control = scratch.path();
-        // Calls get dearer once, shortly after boot. A counted guest sleeps past that at no cost.
-        let settle = if self.clock == Clock::Counted { 30 } else { 0 };
-        let initramfs = image::initramfs(kernel, job, settle)?;
+        let initramfs = image::initramfs(kernel, job, self.clock == Clock::Counted)?;
         for (name, contents) in
             [("kernel", &kernel.image[..]), ("initramfs", &initramfs), ("stdout", &[]), ("stderr", &[])]
         {

@@ -1,7 +1,7 @@
 //! An anonymous mapping, aligned to its page size and fenced off from its neighbours.
 
 use super::backing::{Backing, Pool, Source, THP_SETTINGS};
-use super::{page_size, proof};
+use super::{layout, page_size, proof};
 use crate::error::{Context, Error, Result};
 use crate::host::limits::Room;
 use crate::signals;
@@ -60,6 +60,8 @@ pub struct Mapping {
     source: Source,
     /// False between `unmap` and `map`, when the range is not ours to touch.
     mapped: Cell<bool>,
+    /// Held for the sake of a fixed layout.
+    sponges: Vec<Self>,
 }
 
 impl Mapping {
@@ -71,15 +73,19 @@ impl Mapping {
     /// At least `length` bytes, resident and proven to have the backing asked for.
     pub fn touched(backing: Backing, length: u64) -> Result<Self> {
         Self::first_that_works(backing, length, |mapping| {
-            mapping.populate(mapping.whole())?;
+            mapping.sponges = layout::populate(mapping, mapping.source)?;
             mapping.prove().map(drop)
         })
     }
 
-    fn first_that_works(backing: Backing, length: u64, then: impl Fn(&Self) -> Result<()>) -> Result<Self> {
+    fn first_that_works(
+        backing: Backing,
+        length: u64,
+        then: impl Fn(&mut Self) -> Result<()>,
+    ) -> Result<Self> {
         let mut errors = Vec::new();
         for source in backing.sources()? {
-            match Self::create(source, length).and_then(|new| then(&new).map(|()| new)) {
+            match Self::create(source, length).and_then(|mut new| then(&mut new).map(|()| new)) {
                 Ok(mapping) => return Ok(mapping),
                 Err(error) => errors.push(error),
             }
@@ -87,7 +93,7 @@ impl Mapping {
         Err(errors.swap_remove(0))
     }
 
-    fn create(source: Source, length: u64) -> Result<Self> {
+    pub(super) fn create(source: Source, length: u64) -> Result<Self> {
         let length = length.next_multiple_of(source.page());
         if !matches!(source, Source::Pool(_)) {
             Room::now().check(length)?;
@@ -107,7 +113,8 @@ impl Mapping {
                 .hint(pool.fix(pool.total + needed.saturating_sub(pool.free)))
         };
         let address = vacancy(length as usize, source.page() as usize).map_err(fail)?;
-        let mapping = Self { address, length: length as usize, source, mapped: Cell::new(false) };
+        let mapping =
+            Self { address, length: length as usize, source, mapped: Cell::new(false), sponges: Vec::new() };
         mapping.map().map_err(fail)?;
         Ok(mapping)
     }

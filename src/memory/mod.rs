@@ -2,11 +2,13 @@
 #![allow(unsafe_code)]
 
 mod backing;
+mod layout;
 mod mapping;
 mod numa;
 mod proof;
 
 pub use backing::{Backing, Pool, THP_SETTINGS};
+pub use layout::fix_layout;
 pub use mapping::{Extent, Mapping};
 pub use numa::{bind_to_node, bound_node};
 

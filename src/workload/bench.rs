@@ -3,10 +3,10 @@
 use super::{Case, Pace, timed};
 use crate::device::{Access, Device, Target};
 use crate::error::Result;
-use crate::host::{cpus, limits};
+use crate::host::{cpus, environment, limits};
 use crate::memory::{self, Backing, Extent, Mapping};
 use crate::mode::{Mode, name_of};
-use crate::results::{Environment, Sheet};
+use crate::results::{Clock, Environment, Sheet};
 use crate::units;
 use serde::{Deserialize, Serialize};
 use std::cell::OnceCell;
@@ -64,6 +64,9 @@ impl Bench {
     /// Places this process as the settings say. The device is opened when it is first needed.
     pub fn new(name: String, settings: Settings) -> Result<Self> {
         limits::raise_memlock();
+        if environment::clock() == Clock::Counted {
+            memory::fix_layout();
+        }
         cpus::pin(&cpus::choose(settings.cpu, settings.numa_node)?)?;
         if let Some(node) = settings.numa_node {
             memory::bind_to_node(node)?;
