@@ -1,0 +1,188 @@
+//! Running the real program, and reading what it wrote without its own reader.
+#![allow(dead_code)] // Each test program uses a part of this.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+pub const MRBENCH: &str = env!("CARGO_BIN_EXE_mrbench");
+
+pub type Row = HashMap<String, String>;
+
+pub fn number(row: &Row, column: &str) -> f64 {
+    row[column].parse().unwrap_or_else(|_| panic!("no {column} in {row:?}"))
+}
+
+#[derive(Debug)]
+pub struct Done {
+    pub code: i32,
+    pub out: String,
+    pub err: String,
+}
+
+impl Done {
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.stdin(Stdio::null()).output().unwrap();
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        let done = Self {
+            code: output.status.code().unwrap_or(-1),
+            out: text(&output.stdout),
+            err: text(&output.stderr),
+        };
+        assert!(!done.err.contains("panicked"), "{}", done.err);
+        done
+    }
+
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, code, "stdout:\n{}\nstderr:\n{}", self.out, self.err);
+        self
+    }
+
+    #[track_caller]
+    pub fn prints(self, text: &str) -> Self {
+        assert!(self.out.contains(text), "no '{text}' in stdout:\n{}\nstderr:\n{}", self.out, self.err);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(self.err.contains(text), "no '{text}' in stderr:\n{}", self.err);
+        self
+    }
+
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.out).unwrap()
+    }
+}
+
+/// A scratch folder to work in.
+pub struct Place(tempfile::TempDir);
+
+impl Place {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn command(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = Command::new(program.as_ref());
+        command.current_dir(&self.0);
+        command
+    }
+
+    /// `line` is split as a shell would split it.
+    pub fn mrbench_command(&self, line: &str) -> Command {
+        let mut command = self.command(MRBENCH);
+        command.args(shlex::split(line).unwrap());
+        command
+    }
+
+    pub fn mrbench(&self, line: &str) -> Done {
+        Done::of(&mut self.mrbench_command(line))
+    }
+
+    /// Runs a script in one boot of the lab. In it, `step NAME COMMAND...` keeps a command's exit
+    /// code and output for [`Place::step`], and `nobody` runs one without privileges.
+    pub fn lab(&self, options: &str, script: &str) -> Done {
+        let prelude = r#"
+            step() { n=$1; shift; c=0; "$@" >"$n.out" 2>"$n.err" || c=$?; echo $c >"$n.code"; }
+            nobody() { setpriv --reuid 1000 --regid 1000 --clear-groups "$@"; }
+            chmod 777 .; umask 0
+            # A copy in memory: any user can run it, and starting it waits for no I/O.
+            cp -L /run/mrbench/bin/mrbench /run/mrbench/copy; mv /run/mrbench/copy /run/mrbench/bin/mrbench
+        "#;
+        let mut command = self.mrbench_command(&format!("lab --timeout 10m {options} -- sh -ec"));
+        Done::of(command.arg(format!("{prelude}\n{script}"))).exits(0)
+    }
+
+    pub fn step(&self, name: &str) -> Done {
+        let part = |extension| self.read(&format!("{name}.{extension}"));
+        let done = Done { code: part("code").trim().parse().unwrap(), out: part("out"), err: part("err") };
+        assert!(!done.err.contains("panicked"), "{}", done.err);
+        done
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub fn table(&self, name: &str) -> Vec<Row> {
+        csv::Reader::from_reader(self.read(name).as_bytes()).deserialize().map(Result::unwrap).collect()
+    }
+
+    /// The rows of a run's summary that have all the values in `filter`, as in `mode=odp op=reg`.
+    /// There must be some.
+    #[track_caller]
+    pub fn rows(&self, run: &str, filter: &str) -> Vec<Row> {
+        let mut rows = self.table(&format!("{run}/summary.csv"));
+        let wanted: Vec<_> = filter.split_whitespace().map(|pair| pair.split_once('=').unwrap()).collect();
+        rows.retain(|row| wanted.iter().all(|&(column, value)| row[column] == value));
+        assert!(
+            !rows.is_empty(),
+            "{run} has no rows with {filter}:\n{}",
+            self.read(&format!("{run}/summary.csv"))
+        );
+        rows
+    }
+
+    /// Asserts that all rows that match `filter` have this status, and this text in their note.
+    #[track_caller]
+    pub fn expect(&self, run: &str, filter: &str, status: &str, note: &str) {
+        for row in self.rows(run, filter) {
+            assert!(row["status"] == status && row["note"].contains(note), "not {status} '{note}': {row:?}");
+        }
+    }
+
+    #[track_caller]
+    pub fn median(&self, run: &str, filter: &str) -> f64 {
+        let rows = self.rows(run, filter);
+        assert_eq!(rows.len(), 1, "{filter}");
+        number(&rows[0], "median_ns")
+    }
+
+    pub fn environment(&self, run: &str) -> Row {
+        let rows = self.table(&format!("{run}/environment.csv"));
+        rows.into_iter().map(|row| (row["key"].clone(), row["value"].clone())).collect()
+    }
+}
+
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(value) = found() {
+            return value;
+        }
+        assert!(started.elapsed() < Duration::from_secs(300), "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+pub fn signal(pid: u32, signal: rustix::process::Signal) {
+    rustix::process::kill_process(rustix::process::Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
+}
+
+/// A running child of the process.
+pub fn child_of(parent: u32) -> Option<u32> {
+    let all = std::fs::read_dir("/proc")
+        .unwrap()
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    all.into_iter().find(|&pid| running_parent(pid) == Some(parent))
+}
+
+/// None if the process has ended.
+pub fn running_parent(pid: u32) -> Option<u32> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
+    (fields[0] != "Z").then(|| fields[1].parse().unwrap())
+}

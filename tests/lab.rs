@@ -1,0 +1,64 @@
+//! The lab itself.
+
+mod common;
+use common::*;
+use rustix::process::Signal;
+use std::process::Stdio;
+
+#[test]
+fn the_command_gets_its_folder_words_and_variables_and_gives_its_code() {
+    let place = Place::new();
+    let folder = place.path("a, 'b' $c");
+    std::fs::create_dir(&folder).unwrap();
+    let script = r#"printf '%s|%s' "$1" "$WORD"; echo oops >/dev/stderr; echo kept >file
+        ! touch /usr/mrbench-test && ls /sys/class/net >links; sleep 1000 & exit 7"#;
+    let mut command = place.mrbench_command("lab -q -- sh -c");
+    command.args([script, "sh", "it's $(x) \"y\"\n"]).env("WORD", "`z` '").current_dir(&folder);
+    let done = Done::of(&mut command).exits(7).says("oops").says("Read-only");
+    assert_eq!(done.out, "it's $(x) \"y\"\n|`z` '");
+    assert_eq!(std::fs::read_to_string(folder.join("file")).unwrap(), "kept\n");
+    assert_eq!(std::fs::read_to_string(folder.join("links")).unwrap(), "lab0\nlo\n");
+}
+
+#[test]
+fn qemu_never_outlives_the_lab() {
+    for (sent, code) in [(Signal::INT, Some(130)), (Signal::KILL, None)] {
+        let place = Place::new();
+        let mut command = place.mrbench_command("lab -- mrbench -s 1..4K --rounds 10000 -o run");
+        let mut lab = command
+            .env("TMPDIR", place.path(""))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        wait_for("a row", || {
+            std::fs::read_to_string(place.path("run/summary.csv")).ok().filter(|text| text.contains(",ok,"))
+        });
+        let qemu = child_of(lab.id()).unwrap();
+        signal(lab.id(), sent);
+        assert_eq!(lab.wait().unwrap().code(), code);
+        wait_for("QEMU to end", || running_parent(qemu).is_none().then_some(()));
+        assert_eq!(place.environment("run")["complete"], "false");
+    }
+}
+
+#[test]
+fn timeouts_and_a_dying_guest_are_reported() {
+    let place = Place::new();
+    place.mrbench("lab --timeout 1 -- sleep 1000").exits(124).says("--timeout");
+    place.mrbench("lab --boot-timeout 10ms -- true").exits(125).says("did not come up");
+    place.mrbench("lab -- sh -c 'echo c >/proc/sysrq-trigger'").exits(125).says("Kernel Offset");
+}
+
+#[test]
+fn a_kernel_that_cannot_serve_is_refused_with_the_reason() {
+    let place = Place::new();
+    place.mrbench("lab --kernel 2.4 -- true").exits(2).says("choose from: 6.1,");
+    place.mrbench("lab --kernel nowhere -- true").exits(2).says("a build tree");
+    place.mrbench("lab --kernel . -- true").exits(2).says("not a built kernel tree");
+    place.write("include/config/kernel.release", "9.9");
+    place.write(".config", "CONFIG_INET=y\n# CONFIG_RDMA_RXE is not set\n");
+    let refused =
+        place.mrbench("lab --kernel . -- true").exits(2).says("CONFIG_RDMA_RXE").says("scripts/config -e");
+    assert!(!refused.err.contains("CONFIG_INET"));
+}
