@@ -30,10 +30,29 @@ impl Cell {
         ]
     }
 
+    /// The cell without its size, as in `plain reg` or `held odp reg, held 100`.
+    pub fn line(&self) -> String {
+        let workload = if self.workload == "sweep" || self.workload == self.op { "" } else { &self.workload };
+        let counts = [
+            (self.offset > 0, "offset", self.offset),
+            (self.threads > 1, "threads", self.threads),
+            (self.held > 0, "held", self.held),
+        ];
+        let extras =
+            counts.iter().filter(|(used, ..)| *used).map(|(_, name, count)| format!(", {name} {count}"));
+        format!("{workload} {} {}{}", self.mode, self.op, extras.collect::<String>()).trim_start().into()
+    }
+
     /// Whether size over time means anything: the op must deal with the cell's bytes.
     fn has_throughput(&self) -> bool {
         let whole_address_space = self.mode == "odp-implicit" && self.op.ends_with("reg");
         !whole_address_space && self.workload != "reopen"
+    }
+}
+
+impl std::fmt::Display for Cell {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}, {}", self.line(), crate::units::size(self.size))
     }
 }
 
@@ -79,12 +98,20 @@ pub struct Row {
     pub stats: Stats,
     pub first: Option<f64>,
     pub huge_percent: Option<f64>,
+    /// Each round's median, where the samples have been read.
+    pub round_medians: Vec<f64>,
 }
 
 impl Row {
     /// The figure to show: the median, else the mean. Only an `ok` row has one.
     pub fn typical(&self) -> Option<f64> {
         self.stats.median.or(self.stats.mean).filter(|_| self.status == Status::Ok)
+    }
+
+    /// The throughput to show, in the clock's `rate_unit`.
+    pub fn rate(&self) -> Option<f64> {
+        let scale = if self.clock == Clock::Counted { crate::units::GIB as f64 * 1e-9 } else { 1.0 };
+        self.gib_per_s().map(|rate| rate * scale)
     }
 
     pub fn gib_per_s(&self) -> Option<f64> {

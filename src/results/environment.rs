@@ -7,6 +7,10 @@ impl Environment {
     /// Starts the keys of the options that change what is measured.
     pub const OPTION: &str = "option.";
 
+    pub(super) fn from_pairs(pairs: Vec<(String, String)>) -> Self {
+        Self(pairs)
+    }
+
     pub fn set(&mut self, key: &str, value: impl ToString) {
         match self.0.iter_mut().find(|(known, _)| known == key) {
             Some((_, old)) => *old = value.to_string(),

@@ -93,7 +93,7 @@ impl Folder {
             self.save_environment()
         });
         let rows = self.record.rows().cloned().collect();
-        (Run { path: self.path, environment: self.environment, rows }, saved)
+        (Run { path: self.path, environment: self.environment, rows, ..Run::default() }, saved)
     }
 
     fn append_samples(&self, lines: Vec<u8>) -> Result<()> {

@@ -4,6 +4,7 @@ mod cell;
 mod environment;
 mod folder;
 mod provenance;
+pub mod read;
 mod record;
 pub mod stats;
 pub mod summary;
@@ -30,6 +31,10 @@ pub struct Run {
     pub path: std::path::PathBuf,
     pub environment: Environment,
     pub rows: Vec<Row>,
+    /// For each control loop, its median in each round.
+    pub control: std::collections::BTreeMap<String, Vec<f64>>,
+    /// The step between the times that the file can hold; 0 where it is negligible.
+    pub resolution_ns: f64,
 }
 
 impl Run {
@@ -54,6 +59,13 @@ impl Run {
     pub fn caveat(&self) -> Option<String> {
         let kind = DeviceKind::of(self.environment.get("device_kind"), self.device());
         provenance::caveat(kind, self.clock())
+    }
+
+    /// The options that the rows name in their notes, such as `--cold`.
+    pub fn noted_options(&self) -> Vec<String> {
+        let notes =
+            self.rows.iter().filter(|row| row.status == Status::Ok).flat_map(|row| row.note.split("; "));
+        distinct(notes.filter(|note| note.starts_with("--"))).into_iter().map(String::from).collect()
     }
 
     pub fn is_incomplete(&self) -> bool {

@@ -23,12 +23,23 @@ impl Clock {
         }
     }
 
+    pub(super) fn named(name: &str) -> Option<Self> {
+        [Self::Native, Self::Emulated, Self::Counted, Self::Unknown]
+            .into_iter()
+            .find(|clock| name.eq_ignore_ascii_case(clock.name()))
+    }
+
     /// A stored `ns` value in the unit that it really has.
     pub fn show(self, ns: f64) -> String {
         match self {
             Self::Counted => format!("{} instr", units::count(ns)),
             _ => units::duration(ns),
         }
+    }
+
+    /// The unit of [`super::Row::rate`].
+    pub fn rate_unit(self) -> &'static str {
+        if self == Self::Counted { "bytes per instruction" } else { "GiB/s" }
     }
 
     pub fn quantity(self) -> &'static str {

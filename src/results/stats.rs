@@ -11,3 +11,7 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     let upper = values.get(values.len() / 2)?;
     Some(values[(values.len() - 1) / 2].midpoint(*upper))
 }
+
+pub fn geometric_mean(values: &[f64]) -> f64 {
+    (values.iter().map(|value| value.ln()).sum::<f64>() / values.len() as f64).exp()
+}
