@@ -4,6 +4,7 @@
 //! that the command and `cargo bench` share one timed loop and one writer: [`main`] is the first,
 //! and [`harness`] serves the second.
 
+mod analysis;
 mod cli;
 mod console;
 mod device;

@@ -1,9 +1,11 @@
 //! The command line: one file per subcommand, arguments in and an exit code out.
 
+mod compare;
 mod doctor;
 mod lab;
 mod manual;
 pub mod options;
+mod report;
 mod sweep;
 
 use crate::error::Result;
@@ -32,6 +34,10 @@ enum Command {
     Doctor(doctor::Args),
     /// Run a command against Soft-RoCE in a throw-away virtual machine
     Lab(lab::Args),
+    /// Tell whether NEW is slower than BASE, where, and what else differed
+    Compare(compare::Args),
+    /// Write charts, tables and verdicts as one HTML file, or the main chart as SVG
+    Report(report::Args),
     /// Print a shell's completion script
     Completions(manual::Completions),
     /// Print the man page, or write one for each command
@@ -52,6 +58,8 @@ impl Command {
             Self::Sweep(args) => args.run(),
             Self::Doctor(args) => args.run(),
             Self::Lab(args) => args.run(),
+            Self::Compare(args) => args.run(),
+            Self::Report(args) => args.run(),
             Self::Completions(args) => args.run(),
             Self::Man(args) => args.run(),
             Self::Round { parent } => run::worker::serve(parent).map(|()| 0),
@@ -62,10 +70,19 @@ impl Command {
 
 /// Runs the `mrbench` command on this process's arguments.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    // Looked for by hand, because it also governs the exit code of a command line that does not parse.
+    let bisecting = std::env::args_os().take_while(|word| word != "--").any(|word| word == "--bisect");
+    let refused = if bisecting { compare::EXIT_ABORT_BISECT } else { 2 };
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            return ExitCode::from(if error.use_stderr() { refused } else { 0 });
+        }
+    };
     ExitCode::from(cli.command.unwrap_or(Command::Sweep(cli.sweep)).run().unwrap_or_else(|error| {
         console::say(format!("error: {error}"));
-        crate::signals::exit_code().unwrap_or(2)
+        crate::signals::exit_code().unwrap_or(refused)
     }))
 }
 

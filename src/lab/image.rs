@@ -53,7 +53,14 @@ fn job_script(job: &Job) -> Vec<u8> {
     words.extend(["/bin/sh", "-c", "exec \"$@\"", "mrbench lab"].map(Into::into));
     words.extend(job.command.iter().cloned());
     let line = words.iter().map(quote).collect::<Vec<_>>().join(&b' ');
-    [b"cd ".as_slice(), &quote(&job.folder), b" && exec ", &line, b"\n"].concat()
+    [
+        b"cd ".as_slice(),
+        &quote(&job.folder),
+        b" && exec ",
+        &line,
+        if job.all_to_stderr { b" >&2\n" } else { b"\n" },
+    ]
+    .concat()
 }
 
 /// Any bytes as one word of a POSIX shell.

@@ -8,11 +8,11 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-#[derive(Clone)]
 pub struct Job {
     pub(super) command: Vec<OsString>,
     pub(super) folder: PathBuf,
     pub variables: BTreeMap<OsString, OsString>,
+    pub all_to_stderr: bool,
     /// Absolute, and none inside another.
     pub(super) writable: Vec<PathBuf>,
 }
@@ -60,7 +60,7 @@ impl Job {
         variables.insert("PATH".into(), path);
         variables.insert(LAB_RUNS_VARIABLE.into(), "/run/mrbench/runs".into());
         variables.insert(environment::TIME_VARIABLE.into(), environment::now().to_string().into());
-        Ok(Self { command, folder, variables, writable })
+        Ok(Self { command, folder, variables, all_to_stderr: false, writable })
     }
 }
 

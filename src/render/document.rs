@@ -1,6 +1,8 @@
-//! Headings, sentences and tables, written once and shown as text or Markdown.
+//! Headings, sentences and tables, written once and shown as text, Markdown or HTML.
 //! All text is escaped here, so the code that builds a document never has to.
 
+use super::Format;
+use super::svg::Chart;
 use crate::console::printable;
 
 #[derive(Default)]
@@ -18,6 +20,9 @@ enum Block {
     Paragraph(String),
     List(Vec<String>),
     Table(Table),
+    /// These two appear in HTML alone.
+    Chart(Chart),
+    Fold(String, Document),
 }
 
 #[derive(Default)]
@@ -45,8 +50,57 @@ impl Document {
         }
     }
 
+    pub(super) fn chart(&mut self, chart: Chart) {
+        self.0.push(Block::Chart(chart));
+    }
+
+    /// A part that the reader opens. Left out if `fill` puts nothing in it.
+    pub(super) fn fold(&mut self, title: String, fill: impl FnOnce(&mut Self)) {
+        let mut inner = Self::default();
+        fill(&mut inner);
+        if !inner.0.is_empty() {
+            self.0.push(Block::Fold(title, inner));
+        }
+    }
+
+    /// As Markdown if that is the format, else as plain text.
+    pub fn show(&self, format: Format) -> Vec<u8> {
+        if format == Format::Markdown { self.markdown() } else { self.text() }.into()
+    }
+
+    /// A whole HTML page, which may run no script and load nothing.
+    pub(super) fn page(&self, title: &str) -> String {
+        format!(
+            "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
+             <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
+             <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
+             <title>{0}</title>\n<style>\n{1}</style>\n<h1>{0}</h1>\n{2}</html>\n",
+            markup(title),
+            include_str!("report.css"),
+            self.html()
+        )
+    }
+
+    fn html(&self) -> String {
+        let block = |block: &Block| match block {
+            Block::Heading(text) => format!("<h2>{}</h2>\n", markup(text)),
+            Block::Paragraph(text) => format!("<p>{}</p>\n", markup(text)),
+            Block::List(items) => format!(
+                "<ul>\n{}</ul>\n",
+                items.iter().map(|item| format!("<li>{}</li>\n", markup(item))).collect::<String>()
+            ),
+            Block::Table(table) => table.html(),
+            Block::Chart(chart) => format!("<figure>{}</figure>\n", chart.svg()),
+            Block::Fold(title, inner) => {
+                format!("<details><summary>{}</summary>\n{}</details>\n", markup(title), inner.html())
+            }
+        };
+        self.0.iter().map(block).collect()
+    }
+
     pub fn text(&self) -> String {
         let block = |block: &Block| match block {
+            Block::Chart(_) | Block::Fold(..) => String::new(),
             Block::Heading(text) | Block::Paragraph(text) => printable(text) + "\n",
             Block::List(items) => items.iter().map(|item| format!("  {}\n", printable(item))).collect(),
             Block::Table(table) => {
@@ -62,6 +116,7 @@ impl Document {
 
     pub fn markdown(&self) -> String {
         let block = |block: &Block| match block {
+            Block::Chart(_) | Block::Fold(..) => String::new(),
             Block::Heading(text) => format!("### {}\n", markdown(text)),
             Block::Paragraph(text) => markdown(text) + "\n",
             Block::List(items) => items.iter().map(|item| format!("- {}\n", markdown(item))).collect(),
@@ -81,6 +136,21 @@ impl Document {
 impl Table {
     pub fn new(header: &[&str], words: usize) -> Self {
         Self { header: header.iter().map(|&name| name.into()).collect(), words, ..Self::default() }
+    }
+
+    fn html(&self) -> String {
+        let row = |tag: &str, cells: &[String]| {
+            let cell = |(column, text): (usize, &String)| {
+                let class = if column < self.words { "" } else { " class=\"figure\"" };
+                format!("<{tag}{class}>{}</{tag}>", markup(text))
+            };
+            format!("<tr>{}</tr>\n", cells.iter().enumerate().map(cell).collect::<String>())
+        };
+        let body: String = self.rows.iter().map(|cells| row("td", cells)).collect();
+        format!(
+            "<div class=\"scroll\"><table>\n<thead>{}</thead>\n<tbody>\n{body}</tbody></table></div>\n",
+            row("th", &self.flat_header())
+        )
     }
 
     /// The header in one row, each name after its group's.
@@ -118,6 +188,11 @@ fn width(text: &str) -> usize {
     text.chars().count()
 }
 
+/// Escapes text for HTML and SVG.
+pub(super) fn markup(text: &str) -> String {
+    printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+}
+
 /// Escapes what Markdown would act on. An underscore inside a word is harmless, and stays
 /// readable where the text is pasted into a commit message.
 fn markdown(text: &str) -> String {
@@ -146,5 +221,6 @@ fn users_text_stays_text() {
     document.paragraph("- \u{1b}[2J");
     assert!(document.markdown().contains(r"| a\|\<b\> \[x\](y) \_z\_ io_uring |"));
     assert!(document.markdown().contains("\n\\- "));
+    assert!(document.html().contains("a|&lt;b&gt;"));
     assert!(!document.text().contains('\u{1b}'));
 }

@@ -1,9 +1,16 @@
 //! Turning results into text for people and for programs.
 
 mod alts;
+mod axis;
+mod charts;
+mod comparison;
 mod document;
+pub mod report;
+mod svg;
 mod tables;
 
+pub use alts::alts;
+pub use comparison::comparison;
 pub use document::{Document, Table};
 
 use crate::results::{Run, summary};
@@ -18,18 +25,14 @@ pub enum Format {
     Markdown,
 }
 
-pub use alts::alts;
-
 /// What a measuring command prints.
 pub fn runs(runs: &[Run], format: Format) -> Vec<u8> {
-    let document = || {
-        let mut document = Document::default();
-        runs.iter().for_each(|run| tables::describe(run, &mut document));
-        document
-    };
     match format {
-        Format::Table => document().text().into(),
-        Format::Markdown => document().markdown().into(),
+        Format::Table | Format::Markdown => {
+            let mut document = Document::default();
+            runs.iter().for_each(|run| tables::describe(run, &mut document));
+            document.show(format)
+        }
         Format::Csv => summary::table(runs.iter().flat_map(|run| &run.rows)),
         Format::Json => pretty(&json!({ "runs": runs.iter().map(run_json).collect::<Value>() })),
     }

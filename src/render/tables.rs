@@ -18,7 +18,7 @@ pub fn describe(run: &Run, document: &mut Document) {
         let rows: Vec<_> = all.iter().copied().filter(|row| modes.contains(&&row.cell.mode)).collect();
         if !rows.is_empty() {
             document.paragraph(caption(run, &rows));
-            document.table(by_mode(&rows));
+            document.table(pivot(&rows.iter().map(|row| (&row.cell, figure(row))).collect::<Vec<_>>()));
         }
         document.list(notes(&all));
     }
@@ -37,51 +37,64 @@ fn caption(run: &Run, rows: &[&Row]) -> String {
     format!("{}: {statistic} {} per call{rounds}", rows[0].cell.workload, run.clock().quantity())
 }
 
-fn figure(row: Option<&&Row>) -> String {
-    row.map_or("-".into(), |row| row.typical().map_or(row.status.name().into(), |ns| row.clock.show(ns)))
+fn figure(row: &Row) -> String {
+    row.typical().map_or(row.status.name().into(), |ns| row.clock.show(ns))
 }
 
-/// The coordinates other than the mode and op that are worth a column.
-type Axis = (&'static str, fn(&Cell) -> String);
-
-fn axes(rows: &[&Row]) -> Vec<Axis> {
-    let used =
-        |wanted: fn(&Cell) -> bool, axis: Axis| rows.iter().any(|row| wanted(&row.cell)).then_some(axis);
-    let axes = [
-        used(|_| true, ("size", |cell| units::size(cell.size))),
-        used(|cell| cell.offset > 0, ("offset", |cell| cell.offset.to_string())),
-        used(|cell| cell.threads > 1, ("threads", |cell| cell.threads.to_string())),
-        used(|cell| cell.held > 0, ("held", |cell| cell.held.to_string())),
-    ];
-    axes.into_iter().flatten().collect()
-}
-
-/// A row per size; a column per mode and op.
-fn by_mode(rows: &[&Row]) -> Table {
-    let axes = axes(rows);
-    let point = |row: &Row| Cell { mode: String::new(), op: String::new(), ..row.cell.clone() };
-    let columns = distinct(rows.iter().map(|row| (&row.cell.mode, &row.cell.op)));
-    let index: HashMap<_, _> =
-        rows.iter().map(|&row| ((point(row), &row.cell.mode, &row.cell.op), row)).collect();
-    let mut points = distinct(rows.iter().map(|row| point(row)));
-    points.sort();
-    let line = |point: &Cell| {
-        let figures = columns.iter().map(|&(mode, op)| figure(index.get(&(point.clone(), mode, op))));
-        axes.iter().map(|(_, show)| show(point)).chain(figures).collect()
+/// Lays out one workload's cells. While it fits, there is a column for each mode and op;
+/// beyond that, modes become rows.
+pub fn pivot(entries: &[(&Cell, String)]) -> Table {
+    let cells = || entries.iter().map(|&(cell, _)| cell);
+    let modes_across = distinct(cells().map(|cell| (&cell.mode, &cell.op))).len() <= 8;
+    let split = |cell: &Cell| {
+        let mut point = cell.clone();
+        let group = if modes_across { std::mem::take(&mut point.mode) } else { String::new() };
+        let op = std::mem::take(&mut point.op);
+        (point, (group, op))
     };
+    let index: HashMap<_, _> = entries.iter().map(|(cell, text)| (split(cell), text)).collect();
+    let mut points = distinct(cells().map(|cell| split(cell).0));
+    points.sort_by_key(|point| (point.size, point.offset, point.threads, point.held));
+    // The mode with the most ops sets their order.
+    let mut by_mode: Vec<Vec<_>> = distinct(cells().map(|cell| &cell.mode))
+        .into_iter()
+        .map(|mode| distinct(cells().filter(|cell| cell.mode == *mode).map(|cell| split(cell).1)))
+        .collect();
+    by_mode.sort_by_key(|ops| if modes_across { 0 } else { usize::MAX - ops.len() });
+    let columns = distinct(by_mode.concat());
+
+    type Show = fn(&Cell) -> String;
+    let all_axes: [(bool, &str, Show); 5] = [
+        (true, "size", |cell| units::size(cell.size)),
+        (cells().any(|cell| cell.offset > 0), "offset", |cell| cell.offset.to_string()),
+        (cells().any(|cell| cell.threads > 1), "threads", |cell| cell.threads.to_string()),
+        (cells().any(|cell| cell.held > 0), "held", |cell| cell.held.to_string()),
+        (!modes_across, "mode", |cell| cell.mode.clone()),
+    ];
+    let axes = || all_axes.iter().filter(|(used, ..)| *used);
+    let line = |point: &Cell| {
+        let figure = |column: &(String, String)| {
+            index.get(&(point.clone(), column.clone())).map_or("-".into(), |&text| text.clone())
+        };
+        axes().map(|(_, _, show)| show(point)).chain(columns.iter().map(figure)).collect()
+    };
+    let groups = axes().map(|_| String::new()).chain(columns.iter().map(|(mode, _)| mode.clone()));
     Table {
-        groups: axes
-            .iter()
-            .map(|_| String::new())
-            .chain(columns.iter().map(|&(mode, _)| mode.clone()))
-            .collect(),
-        header: axes
-            .iter()
-            .map(|&(name, _)| name.into())
-            .chain(columns.iter().map(|&(_, op)| op.clone()))
+        groups: groups.filter(|_| modes_across).collect(),
+        header: axes()
+            .map(|&(_, name, _)| name.into())
+            .chain(columns.iter().map(|(_, op)| op.clone()))
             .collect(),
         rows: points.iter().map(line).collect(),
         words: 0,
+    }
+}
+
+pub fn environment(run: &Run) -> Table {
+    let known = run.environment.iter().filter(|(_, value)| !value.is_empty());
+    Table {
+        rows: known.map(|(key, value)| vec![key.into(), value.into()]).collect(),
+        ..Table::new(&["key", "value"], 2)
     }
 }
 

@@ -5,7 +5,7 @@ mod progress;
 mod rounds;
 pub mod worker;
 
-pub use destination::{Destination, LAB_RUNS_VARIABLE};
+pub use destination::{Destination, LAB_RUNS_VARIABLE, LAB_SUBFOLDER_VARIABLE};
 pub use progress::Progress;
 pub use rounds::{Plan, announce, execute, finish};
 

@@ -43,6 +43,7 @@ pub struct Reply {
 pub fn serve(parent: u32) -> Result<()> {
     signals::die_with(parent)?;
     signals::catch()?;
+    let _ = rustix::thread::set_name(c"mrbench");
     // If memory runs out despite the guard, this process should go before any other.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     let counted = environment::clock() == Clock::Counted;
