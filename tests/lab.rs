@@ -17,7 +17,7 @@ fn the_command_gets_its_folder_words_and_variables_and_gives_its_code() {
     let done = Done::of(&mut command).exits(7).says("oops").says("Read-only");
     assert_eq!(done.out, "it's $(x) \"y\"\n|`z` '");
     assert_eq!(std::fs::read_to_string(folder.join("file")).unwrap(), "kept\n");
-    assert_eq!(std::fs::read_to_string(folder.join("links")).unwrap(), "lab0\nlo\n");
+    assert_eq!(std::fs::read_to_string(folder.join("links")).unwrap(), "dummy0\nlab0\nlo\n");
 }
 
 #[test]

@@ -6,6 +6,7 @@ use common::*;
 #[test]
 fn every_mode_registers_and_nothing_is_left_behind() {
     let place = Place::new();
+    place.build_interposer();
     place.lab("", r#"
         pins() { echo 1 >/proc/sys/vm/stat_refresh; awk '/pin_acquired/ {a=$2} /pin_released/ {print a - $2}' /proc/vmstat; }
         before=$(pins)
@@ -16,12 +17,11 @@ fn every_mode_registers_and_nothing_is_left_behind() {
         echo $(($(pins) - before)) >pins
         step doctor mrbench doctor --format json
 
-        # The regions' lengths, as the kernel sees them while they are registered.
-        for flag in "" --unaligned; do
-            mrbench -q --modes plain -s 64M --offset 100 $flag -n 100000 -o "long$flag" >/dev/null 2>&1 &
-            until rdma resource show mr | grep -o 'mrlen 671[0-9]*' >"length$flag"; do :; done
-            kill $!; wait $! || :
-        done
+        export LD_PRELOAD=$PWD/interpose.so
+        watch="env WATCH=1 mrbench -q -s 3000 --offset 100 --rounds 1 -n 1"
+        step aligned $watch --modes plain,odp
+        step unaligned $watch --modes contiguous --unaligned --access remote-read,relaxed-ordering
+        step busy env FAIL_DEREG=6 mrbench -q --modes plain -s 4K -n 9 -o busy
     "#);
     place.step("all").exits(0).prints("rxe0, kernel").prints("emulated clock");
     assert_eq!(place.rows("all", "workload=sweep device=rxe0 clock=emulated status=ok").len(), 24);
@@ -37,14 +37,16 @@ fn every_mode_registers_and_nothing_is_left_behind() {
     assert_eq!(place.step("regions").exits(0).out, "");
     assert_eq!(place.read("pins").trim(), "0");
     assert_eq!(place.step("doctor").exits(0).json()["devices"][0]["kind"], "software");
-    assert_eq!(place.read("length").trim(), format!("mrlen {}", (64 << 20) + 100));
-    assert_eq!(place.read("length--unaligned").trim(), format!("mrlen {}", 64 << 20));
+    place.step("aligned").exits(0).says("region 0 3100 0x1\n").says("region 0 3100 0x41\n");
+    place.step("unaligned").exits(0).says("region 100 3000 0x100005\n");
+    place.step("busy").says("cannot deregister the region: EBUSY");
+    place.expect("busy", "workload=sweep samples=3", "failed", "EBUSY");
 }
 
 #[test]
 fn limits_and_missing_huge_pages_are_named() {
     let place = Place::new();
-    place.lab("", r#"
+    place.lab("--memory 7G", r#"
         quick="mrbench -q --rounds 1 -n 2"
         step memlock nobody sh -c "ulimit -S -l 64; $quick -s 4M,16M -o memlock"
         step none nobody sh -c "ulimit -l 0; $quick -s 4K --modes plain -o none"

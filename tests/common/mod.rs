@@ -1,5 +1,8 @@
 //! Running the real program, and reading what it wrote without its own reader.
-#![allow(dead_code)] // Each test program uses a part of this.
+#![allow(dead_code, unused_imports)] // Each test program uses a part of this.
+
+mod synthetic;
+pub use synthetic::Synthetic;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -98,6 +101,22 @@ impl Place {
         "#;
         let mut command = self.mrbench_command(&format!("lab --timeout 10m {options} -- sh -ec"));
         Done::of(command.arg(format!("{prelude}\n{script}"))).exits(0)
+    }
+
+    /// Builds `interpose.so` here, for LD_PRELOAD.
+    pub fn build_interposer(&self) {
+        self.write("interpose.c", include_str!("interpose.c"));
+        Done::of(self.command("cc").args([
+            "-Wall",
+            "-Werror",
+            "-shared",
+            "-fPIC",
+            "interpose.c",
+            "-o",
+            "interpose.so",
+            "-ldl",
+        ]))
+        .exits(0);
     }
 
     pub fn step(&self, name: &str) -> Done {

@@ -1,0 +1,54 @@
+#!/usr/bin/env python3
+"""How long the full sweeps take, on this machine and in the lab, and the sweep's peak memory."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from common import MRBENCH, ROOT, build, provenance, summary, verdict
+
+MIB = 1 << 20
+
+
+def measure(name: str, command: list[str], out: Path, limit: int) -> tuple[bool, int]:
+    """Whether the command ended within the limit in seconds, and its largest process's peak bytes."""
+    started = time.monotonic()
+    variables = os.environ | {"MRBENCH_OUT": str(out), "CRITERION_HOME": str(out.parent / "criterion")}
+    child = subprocess.Popen(
+        command, cwd=ROOT, env=variables, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+    _, status, usage = os.wait4(child.pid, 0)
+    seconds = time.monotonic() - started
+    target = f"{name} within {limit} s ({seconds:.0f} s; {provenance(summary(out)[0])})"
+    return verdict(target, status == 0 and seconds <= limit), usage.ru_maxrss * 1024
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["native", "lab"])
+    in_lab = parser.parse_args().part == "lab"
+    build()
+    subprocess.run(["cargo", "bench", "--no-run", "--quiet"], cwd=ROOT, check=True)
+    lab = [MRBENCH, "lab", "--"] if in_lab else []
+    runner = ["--config", f"target.'cfg(all())'.runner = {lab}"] if in_lab else []
+    with tempfile.TemporaryDirectory() as name:
+        cli, criterion = Path(name, "cli"), Path(name, "criterion-run")
+        quick, peak = measure("mrbench sweep", [*lab, MRBENCH, "-o", str(cli)], cli, 300 if in_lab else 45)
+        met = [
+            quick,
+            measure("cargo bench", ["cargo", "bench", *runner], criterion, 600 if in_lab else 240)[0],
+        ]
+    if not in_lab:
+        extra = peak / MIB - 1024
+        met.append(
+            verdict(f"peak memory within 64 MiB of the largest buffer (+{extra:.0f} MiB)", extra <= 64)
+        )
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
