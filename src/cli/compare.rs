@@ -80,6 +80,13 @@ impl Judging {
             // CSV has no place for these.
             console::say(format!("verdict: {}", comparison.verdict.name()));
             comparison.warnings.iter().for_each(console::warn);
+            if let [first, ..] = &comparison.unpaired[..] {
+                console::warn(format!(
+                    "{} cells could not be compared, such as {}",
+                    comparison.unpaired.len(),
+                    first.cell
+                ));
+            }
         }
         console::print(render::comparison(&comparison, format)).map(|()| comparison.verdict)
     }

@@ -28,7 +28,8 @@ pub fn rows(path: &Path, text: &str) -> Result<Option<Vec<(u64, Row)>>> {
     let cell = Cell { workload: "sweep".into(), mode: "plain".into(), threads: 1, ..Cell::default() };
     let mut template = Row { cell, ..Row::default() };
     let mut rows = Vec::new();
-    for (line, number) in text.lines().map(str::trim).zip(1..) {
+    for (line, number) in text.lines().zip(1..) {
+        let line = &line.split_whitespace().collect::<Vec<_>>().join(" ");
         let mut add = |size, op: &str, row: Row| {
             rows.push((number, Row { cell: Cell { size, op: op.into(), ..row.cell }, ..row }))
         };

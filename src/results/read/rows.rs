@@ -2,6 +2,7 @@
 
 use super::grid::{Grid, Line};
 use super::number::Style;
+use super::text::narrow;
 use crate::error::Result;
 use crate::results::{Cell, Clock, Row, Stats, Status, summary};
 use crate::units;
@@ -70,7 +71,7 @@ impl Columns {
         parse: impl Fn(&Style, &str) -> Result<T, &'static str>,
     ) -> Result<T> {
         let text = self.text(line, name);
-        parse(&self.style, without_ns(text))
+        parse(&self.style, without_ns(&narrow(text)))
             .map_err(|cause| line.error(format!("{name} '{text:.60}' {cause}")))
     }
 
@@ -87,7 +88,7 @@ impl Columns {
         let word = |name, default: &str| match self.text(line, name) {
             "" if self.places.contains_key(name) => Err(line.error(format!("{name} is empty"))),
             "" => Ok(default.into()),
-            text => Ok(text.to_lowercase()),
+            text => Ok(narrow(text).trim_end_matches('.').to_lowercase()),
         };
         let size = self.number(line, "size_bytes", |style, text| {
             let with_unit = || units::parse_size(text).ok().filter(|_| !text.contains('.'));
