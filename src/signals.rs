@@ -4,6 +4,7 @@ use crate::error::{Context, Error, Result};
 use rustix::process::{self, Signal};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
 
 static RECEIVED: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
@@ -49,5 +50,13 @@ pub fn die_with(parent: u32) -> Result<()> {
         Ok(())
     } else {
         Err(Error::new("the parent process has already ended"))
+    }
+}
+
+/// A sleep that an interruption cuts short.
+pub fn sleep(duration: Duration) {
+    let end = Instant::now() + duration;
+    while let Some(left) = end.checked_duration_since(Instant::now()).filter(|_| !interrupted()) {
+        std::thread::sleep(left.min(Duration::from_millis(100)));
     }
 }

@@ -2,9 +2,14 @@
 
 mod compare;
 mod doctor;
+mod first_access;
 mod lab;
+mod link;
 mod manual;
 pub mod options;
+mod pingpong;
+mod remap;
+mod reopen;
 mod report;
 mod sweep;
 
@@ -38,6 +43,14 @@ enum Command {
     Compare(compare::Args),
     /// Write charts, tables and verdicts as one HTML file, or the main chart as SVG
     Report(report::Args),
+    /// Time send and receive round trips, with a peer or in one process
+    Pingpong(pingpong::Args),
+    /// Time each phase of mapping, registering, sending and unmapping at one address
+    Remap(remap::Args),
+    /// Time registration with the first transfers, where on-demand paging pays
+    FirstAccess(first_access::Args),
+    /// Time opening the device and closing it again
+    Reopen(reopen::Args),
     /// Print a shell's completion script
     Completions(manual::Completions),
     /// Print the man page, or write one for each command
@@ -60,6 +73,10 @@ impl Command {
             Self::Lab(args) => args.run(),
             Self::Compare(args) => args.run(),
             Self::Report(args) => args.run(),
+            Self::Pingpong(args) => args.run(),
+            Self::Remap(args) => args.run(),
+            Self::FirstAccess(args) => args.run(),
+            Self::Reopen(args) => args.run(),
             Self::Completions(args) => args.run(),
             Self::Man(args) => args.run(),
             Self::Round { parent } => run::worker::serve(parent).map(|()| 0),

@@ -94,8 +94,13 @@ pub fn parse_offset(text: &str) -> Result<u64> {
 impl Common {
     /// Every size in every mode. `sizes` is the command's default.
     pub fn cases(&self, workload: &Workload, sizes: &str) -> Result<Vec<Case>> {
+        self.cases_in(&Mode::DEFAULT, workload, sizes)
+    }
+
+    /// As `cases`, for a command with default modes of its own.
+    pub fn cases_in(&self, usual: &[Mode], workload: &Workload, sizes: &str) -> Result<Vec<Case>> {
         let Selection { modes, offset, .. } = &self.selection;
-        let modes = if modes.is_empty() { Mode::DEFAULT.to_vec() } else { distinct(modes.iter().copied()) };
+        let modes = if modes.is_empty() { usual.to_vec() } else { distinct(modes.iter().copied()) };
         let Sizes(sizes) = self.selection.sizes.clone().map_or_else(|| units::parse_sizes(sizes), Ok)?;
         Ok(Case::grid(workload, &modes, &sizes, *offset))
     }
@@ -138,6 +143,7 @@ impl Common {
             rounds: repetition.rounds.unwrap_or(rounds.min(most_rounds)),
             // Small enough to pass through a spreadsheet unchanged.
             seed: repetition.seed.unwrap_or_else(|| fastrand::u64(..1_000_000_000)),
+            in_step_with_peer: false,
             facts,
             destination: Destination { out: storage.out, force: storage.force },
             quiet: storage.quiet,

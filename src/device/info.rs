@@ -26,6 +26,7 @@ pub(super) struct Odp {
 impl Odp {
     const SUPPORT: u64 = 1;
     const IMPLICIT: u64 = 2;
+    const SEND_AND_RECEIVE: u32 = 1 | 2;
 }
 
 impl Info {
@@ -35,6 +36,26 @@ impl Info {
 
     pub fn sysfs(&self, file: &str) -> Option<String> {
         files::text(format!("/sys/class/infiniband/{}/{file}", self.name))
+    }
+
+    pub(super) fn no_queue_pairs(&self) -> Error {
+        Error::unsupported(format!("{} has no queue pairs, so it cannot move data", self.name))
+            .hint("use a verbs device; without one, put `mrbench lab --` before this command")
+    }
+
+    /// Whether regions of this mode can be sent from and received into.
+    pub fn check_traffic(&self, mode: Mode) -> Result<()> {
+        if !self.is_verbs() {
+            return Err(self.no_queue_pairs());
+        }
+        self.check_mode(mode)?;
+        if mode.on_demand() && self.odp.rc & Odp::SEND_AND_RECEIVE != Odp::SEND_AND_RECEIVE {
+            return Err(Error::unsupported(format!(
+                "{} has no on-demand paging for RC send and receive",
+                self.name
+            )));
+        }
+        Ok(())
     }
 
     /// Judges by the capability bits: the errno for missing ODP differs between kernels.

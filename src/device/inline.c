@@ -18,3 +18,44 @@ int mrbench_prefetch(struct ibv_mr *mr, uint64_t address, uint32_t length)
 	return ibv_advise_mr(mr->pd, IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE,
 			     IBV_ADVISE_MR_FLAG_FLUSH, &piece, 1);
 }
+
+int mrbench_query_port(struct ibv_context *context, uint8_t port, uint32_t *state, uint32_t *mtu,
+		       uint32_t *max_message, uint32_t *gids, uint16_t *lid, uint8_t *link_layer)
+{
+	struct ibv_port_attr attr = {0};
+	int error = ibv_query_port(context, port, &attr);
+
+	*state = attr.state;
+	*mtu = attr.active_mtu;
+	*max_message = attr.max_msg_sz;
+	*gids = attr.gid_tbl_len;
+	*lid = attr.lid;
+	*link_layer = attr.link_layer;
+	return error;
+}
+
+int mrbench_post_send(struct ibv_qp *qp, uint64_t id, struct ibv_sge *data)
+{
+	struct ibv_send_wr *bad, request = {
+		.wr_id = id, .sg_list = data, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED,
+	};
+
+	return ibv_post_send(qp, &request, &bad);
+}
+
+int mrbench_post_recv(struct ibv_qp *qp, uint64_t id, struct ibv_sge *room)
+{
+	struct ibv_recv_wr *bad, request = {.wr_id = id, .sg_list = room, .num_sge = 1};
+
+	return ibv_post_recv(qp, &request, &bad);
+}
+
+int mrbench_poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *completions)
+{
+	return ibv_poll_cq(cq, most, completions);
+}
+
+int mrbench_arm_cq(struct ibv_cq *cq)
+{
+	return ibv_req_notify_cq(cq, 0);
+}

@@ -4,13 +4,18 @@
 //! work that can be done ahead, so that the timed step is little more than the call itself.
 #![allow(unsafe_code)]
 
+mod completions;
 mod info;
+mod port;
+mod queue_pair;
 mod uring;
 mod verbs;
 
 pub use info::Info;
+pub use port::Link;
+pub use queue_pair::{Address, QueuePair};
 pub use uring::{MAX_BUFFER as URING_MAX_BUFFER, NAME as IO_URING};
-pub use verbs::{fork_safety, names as verbs_names};
+pub use verbs::{Found, fork_safety, index as verbs_index, names as verbs_names};
 
 use crate::error::{Error, Result};
 use crate::host::diagnose::{self, Refusal};
@@ -58,6 +63,20 @@ impl Device {
         }
         let domain = verbs::Domain::open(name)?;
         Ok(Self { info: domain.context.info(name)?, backend: Backend::Verbs(Arc::new(domain)) })
+    }
+
+    /// Runs `body` on a domain that the caller has opened step by step, and hands the domain back.
+    pub fn lend<T>(domain: verbs::Domain, info: &Info, body: impl FnOnce(&Self) -> T) -> (T, verbs::Domain) {
+        let domain = Arc::new(domain);
+        let result = body(&Self { info: info.clone(), backend: Backend::Verbs(domain.clone()) });
+        (result, Arc::into_inner(domain).expect("the borrower kept no share of the domain"))
+    }
+
+    fn domain(&self) -> Result<&verbs::Domain> {
+        match &self.backend {
+            Backend::Verbs(domain) => Ok(domain),
+            _ => Err(self.info.no_queue_pairs()),
+        }
     }
 
     /// Whether the device can register in this mode.

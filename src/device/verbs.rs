@@ -24,6 +24,14 @@ pub fn names() -> Vec<String> {
     list.iter().filter_map(|device| Some(device.name()?.to_string_lossy().into_owned())).collect()
 }
 
+/// The kernel's index of the device, if it is there; -1 on kernels that keep none.
+pub fn index(name: &str) -> Option<i32> {
+    let list = ibverbs::devices().ok()?;
+    let device =
+        list.iter().find(|device| device.name().is_some_and(|own| own.to_bytes() == name.as_bytes()))?;
+    Some(device.index().unwrap_or(-1))
+}
+
 pub fn fork_safety() -> &'static str {
     // SAFETY: takes no arguments and only reads library and kernel state.
     match unsafe { ffi::ibv_is_fork_initialized() } {
@@ -57,7 +65,11 @@ pub struct Found {
 }
 
 impl Found {
-    pub fn by_name(name: &str) -> Option<Self> {
+    pub fn by_name(name: &str) -> Result<Self> {
+        Self::search(name).ok_or_else(|| Error::new(format!("{name} has disappeared")))
+    }
+
+    fn search(name: &str) -> Option<Self> {
         let mut count = 0;
         // SAFETY: the list holds `count` devices, whose names live until it is freed, in `drop`.
         unsafe {
@@ -123,6 +135,11 @@ impl Context {
         })
     }
 
+    pub fn close(self) -> io::Result<()> {
+        // SAFETY: the context is open, and `ManuallyDrop` makes this its only closing.
+        status(unsafe { ffi::ibv_close_device(ManuallyDrop::new(self).0.as_ptr()) })
+    }
+
     pub fn alloc_pd(self) -> io::Result<Domain> {
         // SAFETY: the context is open.
         let pd = created(unsafe { ffi::ibv_alloc_pd(self.0.as_ptr()) })?;
@@ -158,9 +175,13 @@ unsafe impl Send for Domain {}
 unsafe impl Sync for Domain {}
 
 impl Domain {
+    pub fn dealloc(self) -> io::Result<Context> {
+        // SAFETY: nothing borrows the domain any more, and `ManuallyDrop` makes this its only freeing.
+        status(unsafe { ffi::ibv_dealloc_pd(ManuallyDrop::new(self.pd).0.as_ptr()) }).map(|()| self.context)
+    }
+
     pub fn open(name: &str) -> Result<Self> {
-        let found = Found::by_name(name).ok_or_else(|| Error::new(format!("{name} has disappeared")))?;
-        let context = found.open().map_err(|cause| {
+        let context = Found::by_name(name)?.open().map_err(|cause| {
             Error::os(format_args!("open {name}"), &cause)
                 .hint("this user needs read and write access to /dev/infiniband/uverbs*")
         })?;

@@ -145,6 +145,16 @@ impl Mapping {
         if self.mapped.replace(false) { munmap(self.address, self.length) } else { Ok(()) }
     }
 
+    /// Puts untouched pages at the same address.
+    pub fn renew(&self) -> Result<()> {
+        self.unmap().and_then(|()| self.map()).tried("map a fresh buffer")
+    }
+
+    /// Frees the pages and keeps the mapping.
+    pub fn discard(&self) -> io::Result<()> {
+        self.whole().advise(libc::MADV_DONTNEED)
+    }
+
     pub fn whole(&self) -> Extent<'_> {
         assert!(self.mapped.get(), "use of an unmapped buffer");
         Extent { address: self.address, length: self.length, mapping: PhantomData }

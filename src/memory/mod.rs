@@ -5,6 +5,7 @@ mod backing;
 mod layout;
 mod mapping;
 mod numa;
+mod pattern;
 mod proof;
 
 pub use backing::{Backing, Pool, THP_SETTINGS};

@@ -1,6 +1,7 @@
 //! Turning results into text for people and for programs.
 
 mod alts;
+mod answers;
 mod axis;
 mod charts;
 mod comparison;

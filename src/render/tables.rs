@@ -1,6 +1,6 @@
 //! A run as tables that can be read at a glance.
 
-use super::{Document, Table};
+use super::{Document, Table, answers};
 use crate::results::{Cell, Row, Run, Status, distinct};
 use crate::units;
 use std::collections::HashMap;
@@ -19,6 +19,7 @@ pub fn describe(run: &Run, document: &mut Document) {
         if !rows.is_empty() {
             document.paragraph(caption(run, &rows));
             document.table(pivot(&rows.iter().map(|row| (&row.cell, figure(row))).collect::<Vec<_>>()));
+            answers::add(&rows, document);
         }
         document.list(notes(&all));
     }

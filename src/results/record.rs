@@ -53,6 +53,13 @@ impl Sheet {
         }
     }
 
+    /// As `add`, with the sum as the op `total`.
+    pub fn add_with_total<const N: usize>(&mut self, times: [(&str, u64); N]) {
+        self.add(times);
+        let has = |op: &str| self.series.iter().any(|series| series.cell.op == op);
+        self.add([("total", times.iter().filter(|(op, _)| has(op)).map(|(_, ns)| ns).sum())]);
+    }
+
     pub fn note(&mut self, note: impl Into<String>) {
         let note = note.into();
         if !self.notes.contains(&note) {

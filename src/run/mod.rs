@@ -37,10 +37,12 @@ pub fn devices(named: &[String]) -> Result<Vec<Info>> {
 
 /// 0 if every supported case was measured, 1 if some failed, 2 if nothing was measured.
 pub fn exit_code(runs: &[Run]) -> u8 {
-    let any = |status| runs.iter().flat_map(|run| &run.rows).any(|row| row.status == status);
+    let rows = || runs.iter().flat_map(|run| &run.rows);
     match signals::exit_code() {
         Some(code) => code,
-        None if !any(Status::Ok) => 2,
-        None => u8::from(any(Status::Failed) || runs.iter().any(Run::is_incomplete)),
+        None if rows().all(|row| row.first.or(row.stats.mean).is_none()) => 2,
+        None => {
+            u8::from(rows().any(|row| row.status == Status::Failed) || runs.iter().any(Run::is_incomplete))
+        }
     }
 }

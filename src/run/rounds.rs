@@ -4,7 +4,7 @@ use super::worker::{Order, Reply, Worker};
 use super::{Destination, Progress};
 use crate::console;
 use crate::device::Info;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::environment;
 use crate::results::{Environment, Folder, Run, Sheet};
 use crate::signals;
@@ -17,6 +17,8 @@ pub struct Plan {
     pub settings: Settings,
     pub rounds: u64,
     pub seed: u64,
+    /// Another process follows the same plan: keep the order, and stop at the first case that does not work.
+    pub in_step_with_peer: bool,
     /// What the command adds to the environment record.
     pub facts: Environment,
     pub destination: Destination,
@@ -78,7 +80,9 @@ fn rounds(plan: &Plan, lanes: &mut [Lane]) -> Result<()> {
     let mut random = fastrand::Rng::with_seed(plan.seed);
     let mut order: Vec<_> = (0..plan.cases.len()).collect();
     for round in 1..=plan.rounds {
-        random.shuffle(&mut order);
+        if !plan.in_step_with_peer {
+            random.shuffle(&mut order);
+        }
         for lane in &mut *lanes {
             progress.stage(format!("{}: round {round} of {}", lane.device.name, plan.rounds));
             lane.round(plan, round, &order, &mut progress)?;
@@ -127,6 +131,12 @@ impl Lane<'_> {
             self.folder.add(index, round, &sheet)?;
             self.folder.add_control(round, &control)?;
             signals::check()?;
+            if plan.in_step_with_peer
+                && self.dropped[index]
+                && (round, index + 1) != (plan.rounds, plan.cases.len())
+            {
+                return Err(Error::new("the two ends are out of step, so the remaining cases are left out"));
+            }
         }
         Ok(())
     }

@@ -107,6 +107,12 @@ impl Bench {
     }
 }
 
+/// As `prove`, for a buffer that is mapped afresh in each iteration. Huge pages can be denied at any
+/// fault, so those are proven every time.
+pub fn prove_fresh(buffer: &Mapping, case: &Case, iteration: u64, sheet: &mut Sheet) -> Result<()> {
+    if iteration == 0 || case.mode.backing() != Backing::Base { prove(buffer, case, sheet) } else { Ok(()) }
+}
+
 /// Checks the backing of a buffer whose pages are resident, and puts it on the sheet.
 pub fn prove(buffer: &Mapping, case: &Case, sheet: &mut Sheet) -> Result<()> {
     sheet.huge_percent = Some(buffer.prove()?);

@@ -2,41 +2,65 @@
 
 mod bench;
 pub mod control;
+mod first_access;
 mod pace;
+pub mod pingpong;
+mod remap;
+mod reopen;
 pub mod sweep;
 pub mod timed;
+mod transfer;
 
 pub use bench::{Bench, Settings};
 pub use pace::Pace;
 
-use crate::device::Info;
+use crate::device::{Info, Link};
 use crate::error::Result;
 use crate::mode::Mode;
 use crate::results::{Cell, Sheet};
 use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
 /// A workload with its own options.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Workload {
     Sweep,
+    Pingpong(pingpong::Pingpong),
+    Remap { link: Link, reuse: bool },
+    FirstAccess { link: Link, touched: bool },
+    Reopen { link: Link, pause: Duration },
 }
 
 impl Workload {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Sweep => "sweep",
+            Self::Pingpong(pingpong) if pingpong.remap => "pingpong-remap",
+            Self::Pingpong(_) => "pingpong",
+            Self::Remap { .. } => "remap",
+            Self::FirstAccess { touched: true, .. } => "first-access",
+            Self::FirstAccess { touched: false, .. } => "first-access-cold",
+            Self::Reopen { .. } => "reopen",
         }
     }
 
-    fn ops(&self, _mode: Mode, _device: &Info) -> Vec<&'static str> {
+    fn ops(&self, mode: Mode, device: &Info) -> Vec<&'static str> {
         match self {
             Self::Sweep => vec!["reg", "dereg"],
+            Self::Pingpong(pingpong) => pingpong.ops(),
+            Self::Remap { reuse, .. } => remap::ops(*reuse, device.is_verbs().then_some("send")),
+            Self::FirstAccess { .. } => first_access::ops(mode),
+            Self::Reopen { .. } => reopen::ops(device),
         }
     }
 
     fn measure(&self, bench: &Bench, case: &Case, sheet: &mut Sheet) -> Result<()> {
         match self {
             Self::Sweep => sweep::measure(bench, case, sheet),
+            Self::Pingpong(pingpong) => pingpong.measure(bench, case, sheet),
+            Self::Remap { link, reuse } => remap::measure(bench, case, link, *reuse, sheet),
+            Self::FirstAccess { link, touched } => first_access::measure(bench, case, link, *touched, sheet),
+            Self::Reopen { link, pause } => reopen::measure(bench, case, link, *pause, sheet),
         }
     }
 }

@@ -1,10 +1,10 @@
 //! The sweep: register and deregister one buffer, again and again.
 
-use super::bench::prove;
+use super::bench::prove_fresh;
 use super::{Bench, Case, timed};
 use crate::device::{Device, URING_MAX_BUFFER};
-use crate::error::{Context, Result};
-use crate::memory::{Backing, Mapping};
+use crate::error::Result;
+use crate::memory::Mapping;
 use crate::results::Sheet;
 
 pub const DEFAULT_SIZES: &str = "1..1G";
@@ -44,11 +44,8 @@ impl<'a> Sweep<'a> {
         for index in iterations {
             let times = timed::pair(&target, 0)?;
             if self.bench.settings.cold {
-                // Huge pages can be denied at any fault, so each such buffer is proven.
-                if index == 0 || self.case.mode.backing() != Backing::Base {
-                    prove(&self.buffer, self.case, sheet)?;
-                }
-                self.buffer.unmap().and_then(|()| self.buffer.map()).tried("map a fresh buffer")?;
+                prove_fresh(&self.buffer, self.case, index, sheet)?;
+                self.buffer.renew()?;
             }
             sheet.add(times);
             totals = [totals[0] + times[0].1, totals[1] + times[1].1];

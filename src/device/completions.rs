@@ -1,0 +1,164 @@
+//! A completion queue, and waiting on it with a timeout.
+
+use super::verbs::{Context, created, status};
+use crate::error::{Context as _, Error, Result};
+use ibverbs_sys as ffi;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use std::cell::Cell;
+use std::ffi::c_int;
+use std::os::fd::BorrowedFd;
+use std::ptr::{NonNull, null_mut};
+
+unsafe extern "C" {
+    fn mrbench_poll_cq(cq: *mut ffi::ibv_cq, most: c_int, completions: *mut ffi::ibv_wc) -> c_int;
+    fn mrbench_arm_cq(cq: *mut ffi::ibv_cq) -> c_int;
+}
+
+/// The ids of work requests.
+pub const SEND: u64 = 0;
+pub const RECEIVE: u64 = 1;
+/// Polls between two looks at the clock.
+const SPINS: u32 = 4096;
+
+struct Channel(NonNull<ffi::ibv_comp_channel>);
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        // SAFETY: the queue that used the channel has been destroyed.
+        unsafe { ffi::ibv_destroy_comp_channel(self.0.as_ptr()) };
+    }
+}
+
+/// Lives only inside a queue pair, whose lifetime keeps the context open.
+pub struct Completions {
+    pub cq: NonNull<ffi::ibv_cq>,
+    channel: Option<Channel>,
+    events: Cell<u32>,
+    /// Sends and receives that have completed and not been waited for.
+    done: [Cell<u32>; 2],
+    /// The length of the last message received.
+    pub received: Cell<u64>,
+}
+
+impl Completions {
+    pub fn new(context: &Context, depth: u32, events: bool) -> Result<Self> {
+        // SAFETY: the context is open.
+        let channel = events.then(|| created(unsafe { ffi::ibv_create_comp_channel(context.0.as_ptr()) }));
+        let channel = channel.transpose().tried("create a completion channel")?.map(Channel);
+        let raw = channel.as_ref().map_or(null_mut(), |channel| channel.0.as_ptr());
+        // SAFETY: the context is open, and the channel is null or outlives the queue.
+        let cq =
+            created(unsafe { ffi::ibv_create_cq(context.0.as_ptr(), depth as c_int, null_mut(), raw, 0) })
+                .tried(&format!("create a completion queue of {depth} entries"))?;
+        let completions =
+            Self { cq, channel, events: Cell::new(0), done: Default::default(), received: Cell::new(0) };
+        if events {
+            completions.arm()?;
+        }
+        Ok(completions)
+    }
+
+    fn arm(&self) -> Result<()> {
+        // SAFETY: the queue is alive.
+        status(unsafe { mrbench_arm_cq(self.cq.as_ptr()) }).tried("ask for a completion event")
+    }
+
+    /// Waits for this many sends and receives. `patience` is asked now and then whether to go on.
+    #[inline]
+    pub fn wait(&self, wanted: [u32; 2], mut patience: impl FnMut() -> Result<()>) -> Result<()> {
+        let mut spins = 0u32;
+        while (0..2).any(|kind| self.done[kind].get() < wanted[kind]) {
+            if self.collect()? {
+                continue;
+            }
+            spins = spins.wrapping_add(1);
+            match &self.channel {
+                Some(channel) if !self.sleep(channel)? => patience()?,
+                None if spins.is_multiple_of(SPINS) => patience()?,
+                _ => {}
+            }
+        }
+        (0..2).for_each(|kind| self.done[kind].set(self.done[kind].get() - wanted[kind]));
+        Ok(())
+    }
+
+    /// False if nothing had completed.
+    fn collect(&self) -> Result<bool> {
+        let mut batch = [ffi::ibv_wc::default(); 2];
+        // SAFETY: the queue is alive, and `batch` has room for as many entries as are asked for.
+        let count = unsafe { mrbench_poll_cq(self.cq.as_ptr(), 2, batch.as_mut_ptr()) };
+        let count = usize::try_from(count).map_err(|_| Error::new("cannot poll the completion queue"))?;
+        for completion in &batch[..count] {
+            if let Some((status, _)) = completion.error() {
+                return Err(failure(completion.wr_id(), status));
+            }
+            if completion.wr_id() == RECEIVE {
+                self.received.set(completion.len() as u64);
+            }
+            let done = &self.done[usize::from(completion.wr_id() == RECEIVE)];
+            done.set(done.get() + 1);
+        }
+        Ok(count > 0)
+    }
+
+    /// False if no event came in a fifth of a second.
+    fn sleep(&self, channel: &Channel) -> Result<bool> {
+        // SAFETY: the channel, and so its descriptor, outlives this call.
+        let descriptor = unsafe { BorrowedFd::borrow_raw(channel.0.as_ref().fd) };
+        match poll(
+            &mut [PollFd::new(&descriptor, PollFlags::IN)],
+            Some(&Timespec { tv_sec: 0, tv_nsec: 200_000_000 }),
+        ) {
+            Ok(0) | Err(rustix::io::Errno::INTR) => return Ok(false),
+            other => other.tried("wait for a completion event")?,
+        };
+        let (mut cq, mut context) = (null_mut(), null_mut());
+        // SAFETY: the channel is alive and both outputs are ours to fill.
+        status(unsafe { ffi::ibv_get_cq_event(channel.0.as_ptr(), &mut cq, &mut context) })
+            .tried("read a completion event")?;
+        self.events.set(self.events.get().wrapping_add(1));
+        self.arm().map(|()| true)
+    }
+}
+
+impl Drop for Completions {
+    fn drop(&mut self) {
+        // SAFETY: the queue pair has been destroyed, and every event is acknowledged first.
+        unsafe {
+            ffi::ibv_ack_cq_events(self.cq.as_ptr(), self.events.get());
+            ffi::ibv_destroy_cq(self.cq.as_ptr());
+        }
+    }
+}
+
+fn failure(id: u64, status: ffi::ibv_wc_status::Type) -> Error {
+    use ffi::ibv_wc_status::*;
+    macro_rules! names {
+        ($($name:ident)*) => {
+            match status {
+                $($name => stringify!($name).to_owned(),)*
+                other => format!("status {other}"),
+            }
+        };
+    }
+    let name = names!(
+        IBV_WC_LOC_LEN_ERR IBV_WC_LOC_QP_OP_ERR IBV_WC_LOC_PROT_ERR IBV_WC_WR_FLUSH_ERR IBV_WC_BAD_RESP_ERR
+        IBV_WC_LOC_ACCESS_ERR IBV_WC_REM_INV_REQ_ERR IBV_WC_REM_ACCESS_ERR IBV_WC_REM_OP_ERR IBV_WC_RETRY_EXC_ERR
+        IBV_WC_RNR_RETRY_EXC_ERR IBV_WC_REM_ABORT_ERR IBV_WC_FATAL_ERR IBV_WC_RESP_TIMEOUT_ERR IBV_WC_GENERAL_ERR
+    );
+    Error::new(format!("a {} failed with {name}", if id == RECEIVE { "receive" } else { "send" })).hint(
+        match status {
+            IBV_WC_RETRY_EXC_ERR => {
+                "the peer does not answer: it has died, or --gid-idx or --mtu does not match its own"
+            }
+            IBV_WC_LOC_LEN_ERR
+            | IBV_WC_REM_INV_REQ_ERR
+            | IBV_WC_REM_OP_ERR
+            | IBV_WC_LOC_QP_OP_ERR
+            | IBV_WC_WR_FLUSH_ERR => {
+                "the peer may use another size or MTU: give both ends the same -s and -m"
+            }
+            _ => "see dmesg for the driver's reason",
+        },
+    )
+}
