@@ -37,6 +37,12 @@ impl Error {
         self
     }
 
+    /// Adds to the first line when or where it happened.
+    pub fn after(mut self, circumstance: impl fmt::Display) -> Self {
+        self.lines[0] += &format!(", {circumstance}");
+        self
+    }
+
     pub fn one_line(&self) -> String {
         self.lines.join("; ")
     }
@@ -66,7 +72,7 @@ impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
     }
 }
 
-fn errno_text(error: &io::Error) -> String {
+pub fn errno_text(error: &io::Error) -> String {
     macro_rules! names {
         ($($name:ident)*) => {
             match error.raw_os_error() {

@@ -122,7 +122,7 @@ fn open(cases: &[Case], keep: bool, folder: &mut Option<Folder>) -> Result<Sessi
         environment::kernel(),
         environment::clock().name()
     ));
-    Ok(Session { bench: Bench::new(device.name.clone(), plan.settings)?, device })
+    Ok(Session { bench: Bench::new(device.name.clone(), plan.settings, |_| ())?, device })
 }
 
 /// Offers both ops of a case, on one buffer. None if criterion's filter wants neither.
@@ -168,7 +168,7 @@ fn measure<'a>(
 
 /// Maps the buffer and makes the first call, which criterion never sees.
 fn prepare<'a>(session: &'a Session, case: &'a Case) -> (Sheet, Result<Sweep<'a>>) {
-    let mut sheet = Sheet::new(case.cells(&session.device));
+    let mut sheet = Sheet::new(case.cells(&session.device, &session.bench.settings));
     session.bench.settings.annotate(case, &mut sheet);
     if environment::clock() == Clock::Counted {
         worker::settle();

@@ -8,7 +8,7 @@ pub const MIB: u64 = 1 << 20;
 pub const GIB: u64 = 1 << 30;
 
 /// Half of the x86-64 user address space.
-const MAX_SIZE: u64 = 64 << 40;
+pub const MAX_SIZE: u64 = 64 << 40;
 const MAX_SIZES: usize = 1024;
 const UNITS: [&str; 5] = ["B", "KiB", "MiB", "GiB", "TiB"];
 

@@ -94,7 +94,7 @@ fn a_bad_peer_gives_a_clear_message() {
         pair malformed "$serve" "bash send 52 1"
         pair oversized "$serve" "bash send 4000 1"
         pair short "$serve" "bash send 10 0"
-        pair silent "$serve --timeout 4" "bash send 10 6"
+        pair silent "$serve --timeout 6" "bash send 10 8"
         pair size "$serve -s 100" "$call -s 200"
 
         sent() { cat /sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts; }
@@ -118,7 +118,7 @@ fn a_bad_peer_gives_a_clear_message() {
         ("malformed", "malformed"),
         ("oversized", "oversized"),
         ("short", "hung up"),
-        ("silent", "within 4s"),
+        ("silent", "within 6s"),
         ("size", "size 200"),
     ] {
         place.step(&format!("{name}-server")).exits(2).says(cause);

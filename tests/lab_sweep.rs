@@ -21,7 +21,7 @@ fn every_mode_registers_and_nothing_is_left_behind() {
         watch="env WATCH=1 mrbench -q -s 3000 --offset 100 --rounds 1 -n 1"
         step aligned $watch --modes plain,odp
         step unaligned $watch --modes contiguous --unaligned --access remote-read,relaxed-ordering
-        step busy env FAIL_DEREG=6 mrbench -q --modes plain -s 4K -n 9 -o busy
+        step busy env FAIL_DEREG=6 mrbench -q --no-copy --modes plain -s 4K -n 9 -o busy
     "#);
     place.step("all").exits(0).prints("rxe0, kernel").prints("emulated clock");
     assert_eq!(place.rows("all", "workload=sweep device=rxe0 clock=emulated status=ok").len(), 24);

@@ -5,7 +5,7 @@ use common::*;
 use rustix::process::Signal;
 use std::process::{Child, Stdio};
 
-const QUICK: &str = "-d io_uring -q --modes plain --rounds 2 -n 5";
+const QUICK: &str = "-d io_uring -q --modes plain --no-copy --rounds 2 -n 5";
 
 #[test]
 fn the_summary_agrees_with_the_samples_and_the_format() {
@@ -40,6 +40,7 @@ fn the_summary_agrees_with_the_samples_and_the_format() {
         assert!(number(&row, "first_ns") > 0.0);
     }
     assert_eq!(place.rows("run", "mode=odp status=unsupported mean_ns= median_ns= samples=").len(), 6);
+    assert_eq!(place.rows("run", "workload=copy op=copy status=ok").len(), 3);
     let environment = place.environment("run");
     assert_eq!([&environment["format"], &environment["complete"]], ["1", "true"]);
 }
@@ -158,7 +159,7 @@ fn a_signal_leaves_a_readable_incomplete_run_and_no_worker() {
 fn a_crashed_round_fails_one_case_and_the_run_goes_on() {
     let place = Place::new();
     let mut command =
-        place.mrbench_command("-d io_uring -q --modes plain -s 1..16 -n 200000 --rounds 1 -o run");
+        place.mrbench_command("-d io_uring -q --modes plain --no-copy -s 1..16 -n 200000 --rounds 1 -o run");
     let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     signal(wait_for("a worker", || child_of(child.id())), Signal::KILL);
     assert_eq!(child.wait().unwrap().code(), Some(1));

@@ -1,9 +1,13 @@
 """What the target benchmarks share: building, running, and reading a summary."""
 
 import csv
+import os
 import subprocess
+import time
+from dataclasses import dataclass
 from pathlib import Path
 
+MIB = 1 << 20
 ROOT = Path(__file__).resolve().parents[2]
 MRBENCH = str(ROOT / "target/release/mrbench")
 BARE = str(ROOT / "target/bare")
@@ -18,6 +22,28 @@ def build() -> None:
 def output(*command: str | Path, folder: Path = ROOT) -> str:
     """Run a command that must succeed, and return what it printed."""
     return subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+@dataclass
+class Cost:
+    seconds: float
+    cpu: float
+    peak: int  # bytes, in the largest process
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s, {self.cpu:.2f} s of CPU, {self.peak / MIB:.0f} MiB"
+
+
+def cost_of(command: list[str], variables: dict[str, str] | None = None) -> Cost:
+    """Run a command that must succeed, and return what it took."""
+    started, quiet = time.monotonic(), subprocess.DEVNULL
+    child = subprocess.Popen(
+        command, cwd=ROOT, env=os.environ | (variables or {}), stdout=quiet, stderr=quiet
+    )
+    _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
+    return Cost(time.monotonic() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024)
 
 
 def mrbench(*args: str | Path, folder: Path = ROOT) -> str:

@@ -2,29 +2,19 @@
 """How long the full sweeps take, on this machine and in the lab, and the sweep's peak memory."""
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-from common import MRBENCH, ROOT, build, provenance, summary, verdict
-
-MIB = 1 << 20
+from common import MIB, MRBENCH, ROOT, build, cost_of, provenance, summary, verdict
 
 
 def measure(name: str, command: list[str], out: Path, limit: int) -> tuple[bool, int]:
     """Whether the command ended within the limit in seconds, and its largest process's peak bytes."""
-    started = time.monotonic()
-    variables = os.environ | {"MRBENCH_OUT": str(out), "CRITERION_HOME": str(out.parent / "criterion")}
-    child = subprocess.Popen(
-        command, cwd=ROOT, env=variables, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(child.pid, 0)
-    seconds = time.monotonic() - started
-    target = f"{name} within {limit} s ({seconds:.0f} s; {provenance(summary(out)[0])})"
-    return verdict(target, status == 0 and seconds <= limit), usage.ru_maxrss * 1024
+    cost = cost_of(command, {"MRBENCH_OUT": str(out), "CRITERION_HOME": str(out.parent / "criterion")})
+    target = f"{name} within {limit} s ({cost.seconds:.0f} s; {provenance(summary(out)[0])})"
+    return verdict(target, cost.seconds <= limit), cost.peak
 
 
 def main() -> int:

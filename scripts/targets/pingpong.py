@@ -38,9 +38,7 @@ def main() -> int:
             for end in ("client", "server")
         )
         print(provenance(summary(folder / "client-1")[0]))
-    print(
-        f"ibv_rc_pingpong: {theirs:.0f}\nround trip: {trip:.0f}\nwhole iteration, with its checks: {cycle:.0f}"
-    )
+    print(f"ibv_rc_pingpong {theirs:.0f}, round trip {trip:.0f}, whole iteration with checks {cycle:.0f}")
     target = f"at most 1.05 times (round trip {trip / theirs:.3f}, whole iteration {cycle / theirs:.3f})"
     return 0 if verdict(target, trip <= 1.05 * theirs) else 1
 

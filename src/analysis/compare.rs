@@ -242,7 +242,7 @@ fn option_warnings(base: &Side, new: &Side, differences: Option<&[Difference]>) 
             shown(new)
         )
     };
-    let mut warnings = Vec::new();
+    let mut warnings: Vec<_> = base.warning().into_iter().chain(new.warning()).collect();
     for Difference { key, values } in differences.unwrap_or_default() {
         let name = key
             .strip_prefix(Environment::OPTION)

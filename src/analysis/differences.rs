@@ -10,8 +10,8 @@ pub struct Difference {
 
 /// Keys that differ between any two runs, and so explain nothing.
 pub fn is_incidental(key: &str) -> bool {
-    ["time", "seed", "boot_id", "command_line", "label", "complete", "clock_overhead_ns"].contains(&key)
-        || key.starts_with("result.")
+    ["time", "seed", "boot_id", "command_line", "label", "rank", "complete", "clock_overhead_ns"]
+        .contains(&key)
 }
 
 /// None unless every side has a record: a bare summary says nothing of its machine.

@@ -1,7 +1,10 @@
 //! Pure functions on results.
 
+pub mod advice;
 pub mod compare;
 mod differences;
+pub mod fit;
+pub mod fleet;
 mod rank;
 mod side;
 mod verdict;

@@ -11,6 +11,8 @@ pub struct Side {
     /// The runs as one. A run without samples counts as one round.
     pub run: Run,
     pub runs: usize,
+    /// Whether one cell was measured with different options in different runs.
+    mixed: bool,
 }
 
 impl Side {
@@ -44,6 +46,7 @@ impl Side {
             ..Run::default()
         };
         for run in &runs {
+            pooled.timeline.extend_from_slice(&run.timeline);
             pooled.resolution_ns = pooled.resolution_ns.max(run.resolution_ns);
             run.control
                 .iter()
@@ -57,7 +60,19 @@ impl Side {
             pooled.environment.set("complete", false);
         }
         let name = pooled.environment.get("label").map_or_else(|| short_name(&pooled.path), String::from);
-        Self { name, run: pooled, runs: runs.len() }
+        let options = |rows: &Vec<&Row>| {
+            distinct(
+                rows.iter()
+                    .filter(|row| row.status == Status::Ok)
+                    .map(|row| row.noted_options().collect::<Vec<_>>()),
+            )
+            .len()
+        };
+        Self { name, run: pooled, runs: runs.len(), mixed: cells.values().any(|rows| options(rows) > 1) }
+    }
+
+    pub fn warning(&self) -> Option<String> {
+        self.mixed.then(|| format!("{} pools runs that were measured with different options", self.name))
     }
 
     pub fn clock(&self) -> Clock {

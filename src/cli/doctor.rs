@@ -1,31 +1,20 @@
 use crate::console;
 use crate::error::Result;
 use crate::host::checkup::Checkup;
-use crate::render::{self, Document, Table};
+use crate::render::{Document, Prose, Table};
 use crate::units::rough_size;
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Table,
-    Json,
-    Markdown,
-}
 
 #[derive(clap::Args)]
 #[command(after_help = "Exits 0 if some device can be measured, else 2.")]
 pub struct Args {
     #[arg(long, default_value = "table")]
-    format: Format,
+    format: Prose,
 }
 
 impl Args {
     pub fn run(self) -> Result<u8> {
         let checkup = Checkup::run();
-        console::print(match self.format {
-            Format::Table => document(&checkup).text().into(),
-            Format::Markdown => document(&checkup).markdown().into(),
-            Format::Json => render::pretty(&serde_json::json!(checkup)),
-        })?;
+        console::print(self.format.show(&document(&checkup), &serde_json::json!(checkup)))?;
         let usable = checkup.devices.iter().flat_map(|device| &device.modes).any(|mode| mode.status == "ok");
         Ok(if usable { 0 } else { 2 })
     }

@@ -125,7 +125,9 @@ impl Args {
                 boot.runs.iter().map(|path| read::folder(path, Detail::Rounds)).collect::<Result<_>>()?;
             let runs = runs.concat();
             if !runs.is_empty() {
-                sides.push(Side { name, ..Side::single(kernel.release.as_ref(), runs)? });
+                let mut side = Side::single(kernel.release.as_ref(), runs)?;
+                side.name = name;
+                sides.push(side);
             }
         }
         if sides.len() < kernels.len() {

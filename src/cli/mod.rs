@@ -1,8 +1,13 @@
 //! The command line: one file per subcommand, arguments in and an exit code out.
 
+mod advise;
+mod ceiling;
+mod churn;
 mod compare;
 mod doctor;
 mod first_access;
+mod fleet;
+mod held;
 mod lab;
 mod link;
 mod manual;
@@ -12,6 +17,7 @@ mod remap;
 mod reopen;
 mod report;
 mod sweep;
+mod threads;
 
 use crate::error::Result;
 use crate::{console, run};
@@ -51,6 +57,18 @@ enum Command {
     FirstAccess(first_access::Args),
     /// Time opening the device and closing it again
     Reopen(reopen::Args),
+    /// Time registering one large buffer with several threads
+    Threads(threads::Args),
+    /// Time one more registration while many regions are held
+    Held(held::Args),
+    /// Register and deregister for a long time, and watch for drift and leaks
+    Churn(churn::Args),
+    /// Find the largest region and total that can be registered, and the limit
+    Ceiling(ceiling::Args),
+    /// Fit the measured costs, and say what to do about them
+    Advise(advise::Args),
+    /// Rank many hosts' runs against their median, and flag the outliers
+    Fleet(fleet::Args),
     /// Print a shell's completion script
     Completions(manual::Completions),
     /// Print the man page, or write one for each command
@@ -77,6 +95,12 @@ impl Command {
             Self::Remap(args) => args.run(),
             Self::FirstAccess(args) => args.run(),
             Self::Reopen(args) => args.run(),
+            Self::Threads(args) => args.run(),
+            Self::Held(args) => args.run(),
+            Self::Churn(args) => args.run(),
+            Self::Ceiling(args) => args.run(),
+            Self::Advise(args) => args.run(),
+            Self::Fleet(args) => args.run(),
             Self::Completions(args) => args.run(),
             Self::Man(args) => args.run(),
             Self::Round { parent } => run::worker::serve(parent).map(|()| 0),

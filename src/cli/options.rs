@@ -157,3 +157,10 @@ pub fn measure(plan: &Plan, format: Format) -> Result<u8> {
     console::print(render::runs(&runs, format))?;
     Ok(run::exit_code(&runs))
 }
+
+/// A list of counts, rising and without repeats.
+pub fn rising(mut counts: Vec<u64>) -> Vec<u64> {
+    counts.sort_unstable();
+    counts.dedup();
+    counts
+}

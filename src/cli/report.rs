@@ -1,3 +1,4 @@
+use super::advise::Projected;
 use super::compare::Threshold;
 use crate::analysis::Side;
 use crate::analysis::compare::Request;
@@ -21,6 +22,8 @@ pub struct Args {
     out: PathBuf,
     #[command(flatten)]
     threshold: Threshold,
+    #[command(flatten)]
+    projected: Projected,
 }
 
 impl Args {
@@ -39,8 +42,11 @@ impl Args {
             .hint("name their folder to pool them, or rank them with mrbench fleet"));
         }
         let request = Request { threshold: self.threshold.threshold, modes: Vec::new() };
-        let text =
-            if extension == "svg" { report::svg(&sides, &request)? } else { report::html(&sides, &request) };
+        let text = if extension == "svg" {
+            report::svg(&sides, &request)?
+        } else {
+            report::html(&sides, &request, self.projected.size)
+        };
         let folder = self.out.parent().map_or(Ok(()), std::fs::create_dir_all);
         folder.and_then(|()| std::fs::write(&self.out, text)).tried_on("write", &self.out)?;
         console::say(format!("wrote {}", self.out.display()));
@@ -49,7 +55,7 @@ impl Args {
 }
 
 /// A side for each path, or several where a path holds several devices or kernels. No two share a name.
-pub fn sides(paths: &[PathBuf]) -> Result<Vec<Side>> {
+fn sides(paths: &[PathBuf]) -> Result<Vec<Side>> {
     let mut sides = Vec::new();
     for path in paths {
         sides.extend(Side::split(path, read::load(path, Detail::Rounds)?));

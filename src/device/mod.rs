@@ -45,6 +45,7 @@ pub struct Device {
 enum Backend {
     Verbs(Arc<verbs::Domain>),
     Ring(Box<io_uring::IoUring>),
+    Slots(uring::Slots),
 }
 
 impl Device {
@@ -63,6 +64,16 @@ impl Device {
         }
         let domain = verbs::Domain::open(name)?;
         Ok(Self { info: domain.context.info(name)?, backend: Backend::Verbs(Arc::new(domain)) })
+    }
+
+    /// The same device, able to hold many regions at once and to move to another thread.
+    /// Verbs lanes share the protection domain; io_uring lanes have rings of their own.
+    pub fn lane(&self) -> Self {
+        let backend = match &self.backend {
+            Backend::Verbs(domain) => Backend::Verbs(domain.clone()),
+            _ => Backend::Slots(uring::Slots::new()),
+        };
+        Self { info: self.info.clone(), backend }
     }
 
     /// Runs `body` on a domain that the caller has opened step by step, and hands the domain back.
@@ -109,6 +120,7 @@ impl Device {
         let call = match &self.backend {
             Backend::Verbs(domain) => Call::Verbs(verbs::Call::new(domain, extent, mode, access)),
             Backend::Ring(ring) => Call::Set(uring::SetCall::new(ring, extent)),
+            Backend::Slots(slots) => Call::Slot(slots.reserve(extent)?),
         };
         Ok(Target { call, extent, mode, info: &self.info })
     }
@@ -125,6 +137,7 @@ pub struct Target<'a> {
 enum Call<'a> {
     Verbs(verbs::Call<'a>),
     Set(uring::SetCall<'a>),
+    Slot(uring::SlotCall<'a>),
 }
 
 impl<'a> Target<'a> {
@@ -134,6 +147,7 @@ impl<'a> Target<'a> {
         Ok(Region(match &self.call {
             Call::Verbs(call) => Handle::Mr(call.register()?),
             Call::Set(call) => Handle::Set(call.register()?),
+            Call::Slot(call) => Handle::Slot(call.register()?),
         }))
     }
 
@@ -153,6 +167,7 @@ pub struct Region<'a>(Handle<'a>);
 enum Handle<'a> {
     Mr(verbs::Mr),
     Set(uring::Set<'a>),
+    Slot(uring::Slot<'a>),
 }
 
 impl Region<'_> {
@@ -161,6 +176,7 @@ impl Region<'_> {
         match self.0 {
             Handle::Mr(mr) => mr.deregister(),
             Handle::Set(set) => set.deregister(),
+            Handle::Slot(slot) => slot.deregister(),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::{files, limits};
 use crate::device::Info;
-use crate::error::Error;
+use crate::error::{Error, errno_text};
 use crate::memory::page_size;
 use crate::mode::Mode;
 use crate::units::{self, GIB, MIB};
@@ -13,7 +13,7 @@ pub const GET_VERBS: &str = "for real verbs without a NIC, run: mrbench lab -- m
 
 /// What stopped a registration.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Limit {
+enum Limit {
     Memlock(u64),
     MaxMrSize(u64),
     MaxMr(u64),
@@ -32,7 +32,18 @@ pub struct Refusal<'a> {
 }
 
 impl Refusal<'_> {
-    pub fn limit(&self) -> Limit {
+    /// The limit in a few words.
+    pub fn limit_name(&self) -> String {
+        match self.limit() {
+            Limit::Memlock(limit) => format!("memlock, {}", units::rough_size(limit)),
+            Limit::MaxMrSize(limit) => format!("max_mr_size, {}", units::rough_size(limit)),
+            Limit::MaxMr(limit) => format!("max_mr, {limit}"),
+            Limit::MaxMapCount(limit) => format!("vm.max_map_count, {limit}"),
+            Limit::Device => format!("the device, with {}: {}", errno_text(&self.cause), self.device_cause()),
+        }
+    }
+
+    fn limit(&self) -> Limit {
         let errno = self.cause.raw_os_error().unwrap_or(0);
         let pinned = limits::pinned_bytes().saturating_add(self.charge());
         if let Some(limit) = limits::memlock()

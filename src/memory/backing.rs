@@ -46,6 +46,14 @@ impl Backing {
         }
     }
 
+    /// The free bytes of the hugetlb pool, if that is where the pages would come from.
+    pub fn pool_capacity(self) -> Result<Option<u64>> {
+        match self.sources()?[0] {
+            Source::Pool(page) => Ok(Some(Pool::stocked(page)?.free * page)),
+            _ => Ok(None),
+        }
+    }
+
     /// The sources to try, best first; never empty.
     pub(super) fn sources(self) -> Result<Vec<Source>> {
         match self {

@@ -185,16 +185,21 @@ impl Mapping {
 
     /// The share of the mapping in huge pages, in percent. An error unless it is all or none, as asked.
     pub fn prove(&self) -> Result<f64> {
+        self.prove_first(self.length as u64)
+    }
+
+    /// As `prove`, where only the first `length` bytes have been touched.
+    pub fn prove_first(&self, length: u64) -> Result<f64> {
         let smaps = std::fs::read("/proc/self/smaps").tried("read /proc/self/smaps to prove the backing")?;
         let range = self.address..self.address + self.length;
         let huge = proof::huge_bytes(&String::from_utf8_lossy(&smaps), &range);
-        let percent = 100.0 * huge as f64 / self.length as f64;
+        let percent = (100.0 * huge as f64 / length as f64).min(100.0);
         let shown = percent.floor();
         match self.source {
             Source::Base if huge > 0 => Err(Error::new(format!(
                 "{shown}% of a buffer of base pages is in huge pages, despite MADV_NOHUGEPAGE"
             ))),
-            Source::Transparent | Source::Pool(_) if huge < self.length as u64 => {
+            Source::Transparent | Source::Pool(_) if huge < length => {
                 Err(Error::new(format!("only {shown}% of the buffer got huge pages")).hint(format!(
                     "memory is fragmented or {THP_SETTINGS}/defrag forbids compaction; \
                      as root: sysctl vm.compact_memory=1, or fill a pool with vm.nr_hugepages"

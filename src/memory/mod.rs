@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod backing;
+mod cache;
 mod layout;
 mod mapping;
 mod numa;

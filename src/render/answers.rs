@@ -1,14 +1,18 @@
 //! What a workload's figures mean: the answer to the question that it asks, worked out from its cells.
 
+use super::tables::pivot;
 use super::{Document, Table};
-use crate::results::{Clock, Row, distinct};
+use crate::results::{Cell, Clock, Row, Run, Window, distinct};
 use crate::units::{self, three_digits};
 
 /// `rows` are those of one workload.
-pub fn add(rows: &[&Row], document: &mut Document) {
+pub fn add(run: &Run, rows: &[&Row], document: &mut Document) {
     match rows[0].cell.workload.as_str() {
         "pingpong" | "pingpong-remap" => pingpong(rows, document),
         "first-access" | "first-access-cold" => odp_against_plain(rows, document),
+        "threads" => speed_ups(rows, document),
+        "churn" => creep(run, rows, document),
+        "ceiling" => limits(rows, document),
         _ => {}
     }
 }
@@ -85,4 +89,76 @@ fn odp_against_plain(rows: &[&Row], document: &mut Document) {
         ));
         document.list(answers);
     }
+}
+
+fn speed_ups(rows: &[&Row], document: &mut Document) {
+    let figure = |row: &Row| {
+        let alone = Cell { threads: 1, ..row.cell.clone() };
+        let speed_up = rows
+            .iter()
+            .find(|other| other.cell == alone)
+            .and_then(|alone| Some(alone.typical()? / row.typical()?));
+        Some(three_digits(row.rate()?) + &speed_up.map(|ratio| format!(" ({ratio:.2}×)")).unwrap_or_default())
+    };
+    let entries: Vec<_> = rows.iter().filter_map(|row| Some((&row.cell, figure(row)?))).collect();
+    if !entries.is_empty() {
+        document.paragraph(format!("{}, and the speed-up over one thread", rows[0].clock.rate_unit()));
+        document.table(pivot(&entries));
+    }
+}
+
+fn creep(run: &Run, rows: &[&Row], document: &mut Document) {
+    let line = |row: &&Row| {
+        let Cell { mode, size, .. } = &row.cell;
+        let median = |op: String| {
+            rows.iter().find(|other| other.cell == Cell { op: op.clone(), ..row.cell.clone() })?.stats.median
+        };
+        let drift = |op: &str| {
+            let ratio = median(format!("{op}-late"))
+                .zip(median(format!("{op}-early")))
+                .map(|(late, early)| late / early);
+            ratio.map_or("-".into(), |ratio| format!("{:+.1}%", (ratio - 1.0) * 100.0))
+        };
+        // The worst round counts.
+        let growth = |level: fn(&Window) -> u64| {
+            let rounds = Window::rounds(&run.timeline).filter(|round| round[0].is_of(&row.cell));
+            rounds.map(|round| level(&round[round.len() - 1]).saturating_sub(level(&round[0]))).max()
+        };
+        let pinned = growth(|window| window.pinned_bytes).map_or("-".into(), units::rough_size);
+        let mappings = growth(|window| window.mappings).map_or("-".into(), |count| count.to_string());
+        Some(vec![
+            mode.clone(),
+            units::size(*size),
+            row.samples?.to_string(),
+            drift("reg"),
+            drift("dereg"),
+            pinned,
+            mappings,
+        ])
+    };
+    document.paragraph("Drift from the first twentieth of the run to the last, and growth over all of it");
+    let header = ["mode", "size", "calls", "reg drift", "dereg drift", "pinned growth", "mappings growth"];
+    document.table(Table {
+        rows: rows.iter().filter(|row| row.cell.op == "reg").filter_map(line).collect(),
+        ..Table::new(&header, 1)
+    });
+}
+
+fn limits(rows: &[&Row], document: &mut Document) {
+    let line = |row: &&Row| {
+        let Cell { mode, op, size, held, .. } = &row.cell;
+        let limit = row.note.split_once("limit: ")?.1.into();
+        Some(vec![
+            mode.clone(),
+            op.clone(),
+            limit,
+            units::rough_size(*size),
+            size.to_string(),
+            held.to_string(),
+            row.clock.show(row.typical()?),
+        ])
+    };
+    document.paragraph("ceiling: the largest single region and the largest total");
+    let header = ["mode", "search", "limit", "reached", "bytes", "regions", "to register"];
+    document.table(Table { rows: rows.iter().filter_map(line).collect(), ..Table::new(&header, 3) });
 }

@@ -2,10 +2,10 @@
 //! runs along whichever of threads, regions held and size was varied.
 
 use super::axis::Unit;
-use super::svg::{Chart, Line, Panel, Point};
+use super::svg::{Chart, Line, Panel, Point, Spread};
 use crate::analysis::Side;
 use crate::analysis::compare::Comparison;
-use crate::results::{Cell, Clock, Row, Status, distinct};
+use crate::results::{Cell, Clock, Row, Status, Window, distinct};
 use crate::units;
 
 /// Runs of one clock, and the workload to draw.
@@ -84,7 +84,7 @@ impl<'a> Subject<'a> {
 
     /// The lines that one run's points make. Colour is the mode and dashes are the run, unless
     /// there is only one mode.
-    fn lines(&self, side: usize, points: Vec<(&Cell, Option<f64>, Option<(f64, f64)>)>) -> Vec<Line> {
+    fn lines(&self, side: usize, points: Vec<(&Cell, Option<f64>, Spread)>) -> Vec<Line> {
         let line = |(index, name): (usize, &String)| {
             let own = points.iter().filter(|(cell, ..)| self.line_name(cell) == *name);
             let mut points: Vec<_> =
@@ -101,11 +101,7 @@ impl<'a> Subject<'a> {
         self.names.iter().enumerate().map(line).filter(|line| !line.points.is_empty()).collect()
     }
 
-    fn panels(
-        &self,
-        y: (String, Unit),
-        point: impl Fn(&Row) -> (Option<f64>, Option<(f64, f64)>),
-    ) -> Vec<Panel> {
+    fn panels(&self, y: (String, Unit), point: impl Fn(&Row) -> (Option<f64>, Spread)) -> Vec<Panel> {
         let panel = |op: &String| {
             let lines = self.sides.iter().enumerate().flat_map(|(index, side)| {
                 let rows = self.rows(side).filter(|row| row.cell.op == *op);
@@ -137,7 +133,7 @@ impl<'a> Subject<'a> {
 
     /// The main chart: what each op costs and, under that, the ratios between runs.
     pub fn cost(&self, comparisons: &[Comparison]) -> Option<Chart> {
-        let quantity = format!("{} per call", self.clock().quantity());
+        let quantity = self.sides.iter().flat_map(|side| self.rows(side)).next()?.cell.quantity(self.clock());
         let mut panels = self.panels((quantity.clone(), Unit::Cost(self.clock())), |row| {
             (row.typical(), row.stats.min.zip(row.stats.p99).filter(|_| row.typical().is_some()))
         });
@@ -182,6 +178,44 @@ impl<'a> Subject<'a> {
             self.panel(title, ("ratio (higher is slower)".into(), Unit::Ratio), lines.collect())
         };
         self.ops().into_iter().map(panel).filter(|panel| !panel.lines.is_empty()).collect()
+    }
+
+    /// Each window's median against time, for the runs that have a timeline.
+    pub fn timeline(&self) -> Option<Chart> {
+        let clock = self.clock();
+        let panel = |(slot, op): (usize, &str)| {
+            let lines = self.sides.iter().enumerate().flat_map(|(index, side)| {
+                Window::rounds(&side.run.timeline).filter_map(move |round| {
+                    let cell = self.rows(side).map(|row| &row.cell).find(|cell| round[0].is_of(cell))?;
+                    let mut line = self.lines(index, vec![(cell, None, None)]).pop()?;
+                    let point = |window: &Window| {
+                        Some(Point {
+                            x: window.elapsed_ns as f64,
+                            y: Some(window.medians[slot]?),
+                            spread: None,
+                        })
+                    };
+                    line.points = round.iter().filter_map(point).collect();
+                    if self.several_sizes {
+                        line.name += &format!(", {}", units::size(cell.size));
+                    }
+                    Some(line)
+                })
+            });
+            let y = (format!("{} per call", clock.quantity()), Unit::Cost(clock));
+            Panel {
+                title: op.into(),
+                x: (format!("{} elapsed", clock.quantity()), Unit::Elapsed(clock)),
+                y,
+                lines: lines.collect(),
+            }
+        };
+        let panels = Window::OPS
+            .into_iter()
+            .enumerate()
+            .map(panel)
+            .filter(|panel| self.workload == "churn" && !panel.lines.is_empty());
+        self.chart("cost as the run goes on", "Each point is the median of one window.", panels.collect())
     }
 
     pub fn throughput(&self) -> Option<Chart> {

@@ -245,7 +245,7 @@ fn records<'a>(comparison: &'a Comparison) -> impl Iterator<Item = Vec<Field<'a>
 }
 
 fn as_json(comparison: &Comparison) -> Value {
-    let side = |Side { name, run, runs }: &Side| json!({ "name": name, "device": run.device(), "kernel": run.kernel(), "clock": run.clock().name(), "runs": runs, "caveat": run.caveat() });
+    let side = |Side { name, run, runs, .. }: &Side| json!({ "name": name, "device": run.device(), "kernel": run.kernel(), "clock": run.clock().name(), "runs": runs, "caveat": run.caveat() });
     let mean =
         |(name, mean, cells): &(String, f64, usize)| json!({ "of": name, "ratio": mean, "cells": cells });
     let difference =

@@ -98,7 +98,7 @@ impl Document {
         self.0.iter().map(block).collect()
     }
 
-    pub fn text(&self) -> String {
+    fn text(&self) -> String {
         let block = |block: &Block| match block {
             Block::Chart(_) | Block::Fold(..) => String::new(),
             Block::Heading(text) | Block::Paragraph(text) => printable(text) + "\n",
@@ -114,7 +114,7 @@ impl Document {
         self.0.iter().map(block).collect::<Vec<String>>().join("\n")
     }
 
-    pub fn markdown(&self) -> String {
+    fn markdown(&self) -> String {
         let block = |block: &Block| match block {
             Block::Chart(_) | Block::Fold(..) => String::new(),
             Block::Heading(text) => format!("### {}\n", markdown(text)),

@@ -1,18 +1,22 @@
 //! Turning results into text for people and for programs.
 
+mod advice;
 mod alts;
 mod answers;
 mod axis;
 mod charts;
 mod comparison;
 mod document;
+mod fleet;
 pub mod report;
 mod svg;
 mod tables;
 
+pub use advice::advice;
 pub use alts::alts;
 pub use comparison::comparison;
 pub use document::{Document, Table};
+pub use fleet::fleet;
 
 use crate::results::{Run, summary};
 use serde_json::{Value, json};
@@ -24,6 +28,24 @@ pub enum Format {
     Csv,
     Json,
     Markdown,
+}
+
+/// The formats of output that is not one table, and so has no CSV form.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Prose {
+    Table,
+    Json,
+    Markdown,
+}
+
+impl Prose {
+    pub fn show(self, document: &Document, json: &Value) -> Vec<u8> {
+        match self {
+            Self::Table => document.show(Format::Table),
+            Self::Markdown => document.show(Format::Markdown),
+            Self::Json => pretty(json),
+        }
+    }
 }
 
 /// What a measuring command prints.
@@ -48,6 +70,6 @@ fn run_json(run: &Run) -> Value {
     })
 }
 
-pub fn pretty(value: &Value) -> Vec<u8> {
+fn pretty(value: &Value) -> Vec<u8> {
     format!("{value:#}\n").into()
 }

@@ -2,6 +2,7 @@
 
 use super::charts::Subject;
 use super::{Document, comparison, tables};
+use crate::analysis::advice::advise;
 use crate::analysis::compare::{self, Comparison, Request};
 use crate::analysis::{Side, differences};
 use crate::error::{Error, Result};
@@ -41,13 +42,16 @@ pub fn svg(sides: &[Side], request: &Request) -> Result<String> {
         return Err(Error::new("these runs have different clocks, which cannot share an axis")
             .hint("draw them apart, or write an .html report, which has a chart for each clock"));
     };
-    let chart = group.subjects().iter().find_map(|subject| subject.cost(&group.comparisons));
+    let chart = group
+        .subjects()
+        .iter()
+        .find_map(|subject| subject.timeline().or_else(|| subject.cost(&group.comparisons)));
     chart
         .map(|chart| chart.svg())
         .ok_or_else(|| Error::new("there is nothing to draw: every cell is unsupported"))
 }
 
-pub fn html(sides: &[Side], request: &Request) -> String {
+pub fn html(sides: &[Side], request: &Request, projected: u64) -> String {
     let groups = Group::all(sides, request);
     let comparisons = || groups.iter().flat_map(|group| &group.comparisons);
     let mut document = Document::default();
@@ -58,7 +62,7 @@ pub fn html(sides: &[Side], request: &Request) -> String {
     for group in &groups {
         document.list(group.refusals.iter().map(|error| format!("No verdict: {}", error.one_line())));
         for subject in group.subjects() {
-            [subject.cost(&group.comparisons), subject.throughput()]
+            [subject.timeline(), subject.cost(&group.comparisons), subject.throughput()]
                 .into_iter()
                 .flatten()
                 .for_each(|chart| document.chart(chart));
@@ -68,6 +72,9 @@ pub fn html(sides: &[Side], request: &Request) -> String {
     if sides.len() > 1 {
         let names: Vec<_> = sides.iter().map(|side| side.name.as_str()).collect();
         comparison::environment(differences(&environments).as_deref(), &names, &mut document);
+    }
+    for side in sides {
+        advise(side, projected).iter().for_each(|found| super::advice(side, found, &mut document));
     }
     for found in comparisons() {
         document.fold(format!("Ratios of {} (NEW) to {} (BASE)", found.new.name, found.base.name), |inner| {

@@ -22,11 +22,14 @@ const PANEL: (f64, f64) = (480.0, 300.0);
 /// Left, top, right and bottom of the plot inside a panel.
 const PLOT: [f64; 4] = [76.0, 26.0, 462.0, 254.0];
 
+/// The low and high edge of a band.
+pub type Spread = Option<(f64, f64)>;
+
 pub struct Point {
     pub x: f64,
     /// None for a failed cell, which is marked and breaks the line.
     pub y: Option<f64>,
-    pub spread: Option<(f64, f64)>,
+    pub spread: Spread,
 }
 
 pub struct Line {

@@ -10,16 +10,24 @@ pub fn describe(run: &Run, document: &mut Document) {
     document.heading(format!("{label}{}", run.provenance()));
     let incomplete = run.is_incomplete().then(|| "This run is incomplete.".to_owned());
     document.list(run.caveat().into_iter().chain(incomplete));
-    for workload in distinct(run.rows.iter().map(|row| row.cell.workload.as_str())) {
-        let all: Vec<_> = run.rows.iter().filter(|row| row.cell.workload == workload).collect();
+    // Copies are there to be read beside the sweep.
+    let table_of =
+        |row: &Row| if row.cell.workload == "copy" { "sweep".to_owned() } else { row.cell.workload.clone() };
+    for workload in distinct(run.rows.iter().map(table_of)) {
+        let mut all: Vec<_> = run.rows.iter().filter(|row| table_of(row) == workload).collect();
         // A mode with nothing to show gets one line of explanation in place of its columns.
         let modes =
             distinct(all.iter().filter(|row| row.status != Status::Unsupported).map(|row| &row.cell.mode));
         let rows: Vec<_> = all.iter().copied().filter(|row| modes.contains(&&row.cell.mode)).collect();
-        if !rows.is_empty() {
+        if workload == "ceiling" {
+            // Its results are sizes and notes, which have a table of their own.
+            all.retain(|row| row.status != Status::Ok);
+        } else if !rows.is_empty() {
             document.paragraph(caption(run, &rows));
             document.table(pivot(&rows.iter().map(|row| (&row.cell, figure(row))).collect::<Vec<_>>()));
-            answers::add(&rows, document);
+        }
+        if !rows.is_empty() {
+            answers::add(run, &rows, document);
         }
         document.list(notes(&all));
     }
@@ -35,7 +43,7 @@ fn caption(run: &Run, rows: &[&Row]) -> String {
         Some(rounds @ 2..) => format!(", over {rounds} rounds"),
         _ => String::new(),
     };
-    format!("{}: {statistic} {} per call{rounds}", rows[0].cell.workload, run.clock().quantity())
+    format!("{}: {statistic} {}{rounds}", rows[0].cell.workload, rows[0].cell.quantity(run.clock()))
 }
 
 fn figure(row: &Row) -> String {
@@ -48,7 +56,7 @@ pub fn pivot(entries: &[(&Cell, String)]) -> Table {
     let cells = || entries.iter().map(|&(cell, _)| cell);
     let modes_across = distinct(cells().map(|cell| (&cell.mode, &cell.op))).len() <= 8;
     let split = |cell: &Cell| {
-        let mut point = cell.clone();
+        let mut point = Cell { workload: String::new(), ..cell.clone() };
         let group = if modes_across { std::mem::take(&mut point.mode) } else { String::new() };
         let op = std::mem::take(&mut point.op);
         (point, (group, op))

@@ -43,6 +43,12 @@ impl Cell {
         format!("{workload} {} {}{}", self.mode, self.op, extras.collect::<String>()).trim_start().into()
     }
 
+    /// What the figure of such a cell is, as in `time per call`.
+    pub fn quantity(&self, clock: Clock) -> String {
+        let whole = ["threads", "ceiling"].contains(&self.workload.as_str());
+        format!("{} {}", clock.quantity(), if whole { "for the whole buffer" } else { "per call" })
+    }
+
     /// Whether size over time means anything: the op must deal with the cell's bytes.
     fn has_throughput(&self) -> bool {
         let whole_address_space = self.mode == "odp-implicit" && self.op.ends_with("reg");
@@ -106,6 +112,11 @@ impl Row {
     /// The figure to show: the median, else the mean. Only an `ok` row has one.
     pub fn typical(&self) -> Option<f64> {
         self.stats.median.or(self.stats.mean).filter(|_| self.status == Status::Ok)
+    }
+
+    /// The options that the note names, such as `--cold`.
+    pub fn noted_options(&self) -> impl Iterator<Item = &str> {
+        self.note.split("; ").filter(|note| self.status == Status::Ok && note.starts_with("--"))
     }
 
     /// The throughput to show, in the clock's `rate_unit`.

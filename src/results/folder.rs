@@ -3,6 +3,7 @@
 use super::summary::{self, Field};
 use super::{
     CONTROL, Cell, Clock, ENVIRONMENT, Environment, FORMAT, Record, Row, Run, SAMPLES, SUMMARY, Sheet,
+    TIMELINE, Window,
 };
 use crate::error::{Context, Error, Result};
 use std::fs::{self, File};
@@ -12,12 +13,13 @@ use std::time::Instant;
 
 /// Calls stored per cell and round. Odd, so that the round's median is among them.
 const STORED_CALLS: u64 = 51;
-const FILES: [&str; 4] = [SUMMARY, SAMPLES, CONTROL, ENVIRONMENT];
+const FILES: [&str; 5] = [SUMMARY, SAMPLES, CONTROL, TIMELINE, ENVIRONMENT];
 
 pub struct Folder {
     path: PathBuf,
     environment: Environment,
     record: Record,
+    timeline: Vec<Window>,
     next_save: Instant,
 }
 
@@ -58,7 +60,7 @@ impl Folder {
         let text = |key| environment.get(key).unwrap_or_default().to_owned();
         let record =
             Record::new(Row { device: text("device"), kernel: text("kernel"), clock, ..Row::default() });
-        let mut folder = Self { path, environment, record, next_save: Instant::now() };
+        let mut folder = Self { path, environment, record, timeline: Vec::new(), next_save: Instant::now() };
         folder.save_environment()?;
         folder.save_summary()?;
         folder.append_samples(Vec::new())?;
@@ -74,6 +76,12 @@ impl Folder {
             series.repeated.subset(STORED_CALLS).into_iter().map(row)
         });
         self.append_samples(summary::csv(calls))?;
+        if !sheet.timeline.is_empty() {
+            let windows: Vec<_> =
+                sheet.timeline.iter().map(|window| Window { round, ..window.clone() }).collect();
+            self.append(TIMELINE, Window::COLUMNS, summary::csv(windows.iter().map(Window::fields)))?;
+            self.timeline.extend(windows);
+        }
         if Instant::now() >= self.next_save { self.save_summary() } else { Ok(()) }
     }
 
@@ -93,7 +101,16 @@ impl Folder {
             self.save_environment()
         });
         let rows = self.record.rows().cloned().collect();
-        (Run { path: self.path, environment: self.environment, rows, ..Run::default() }, saved)
+        (
+            Run {
+                path: self.path,
+                environment: self.environment,
+                rows,
+                timeline: self.timeline,
+                ..Run::default()
+            },
+            saved,
+        )
     }
 
     fn append_samples(&self, lines: Vec<u8>) -> Result<()> {

@@ -9,6 +9,7 @@ mod record;
 pub mod stats;
 pub mod summary;
 mod tally;
+mod timeline;
 
 pub use cell::{Cell, Row, Stats, Status};
 pub use environment::Environment;
@@ -16,6 +17,7 @@ pub use folder::Folder;
 pub use provenance::{Clock, DeviceKind};
 pub use record::{Record, Sheet};
 pub use tally::Tally;
+pub use timeline::Window;
 
 /// The version of the run folder's layout.
 pub const FORMAT: u32 = 1;
@@ -24,6 +26,7 @@ pub const SUMMARY: &str = "summary.csv";
 pub const SAMPLES: &str = "samples.csv";
 pub const ENVIRONMENT: &str = "environment.csv";
 pub const CONTROL: &str = "control.csv";
+pub const TIMELINE: &str = "timeline.csv";
 
 /// One run folder, or one file of results.
 #[derive(Clone, Debug, Default)]
@@ -33,6 +36,7 @@ pub struct Run {
     pub rows: Vec<Row>,
     /// For each control loop, its median in each round.
     pub control: std::collections::BTreeMap<String, Vec<f64>>,
+    pub timeline: Vec<Window>,
     /// The step between the times that the file can hold; 0 where it is negligible.
     pub resolution_ns: f64,
 }
@@ -63,9 +67,7 @@ impl Run {
 
     /// The options that the rows name in their notes, such as `--cold`.
     pub fn noted_options(&self) -> Vec<String> {
-        let notes =
-            self.rows.iter().filter(|row| row.status == Status::Ok).flat_map(|row| row.note.split("; "));
-        distinct(notes.filter(|note| note.starts_with("--"))).into_iter().map(String::from).collect()
+        distinct(self.rows.iter().flat_map(Row::noted_options)).into_iter().map(String::from).collect()
     }
 
     pub fn is_incomplete(&self) -> bool {

@@ -1,6 +1,6 @@
 //! From what one process measured of one case (a sheet) to rows over all rounds (a record).
 
-use super::{Cell, Row, Status, Tally, stats};
+use super::{Cell, Row, Status, Tally, Window, stats};
 use crate::error::{Error, Kind};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -30,6 +30,7 @@ pub struct Sheet {
     pub series: Vec<Series>,
     pub notes: Vec<String>,
     pub huge_percent: Option<f64>,
+    pub timeline: Vec<Window>,
     pub error: Option<Error>,
 }
 
@@ -40,6 +41,7 @@ impl Sheet {
             series: cells.into_iter().map(series).collect(),
             notes: Vec::new(),
             huge_percent: None,
+            timeline: Vec::new(),
             error: None,
         }
     }
@@ -51,6 +53,14 @@ impl Sheet {
                 series.add(ns);
             }
         }
+    }
+
+    /// Adds the only call that a round makes of this op, which is therefore not kept apart.
+    pub fn add_once(&mut self, op: &str, ns: u64) {
+        self.series
+            .iter_mut()
+            .filter(|series| series.cell.op == op)
+            .for_each(|series| series.repeated.add(ns));
     }
 
     /// As `add`, with the sum as the op `total`.

@@ -1,5 +1,6 @@
 //! Choosing the folder for a new run.
 
+use super::launcher;
 use crate::error::{Context, Result};
 use crate::host::environment;
 use crate::results::Folder;
@@ -42,8 +43,11 @@ impl Destination {
     }
 
     fn parent(&self) -> Option<PathBuf> {
-        let mut parent = self.out.clone()?;
+        let rank = launcher::rank();
+        let job = || Some(format!("results/job-{}", component(&rank.and(launcher::job())?)).into());
+        let mut parent = self.out.clone().or_else(job)?;
         parent.extend(std::env::var(LAB_SUBFOLDER_VARIABLE).map(|name| component(&name)));
+        parent.extend(rank.map(|rank| format!("{}-rank{rank}", component(&environment::host_name()))));
         Some(parent)
     }
 }

@@ -1,6 +1,7 @@
 //! Carrying out a plan: rounds in fresh processes, stored as they arrive.
 
 mod destination;
+mod launcher;
 mod progress;
 mod rounds;
 pub mod worker;
@@ -13,7 +14,7 @@ use crate::console;
 use crate::device::{self, Device, Info};
 use crate::error::Result;
 use crate::host::{diagnose, limits};
-use crate::results::{Run, Status};
+use crate::results::{Row, Run, Status};
 use crate::signals;
 
 /// Describes the devices named or, with none named, the default: the first verbs device, else
@@ -38,9 +39,11 @@ pub fn devices(named: &[String]) -> Result<Vec<Info>> {
 /// 0 if every supported case was measured, 1 if some failed, 2 if nothing was measured.
 pub fn exit_code(runs: &[Run]) -> u8 {
     let rows = || runs.iter().flat_map(|run| &run.rows);
+    // Copies are only the yardstick of a sweep.
+    let measured = |row: &Row| row.cell.workload != "copy" && row.first.or(row.stats.mean).is_some();
     match signals::exit_code() {
         Some(code) => code,
-        None if rows().all(|row| row.first.or(row.stats.mean).is_none()) => 2,
+        None if !rows().any(measured) => 2,
         None => {
             u8::from(rows().any(|row| row.status == Status::Failed) || runs.iter().any(Run::is_incomplete))
         }

@@ -1,12 +1,12 @@
 //! The parent's loop: for each round and device, a fresh worker and every case in shuffled order.
 
 use super::worker::{Order, Reply, Worker};
-use super::{Destination, Progress};
+use super::{Destination, Progress, launcher};
 use crate::console;
 use crate::device::Info;
 use crate::error::{Error, Result};
 use crate::host::environment;
-use crate::results::{Environment, Folder, Run, Sheet};
+use crate::results::{Environment, Folder, Run};
 use crate::signals;
 use crate::workload::{Case, Settings};
 
@@ -41,6 +41,7 @@ impl Plan {
         let paths = self.destination.claim(self.cases[0].workload.name(), &names)?;
         let begin = |(device, path)| {
             let mut record = environment::record(device, self.settings.cpu);
+            record.set("rank", launcher::rank().map(|rank| rank.to_string()).unwrap_or_default());
             record.set("seed", self.seed);
             record.set("rounds", self.rounds);
             self.settings.record(&mut record);
@@ -104,22 +105,12 @@ impl Lane<'_> {
                 device: self.device.name.clone(),
                 settings: plan.settings.clone(),
                 case: case.clone(),
-                cells: case.cells(self.device),
+                cells: case.cells(self.device, &plan.settings),
             };
             let mut worker = idle.take().map_or_else(Worker::start, Ok)?;
-            let Reply { mut sheet, control } = match worker.measure(&order) {
-                Ok(reply) => {
-                    idle = Some(worker);
-                    reply
-                }
-                Err(crash) => {
-                    self.crashed = true;
-                    Reply {
-                        sheet: Sheet { error: Some(crash), ..Sheet::new(order.cells) },
-                        control: Vec::new(),
-                    }
-                }
-            };
+            let Reply { mut sheet, control, finished } = worker.measure(&order);
+            self.crashed |= !finished;
+            idle = finished.then_some(worker);
             if signals::interrupted() {
                 // Being cut short is not the case's failure.
                 sheet.error = None;

@@ -37,6 +37,8 @@ pub struct Order {
 pub struct Reply {
     pub sheet: Sheet,
     pub control: Vec<(String, u64)>,
+    /// False for a checkpoint, and for the last one before a crash.
+    pub finished: bool,
 }
 
 /// The worker's whole life: measure each order on stdin until there are no more.
@@ -53,7 +55,7 @@ pub fn serve(parent: u32) -> Result<()> {
         let order: Order = serde_json::from_str(&line.tried("read an order")?).tried("read an order")?;
         let mut sheet = Sheet::new(order.cells);
         let mut loops = Vec::new();
-        match bench.get_or_insert_with(|| Bench::new(order.device, order.settings)) {
+        match bench.get_or_insert_with(|| Bench::new(order.device, order.settings, checkpoint)) {
             Ok(bench) => {
                 if counted {
                     settle();
@@ -64,10 +66,18 @@ pub fn serve(parent: u32) -> Result<()> {
             }
             Err(error) => sheet.error = Some(error.clone()),
         }
-        let reply = serde_json::to_string(&Reply { sheet, control: loops }).tried("encode a reply")?;
-        console::print(format!("{REPLY}{reply}\n"))?;
+        send(&Reply { sheet, control: loops, finished: true })?;
     }
     Ok(())
+}
+
+fn send(reply: &Reply) -> Result<()> {
+    console::print(format!("{REPLY}{}\n", serde_json::to_string(reply).tried("encode a reply")?))
+}
+
+fn checkpoint(sheet: &Sheet) {
+    // If this cannot be sent, the final reply fails in the same way, and is reported.
+    let _ = send(&Reply { sheet: sheet.clone(), control: Vec::new(), finished: false });
 }
 
 /// A counted guest has one CPU, so the kernel's deferred work from the last case would be counted
@@ -96,20 +106,23 @@ impl Worker {
         Ok(Self { orders: child.stdin.take(), replies, child })
     }
 
-    /// An error means that the worker has died.
-    pub fn measure(&mut self, order: &Order) -> Result<Reply> {
-        self.exchange(order).map_err(|_| {
+    /// A reply that is not finished means that the worker has died.
+    pub fn measure(&mut self, order: &Order) -> Reply {
+        let mut reply =
+            Reply { sheet: Sheet::new(order.cells.clone()), control: Vec::new(), finished: false };
+        if self.exchange(order, &mut reply).is_err() {
             let _ = self.child.kill();
             let how = self.child.wait().map_or("unknown".into(), |status| status.to_string());
-            Error::new(format!("the measuring process died in this case ({how})"))
-                .hint("see dmesg for an OOM kill or a driver's fault")
-        })
+            let crash = Error::new(format!("the measuring process died in this case ({how})"));
+            reply.sheet.error = Some(crash.hint("see dmesg for an OOM kill or a driver's fault"));
+        }
+        reply
     }
 
-    fn exchange(&mut self, order: &Order) -> io::Result<Reply> {
+    fn exchange(&mut self, order: &Order, latest: &mut Reply) -> io::Result<()> {
         let orders = self.orders.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
         orders.write_all((serde_json::to_string(order)? + "\n").as_bytes())?;
-        loop {
+        while !latest.finished {
             self.await_output()?;
             let mut line = Vec::new();
             if self.replies.read_until(b'\n', &mut line)? == 0 {
@@ -119,9 +132,10 @@ impl Worker {
             let (stray, reply) = line.split_once(REPLY).unwrap_or((&line, ""));
             console::say(stray);
             if !reply.is_empty() {
-                return Ok(serde_json::from_str(reply)?);
+                *latest = serde_json::from_str(reply)?;
             }
         }
+        Ok(())
     }
 
     /// Sleeps until the worker writes, passing on a signal that only this process received.

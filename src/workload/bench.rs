@@ -1,6 +1,6 @@
 //! What every workload works with: the device, and the settings that apply to all cases.
 
-use super::{Case, Pace, timed};
+use super::{Case, Pace, Workload, timed};
 use crate::device::{Access, Device, Target};
 use crate::error::Result;
 use crate::host::{cpus, environment, limits};
@@ -39,6 +39,9 @@ impl Settings {
     /// Notes the options that a row's own columns do not show, so that a summary.csv that has
     /// left its folder is still labelled.
     pub fn annotate(&self, case: &Case, sheet: &mut Sheet) {
+        if matches!(case.workload, Workload::Copy) {
+            return;
+        }
         if self.cold {
             sheet.note("--cold");
         }
@@ -57,12 +60,14 @@ impl Settings {
 pub struct Bench {
     pub name: String,
     pub settings: Settings,
+    /// Hands over what a long case has so far, so that a crash does not lose it.
+    pub checkpoint: fn(&Sheet),
     device: OnceCell<Device>,
 }
 
 impl Bench {
     /// Places this process as the settings say. The device is opened when it is first needed.
-    pub fn new(name: String, settings: Settings) -> Result<Self> {
+    pub fn new(name: String, settings: Settings, checkpoint: fn(&Sheet)) -> Result<Self> {
         limits::raise_memlock();
         if environment::clock() == Clock::Counted {
             memory::fix_layout();
@@ -71,7 +76,7 @@ impl Bench {
         if let Some(node) = settings.numa_node {
             memory::bind_to_node(node)?;
         }
-        Ok(Self { name, settings, device: OnceCell::new() })
+        Ok(Self { name, settings, checkpoint, device: OnceCell::new() })
     }
 
     /// The device, if it can register in `mode`.

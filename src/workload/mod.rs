@@ -1,13 +1,18 @@
 //! What is measured. A workload times the ops of one case and writes them on a sheet.
 
 mod bench;
+pub mod ceiling;
+mod churn;
 pub mod control;
+pub mod copy;
 mod first_access;
+mod held;
 mod pace;
 pub mod pingpong;
 mod remap;
 mod reopen;
 pub mod sweep;
+mod threads;
 pub mod timed;
 mod transfer;
 
@@ -29,6 +34,11 @@ pub enum Workload {
     Remap { link: Link, reuse: bool },
     FirstAccess { link: Link, touched: bool },
     Reopen { link: Link, pause: Duration },
+    Copy,
+    Threads { chunk: u64 },
+    Held { each: u64 },
+    Churn,
+    Ceiling { chunk: Option<u64>, asked: bool },
 }
 
 impl Workload {
@@ -41,16 +51,26 @@ impl Workload {
             Self::FirstAccess { touched: true, .. } => "first-access",
             Self::FirstAccess { touched: false, .. } => "first-access-cold",
             Self::Reopen { .. } => "reopen",
+            Self::Copy => "copy",
+            Self::Threads { .. } => "threads",
+            Self::Held { .. } => "held",
+            Self::Churn => "churn",
+            Self::Ceiling { .. } => "ceiling",
         }
     }
 
-    fn ops(&self, mode: Mode, device: &Info) -> Vec<&'static str> {
+    fn ops(&self, mode: Mode, device: &Info, settings: &Settings) -> Vec<&'static str> {
         match self {
-            Self::Sweep => vec!["reg", "dereg"],
+            Self::Sweep | Self::Held { .. } => vec!["reg", "dereg"],
             Self::Pingpong(pingpong) => pingpong.ops(),
             Self::Remap { reuse, .. } => remap::ops(*reuse, device.is_verbs().then_some("send")),
             Self::FirstAccess { .. } => first_access::ops(mode),
             Self::Reopen { .. } => reopen::ops(device),
+            Self::Copy => vec!["copy"],
+            Self::Threads { .. } if settings.cold => vec!["reg", "dereg"],
+            Self::Threads { .. } => vec!["touch", "reg", "dereg"],
+            Self::Churn => churn::OPS.to_vec(),
+            Self::Ceiling { chunk, .. } => vec![if chunk.is_some() { "total" } else { "single" }],
         }
     }
 
@@ -61,6 +81,11 @@ impl Workload {
             Self::Remap { link, reuse } => remap::measure(bench, case, link, *reuse, sheet),
             Self::FirstAccess { link, touched } => first_access::measure(bench, case, link, *touched, sheet),
             Self::Reopen { link, pause } => reopen::measure(bench, case, link, *pause, sheet),
+            Self::Copy => copy::measure(bench, case, sheet),
+            Self::Threads { chunk } => threads::measure(bench, case, *chunk, sheet),
+            Self::Held { each } => held::measure(bench, case, *each, sheet),
+            Self::Churn => churn::measure(bench, case, sheet),
+            Self::Ceiling { chunk, asked } => ceiling::measure(bench, case, *chunk, *asked, sheet),
         }
     }
 }
@@ -83,7 +108,7 @@ impl Case {
         modes.iter().flat_map(|&mode| sizes.iter().map(move |&size| case(mode, size))).collect()
     }
 
-    pub fn cells(&self, device: &Info) -> Vec<Cell> {
+    pub fn cells(&self, device: &Info, settings: &Settings) -> Vec<Cell> {
         let cell = |op: &str| Cell {
             workload: self.workload.name().into(),
             mode: self.mode.to_string(),
@@ -93,7 +118,7 @@ impl Case {
             held: self.held,
             op: op.into(),
         };
-        self.workload.ops(self.mode, device).into_iter().map(cell).collect()
+        self.workload.ops(self.mode, device, settings).into_iter().map(cell).collect()
     }
 
     /// Measures this case onto `sheet`, which also takes the error, if there is one.

@@ -19,7 +19,7 @@ const DEPTH: usize = 3;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Detail {
     Summary,
-    /// Also each round's median, and the control loops.
+    /// Also each round's median, the control loops and the timeline.
     Rounds,
 }
 

@@ -206,7 +206,7 @@ mod tests {
             let write = |tenths: &u64| {
                 let digits = (tenths / 10).to_string();
                 let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
-                groups.join(group) + &if tenths % 10 == 0 { String::new() } else { format!("{decimal}{}", tenths % 10) }
+                groups.join(group) + &if tenths.is_multiple_of(10) { String::new() } else { format!("{decimal}{}", tenths % 10) }
             };
             let mut style = Style::new(b';');
             tenths.iter().for_each(|value| style.observe(&write(value), false));

@@ -1,11 +1,11 @@
-//! What a run folder knows of its rounds: samples.csv and control.csv.
+//! What a run folder knows of its rounds: samples.csv, control.csv and timeline.csv.
 
 use super::grid::{Grid, Line};
 use super::rows::Columns;
 use super::text;
 use crate::console;
 use crate::error::Result;
-use crate::results::{CONTROL, Cell, Run, SAMPLES, stats};
+use crate::results::{CONTROL, Cell, Run, SAMPLES, TIMELINE, Window, stats};
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
@@ -31,33 +31,38 @@ pub fn attach(run: &mut Run) -> Result<()> {
     }
     let name = |columns: &Columns, line: &Line| Ok(columns.text(line, "loop").to_owned());
     run.control = medians(&run.path.join(CONTROL), &["loop"], name)?.into_iter().collect();
+    run.timeline = timeline(&run.path.join(TIMELINE))?;
     Ok(())
 }
 
-/// For each key, the median `ns` of each `round`. Empty if there is no such file.
+fn timeline(path: &Path) -> Result<Vec<Window>> {
+    let mut windows = Vec::new();
+    each_line(path, &Window::COLUMNS, |columns, line| {
+        let whole = |name| columns.whole(line, name).map(Option::unwrap_or_default);
+        windows.push(Window {
+            mode: columns.text(line, "mode").into(),
+            size: whole("size_bytes")?,
+            round: whole("round")?,
+            elapsed_ns: whole("elapsed_ns")?,
+            medians: [columns.real(line, "reg_median_ns")?, columns.real(line, "dereg_median_ns")?],
+            pinned_bytes: whole("pinned_bytes")?,
+            mappings: whole("mappings")?,
+        });
+        Ok(())
+    })?;
+    Ok(windows)
+}
+
+/// For each key, the median `ns` of each `round`.
 fn medians<K: Eq + std::hash::Hash>(
     path: &Path,
     key_columns: &[&'static str],
     key: impl Fn(&Columns, &Line) -> Result<K>,
 ) -> Result<HashMap<K, Vec<f64>>> {
-    let length = path.metadata().map_or(0, |metadata| metadata.len());
-    if length > text::SAMPLES_LIMIT {
-        console::warn(format!("{} is too large to read, so the summary alone is used", path.display()));
-    }
-    if length == 0 || length > text::SAMPLES_LIMIT {
-        return Ok(HashMap::new());
-    }
-    let text = text::read(path, text::SAMPLES_LIMIT)?;
-    // A process that was killed may have left part of a line.
-    let text = text.rfind('\n').map_or(&text[..], |end| &text[..=end]);
-    let names = [key_columns, &["round", "ns"]].concat();
-    let grid = Grid::find(path, text, &names)?;
-    grid.require(["round", "ns"])?;
-    let columns = Columns::new(&grid, &names)?;
     let mut calls: HashMap<K, BTreeMap<_, Vec<f64>>> = HashMap::new();
-    grid.each(|line| {
+    each_line(path, &[key_columns, &["round", "ns"]].concat(), |columns, line| {
         let round =
-            calls.entry(key(&columns, line)?).or_default().entry(columns.whole(line, "round")?).or_default();
+            calls.entry(key(columns, line)?).or_default().entry(columns.whole(line, "round")?).or_default();
         round.extend(columns.real(line, "ns")?);
         Ok(())
     })?;
@@ -65,4 +70,26 @@ fn medians<K: Eq + std::hash::Hash>(
         rounds.into_values().filter_map(stats::median).filter(|&ns| ns > 0.0).collect()
     };
     Ok(calls.into_iter().map(|(key, rounds)| (key, per_round(rounds))).collect())
+}
+
+/// Visits the lines of a file that has these columns. A file that is not there has none.
+fn each_line(
+    path: &Path,
+    names: &[&'static str],
+    mut visit: impl FnMut(&Columns, &Line) -> Result<()>,
+) -> Result<()> {
+    let length = path.metadata().map_or(0, |metadata| metadata.len());
+    if length > text::SAMPLES_LIMIT {
+        console::warn(format!("{} is too large to read, so the summary alone is used", path.display()));
+    }
+    if length == 0 || length > text::SAMPLES_LIMIT {
+        return Ok(());
+    }
+    let text = text::read(path, text::SAMPLES_LIMIT)?;
+    // A process that was killed may have left part of a line.
+    let text = text.rfind('\n').map_or(&text[..], |end| &text[..=end]);
+    let grid = Grid::find(path, text, names)?;
+    names.iter().try_for_each(|&name| grid.require([name]).map(drop))?;
+    let columns = Columns::new(&grid, names)?;
+    grid.each(|line| visit(&columns, line))
 }

@@ -1,0 +1,53 @@
+use super::compare::parse_percent;
+use crate::analysis::fleet::Fleet;
+use crate::console;
+use crate::error::{Error, Result};
+use crate::render::{self, Format};
+use crate::results::distinct;
+use crate::results::read::{self, Detail};
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(
+    after_help = "Exit codes: 0 no outlier; 1 outliers, or runs that could not be read; 2 bad request."
+)]
+pub struct Args {
+    /// Folders of runs, such as the --out of a job under srun or mpirun
+    #[arg(required = true, value_name = "DIR")]
+    folders: Vec<PathBuf>,
+    /// The smallest slowdown that can make an outlier, in percent
+    #[arg(long, value_name = "PERCENT", default_value = "25", value_parser = parse_percent)]
+    threshold: f64,
+    #[arg(long, default_value = "table")]
+    format: Format,
+}
+
+impl Args {
+    pub fn run(self) -> Result<u8> {
+        let paths: Vec<_> = self.folders.iter().map(|folder| read::locate(folder)).collect::<Result<_>>()?;
+        let (mut fleet, mut unreadable) = (Fleet::default(), Vec::new());
+        for path in distinct(paths.concat()) {
+            // One host's damaged folder must not hide the others.
+            match read::folder(&path, Detail::Summary) {
+                Ok(runs) if runs.is_empty() => {
+                    unreadable.push(format!("{} holds no measurements", path.display()))
+                }
+                Ok(runs) => runs.into_iter().try_for_each(|run| fleet.add(run))?,
+                Err(error) => unreadable.push(error.one_line()),
+            }
+        }
+        let caveats = std::mem::take(&mut fleet.caveats);
+        let members = fleet.rank(self.threshold);
+        if members.iter().all(|member| member.ratio.is_none()) {
+            let error = Error::new("no cell was measured by most of these runs")
+                .hint("run the same command on every host");
+            return Err(unreadable.into_iter().take(5).fold(error, Error::hint));
+        }
+        if self.format == Format::Csv {
+            unreadable.iter().for_each(console::warn);
+        }
+        console::print(render::fleet(&members, &caveats, &unreadable, self.format))?;
+        Ok(u8::from(members.iter().any(|member| member.outlier) || !unreadable.is_empty()))
+    }
+}
