@@ -123,7 +123,7 @@ pub fn three_digits(value: f64) -> String {
         0.0 | 99.95.. => 0,
         9.995.. => 1,
         0.9995.. => 2,
-        small => (2.0 - small.log10().floor()).min(12.0) as usize,
+        small => (2.0 - (small / 0.9995).log10().floor()).min(12.0) as usize,
     };
     format!("{value:.decimals$}")
 }
@@ -181,6 +181,7 @@ mod tests {
         assert_eq!(duration(999.6), "1.00 µs");
         assert_eq!(duration(13_040_000.0), "13.0 ms");
         assert_eq!(duration(0.0123), "0.0123 ns");
+        assert_eq!(three_digits(0.099_99), "0.100");
         assert_eq!(count(15_219.0), "15.2k");
     }
 

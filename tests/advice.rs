@@ -66,9 +66,9 @@ fn a_fleet_flags_slow_and_failing_hosts_and_survives_a_damaged_one() {
         .mrbench("fleet fleet")
         .exits(1)
         .prints("Outliers: 2 of 10")
-        .prints("plain reg, from 1 MiB: 1.5")
+        .prints("plain reg, from 1 MiB: 1.6")
         .prints("iommu is DMA; on most it is off")
-        .prints("1 cells failed")
+        .prints("here alone: 1")
         .prints("Left out: fleet/damaged");
     assert!(place.mrbench("fleet fleet --format csv").out.lines().nth(1).unwrap().starts_with("slow,"));
     Synthetic { clock: "counted", ..usual() }.write(&place, "fleet/other");

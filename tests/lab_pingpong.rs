@@ -24,6 +24,7 @@ fn every_mode_passes_alone_and_between_two_processes() {
         step remap mrbench pingpong --loopback --remap $all -e --out remap
         pair two "$serve $all -s 5000 --out two-server" "$call $all -s 5000 -e --out two-client"
         pair remap "$serve $all --remap --out remap-server" "$call $all --remap --out remap-client"
+        pair mtu "$serve -n 5 -m 512" "$call -n 5"
         pair reuse "$serve -o -n 5 --remap --reuse" "$call -o -n 5 --remap --reuse"
         pair stale "$serve -n 5 --remap" "$call -c -n 5 --remap --reuse"
     "#,
@@ -37,6 +38,7 @@ fn every_mode_passes_alone_and_between_two_processes() {
         place.expect(name, "", "ok", "");
     }
     assert_eq!(place.rows("remap-client", "workload=pingpong-remap samples=19").len(), 3 * 8);
+    place.step("mtu-client").exits(0).prints("--mtu 512");
     place.step("reuse-server").exits(0);
     place.step("reuse-client").exits(0);
     place.step("stale-server").exits(1).says("stale data");

@@ -10,7 +10,8 @@ fn remapping_delivers_fresh_data_unless_a_pinned_region_is_reused() {
     place.lab(
         "",
         "
-        step fresh mrbench remap -q -s 1,5000,1M --offset 77 --rounds 1 -n 3 -o fresh
+        step fresh mrbench remap -q -s 1,5000,1M --rounds 1 -n 3 -o fresh
+        mrbench remap -q -s 5000 --offset 77 --unaligned --modes plain,contiguous -m 1024 --rounds 1 -n 2
         step reuse mrbench remap -q -s 64K --reuse --rounds 1 -n 3 -o reuse
         step first mrbench first-access -q -s 3000,256K --rounds 1 -n 2 -o first
         ip link set lab0 down

@@ -116,3 +116,22 @@ fn damaged_files_never_panic() {
         place.write(&format!("bad/{name}.csv"), good);
     }
 }
+
+#[test]
+fn the_recorded_runs_open_whole() {
+    let place = Place::new();
+    std::os::unix::fs::symlink(
+        concat!(env!("CARGO_MANIFEST_DIR"), "/results/recorded"),
+        place.path("recorded"),
+    )
+    .unwrap();
+    for run in ["recorded/soft-roce", "recorded/io-uring"] {
+        let done = place.mrbench(&format!("compare {run} {run} --format json")).exits(0);
+        assert_eq!(
+            (done.json()["cells"].as_array().unwrap().len(), done.err.as_str()),
+            (place.rows(run, "status=ok").len(), "")
+        );
+    }
+    place.mrbench("report recorded/kernels -o kernels.svg").exits(0);
+    assert!(place.read("kernels.svg").contains("relative to 6.1."));
+}

@@ -16,10 +16,10 @@ REPEATS = 3
 GUEST = """
 # Idle time races ahead in a counted guest, hence the long timeout.
 listening() { until grep -qs ':4853 0*:0000 0A' /proc/net/tcp /proc/net/tcp6; do sleep 0.1; done; }
-ours="mrbench pingpong -q -e -n 3000 --timeout 24h"
+ours="mrbench pingpong -q -e -m 1024 -n 3000 --timeout 24h"
 for repeat in $(seq "$1"); do
-    ibv_rc_pingpong -g 1 -e -n 3000 >/dev/null & listening
-    ibv_rc_pingpong -g 1 -e -n 3000 127.0.0.1 >"theirs-$repeat"; wait
+    ibv_rc_pingpong -g 1 -e -m 1024 -n 3000 >/dev/null & listening
+    ibv_rc_pingpong -g 1 -e -m 1024 -n 3000 127.0.0.1 >"theirs-$repeat"; wait
     $ours --bind 127.0.0.1 --out "server-$repeat" >/dev/null 2>&1 & listening
     $ours 127.0.0.1 --out "client-$repeat" >/dev/null; wait
 done

@@ -18,9 +18,9 @@ pub struct Args {
     /// The local GID's index [default: none on InfiniBand; on RoCE a v2 address, IPv4 first]
     #[arg(short, long, value_name = "N")]
     gid_idx: Option<u8>,
-    /// The path MTU: 256, 512, 1024, 2048 or 4096 [default: 1024 for pingpong, else the port's]
+    /// The path MTU: 256, 512, 1024, 2048 or 4096 [default: the port's; 1024 against ibv_rc_pingpong]
     #[arg(short, long, value_name = "BYTES", value_parser = parse_mtu)]
-    pub mtu: Option<u32>,
+    mtu: Option<u32>,
     /// The service level
     #[arg(short = 'l', long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u8).range(..16))]
     sl: u8,

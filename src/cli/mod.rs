@@ -131,3 +131,24 @@ pub fn main() -> ExitCode {
 fn the_arguments_are_consistent() {
     <Cli as clap::CommandFactory>::command().debug_assert();
 }
+
+#[test]
+fn every_command_in_the_docs_parses() {
+    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut pages = crate::host::files::entries(root.join("docs"));
+    pages.extend(["README.md", "results/README.md"].map(|page| root.join(page)));
+    let text: String = pages.iter().map(|page| std::fs::read_to_string(page).unwrap()).collect();
+    let code = text.split("```sh\n").skip(1).filter_map(|block| block.split("```").next());
+    let mut checked = 0;
+    for words in code.flat_map(str::lines).filter_map(shlex::split) {
+        let end = words.iter().position(|word| word == ">").unwrap_or(words.len());
+        // In `mrbench lab -- mrbench sweep` and `srun mrbench sweep` too.
+        for start in (0..end).filter(|&at| words[at] == "mrbench") {
+            Cli::try_parse_from(&words[start..end])
+                .map(drop)
+                .unwrap_or_else(|error| panic!("{words:?}: {error}"));
+            checked += 1;
+        }
+    }
+    assert!(checked > 20);
+}

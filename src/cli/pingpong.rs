@@ -71,7 +71,6 @@ impl Args {
         if iters < 2 {
             return Err(Error::new("the first exchange is kept apart, so -n must be 2 or more"));
         }
-        self.link.mtu = self.link.mtu.or(Some(1024));
         let (role, role_name) = match self.host {
             _ if self.loopback => (Role::Loopback, "loopback"),
             Some(host) => (Role::Client { host }, "client"),

@@ -1,12 +1,11 @@
 //! A completion queue, and waiting on it with a timeout.
 
 use super::verbs::{Context, created, status};
+use super::watchdog::Watchdog;
 use crate::error::{Context as _, Error, Result};
 use ibverbs_sys as ffi;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::cell::Cell;
 use std::ffi::c_int;
-use std::os::fd::BorrowedFd;
 use std::ptr::{NonNull, null_mut};
 
 unsafe extern "C" {
@@ -20,7 +19,7 @@ pub const RECEIVE: u64 = 1;
 /// Polls between two looks at the clock.
 const SPINS: u32 = 4096;
 
-struct Channel(NonNull<ffi::ibv_comp_channel>);
+struct Channel(NonNull<ffi::ibv_comp_channel>, Watchdog);
 
 impl Drop for Channel {
     fn drop(&mut self) {
@@ -42,9 +41,12 @@ pub struct Completions {
 
 impl Completions {
     pub fn new(context: &Context, depth: u32, events: bool) -> Result<Self> {
-        // SAFETY: the context is open.
-        let channel = events.then(|| created(unsafe { ffi::ibv_create_comp_channel(context.0.as_ptr()) }));
-        let channel = channel.transpose().tried("create a completion channel")?.map(Channel);
+        let open = |watchdog| {
+            // SAFETY: the context is open.
+            let channel = created(unsafe { ffi::ibv_create_comp_channel(context.0.as_ptr()) });
+            channel.tried("create a completion channel").map(|channel| Channel(channel, watchdog))
+        };
+        let channel = events.then(|| Watchdog::new().and_then(open)).transpose()?;
         let raw = channel.as_ref().map_or(null_mut(), |channel| channel.0.as_ptr());
         // SAFETY: the context is open, and the channel is null or outlives the queue.
         let cq =
@@ -101,21 +103,16 @@ impl Completions {
         Ok(count > 0)
     }
 
-    /// False if no event came in a fifth of a second.
-    fn sleep(&self, channel: &Channel) -> Result<bool> {
-        // SAFETY: the channel, and so its descriptor, outlives this call.
-        let descriptor = unsafe { BorrowedFd::borrow_raw(channel.0.as_ref().fd) };
-        match poll(
-            &mut [PollFd::new(&descriptor, PollFlags::IN)],
-            Some(&Timespec { tv_sec: 0, tv_nsec: 200_000_000 }),
-        ) {
-            Ok(0) | Err(rustix::io::Errno::INTR) => return Ok(false),
-            other => other.tried("wait for a completion event")?,
-        };
+    /// False if no event came for a while.
+    fn sleep(&self, Channel(channel, watchdog): &Channel) -> Result<bool> {
         let (mut cq, mut context) = (null_mut(), null_mut());
         // SAFETY: the channel is alive and both outputs are ours to fill.
-        status(unsafe { ffi::ibv_get_cq_event(channel.0.as_ptr(), &mut cq, &mut context) })
-            .tried("read a completion event")?;
+        match watchdog
+            .guard(|| status(unsafe { ffi::ibv_get_cq_event(channel.as_ptr(), &mut cq, &mut context) }))
+        {
+            Err(error) if error.kind() == std::io::ErrorKind::Interrupted => return Ok(false),
+            other => other.tried("read a completion event")?,
+        }
         self.events.set(self.events.get().wrapping_add(1));
         self.arm().map(|()| true)
     }

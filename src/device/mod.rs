@@ -10,6 +10,7 @@ mod port;
 mod queue_pair;
 mod uring;
 mod verbs;
+mod watchdog;
 
 pub use info::Info;
 pub use port::Link;

@@ -57,7 +57,9 @@ impl Axis {
             Unit::Ratio => (low, high) = (low.min(0.9), high.max(1.1)),
             Unit::Elapsed(_) => low = 0.0,
             // Less than a doubling would blow noise up into a trend.
-            Unit::Cost(_) | Unit::Number if high < 2.0 * low => (low, high) = (low / 1.4, high * 1.4),
+            Unit::Cost(_) | Unit::Number | Unit::Bytes if high < 2.0 * low => {
+                (low, high) = (low / 1.5, high * 1.5)
+            }
             _ => {}
         }
         let mut axis = Self { unit, low: unit.scale(low), high: unit.scale(high), ticks: Vec::new() };
@@ -80,7 +82,7 @@ impl Axis {
             Unit::Bytes => {
                 let powers = [1, 2, 5, 10]
                     .map(|step| shown((0..64).step_by(step).map(|power| 2f64.powi(power)).collect()));
-                let own = (powers[0].len() < 2).then_some(measured);
+                let own = (measured.len() == 1).then_some(measured);
                 own.into_iter().chain(powers).collect()
             }
             Unit::Count => vec![measured, decades(&[1.0])],

@@ -1,5 +1,5 @@
-//! Which charts a workload's cells make. Nothing here knows one workload from another: a chart
-//! runs along whichever of threads, regions held and size was varied.
+//! Which charts a workload's cells make. A chart runs along whichever of threads, regions held and
+//! size was varied. Only churn, which runs along time, and ceiling, whose results are sizes, differ.
 
 use super::axis::Unit;
 use super::svg::{Chart, Line, Panel, Point, Spread};
@@ -34,10 +34,10 @@ impl<'a> Subject<'a> {
         let sizes = count(|cell| (cell.size, 0));
         if count(|cell| (cell.size, cell.threads)) > sizes {
             subject.along = Along::Threads;
-        } else if count(|cell| (cell.size, cell.held)) > sizes {
+        } else if count(|cell| (cell.size, cell.held)) > sizes || workload == "ceiling" {
             subject.along = Along::Held;
         }
-        subject.several_sizes = sizes > 1;
+        subject.several_sizes = sizes > 1 && workload != "ceiling";
         subject.names = distinct(cells.iter().map(|cell| subject.line_name(cell)));
         subject
     }
@@ -116,11 +116,15 @@ impl<'a> Subject<'a> {
     }
 
     fn chart(&self, what: &str, key: &str, panels: Vec<Panel>) -> Option<Chart> {
-        let only_size =
-            self.rows(self.sides[0]).next().filter(|_| self.along != Along::Size && !self.several_sizes);
+        let only_size = self
+            .rows(self.sides[0])
+            .next()
+            .filter(|_| self.along != Along::Size && !self.several_sizes && self.workload != "ceiling");
         let size = only_size.map(|row| format!(" of {}", units::size(row.cell.size))).unwrap_or_default();
         let source = |side: &&Side| {
-            [side.title()].into_iter().chain(side.run.noted_options()).collect::<Vec<_>>().join(", ")
+            [&[side.title().as_str()], &distinct(self.rows(side).flat_map(Row::noted_options))[..]]
+                .concat()
+                .join(", ")
         };
         let caveats = distinct(self.sides.iter().filter_map(|side| side.run.caveat()));
         let subtitles = self.sides.iter().map(source).chain(caveats).chain([key.into()]).collect();
@@ -131,8 +135,25 @@ impl<'a> Subject<'a> {
         })
     }
 
-    /// The main chart: what each op costs and, under that, the ratios between runs.
-    pub fn cost(&self, comparisons: &[Comparison]) -> Option<Chart> {
+    /// The main chart first.
+    pub fn charts(&self, comparisons: &[Comparison]) -> Vec<Chart> {
+        let charts = match self.timeline() {
+            _ if self.workload == "ceiling" => [self.reach(), None],
+            Some(timeline) => [Some(timeline), self.cost(comparisons).filter(|_| !comparisons.is_empty())],
+            None => [self.cost(comparisons), self.throughput()],
+        };
+        charts.into_iter().flatten().collect()
+    }
+
+    fn reach(&self) -> Option<Chart> {
+        let panels = self.panels(("size reached".into(), Unit::Bytes), |row| {
+            (row.typical().map(|_| row.cell.size as f64), None)
+        });
+        self.chart("the most that could be registered", "The table of figures names each limit.", panels)
+    }
+
+    /// What each op costs and, under that, the ratios between runs.
+    fn cost(&self, comparisons: &[Comparison]) -> Option<Chart> {
         let quantity = self.sides.iter().flat_map(|side| self.rows(side)).next()?.cell.quantity(self.clock());
         let mut panels = self.panels((quantity.clone(), Unit::Cost(self.clock())), |row| {
             (row.typical(), row.stats.min.zip(row.stats.p99).filter(|_| row.typical().is_some()))
@@ -181,7 +202,7 @@ impl<'a> Subject<'a> {
     }
 
     /// Each window's median against time, for the runs that have a timeline.
-    pub fn timeline(&self) -> Option<Chart> {
+    fn timeline(&self) -> Option<Chart> {
         let clock = self.clock();
         let panel = |(slot, op): (usize, &str)| {
             let lines = self.sides.iter().enumerate().flat_map(|(index, side)| {
@@ -218,7 +239,7 @@ impl<'a> Subject<'a> {
         self.chart("cost as the run goes on", "Each point is the median of one window.", panels.collect())
     }
 
-    pub fn throughput(&self) -> Option<Chart> {
+    fn throughput(&self) -> Option<Chart> {
         if self.along == Along::Held || (self.along == Along::Size && !self.several_sizes) {
             return None;
         }

@@ -43,9 +43,10 @@ fn document(members: &[Member], caveats: &[String], unreadable: &[String]) -> Do
         let slow = member
             .worst
             .iter()
+            .filter(|(_, ratio)| member.missing_cells == 0 || *ratio > 1.1)
             .map(|(part, ratio)| format!("{part}: {} times the fleet's median", three_digits(*ratio)));
         let missing = (member.missing_cells > 0)
-            .then(|| format!("{} cells failed or are unsupported here alone", member.missing_cells));
+            .then(|| format!("cells that failed or are unsupported here alone: {}", member.missing_cells));
         let differs = member
             .differs
             .iter()

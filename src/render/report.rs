@@ -42,10 +42,8 @@ pub fn svg(sides: &[Side], request: &Request) -> Result<String> {
         return Err(Error::new("these runs have different clocks, which cannot share an axis")
             .hint("draw them apart, or write an .html report, which has a chart for each clock"));
     };
-    let chart = group
-        .subjects()
-        .iter()
-        .find_map(|subject| subject.timeline().or_else(|| subject.cost(&group.comparisons)));
+    let chart =
+        group.subjects().iter().find_map(|subject| subject.charts(&group.comparisons).into_iter().next());
     chart
         .map(|chart| chart.svg())
         .ok_or_else(|| Error::new("there is nothing to draw: every cell is unsupported"))
@@ -62,10 +60,7 @@ pub fn html(sides: &[Side], request: &Request, projected: u64) -> String {
     for group in &groups {
         document.list(group.refusals.iter().map(|error| format!("No verdict: {}", error.one_line())));
         for subject in group.subjects() {
-            [subject.timeline(), subject.cost(&group.comparisons), subject.throughput()]
-                .into_iter()
-                .flatten()
-                .for_each(|chart| document.chart(chart));
+            subject.charts(&group.comparisons).into_iter().for_each(|chart| document.chart(chart));
         }
     }
     let environments: Vec<_> = sides.iter().map(|side| &side.run.environment).collect();

@@ -51,6 +51,7 @@ pub fn check(data: Extent, seed: u64) -> Result<()> {
     Err(if seed > 0 && data.first_mismatch(0).is_none() {
         Error::new(format!("stale data: {what}, and holds what was sent first")).hint(STALE_FIX)
     } else {
-        Error::new(format!("wrong data: {what}")).hint("the region does not work; see dmesg")
+        Error::new(format!("wrong data: {what}")).hint("the device or its driver is at fault")
+            .hint("Soft-RoCE's ODP is known to misplace a packet that starts inside a page: use --mtu 4096 and no --offset")
     })
 }

@@ -68,8 +68,7 @@ impl Pingpong {
         };
         let mut qp = QueuePair::new(device, &self.link, self.rx_depth, peer.local_ip())?;
         let iters = bench.settings.pace.most + 1;
-        let terms =
-            format!("size {}, {iters} iterations, MTU {}, remap {}", case.size, qp.port.mtu, self.remap);
+        let terms = format!("size {}, {iters} iterations, remap {}", case.size, self.remap);
         let outcome = if self.is_server() && self.remap {
             self.greet(&mut peer, &mut qp, &terms, sheet)
                 .and_then(|()| self.serve_remapping(bench, case, &qp, &peer, sheet))
@@ -93,7 +92,8 @@ impl Pingpong {
     }
 
     fn greet(&self, peer: &mut Peer, qp: &mut QueuePair, terms: &str, sheet: &mut Sheet) -> Result<()> {
-        peer.handshake(qp, self.is_server(), terms)?;
+        peer.handshake(qp, self.is_server(), self.link.mtu, terms)?;
+        sheet.note(format!("--mtu {}", qp.port.mtu));
         if !peer.is_mrbench {
             sheet.note("the peer is ibv_rc_pingpong, whose data is not checked");
         } else if self.is_server() {
@@ -128,6 +128,7 @@ impl Pingpong {
 
     fn loopback(&self, bench: &Bench, case: &Case, sheet: &mut Sheet) -> Result<()> {
         let [client, server] = QueuePair::loopback(bench.device(case.mode)?, &self.link, self.rx_depth)?;
+        sheet.note(format!("--mtu {}", client.port.mtu));
         with_buffer(bench, case, sheet, |inbox, sheet| {
             with_buffer(bench, case, sheet, |echo, sheet| {
                 self.stock(&client, inbox)?;

@@ -120,13 +120,20 @@ impl Peer {
     }
 
     /// Swaps addresses and connects the queue pair. Between two mrbenches, `terms` must agree.
-    pub fn handshake(&mut self, qp: &mut QueuePair, is_server: bool, terms: &str) -> Result<()> {
+    /// `mtu` is the one that the user asked for, if any.
+    pub fn handshake(
+        &mut self,
+        qp: &mut QueuePair,
+        is_server: bool,
+        mtu: Option<u32>,
+        terms: &str,
+    ) -> Result<()> {
         let malformed = |how: &str| {
             Error::new(format!("the peer's handshake is {how}"))
                 .hint("the peer must be mrbench pingpong or ibv_rc_pingpong")
         };
         let deadline = Instant::now() + self.timeout;
-        qp.address.sequence = wire::marked(qp.address.sequence);
+        qp.address.sequence = wire::marked(qp.address.sequence, qp.port.mtu);
         if !is_server {
             self.write(&wire::encode(&qp.address))?;
         }
@@ -135,7 +142,8 @@ impl Peer {
         if has(&self.stream, PollFlags::IN, 0) && self.stream.peek(&mut [0]).is_ok_and(|count| count > 0) {
             return Err(malformed(&format!("oversized: more than {} bytes", wire::LENGTH)));
         }
-        let (remote, is_mrbench) = wire::decode(&message).ok_or_else(|| malformed("malformed"))?;
+        let (remote, offered) = wire::decode(&message).ok_or_else(|| malformed("malformed"))?;
+        qp.port.mtu = qp.port.mtu.min(offered.or(mtu).unwrap_or(wire::THEIR_MTU));
         qp.connect(&remote)?;
         if is_server {
             self.write(&wire::encode(&qp.address))?;
@@ -145,8 +153,8 @@ impl Peer {
         } else {
             self.write(wire::DONE)?;
         }
-        self.is_mrbench = is_mrbench;
-        if is_mrbench {
+        self.is_mrbench = offered.is_some();
+        if self.is_mrbench {
             self.write(format!("{terms}\n").as_bytes())?;
             let theirs = self.read_line("its settings")?;
             if theirs != terms {
