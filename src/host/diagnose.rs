@@ -145,3 +145,16 @@ pub fn missing_devices(listed: &[String]) -> Option<Error> {
         "its provider library is missing: install ibverbs-providers, or your vendor's rdma-core"
     }))
 }
+
+#[test]
+fn limits_that_no_test_device_has_are_named() {
+    let mut device = crate::device::Device::open(crate::device::IO_URING).unwrap().info;
+    (device.max_mr_size, device.max_mr) = (Some(GIB), Some(1000));
+    let limit = |length, held| {
+        let cause = io::Error::from_raw_os_error(libc::EINVAL);
+        Refusal { device: &device, mode: Mode::Odp, length, held, cause }.limit_name()
+    };
+    assert_eq!(limit(2 * GIB, 0), "max_mr_size, 1 GiB");
+    assert_eq!(limit(4096, 999), "max_mr, 1000");
+    assert!(limit(4096, 5).starts_with("the device, with EINVAL"));
+}
