@@ -51,7 +51,7 @@ fn best(choices: impl Iterator<Item = Vec<Segment>>, points: &Points) -> Vec<Seg
 }
 
 /// The best line with neither part negative.
-fn line(points: &Points, from_bytes: u64) -> Segment {
+fn line(points: &Points) -> Segment {
     let sum = |term: &dyn Fn(f64, f64) -> f64| {
         points.iter().map(|&(size, ns)| term(1.0 / ns, size as f64 / ns)).sum::<f64>()
     };
@@ -62,18 +62,24 @@ fn line(points: &Points, from_bytes: u64) -> Segment {
     let choices = [free, (u / uu, 0.0), (0.0, v / vv)]
         .into_iter()
         .filter(|&(fixed, slope)| fixed >= 0.0 && slope >= 0.0);
-    let choices = choices.map(|(fixed_ns, per_byte_ns)| vec![Segment { from_bytes, fixed_ns, per_byte_ns }]);
-    best(choices, points).pop().unwrap_or(Segment { from_bytes, fixed_ns: 0.0, per_byte_ns: 0.0 })
+    let choices =
+        choices.map(|(fixed_ns, per_byte_ns)| vec![Segment { from_bytes: 0, fixed_ns, per_byte_ns }]);
+    best(choices, points).pop().unwrap_or(Segment { from_bytes: 0, fixed_ns: 0.0, per_byte_ns: 0.0 })
 }
 
 fn segments(points: &Points, may_split: bool) -> Vec<Segment> {
-    let one = vec![line(points, 0)];
+    let one = vec![line(points)];
     if !may_split || points.len() < 6 || max_error(&one, points) <= GOOD_ENOUGH {
         return one;
     }
     let split = |at: usize| {
-        let between = (points[at - 1].0 as f64 * points[at].0 as f64).sqrt() as u64;
-        vec![line(&points[..at], 0), line(&points[at..], between)]
+        let (lower, upper) = (line(&points[..at]), line(&points[at..]));
+        let (below, above) = (points[at - 1].0 as f64, points[at].0 as f64);
+        // The segments change where their lines cross, if that lies between the two sizes.
+        let crossing = (upper.fixed_ns - lower.fixed_ns) / (lower.per_byte_ns - upper.per_byte_ns);
+        let from =
+            if below + 1.0 < crossing && crossing < above { crossing } else { (below * above).sqrt().ceil() };
+        vec![lower, Segment { from_bytes: from as u64, ..upper }]
     };
     let two = best((3..=points.len() - 3).map(split), points);
     if max_error(&two, points) < 0.75 * max_error(&one, points) { two } else { one }

@@ -204,7 +204,7 @@ fn markdown(text: &str) -> String {
         let special = match c {
             '\\' | '`' | '*' | '[' | ']' | '<' | '>' | '|' | '&' | '~' | '#' | '$' | '@' => true,
             '_' => !(at > 0 && word(at - 1) && word(at + 1)),
-            '-' | '+' | '=' => at == 0 && !word(1),
+            '-' | '+' | '=' => at == 0 && chars.len() > 1 && !word(1),
             '.' | ')' => at > 0 && at == number && !word(at + 1),
             _ => false,
         };
