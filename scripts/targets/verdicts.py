@@ -57,10 +57,11 @@ def counted(folder: Path) -> list[bool]:
     again = compare(first, boot("again", "6.12"))
     fork = compare(first, boot("fork-safe", "6.12", "env", "RDMAV_FORK_SAFE=1"))
     kernels = compare(boot("older", "6.1"), first)
-    worst = max(abs(cell["ratio"] - 1) for cell in again["cells"])
+    cell = max(again["cells"], key=lambda cell: abs(cell["ratio"] - 1))
+    worst = f"{cell['ratio'] - 1:+.1%}, {cell['mode']} {cell['op']} of {cell['size_bytes']} B"
     small, large = ratio(kernels, 4096), [ratio(kernels, 1 << power) for power in range(21, 31)]
     return [
-        verdict(f"two boots agree (worst cell {worst:.1%})", again["verdict"] == "no regression"),
+        verdict(f"two boots agree (worst cell {worst})", again["verdict"] == "no regression"),
         verdict(
             f"fork protection is called ({ratio(fork, 4096) - 1:+.0%} at 4 KiB)",
             fork["verdict"] == "regression",

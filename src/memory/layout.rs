@@ -9,6 +9,8 @@ use super::{Mapping, page_size};
 use crate::error::Result;
 use crate::host::files;
 use crate::units::MIB;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 /// The buffer is physically contiguous for this long, and no longer.
@@ -46,6 +48,33 @@ pub(super) fn populate(mapping: &Mapping, source: Source) -> Result<Vec<Mapping>
     Ok(sponges)
 }
 
+/// Whether the frame numbers show that a layout which was to be fixed is not. Large buffers are let
+/// be: stray pages are too few to move their counts. So are those whose frames cannot be read.
+pub(super) fn is_wrong(mapping: &Mapping) -> bool {
+    let whole = mapping.whole();
+    if !FIXED.load(Ordering::Relaxed) || mapping.pool_page().is_some() || whole.length() > 256 * MIB {
+        return false;
+    }
+    let mut entries = vec![0; (whole.length() / page_size() * 8) as usize];
+    let start = whole.address() as u64 / page_size() * 8;
+    let read = File::open("/proc/self/pagemap").and_then(|file| file.read_exact_at(&mut entries, start));
+    let frames: Vec<_> =
+        entries.as_chunks().0.iter().map(|&entry| u64::from_ne_bytes(entry) & ((1 << 55) - 1)).collect();
+    read.is_ok() && !frames.contains(&0) && strays(&frames, (RUN / page_size()) as usize)
+}
+
+/// Whether runs of `run` frames are broken up, or joined to their neighbours, enough to move a count by 1%.
+fn strays(frames: &[u64], run: usize) -> bool {
+    let count = |boundary: bool, adjacent: bool| {
+        let pairs = frames.windows(2).zip(1..);
+        pairs
+            .filter(|(pair, next)| (next % run == 0) == boundary && (pair[1] == pair[0] + 1) == adjacent)
+            .count()
+    };
+    let runs = frames.len().div_ceil(run);
+    count(false, false) > 2 * runs + frames.len() / 64 || count(true, true) > runs / 32
+}
+
 /// Free memory on the per-CPU lists, and in blocks smaller than a huge page.
 fn scattered_bytes() -> u64 {
     let [blocks, zones] =
@@ -55,4 +84,12 @@ fn scattered_bytes() -> u64 {
     let on_lists =
         zones.lines().filter_map(|line| files::field_in(line.trim(), "count")?.parse::<u64>().ok());
     in_blocks.chain(on_lists).sum::<u64>() * page_size()
+}
+
+#[test]
+fn scattered_and_joined_frames_are_both_wrong() {
+    let wrong = |frames: Vec<u64>| strays(&frames, 512);
+    assert!(!wrong((2000..2512).chain(1000..1512).collect()));
+    assert!(wrong((1000..2024).rev().collect()));
+    assert!(wrong((1000..2024).collect()));
 }

@@ -72,10 +72,20 @@ impl Mapping {
 
     /// At least `length` bytes, resident and proven to have the backing asked for.
     pub fn touched(backing: Backing, length: u64) -> Result<Self> {
-        Self::first_that_works(backing, length, |mapping| {
-            mapping.sponges = layout::populate(mapping, mapping.source)?;
-            mapping.prove().map(drop)
-        })
+        let attempt = || {
+            Self::first_that_works(backing, length, |mapping| {
+                mapping.sponges = layout::populate(mapping, mapping.source)?;
+                mapping.prove().map(drop)
+            })
+        };
+        let mut mapping = attempt()?;
+        for _ in 0..3 {
+            // A buffer with the wrong layout becomes one more sponge for the next.
+            let Some(Ok(next)) = layout::is_wrong(&mapping).then(attempt) else { break };
+            let wrong = std::mem::replace(&mut mapping, next);
+            mapping.sponges.push(wrong);
+        }
+        Ok(mapping)
     }
 
     fn first_that_works(
