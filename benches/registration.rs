@@ -27,6 +27,8 @@ fn main() -> ExitCode {
             .sampling_mode(SamplingMode::Flat)
             .throughput(Throughput::Bytes(benchmark.bytes))
             .bench_function(BenchmarkId::new(benchmark.mode, benchmark.size), |bencher| {
+                // Criterion plans by the wall time of iter_custom, which must not include the set-up.
+                routine(0);
                 bencher.iter_custom(&mut *routine);
             });
     })

@@ -27,7 +27,8 @@ pub struct Benchmark<'a> {
     pub bytes: u64,
 }
 
-/// Makes this many calls and returns the time spent in the benchmark's op.
+/// Makes this many calls and returns the time spent in the benchmark's op. Its first use also
+/// opens the device and maps the buffer.
 pub type Routine<'a> = &'a mut dyn FnMut(u64) -> Duration;
 
 /// Whether this process runs in an emulator, where everything but the timed calls should be cut short.
