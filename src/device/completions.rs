@@ -107,9 +107,8 @@ impl Completions {
     fn sleep(&self, Channel(channel, watchdog): &Channel) -> Result<bool> {
         let (mut cq, mut context) = (null_mut(), null_mut());
         // SAFETY: the channel is alive and both outputs are ours to fill.
-        match watchdog
-            .guard(|| status(unsafe { ffi::ibv_get_cq_event(channel.as_ptr(), &mut cq, &mut context) }))
-        {
+        let read = || status(unsafe { ffi::ibv_get_cq_event(channel.as_ptr(), &mut cq, &mut context) });
+        match watchdog.guard(read) {
             Err(error) if error.kind() == std::io::ErrorKind::Interrupted => return Ok(false),
             other => other.tried("read a completion event")?,
         }
