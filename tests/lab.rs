@@ -54,6 +54,11 @@ fn timeouts_and_a_dying_guest_are_reported() {
 fn a_kernel_that_cannot_serve_is_refused_with_the_reason() {
     let place = Place::new();
     place.mrbench("lab --kernel 2.4 -- true").exits(2).says("choose from: 6.1,");
+    place
+        .mrbench("lab --memory 60T -- true")
+        .exits(125)
+        .says("trying again")
+        .says("before the command began");
     place.mrbench("lab --kernel nowhere -- true").exits(2).says("a build tree");
     place.mrbench("lab --kernel . -- true").exits(2).says("not a built kernel tree");
     place.write("include/config/kernel.release", "9.9");

@@ -20,6 +20,9 @@ use std::time::{Duration, Instant};
 const EXIT_TIMEOUT: u8 = 124;
 /// The guest did not come up, or died. `git bisect run` skips a commit on this code.
 pub const EXIT_BROKEN: u8 = 125;
+/// With several emulated CPUs, a booting kernel now and then trips over code that it is patching.
+/// The command has not begun by then, so it is safe to boot again.
+const MOST_BOOTS: u32 = 3;
 /// How long a job that was told to stop has to save its results.
 const GRACE: Duration = Duration::from_secs(10);
 
@@ -51,8 +54,18 @@ impl Machine {
         {
             fs::write(control.join(name), contents).tried_on("write in", control)?;
         }
-        let mut qemu = Qemu(self.start(control, job)?);
-        let code = self.watch(&mut qemu.0, control).unwrap_or_else(|(code, error)| {
+        let mut boots = 0;
+        let outcome = loop {
+            let mut qemu = Qemu(self.start(control, job)?);
+            let outcome = self.watch(&mut qemu.0, control);
+            let died_early = !control.join("started").exists() && matches!(qemu.0.try_wait(), Ok(Some(_)));
+            boots += 1;
+            if !died_early || boots == MOST_BOOTS || signals::interrupted() {
+                break outcome;
+            }
+            console::say("lab: the guest died while booting; trying again");
+        };
+        let code = outcome.unwrap_or_else(|(code, error)| {
             console::say(format!("error: {error}"));
             code
         });
