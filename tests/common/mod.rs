@@ -11,6 +11,9 @@ use std::time::{Duration, Instant};
 
 pub const MRBENCH: &str = env!("CARGO_BIN_EXE_mrbench");
 
+pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+pub const GUEST_PRELUDE: &str = include_str!("prelude.sh");
+
 pub type Row = HashMap<String, String>;
 
 pub fn number(row: &Row, column: &str) -> f64 {
@@ -61,11 +64,21 @@ impl Done {
 }
 
 /// A scratch folder to work in.
-pub struct Place(tempfile::TempDir);
+pub struct Scratch(tempfile::TempDir);
 
-impl Place {
+impl Scratch {
     pub fn new() -> Self {
         Self(tempfile::tempdir().unwrap())
+    }
+
+    /// With the runs of `tests/released/format-1` in it.
+    pub fn with_released_runs() -> Self {
+        let dir = Self::new();
+        for entry in std::fs::read_dir(format!("{ROOT}/tests/released/format-1")).unwrap() {
+            let entry = entry.unwrap();
+            std::os::unix::fs::symlink(entry.path(), dir.0.path().join(entry.file_name())).unwrap();
+        }
+        dir
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -89,18 +102,19 @@ impl Place {
         Done::of(&mut self.mrbench_command(line))
     }
 
-    /// Runs a script in one boot of the lab. In it, `step NAME COMMAND...` keeps a command's exit
-    /// code and output for [`Place::step`], and `nobody` runs one without privileges.
-    pub fn lab(&self, options: &str, script: &str) -> Done {
-        let prelude = r#"
-            step() { n=$1; shift; c=0; "$@" >"$n.out" 2>"$n.err" || c=$?; echo $c >"$n.code"; }
-            nobody() { setpriv --reuid 1000 --regid 1000 --clear-groups "$@"; }
-            chmod 777 .; umask 0
-            # A copy in memory: any user can run it, and starting it waits for no I/O.
-            cp -L /run/mrbench/bin/mrbench /run/mrbench/copy; mv /run/mrbench/copy /run/mrbench/bin/mrbench
-        "#;
+    /// A short `cargo bench` that writes its run here. `args` go to criterion.
+    pub fn cargo_bench(&self, run: &str, args: &str) -> Command {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.args(["bench", "--quiet", "--bench", "registration", "--"]).args(shlex::split(args).unwrap());
+        cargo.args(["--warm-up-time", "0.01", "--measurement-time", "0.05"]);
+        cargo.env("MRBENCH_OUT", self.path(run)).env("CRITERION_HOME", self.path("criterion"));
+        cargo
+    }
+
+    /// Runs a script in a boot of its own. It may use the functions of `prelude.sh`.
+    pub fn boot(&self, options: &str, script: &str) -> Done {
         let mut command = self.mrbench_command(&format!("lab --timeout 10m {options} -- sh -ec"));
-        Done::of(command.arg(format!("{prelude}\n{script}"))).exits(0)
+        Done::of(command.arg(format!("{GUEST_PRELUDE}\n{script}"))).exits(0)
     }
 
     /// Builds `interpose.so` here, for LD_PRELOAD.

@@ -1,6 +1,6 @@
 //! Run folders with chosen costs and noise, for testing what reads them.
 
-use super::Place;
+use super::Scratch;
 
 pub struct Synthetic {
     pub rounds: u32,
@@ -23,7 +23,7 @@ impl Default for Synthetic {
 impl Synthetic {
     /// Sizes 1 KiB to 1 GiB. Plain reg costs 20 µs + 0.1 ns per byte, contiguous a tenth per byte,
     /// and dereg half of reg.
-    pub fn write(&self, place: &Place, name: &str) {
+    pub fn write(&self, dir: &Scratch, name: &str) {
         let mut random = fastrand::Rng::with_seed(
             name.bytes().fold(0, |seed, byte| (seed * 31 + u64::from(byte)) % 1_000_003),
         );
@@ -54,10 +54,10 @@ impl Synthetic {
         let control: String = (1..=self.rounds)
             .map(|round| format!("{round},cpu,{:.0}\n", 5e4 * self.host * jitter()))
             .collect();
-        place.write(&format!("{name}/summary.csv"), summary);
-        place.write(&format!("{name}/samples.csv"), samples);
-        place.write(&format!("{name}/control.csv"), format!("round,loop,ns\n{control}"));
-        place.write(
+        dir.write(&format!("{name}/summary.csv"), summary);
+        dir.write(&format!("{name}/samples.csv"), samples);
+        dir.write(&format!("{name}/control.csv"), format!("round,loop,ns\n{control}"));
+        dir.write(
             &format!("{name}/environment.csv"),
             format!("key,value\nformat,1\ncomplete,true\n{}", self.environment),
         );

@@ -1,0 +1,14 @@
+//! Tests that need no guest. They measure through io_uring, and run in parallel.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod advice;
+mod compare;
+mod criterion;
+mod pictures;
+mod reading;
+mod released;
+mod scale;
+mod snapshots;
+mod sweep;

@@ -1,0 +1,114 @@
+//! What the commands print, to the letter. After a change that is meant, run these with
+//! `INSTA_UPDATE=always` and read the difference in git.
+
+use crate::common::*;
+
+/// Pins the exit code and both outputs, under a name made from the command line.
+fn pin(dir: &Scratch, line: &str) {
+    let done = Done::of(dir.mrbench_command(line).env("COLUMNS", "100").env_remove("MRBENCH_MIRROR"));
+    pin_text(line, &format!("exit {}\n{}{}", done.code, done.err, done.out));
+}
+
+fn pin_text(line: &str, text: &str) {
+    let words = line.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let name = words.collect::<Vec<_>>().join("_");
+    insta::with_settings!({ prepend_module_to_snapshot => false }, {
+        insta::assert_snapshot!(name, text, &format!("mrbench {line}"));
+    });
+}
+
+#[test]
+fn help() {
+    let dir = Scratch::new();
+    let top = dir.mrbench("--help").out;
+    let listed = top.lines().skip_while(|&line| line != "Commands:").skip(1);
+    let commands: Vec<_> = listed
+        .take_while(|line| !line.is_empty())
+        .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
+        .filter(|&name| !["", "help"].contains(&name))
+        .collect();
+    assert!(commands.len() >= 17, "{commands:?}");
+    pin(&dir, "-h");
+    pin(&dir, "--help");
+    for command in commands {
+        pin(&dir, &format!("{command} --help"));
+    }
+}
+
+#[test]
+fn compare() {
+    let dir = Scratch::with_released_runs();
+    let kernels = "kernels/6.1.0-59-amd64 kernels/6.12.122+deb13-amd64";
+    for sides in ["sweep-a sweep-b", kernels] {
+        for format in ["table", "markdown", "csv", "json"] {
+            pin(&dir, &format!("compare {sides} --format {format}"));
+        }
+    }
+    for sides in [
+        "sweep-a sweep-cold",
+        "sweep-a sweep-a --modes plain:contiguous",
+        "sweep-a/summary.csv sweep-cold/summary.csv",
+        "sweep-a incomplete",
+        "sweep-a criterion",
+        "sweep-failed alts.log",
+        "sweep-a held",
+        "sweep-a remap",
+        "ceiling ceiling-half",
+        "first-access first-access",
+        "remap remap-reuse",
+        "threads threads",
+        "held held",
+        "fleet/node0-rank0 fleet",
+    ] {
+        pin(&dir, &format!("compare {sides}"));
+    }
+}
+
+#[test]
+fn report() {
+    let dir = Scratch::with_released_runs();
+    let whole = [
+        "sweep-a sweep-b",
+        "kernels",
+        "sweep-failed",
+        "threads",
+        "held",
+        "churn",
+        "ceiling",
+        "ceiling-memlock",
+        "pingpong",
+        "pingpong-remap",
+        "pingpong-server",
+        "remap-reuse",
+        "first-access",
+        "reopen",
+    ];
+    let reports = whole.map(|runs| (runs, "report.html")).into_iter();
+    for (runs, file) in reports.chain([("kernels", "chart.svg"), ("alts.log", "chart.svg")]) {
+        let line = format!("report {runs} -o {file}");
+        dir.mrbench(&line).exits(0);
+        pin_text(&line, &dir.read(file));
+    }
+}
+
+#[test]
+fn advise() {
+    let dir = Scratch::with_released_runs();
+    for runs in ["sweep-a threads", "kernels"] {
+        for format in ["table", "markdown", "json"] {
+            pin(&dir, &format!("advise {runs} --format {format}"));
+        }
+    }
+    for runs in ["threads -s 1M", "sweep-a sweep-cold", "reopen"] {
+        pin(&dir, &format!("advise {runs}"));
+    }
+}
+
+#[test]
+fn fleet() {
+    let dir = Scratch::with_released_runs();
+    for format in ["table", "markdown", "csv", "json"] {
+        pin(&dir, &format!("fleet fleet --format {format}"));
+    }
+    pin(&dir, "fleet sweep-a incomplete");
+}

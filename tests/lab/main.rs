@@ -1,0 +1,9 @@
+//! Tests that need a boot of their own: of the lab itself, of other kernels, of the counted clock.
+//! Each guest has one CPU, so they can run in parallel.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod counted;
+mod kernels;
+mod machine;

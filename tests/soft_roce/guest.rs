@@ -1,0 +1,38 @@
+//! The guest that these tests share. `serve.sh` is the other end.
+
+use crate::common::*;
+use std::process::Stdio;
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+/// The folder through which the guest gets its jobs. Whoever holds the lock has the guest.
+static QUEUE: LazyLock<Mutex<Scratch>> = LazyLock::new(|| Mutex::new(boot()));
+
+fn boot() -> Scratch {
+    let queue = Scratch::new();
+    queue.write("serve.sh", include_str!("serve.sh"));
+    queue.write("prelude.sh", GUEST_PRELUDE);
+    // A static is never dropped, so the lab is ended, and the queue removed, when this pipe closes.
+    let script = r#"
+        { "$0" lab --memory 7G -- sh serve.sh & echo $! >pid; wait; touch gone; } >log 2>&1 &
+        read -r _; kill "$(cat pid)"; wait; rm -r "$PWD"
+    "#;
+    let mut command = queue.command("sh");
+    command.args(["-c", script, MRBENCH]).stdin(Stdio::piped());
+    std::mem::forget(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+    queue
+}
+
+/// Runs a script in `dir`, in the guest. It may change the guest's settings, which are then put
+/// back, and may use the functions of `prelude.sh`.
+#[track_caller]
+pub fn run(dir: &Scratch, script: &str) {
+    dir.write("job.sh", script);
+    let queue = QUEUE.lock().unwrap_or_else(PoisonError::into_inner);
+    queue.write("draft", dir.path("").as_os_str().as_encoded_bytes());
+    std::fs::rename(queue.path("draft"), queue.path("next")).unwrap();
+    wait_for("the guest", || {
+        assert!(!queue.path("gone").exists(), "the guest has gone:\n{}", queue.read("log"));
+        dir.path("job.done").exists().then_some(())
+    });
+    dir.step("job").exits(0);
+}

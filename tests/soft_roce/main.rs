@@ -1,0 +1,10 @@
+//! Tests on real verbs. They take turns in one guest, which is booted once.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod guest;
+
+mod pingpong;
+mod scale;
+mod sweep;
+mod traffic;

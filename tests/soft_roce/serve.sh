@@ -1,0 +1,25 @@
+# shellcheck shell=dash
+# Runs in the shared guest: does the job in each folder named in ./next, then undoes its changes.
+queue=$PWD
+# shellcheck source=tests/common/prelude.sh
+. ./prelude.sh
+
+reset() {
+	echo always >/sys/kernel/mm/transparent_hugepage/enabled
+	echo 0 | tee /sys/kernel/mm/hugepages/*/nr_hugepages >/dev/null
+	ip link set lab0 up
+	[ ! -e /sys/class/infiniband/second ] || rdma link del second
+	[ -e /sys/class/infiniband/rxe0 ] || rdma link add rxe0 type rxe netdev lab0
+	chmod 666 /dev/infiniband/*
+}
+
+while cd "$queue"; do
+	until [ -e next ]; do sleep 0.1; done
+	folder=$(cat next)
+	rm next
+	cd "$folder" || continue
+	# shellcheck disable=SC2016 # expanded by the inner shell
+	step job timeout 280 sh -ec '. "$0/prelude.sh"; . ./job.sh' "$queue"
+	reset
+	: >job.done
+done
