@@ -7,9 +7,13 @@ use std::time::Duration;
 
 /// Criterion also runs `main` to list benchmarks, test them, profile them or reload old results.
 fn measuring() -> bool {
-    let has =
-        |flag: &str| std::env::args_os().any(|word| word.to_string_lossy().split('=').next() == Some(flag));
-    has("--bench") && !["--list", "--test", "--profile-time", "--load-baseline"].into_iter().any(has)
+    let has = |flag: &str| {
+        std::env::args_os().any(|word| word.to_string_lossy().split('=').next() == Some(flag))
+    };
+    has("--bench")
+        && !["--list", "--test", "--profile-time", "--load-baseline"]
+            .into_iter()
+            .any(has)
 }
 
 fn main() -> ExitCode {
@@ -26,10 +30,13 @@ fn main() -> ExitCode {
             .benchmark_group(benchmark.op)
             .sampling_mode(SamplingMode::Flat)
             .throughput(Throughput::Bytes(benchmark.bytes))
-            .bench_function(BenchmarkId::new(benchmark.mode, benchmark.size), |bencher| {
-                // Criterion plans by the wall time of iter_custom, which must not include the set-up.
-                routine(0);
-                bencher.iter_custom(&mut *routine);
-            });
+            .bench_function(
+                BenchmarkId::new(benchmark.mode, benchmark.size),
+                |bencher| {
+                    // Criterion plans by the wall time of iter_custom, which must not include the set-up.
+                    routine(0);
+                    bencher.iter_custom(&mut *routine);
+                },
+            );
     })
 }

@@ -15,7 +15,11 @@ pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
 
 /// Progress and warnings, to stderr, in one write so that the ranks of a job do not interleave.
 pub fn say(message: impl Display) {
-    let lines: String = message.to_string().lines().map(|line| printable(line) + "\n").collect();
+    let lines: String = message
+        .to_string()
+        .lines()
+        .map(|line| printable(line) + "\n")
+        .collect();
     let _ = io::stderr().write_all(lines.as_bytes());
 }
 
@@ -25,5 +29,8 @@ pub fn warn(message: impl Display) {
 
 /// Replaces control characters, so that text from a file cannot drive a terminal or break XML.
 pub fn printable(text: &str) -> String {
-    text.replace(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'), " ")
+    text.replace(
+        |c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'),
+        " ",
+    )
 }

@@ -20,11 +20,17 @@ pub struct Error {
 
 impl Error {
     pub fn new(what: impl Into<String>) -> Self {
-        Self { kind: Kind::Failed, lines: vec![what.into()] }
+        Self {
+            kind: Kind::Failed,
+            lines: vec![what.into()],
+        }
     }
 
     pub fn unsupported(what: impl Into<String>) -> Self {
-        Self { kind: Kind::Unsupported, lines: vec![what.into()] }
+        Self {
+            kind: Kind::Unsupported,
+            lines: vec![what.into()],
+        }
     }
 
     pub fn os(tried: impl fmt::Display, cause: &io::Error) -> Self {
@@ -88,5 +94,8 @@ pub fn errno_text(error: &io::Error) -> String {
         ECONNREFUSED EHOSTUNREACH EREMOTEIO EDQUOT
     );
     let text = error.to_string();
-    format!("{name} ({})", text.split(" (os error").next().unwrap_or(&text))
+    format!(
+        "{name} ({})",
+        text.split(" (os error").next().unwrap_or(&text)
+    )
 }

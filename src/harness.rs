@@ -50,23 +50,33 @@ fn request() -> Result<Common> {
     fn read<T>(name: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
         let value = std::env::var_os(name).filter(|value| !value.is_empty());
         let named = |error: Error| Error::new(format!("{name}: {error}"));
-        value.map(|value| parse(&value.to_string_lossy()).map_err(named)).transpose()
+        value
+            .map(|value| parse(&value.to_string_lossy()).map_err(named))
+            .transpose()
     }
     let mode = |name: &str| {
         crate::mode::Mode::from_str(name.trim(), true).map_err(|_| {
-            let known: Vec<_> = crate::mode::Mode::value_variants().iter().map(ToString::to_string).collect();
+            let known: Vec<_> = crate::mode::Mode::value_variants()
+                .iter()
+                .map(ToString::to_string)
+                .collect();
             Error::new(format!("there is no mode named '{name}'"))
                 .hint(format!("choose from: {}", known.join(", ")))
         })
     };
     let mut request = Common::default();
-    request.selection.device.extend(read("MRBENCH_DEVICE", |name| Ok(name.to_owned()))?);
+    request
+        .selection
+        .device
+        .extend(read("MRBENCH_DEVICE", |name| Ok(name.to_owned()))?);
     request.selection.modes =
         read("MRBENCH_MODES", |list| list.split(',').map(mode).collect())?.unwrap_or_default();
     request.selection.sizes = read("MRBENCH_SIZES", units::parse_sizes)?;
     request.selection.offset = read("MRBENCH_OFFSET", options::parse_offset)?.unwrap_or(0);
     request.storage.label = read("MRBENCH_LABEL", |label| Ok(label.to_owned()))?;
-    request.storage.out = std::env::var_os("MRBENCH_OUT").filter(|path| !path.is_empty()).map(Into::into);
+    request.storage.out = std::env::var_os("MRBENCH_OUT")
+        .filter(|path| !path.is_empty())
+        .map(Into::into);
     request.storage.force = read("MRBENCH_FORCE", |value| Ok(value != "0"))?.unwrap_or(false);
     Ok(request)
 }
@@ -94,15 +104,22 @@ fn sweep(keep: bool, each: &mut dyn FnMut(&Benchmark, Routine)) -> Result<u8> {
         }
         if let Some(sheet) = sheet {
             sheet.error.iter().for_each(|error| progress.failure(error));
-            outcome = folder.as_mut().map_or(Ok(()), |folder: &mut Folder| folder.add(index, 1, &sheet));
+            outcome = folder
+                .as_mut()
+                .map_or(Ok(()), |folder: &mut Folder| folder.add(index, 1, &sheet));
         }
         outcome = outcome.and_then(|()| signals::check());
         if outcome.is_err() {
             break;
         }
     }
-    let Some(folder) = folder else { return Ok(signals::exit_code().unwrap_or(0)) };
-    let runs = [run::finish(folder, outcome.inspect_err(|error| console::say(error)).is_ok())];
+    let Some(folder) = folder else {
+        return Ok(signals::exit_code().unwrap_or(0));
+    };
+    let runs = [run::finish(
+        folder,
+        outcome.inspect_err(|error| console::say(error)).is_ok(),
+    )];
     console::print(render::runs(&runs, Format::Table))?;
     run::announce(&runs[0]);
     Ok(run::exit_code(&runs))
@@ -123,7 +140,10 @@ fn open(cases: &[Case], keep: bool, folder: &mut Option<Folder>) -> Result<Sessi
         environment::kernel(),
         environment::clock().name()
     ));
-    Ok(Session { bench: Bench::new(device.name.clone(), plan.settings, |_| ())?, device })
+    Ok(Session {
+        bench: Bench::new(device.name.clone(), plan.settings, |_| ())?,
+        device,
+    })
 }
 
 /// Offers both ops of a case, on one buffer. None if criterion's filter wants neither.
@@ -132,26 +152,40 @@ fn measure<'a>(
     open: &mut dyn FnMut() -> &'a Result<Session>,
     each: &mut dyn FnMut(&Benchmark, Routine),
 ) -> Option<Sheet> {
-    let (mode, size) = (case.mode.to_string(), units::size(case.size).replace(' ', ""));
+    let (mode, size) = (
+        case.mode.to_string(),
+        units::size(case.size).replace(' ', ""),
+    );
     let mut ready: Option<(Sheet, Result<Sweep>)> = None;
     // Each benchmark makes both calls, but only the op that criterion saw is stored.
     let mut stored = [Tally::default(), Tally::default()];
     for (slot, op) in ["reg", "dereg"].into_iter().enumerate() {
         let mut called = false;
         let mut routine = |calls: u64| {
-            let Ok(session) = open() else { panic::resume_unwind(Box::new(Abandon)) };
+            let Ok(session) = open() else {
+                panic::resume_unwind(Box::new(Abandon))
+            };
             let (sheet, sweep) = ready.get_or_insert_with(|| prepare(session, case));
             if !std::mem::replace(&mut called, true) {
                 sheet.series[slot].repeated = Tally::preallocated();
             }
             let calls = (0..calls).take_while(|_| !signals::interrupted());
-            match sweep.as_ref().map_err(Error::clone).and_then(|sweep| sweep.repeat(calls, sheet)) {
+            match sweep
+                .as_ref()
+                .map_err(Error::clone)
+                .and_then(|sweep| sweep.repeat(calls, sheet))
+            {
                 Ok(totals) if !signals::interrupted() => return Duration::from_nanos(totals[slot]),
                 result => sheet.error = result.err().filter(|_| !signals::interrupted()),
             }
             panic::resume_unwind(Box::new(Abandon))
         };
-        let benchmark = Benchmark { op, mode: &mode, size: &size, bytes: case.size };
+        let benchmark = Benchmark {
+            op,
+            mode: &mode,
+            size: &size,
+            bytes: case.size,
+        };
         let result = panic::catch_unwind(AssertUnwindSafe(|| each(&benchmark, &mut routine)));
         if let (true, Some((sheet, _))) = (called, &mut ready) {
             stored[slot] = std::mem::take(&mut sheet.series[slot].repeated);
@@ -163,7 +197,11 @@ fn measure<'a>(
         }
     }
     let (mut sheet, _) = ready?;
-    sheet.series.iter_mut().zip(stored).for_each(|(series, calls)| series.repeated = calls);
+    sheet
+        .series
+        .iter_mut()
+        .zip(stored)
+        .for_each(|(series, calls)| series.repeated = calls);
     Some(sheet)
 }
 

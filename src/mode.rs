@@ -51,5 +51,8 @@ impl fmt::Display for Mode {
 
 /// A value as it is spelled on the command line.
 pub fn name_of(value: &impl ValueEnum) -> String {
-    value.to_possible_value().map(|v| v.get_name().to_owned()).unwrap_or_default()
+    value
+        .to_possible_value()
+        .map(|v| v.get_name().to_owned())
+        .unwrap_or_default()
 }

@@ -40,7 +40,11 @@ pub fn interrupted() -> bool {
 }
 
 pub fn check() -> Result<()> {
-    if interrupted() { Err(Error::new("interrupted")) } else { Ok(()) }
+    if interrupted() {
+        Err(Error::new("interrupted"))
+    } else {
+        Ok(())
+    }
 }
 
 /// Has the kernel kill this process when `parent` ends, however it ends. Survives `exec`.
@@ -56,7 +60,10 @@ pub fn die_with(parent: u32) -> Result<()> {
 /// A sleep that an interruption cuts short.
 pub fn sleep(duration: Duration) {
     let end = Instant::now() + duration;
-    while let Some(left) = end.checked_duration_since(Instant::now()).filter(|_| !interrupted()) {
+    while let Some(left) = end
+        .checked_duration_since(Instant::now())
+        .filter(|_| !interrupted())
+    {
         std::thread::sleep(left.min(Duration::from_millis(100)));
     }
 }

@@ -41,12 +41,19 @@ pub fn parse_bytes(text: &str) -> Result<u64> {
         let scaled = u128::from(all.parse::<u64>().map_err(|_| too_large())?) << shift;
         let divisor = 10u128.pow(fraction.len() as u32);
         if scaled % divisor != 0 {
-            return Err(Error::new(format!("'{text}' is not a whole number of bytes"))
-                .hint(format!("the size just above it is {}", scaled / divisor + 1)));
+            return Err(
+                Error::new(format!("'{text}' is not a whole number of bytes")).hint(format!(
+                    "the size just above it is {}",
+                    scaled / divisor + 1
+                )),
+            );
         }
         scaled / divisor
     };
-    u64::try_from(bytes).ok().filter(|&bytes| bytes <= MAX_SIZE).ok_or_else(too_large)
+    u64::try_from(bytes)
+        .ok()
+        .filter(|&bytes| bytes <= MAX_SIZE)
+        .ok_or_else(too_large)
 }
 
 pub fn parse_size(text: &str) -> Result<u64> {
@@ -82,29 +89,45 @@ pub fn parse_sizes(text: &str) -> Result<Sizes> {
 /// Seconds, or a number with `ms`, `s`, `m` or `h`.
 pub fn parse_seconds(text: &str) -> Result<Duration> {
     let units = [("ms", 0.001), ("s", 1.0), ("m", 60.0), ("h", 3600.0)];
-    let split = units.iter().find_map(|&(unit, scale)| Some((text.strip_suffix(unit)?, scale)));
+    let split = units
+        .iter()
+        .find_map(|&(unit, scale)| Some((text.strip_suffix(unit)?, scale)));
     let (number, scale) = split.unwrap_or((text, 1.0));
-    let seconds = number.trim().parse::<f64>().ok().map(|number| number * scale);
-    seconds.filter(|seconds| (0.001..=8.64e6).contains(seconds)).map(Duration::from_secs_f64).ok_or_else(
-        || {
+    let seconds = number
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .map(|number| number * scale);
+    seconds
+        .filter(|seconds| (0.001..=8.64e6).contains(seconds))
+        .map(Duration::from_secs_f64)
+        .ok_or_else(|| {
             Error::new(format!("'{text}' is not a time from 1 ms to 100 days"))
                 .hint("write 30, 500ms, 5m or 2h")
-        },
-    )
+        })
 }
 
 /// An exact size, so that two sizes never share a name: `4 KiB`, `1.5 GiB`, `3000 B`.
 pub fn size(bytes: u64) -> String {
-    let fits = |&power: &usize| bytes >> (10 * power) > 0 && bytes.is_multiple_of(1 << (10 * power - 2));
+    let fits =
+        |&power: &usize| bytes >> (10 * power) > 0 && bytes.is_multiple_of(1 << (10 * power - 2));
     let power = (1..UNITS.len()).rev().find(fits).unwrap_or(0);
     match power {
         0 => format!("{bytes} B"),
-        _ => format!("{} {}", bytes as f64 / (1u64 << (10 * power)) as f64, UNITS[power]),
+        _ => format!(
+            "{} {}",
+            bytes as f64 / (1u64 << (10 * power)) as f64,
+            UNITS[power]
+        ),
     }
 }
 
 pub fn size_range(low: u64, high: u64) -> String {
-    if low == high { size(low) } else { format!("{} to {}", size(low), size(high)) }
+    if low == high {
+        size(low)
+    } else {
+        format!("{} to {}", size(low), size(high))
+    }
 }
 
 /// A size to three digits, for amounts that nobody typed.
@@ -114,7 +137,11 @@ pub fn rough_size(bytes: u64) -> String {
     if bytes.is_multiple_of(unit) {
         format!("{} {}", bytes / unit, UNITS[power])
     } else {
-        format!("{} {}", three_digits(bytes as f64 / unit as f64), UNITS[power])
+        format!(
+            "{} {}",
+            three_digits(bytes as f64 / unit as f64),
+            UNITS[power]
+        )
     }
 }
 
@@ -153,16 +180,24 @@ mod tests {
 
     #[test]
     fn spellings() {
-        for text in ["4K", "4k", "4KB", "4kib", " 4 KiB ", "4096", "4096B", "0x1000", "4.0K"] {
+        for text in [
+            "4K", "4k", "4KB", "4kib", " 4 KiB ", "4096", "4096B", "0x1000", "4.0K",
+        ] {
             assert_eq!(parse_size(text), Ok(4096), "{text}");
         }
         assert_eq!(parse_sizes("1..1G").unwrap().0.len(), 31);
-        assert_eq!(parse_sizes("4K,3000,1.5GiB,4096").unwrap().0, [3000, 4096, 3 << 29]);
+        assert_eq!(
+            parse_sizes("4K,3000,1.5GiB,4096").unwrap().0,
+            [3000, 4096, 3 << 29]
+        );
     }
 
     #[test]
     fn nonsense_names_its_cause() {
-        let many = (1..=1_000_000).map(|n| n.to_string()).collect::<Vec<_>>().join(",");
+        let many = (1..=1_000_000)
+            .map(|n| n.to_string())
+            .collect::<Vec<_>>()
+            .join(",");
         for (text, cause) in [
             ("0", "at least 1"),
             ("1G..1", "backwards"),
@@ -172,7 +207,10 @@ mod tests {
             ("4K,", "not a size"),
             (&many, "1024 sizes"),
         ] {
-            assert!(parse_sizes(text).unwrap_err().to_string().contains(cause), "{cause}");
+            assert!(
+                parse_sizes(text).unwrap_err().to_string().contains(cause),
+                "{cause}"
+            );
         }
     }
 

@@ -75,16 +75,24 @@ struct Cells<'a>(&'a [Row]);
 
 impl<'a> Cells<'a> {
     fn of(&self, workload: &'a str, op: &'a str) -> impl Iterator<Item = (&'a Row, f64)> + use<'a> {
-        let rows = self.0.iter().filter(move |row| row.cell.workload == workload && row.cell.op == op);
+        let rows = self
+            .0
+            .iter()
+            .filter(move |row| row.cell.workload == workload && row.cell.op == op);
         rows.filter_map(|row| Some((row, row.typical()?)))
     }
 
     /// One cost for each size, rising. Of several offsets, the smallest is used.
     fn points(&self, workload: &'a str, mode: &str, op: &'a str) -> Vec<(u64, f64)> {
-        let mut rows: Vec<_> = self.of(workload, op).filter(|(row, _)| row.cell.mode == mode).collect();
+        let mut rows: Vec<_> = self
+            .of(workload, op)
+            .filter(|(row, _)| row.cell.mode == mode)
+            .collect();
         rows.sort_by_key(|(row, _)| (row.cell.size, row.cell.offset));
         rows.dedup_by_key(|(row, _)| row.cell.size);
-        rows.into_iter().map(|(row, ns)| (row.cell.size, ns)).collect()
+        rows.into_iter()
+            .map(|(row, ns)| (row.cell.size, ns))
+            .collect()
     }
 
     fn crossover(&self, mode: &str) -> Option<Crossover> {
@@ -96,13 +104,25 @@ impl<'a> Cells<'a> {
         let wins: Vec<_> = copies
             .filter_map(|(size, copy)| Some((size, at(&reg, size)? + at(&dereg, size)? < copy)))
             .collect();
-        let from_bytes = wins.iter().rev().take_while(|(_, wins)| *wins).last().map(|&(size, _)| size);
-        Some(Crossover { mode: mode.into(), from_bytes, measured_bytes: (wins.first()?.0, wins.last()?.0) })
+        let from_bytes = wins
+            .iter()
+            .rev()
+            .take_while(|(_, wins)| *wins)
+            .last()
+            .map(|&(size, _)| size);
+        Some(Crossover {
+            mode: mode.into(),
+            from_bytes,
+            measured_bytes: (wins.first()?.0, wins.last()?.0),
+        })
     }
 
     /// The `threads` workload's registrations of the largest size in this mode: threads, size, cost.
     fn threaded(&self, mode: &str) -> Vec<(u64, u64, f64)> {
-        let rows = || self.of("threads", "reg").filter(|(row, _)| row.cell.mode == mode);
+        let rows = || {
+            self.of("threads", "reg")
+                .filter(|(row, _)| row.cell.mode == mode)
+        };
         let largest = rows().map(|(row, _)| row.cell.size).max();
         rows()
             .filter(|(row, _)| Some(row.cell.size) == largest)
@@ -116,25 +136,33 @@ impl<'a> Cells<'a> {
         let fitted = Fit::of(&self.points("sweep", mode, "reg"), true)
             .map(|fit| (fit.predict(size), fit.largest_bytes));
         fitted.or_else(|| {
-            let (_, measured, ns) = self.threaded(mode).into_iter().find(|&(threads, ..)| threads == 1)?;
+            let (_, measured, ns) = self
+                .threaded(mode)
+                .into_iter()
+                .find(|&(threads, ..)| threads == 1)?;
             Some((ns * size as f64 / measured as f64, measured))
         })
     }
 
     fn projection(&self, size: u64) -> Option<Projection> {
         let (plain_ns, largest) = self.cost("plain", size)?;
-        let huge =
-            ["contiguous", "hugetlb-2m", "hugetlb-1g"].into_iter().find_map(|mode| self.cost(mode, size));
+        let huge = ["contiguous", "hugetlb-2m", "hugetlb-1g"]
+            .into_iter()
+            .find_map(|mode| self.cost(mode, size));
         let threaded = self.threaded("plain");
         let alone = threaded.iter().find(|&&(threads, ..)| threads == 1);
-        let fastest =
-            threaded.iter().filter(|&&(threads, ..)| threads > 1).min_by(|a, b| a.2.total_cmp(&b.2));
-        let threads = alone.zip(fastest).map(|(alone, &(count, measured_bytes, ns))| Threads {
-            count,
-            speed_up: alone.2 / ns,
-            measured_bytes,
-            ns: plain_ns * ns / alone.2,
-        });
+        let fastest = threaded
+            .iter()
+            .filter(|&&(threads, ..)| threads > 1)
+            .min_by(|a, b| a.2.total_cmp(&b.2));
+        let threads = alone
+            .zip(fastest)
+            .map(|(alone, &(count, measured_bytes, ns))| Threads {
+                count,
+                speed_up: alone.2 / ns,
+                measured_bytes,
+                ns: plain_ns * ns / alone.2,
+            });
         let largest = huge.map_or(largest, |huge| huge.1.min(largest));
         Some(Projection {
             size_bytes: size,
@@ -150,7 +178,11 @@ impl<'a> Cells<'a> {
 /// None if the side has too few cells to say anything. `size` is the buffer to project for.
 pub fn advise(side: &Side, size: u64) -> Option<Advice> {
     let (run, cells) = (&side.run, Cells(&side.run.rows));
-    let modes = distinct(cells.of("sweep", "reg").map(|(row, _)| row.cell.mode.as_str()));
+    let modes = distinct(
+        cells
+            .of("sweep", "reg")
+            .map(|(row, _)| row.cell.mode.as_str()),
+    );
     let fit = |mode: &str, op: &'static str| {
         Some(ModeFit {
             mode: mode.into(),
@@ -160,12 +192,22 @@ pub fn advise(side: &Side, size: u64) -> Option<Advice> {
     };
     // Instructions are not time: UCX cannot use them, and they miss the cache misses that a copy consists of.
     let is_time = run.clock() != Clock::Counted;
-    let ucx = Fit::of(&cells.points("sweep", "plain", "reg"), false).filter(|_| is_time).map(|fit| Ucx {
-        overhead: format!("{}us", crate::units::three_digits(fit.segments[0].fixed_ns / 1000.0)),
-        growth: format!("{}ns", crate::units::three_digits(fit.segments[0].per_byte_ns)),
-        max_error: fit.max_error,
-    });
-    let pinned = modes.iter().filter(|mode| is_time && !mode.starts_with("odp"));
+    let ucx = Fit::of(&cells.points("sweep", "plain", "reg"), false)
+        .filter(|_| is_time)
+        .map(|fit| Ucx {
+            overhead: format!(
+                "{}us",
+                crate::units::three_digits(fit.segments[0].fixed_ns / 1000.0)
+            ),
+            growth: format!(
+                "{}ns",
+                crate::units::three_digits(fit.segments[0].per_byte_ns)
+            ),
+            max_error: fit.max_error,
+        });
+    let pinned = modes
+        .iter()
+        .filter(|mode| is_time && !mode.starts_with("odp"));
     let advice = Advice {
         name: side.name.clone(),
         device: run.device().into(),
@@ -173,9 +215,16 @@ pub fn advise(side: &Side, size: u64) -> Option<Advice> {
         clock: run.clock(),
         caveat: run.caveat(),
         options: distinct(
-            cells.of("sweep", "reg").flat_map(|(row, _)| row.noted_options()).map(String::from),
+            cells
+                .of("sweep", "reg")
+                .flat_map(|(row, _)| row.noted_options())
+                .map(String::from),
         ),
-        fits: modes.iter().flat_map(|mode| [fit(mode, "reg"), fit(mode, "dereg")]).flatten().collect(),
+        fits: modes
+            .iter()
+            .flat_map(|mode| [fit(mode, "reg"), fit(mode, "dereg")])
+            .flatten()
+            .collect(),
         crossovers: pinned.filter_map(|mode| cells.crossover(mode)).collect(),
         projection: cells.projection(size),
         ucx,

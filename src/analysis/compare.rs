@@ -82,17 +82,29 @@ pub fn compare<'a>(base: &'a Side, new: &'a Side, request: &Request) -> Result<C
     if pairs.is_empty() && !unpaired.iter().any(Unpaired::broke) {
         return Err(nothing_shared(base, new));
     }
-    let order: HashMap<_, _> =
-        distinct(pairs.iter().map(|pair| pair.line.clone())).into_iter().zip(0..).collect();
+    let order: HashMap<_, _> = distinct(pairs.iter().map(|pair| pair.line.clone()))
+        .into_iter()
+        .zip(0..)
+        .collect();
     pairs.sort_by_key(|pair| (order[&pair.line], pair.cell.size));
 
     let drift = verdict::drift(&base.run, &new.run);
     let margin = 1.0 + request.threshold / 100.0;
     let resolution_ns = base.run.resolution_ns.max(new.run.resolution_ns);
-    Judge { margin, drift: drift.unwrap_or((1.0, 1.0)), clock: new.clock(), resolution_ns }.call(&mut pairs);
+    Judge {
+        margin,
+        drift: drift.unwrap_or((1.0, 1.0)),
+        clock: new.clock(),
+        resolution_ns,
+    }
+    .call(&mut pairs);
 
     let means = means(&pairs);
-    let reach = stats::median(pairs.iter().filter_map(|pair| Some(pair.interval?.1 / pair.ratio())));
+    let reach = stats::median(
+        pairs
+            .iter()
+            .filter_map(|pair| Some(pair.interval?.1 / pair.ratio())),
+    );
     let any = |call| pairs.iter().any(|pair| pair.call == call);
     let verdict = if any(Call::Slower) || unpaired.iter().any(Unpaired::broke) {
         Verdict::Regression
@@ -128,7 +140,9 @@ fn check_clocks(base: &Side, new: &Side) -> Result<Vec<String>> {
     if clocks[0] == clocks[1] {
         Ok(Vec::new())
     } else if clocks.contains(&Clock::Unknown) && !clocks.contains(&Clock::Counted) {
-        Ok(vec!["one side does not name its clock; the two are taken to be the same".into()])
+        Ok(vec![
+            "one side does not name its clock; the two are taken to be the same".into(),
+        ])
     } else {
         Err(Error::new(format!(
             "cannot compare the {} clock with the {} clock",
@@ -147,8 +161,13 @@ fn nothing_shared(base: &Side, new: &Side) -> Error {
         let mut lines = distinct(good().map(|row| row.cell.line()));
         lines.truncate(8);
         let sizes = || good().map(|row| row.cell.size);
-        let range = sizes().min().zip(sizes().max()).map(|(low, high)| crate::units::size_range(low, high));
-        range.map_or("nothing".into(), |range| format!("{range}: {}", lines.join("; ")))
+        let range = sizes()
+            .min()
+            .zip(sizes().max())
+            .map(|(low, high)| crate::units::size_range(low, high));
+        range.map_or("nothing".into(), |range| {
+            format!("{range}: {}", lines.join("; "))
+        })
     };
     Error::new("the two sides have measured no cell in common")
         .hint(format!("BASE has {}", describe(base)))
@@ -167,9 +186,23 @@ fn keyed<'a>(
         return rows().map(|row| (row.cell.clone(), row)).collect();
     }
     let of = |both: &(String, String)| {
-        let mode = if both.0 == both.1 { both.0.clone() } else { format!("{}:{}", both.0, both.1) };
+        let mode = if both.0 == both.1 {
+            both.0.clone()
+        } else {
+            format!("{}:{}", both.0, both.1)
+        };
         let picked = rows().filter(|row| row.cell.mode == *pick(both));
-        picked.map(|row| (Cell { mode: mode.clone(), ..row.cell.clone() }, row)).collect::<Vec<_>>()
+        picked
+            .map(|row| {
+                (
+                    Cell {
+                        mode: mode.clone(),
+                        ..row.cell.clone()
+                    },
+                    row,
+                )
+            })
+            .collect::<Vec<_>>()
     };
     modes.iter().flat_map(of).collect()
 }
@@ -180,14 +213,21 @@ fn pair_up(
     modes: &[(String, String)],
     warnings: &mut Vec<String>,
 ) -> (Vec<Pair>, Vec<Unpaired>) {
-    let sides = [keyed(base, modes, |both| &both.0), keyed(new, modes, |both| &both.1)];
-    let [in_base, in_new] =
-        sides.each_ref().map(|rows| rows.iter().map(|(cell, row)| (cell, *row)).collect::<HashMap<_, _>>());
+    let sides = [
+        keyed(base, modes, |both| &both.0),
+        keyed(new, modes, |both| &both.1),
+    ];
+    let [in_base, in_new] = sides.each_ref().map(|rows| {
+        rows.iter()
+            .map(|(cell, row)| (cell, *row))
+            .collect::<HashMap<_, _>>()
+    });
     let (mut pairs, mut unpaired, mut mixed) = (Vec::new(), Vec::new(), false);
     for cell in distinct(sides.iter().flatten().map(|(cell, _)| cell)) {
         let (base, new) = (in_base.get(cell).copied(), in_new.get(cell).copied());
-        let figures =
-            base.zip(new).and_then(|(base, new)| Some((base, new, base.typical()?, new.typical()?)));
+        let figures = base
+            .zip(new)
+            .and_then(|(base, new)| Some((base, new, base.typical()?, new.typical()?)));
         if let Some((base, new, base_ns, new_ns)) = figures {
             let medians = base.stats.median.is_some() && new.stats.median.is_some();
             // Like with like: where one side has only a mean, the other's mean is used.
@@ -212,29 +252,58 @@ fn pair_up(
                 tested: false,
                 call: Call::NoChange,
             });
-        } else if [base, new].into_iter().flatten().any(|row| row.status != Status::Unsupported) {
-            unpaired.push(Unpaired { cell: cell.clone(), base: base.cloned(), new: new.cloned() });
+        } else if [base, new]
+            .into_iter()
+            .flatten()
+            .any(|row| row.status != Status::Unsupported)
+        {
+            unpaired.push(Unpaired {
+                cell: cell.clone(),
+                base: base.cloned(),
+                new: new.cloned(),
+            });
         }
     }
     if mixed {
-        warnings.push("one side has only means and the other only medians, and those are compared".into());
+        warnings.push(
+            "one side has only means and the other only medians, and those are compared".into(),
+        );
     }
     (pairs, unpaired)
 }
 
 fn means(pairs: &[Pair]) -> Vec<(String, f64, usize)> {
-    let group = |pair: &Pair| Cell { offset: 0, threads: 1, held: 0, ..pair.cell.clone() }.line();
+    let group = |pair: &Pair| {
+        Cell {
+            offset: 0,
+            threads: 1,
+            held: 0,
+            ..pair.cell.clone()
+        }
+        .line()
+    };
     let mut ratios: HashMap<String, Vec<f64>> = HashMap::new();
-    pairs.iter().for_each(|pair| ratios.entry(group(pair)).or_default().push(pair.ratio()));
+    pairs
+        .iter()
+        .for_each(|pair| ratios.entry(group(pair)).or_default().push(pair.ratio()));
     let mean = |name: String| {
         let ratios = &ratios[&name];
         (name, stats::geometric_mean(ratios), ratios.len())
     };
-    distinct(pairs.iter().map(group)).into_iter().map(mean).collect()
+    distinct(pairs.iter().map(group))
+        .into_iter()
+        .map(mean)
+        .collect()
 }
 
 fn option_warnings(base: &Side, new: &Side, differences: Option<&[Difference]>) -> Vec<String> {
-    let shown = |value: &str| if value.is_empty() { "unset".to_owned() } else { value.to_owned() };
+    let shown = |value: &str| {
+        if value.is_empty() {
+            "unset".to_owned()
+        } else {
+            value.to_owned()
+        }
+    };
     let warn = |name: &str, base: &str, new: &str| {
         format!(
             "the sides measured different things: {name} is {} in BASE and {} in NEW",
@@ -254,7 +323,9 @@ fn option_warnings(base: &Side, new: &Side, differences: Option<&[Difference]>) 
         let [base, new] = [base, new].map(|side| side.run.noted_options().join(" "));
         warnings.extend((base != new).then(|| warn("the list of options", &base, &new)));
     }
-    let incomplete = [("BASE", base), ("NEW", new)].into_iter().filter(|(_, side)| side.run.is_incomplete());
+    let incomplete = [("BASE", base), ("NEW", new)]
+        .into_iter()
+        .filter(|(_, side)| side.run.is_incomplete());
     warnings.extend(incomplete.map(|(name, _)| format!("{name} is incomplete")));
     warnings
 }

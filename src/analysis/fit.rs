@@ -31,12 +31,17 @@ pub struct Fit {
 }
 
 fn predict(segments: &[Segment], size: u64) -> f64 {
-    let segment = segments.iter().rfind(|segment| segment.from_bytes <= size).unwrap_or(&segments[0]);
+    let segment = segments
+        .iter()
+        .rfind(|segment| segment.from_bytes <= size)
+        .unwrap_or(&segments[0]);
     segment.fixed_ns + segment.per_byte_ns * size as f64
 }
 
 fn errors<'a>(segments: &'a [Segment], points: &'a Points) -> impl Iterator<Item = f64> {
-    points.iter().map(|&(size, ns)| (predict(segments, size) / ns - 1.0).abs())
+    points
+        .iter()
+        .map(|&(size, ns)| (predict(segments, size) / ns - 1.0).abs())
 }
 
 fn max_error(segments: &[Segment], points: &Points) -> f64 {
@@ -45,26 +50,55 @@ fn max_error(segments: &[Segment], points: &Points) -> f64 {
 
 /// Of `choices`, which is not empty, the one with the least squared error.
 fn best(choices: impl Iterator<Item = Vec<Segment>>, points: &Points) -> Vec<Segment> {
-    let scored =
-        choices.map(|segments| (errors(&segments, points).map(|error| error * error).sum::<f64>(), segments));
-    scored.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, segments)| segments).unwrap_or_default()
+    let scored = choices.map(|segments| {
+        (
+            errors(&segments, points)
+                .map(|error| error * error)
+                .sum::<f64>(),
+            segments,
+        )
+    });
+    scored
+        .min_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, segments)| segments)
+        .unwrap_or_default()
 }
 
 /// The best line with neither part negative.
 fn line(points: &Points) -> Segment {
     let sum = |term: &dyn Fn(f64, f64) -> f64| {
-        points.iter().map(|&(size, ns)| term(1.0 / ns, size as f64 / ns)).sum::<f64>()
+        points
+            .iter()
+            .map(|&(size, ns)| term(1.0 / ns, size as f64 / ns))
+            .sum::<f64>()
     };
-    let (uu, uv, vv, u, v) =
-        (sum(&|u, _| u * u), sum(&|u, v| u * v), sum(&|_, v| v * v), sum(&|u, _| u), sum(&|_, v| v));
+    let (uu, uv, vv, u, v) = (
+        sum(&|u, _| u * u),
+        sum(&|u, v| u * v),
+        sum(&|_, v| v * v),
+        sum(&|u, _| u),
+        sum(&|_, v| v),
+    );
     let determinant = uu * vv - uv * uv;
-    let free = ((u * vv - v * uv) / determinant, (v * uu - u * uv) / determinant);
+    let free = (
+        (u * vv - v * uv) / determinant,
+        (v * uu - u * uv) / determinant,
+    );
     let choices = [free, (u / uu, 0.0), (0.0, v / vv)]
         .into_iter()
         .filter(|&(fixed, slope)| fixed >= 0.0 && slope >= 0.0);
-    let choices =
-        choices.map(|(fixed_ns, per_byte_ns)| vec![Segment { from_bytes: 0, fixed_ns, per_byte_ns }]);
-    best(choices, points).pop().unwrap_or(Segment { from_bytes: 0, fixed_ns: 0.0, per_byte_ns: 0.0 })
+    let choices = choices.map(|(fixed_ns, per_byte_ns)| {
+        vec![Segment {
+            from_bytes: 0,
+            fixed_ns,
+            per_byte_ns,
+        }]
+    });
+    best(choices, points).pop().unwrap_or(Segment {
+        from_bytes: 0,
+        fixed_ns: 0.0,
+        per_byte_ns: 0.0,
+    })
 }
 
 fn segments(points: &Points, may_split: bool) -> Vec<Segment> {
@@ -77,22 +111,44 @@ fn segments(points: &Points, may_split: bool) -> Vec<Segment> {
         let (below, above) = (points[at - 1].0 as f64, points[at].0 as f64);
         // The segments change where their lines cross, if that lies between the two sizes.
         let crossing = (upper.fixed_ns - lower.fixed_ns) / (lower.per_byte_ns - upper.per_byte_ns);
-        let from =
-            if below + 1.0 < crossing && crossing < above { crossing } else { (below * above).sqrt().ceil() };
-        vec![lower, Segment { from_bytes: from as u64, ..upper }]
+        let from = if below + 1.0 < crossing && crossing < above {
+            crossing
+        } else {
+            (below * above).sqrt().ceil()
+        };
+        vec![
+            lower,
+            Segment {
+                from_bytes: from as u64,
+                ..upper
+            },
+        ]
     };
     let two = best((3..=points.len() - 3).map(split), points);
-    if max_error(&two, points) < 0.75 * max_error(&one, points) { two } else { one }
+    if max_error(&two, points) < 0.75 * max_error(&one, points) {
+        two
+    } else {
+        one
+    }
 }
 
 impl Fit {
     /// None with fewer than three sizes from a page up, or if they span less than a factor of four.
     pub fn of(points: &Points, may_split: bool) -> Option<Self> {
         let points = &points[points.partition_point(|&(size, _)| size < SMALLEST)..];
-        let [(smallest, _), _, .., (largest_bytes, _)] = *points else { return None };
-        let alternate = |skip| points.iter().copied().skip(skip).step_by(2).collect::<Vec<_>>();
-        let holdout_error =
-            (points.len() >= 5).then(|| max_error(&segments(&alternate(0), may_split), &alternate(1)));
+        let [(smallest, _), _, .., (largest_bytes, _)] = *points else {
+            return None;
+        };
+        let alternate = |skip| {
+            points
+                .iter()
+                .copied()
+                .skip(skip)
+                .step_by(2)
+                .collect::<Vec<_>>()
+        };
+        let holdout_error = (points.len() >= 5)
+            .then(|| max_error(&segments(&alternate(0), may_split), &alternate(1)));
         let segments = segments(points, may_split);
         (largest_bytes / 4 >= smallest).then(|| Self {
             max_error: max_error(&segments, points),
@@ -113,12 +169,18 @@ mod tests {
     use proptest::prelude::*;
 
     fn sweep(cost: impl Fn(f64) -> f64) -> Vec<(u64, f64)> {
-        (0..=30).map(|power| (1 << power, cost(2f64.powi(power)))).collect()
+        (0..=30)
+            .map(|power| (1 << power, cost(2f64.powi(power))))
+            .collect()
     }
 
     #[test]
     fn a_change_of_slope_gives_two_segments() {
-        let fit = Fit::of(&sweep(|size| 2000.0 + size * if size > 5e6 { 0.3 } else { 0.1 }), true).unwrap();
+        let fit = Fit::of(
+            &sweep(|size| 2000.0 + size * if size > 5e6 { 0.3 } else { 0.1 }),
+            true,
+        )
+        .unwrap();
         assert!(fit.segments.len() == 2 && fit.max_error < 1e-6);
         assert!((4 << 20..8 << 20).contains(&fit.segments[1].from_bytes));
         assert!(Fit::of(&[(1, 5.0), (4096, 5.0), (8192, 6.0)], true).is_none());

@@ -100,37 +100,57 @@ impl Fleet {
             .iter()
             .zip(&mut self.members)
             .map(|(figures, member)| {
-                let common =
-                    || figures.iter().filter_map(|&(cell, figure)| Some((cell, figure, medians[cell]?)));
+                let common = || {
+                    figures
+                        .iter()
+                        .filter_map(|&(cell, figure)| Some((cell, figure, medians[cell]?)))
+                };
                 let mut ratios: HashMap<usize, Vec<f64>> = HashMap::new();
                 common().for_each(|(cell, figure, median)| {
-                    ratios.entry(part_of[cell]).or_default().extend(figure.map(|ns| ns / median))
+                    ratios
+                        .entry(part_of[cell])
+                        .or_default()
+                        .extend(figure.map(|ns| ns / median))
                 });
                 ratios.retain(|_, ratios| !ratios.is_empty());
-                let all: Vec<_> = common().filter_map(|(_, figure, median)| Some(figure? / median)).collect();
+                let all: Vec<_> = common()
+                    .filter_map(|(_, figure, median)| Some(figure? / median))
+                    .collect();
                 member.ratio = (!all.is_empty()).then(|| stats::geometric_mean(&all));
                 member.missing_cells = common().filter(|(_, figure, _)| figure.is_none()).count();
-                ratios.into_iter().map(|(part, ratios)| (part, stats::geometric_mean(&ratios))).collect()
+                ratios
+                    .into_iter()
+                    .map(|(part, ratios)| (part, stats::geometric_mean(&ratios)))
+                    .collect()
             })
             .collect();
         let bars: Vec<_> = (0..part_names.len())
             .map(|part| {
                 let logs = || parts.iter().filter_map(|own| Some(own.get(&part)?.ln()));
                 let centre = stats::median(logs()).unwrap_or(0.0);
-                let deviation = 1.4826 * stats::median(logs().map(|log| (log - centre).abs())).unwrap_or(0.0);
-                (centre + FAR * deviation).exp().max(1.0 + threshold / 100.0)
+                let deviation =
+                    1.4826 * stats::median(logs().map(|log| (log - centre).abs())).unwrap_or(0.0);
+                (centre + FAR * deviation)
+                    .exp()
+                    .max(1.0 + threshold / 100.0)
             })
             .collect();
         let enough = self.members.len() >= FEWEST;
         for (member, own) in self.members.iter_mut().zip(&parts) {
-            let scored = own.iter().map(|(&part, &ratio)| (ratio > bars[part], ratio, part));
-            let worst = scored.max_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)).then(b.2.cmp(&a.2)));
-            member.outlier = enough && (member.missing_cells > 0 || worst.is_some_and(|(far, ..)| far));
+            let scored = own
+                .iter()
+                .map(|(&part, &ratio)| (ratio > bars[part], ratio, part));
+            let worst =
+                scored.max_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)).then(b.2.cmp(&a.2)));
+            member.outlier =
+                enough && (member.missing_cells > 0 || worst.is_some_and(|(far, ..)| far));
             member.worst = worst.map(|(_, ratio, part)| (part_names[part].clone(), ratio));
         }
         self.find_deviations();
         self.members.sort_by(|a, b| {
-            b.outlier.cmp(&a.outlier).then(b.ratio.unwrap_or(0.0).total_cmp(&a.ratio.unwrap_or(0.0)))
+            b.outlier
+                .cmp(&a.outlier)
+                .then(b.ratio.unwrap_or(0.0).total_cmp(&a.ratio.unwrap_or(0.0)))
         });
         self.members
     }
@@ -138,10 +158,19 @@ impl Fleet {
     /// The median of each cell that more than half of the fleet measured.
     fn medians(&self) -> Vec<Option<f64>> {
         let mut values = vec![Vec::new(); self.cells.len()];
-        self.figures.iter().flatten().for_each(|&(cell, figure)| values[cell].extend(figure));
+        self.figures
+            .iter()
+            .flatten()
+            .for_each(|&(cell, figure)| values[cell].extend(figure));
         values
             .into_iter()
-            .map(|values| if 2 * values.len() > self.members.len() { stats::median(values) } else { None })
+            .map(|values| {
+                if 2 * values.len() > self.members.len() {
+                    stats::median(values)
+                } else {
+                    None
+                }
+            })
             .collect()
     }
 
@@ -150,8 +179,15 @@ impl Fleet {
     fn parts(&self) -> (Vec<String>, Vec<usize>) {
         let mut names = vec![String::new(); self.cells.len()];
         for (cell, &index) in &self.cells {
-            names[index] =
-                format!("{}, {}", cell.line(), if cell.size < MIB { "under 1 MiB" } else { "from 1 MiB" });
+            names[index] = format!(
+                "{}, {}",
+                cell.line(),
+                if cell.size < MIB {
+                    "under 1 MiB"
+                } else {
+                    "from 1 MiB"
+                }
+            );
         }
         let parts = distinct(names.iter().cloned());
         let place: HashMap<_, _> = parts.iter().zip(0..).collect();
@@ -160,20 +196,35 @@ impl Fleet {
     }
 
     fn find_deviations(&mut self) {
-        let keys =
-            distinct(self.environments.iter().flat_map(|environment| environment.iter().map(|(key, _)| key)));
-        for key in keys.into_iter().filter(|&key| !is_incidental(key) && key != "host") {
+        let keys = distinct(
+            self.environments
+                .iter()
+                .flat_map(|environment| environment.iter().map(|(key, _)| key)),
+        );
+        for key in keys
+            .into_iter()
+            .filter(|&key| !is_incidental(key) && key != "host")
+        {
             let values: Vec<_> = self
                 .environments
                 .iter()
                 .map(|environment| environment.get(key).unwrap_or_default())
                 .collect();
             let mut votes: HashMap<&str, usize> = HashMap::new();
-            values.iter().for_each(|value| *votes.entry(value).or_default() += 1);
-            let Some((majority, _)) = votes.into_iter().find(|&(_, count)| 2 * count > values.len()) else {
+            values
+                .iter()
+                .for_each(|value| *votes.entry(value).or_default() += 1);
+            let Some((majority, _)) = votes
+                .into_iter()
+                .find(|&(_, count)| 2 * count > values.len())
+            else {
                 continue;
             };
-            for (member, value) in self.members.iter_mut().zip(values).filter(|&(_, value)| value != majority)
+            for (member, value) in self
+                .members
+                .iter_mut()
+                .zip(values)
+                .filter(|&(_, value)| value != majority)
             {
                 member.differs.push(Deviation {
                     key: key.into(),

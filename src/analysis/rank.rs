@@ -15,12 +15,23 @@ pub struct Ratios {
 impl Ratios {
     pub fn new(base: &[f64], new: &[f64]) -> Self {
         let thin = |values: &[f64]| {
-            let (all, kept) = (stats::sorted(values.iter().copied()), values.len().min(MOST_ROUNDS));
-            (0..kept).map(|i| all[(2 * i + 1) * all.len() / (2 * kept)]).collect::<Vec<_>>()
+            let (all, kept) = (
+                stats::sorted(values.iter().copied()),
+                values.len().min(MOST_ROUNDS),
+            );
+            (0..kept)
+                .map(|i| all[(2 * i + 1) * all.len() / (2 * kept)])
+                .collect::<Vec<_>>()
         };
         let (base, new) = (thin(base), thin(new));
-        let rising = stats::sorted(new.iter().flat_map(|new| base.iter().map(move |base| new / base)));
-        Self { rising, sizes: (base.len(), new.len()) }
+        let rising = stats::sorted(
+            new.iter()
+                .flat_map(|new| base.iter().map(move |base| new / base)),
+        );
+        Self {
+            rising,
+            sizes: (base.len(), new.len()),
+        }
     }
 
     /// The Hodges-Lehmann estimate.
@@ -44,8 +55,14 @@ impl RankTest {
                 for j in 1..=m {
                     let first = i as f64 / (i + j) as f64;
                     let mut next = vec![0.0; i * j + 1];
-                    rows[j].iter().zip(&mut next[j..]).for_each(|(p, sum)| *sum += first * p);
-                    rows[j - 1].iter().zip(&mut next).for_each(|(p, sum)| *sum += (1.0 - first) * p);
+                    rows[j]
+                        .iter()
+                        .zip(&mut next[j..])
+                        .for_each(|(p, sum)| *sum += first * p);
+                    rows[j - 1]
+                        .iter()
+                        .zip(&mut next)
+                        .for_each(|(p, sum)| *sum += (1.0 - first) * p);
                     rows[j] = next;
                 }
             }
@@ -68,21 +85,30 @@ impl RankTest {
     }
 
     pub fn p_below(&mut self, ratios: &Ratios, factor: f64) -> f64 {
-        self.cumulative(ratios)[ratios.rising.len() - ratios.rising.partition_point(|&ratio| ratio < factor)]
+        self.cumulative(ratios)
+            [ratios.rising.len() - ratios.rising.partition_point(|&ratio| ratio < factor)]
     }
 
     /// The 95% interval of the ratio. None with too few rounds to have one.
     pub fn interval(&mut self, ratios: &Ratios) -> Option<(f64, f64)> {
-        let outside = self.cumulative(ratios).partition_point(|&p| p <= 0.025).checked_sub(1)?;
-        Some((ratios.rising[outside], ratios.rising[ratios.rising.len() - 1 - outside]))
+        let outside = self
+            .cumulative(ratios)
+            .partition_point(|&p| p <= 0.025)
+            .checked_sub(1)?;
+        Some((
+            ratios.rising[outside],
+            ratios.rising[ratios.rising.len() - 1 - outside],
+        ))
     }
 }
 
 /// Which p-values are significant, with a chance of at most `alpha` that any of them is a false alarm.
 pub fn holm(p_values: &[f64], alpha: f64) -> Vec<bool> {
     let rising = stats::sorted(p_values.iter().copied());
-    let passed =
-        rising.iter().enumerate().take_while(|&(rank, &p)| p <= alpha / (rising.len() - rank) as f64);
+    let passed = rising
+        .iter()
+        .enumerate()
+        .take_while(|&(rank, &p)| p <= alpha / (rising.len() - rank) as f64);
     let largest = passed.last().map_or(-1.0, |(_, &p)| p);
     p_values.iter().map(|&p| p <= largest).collect()
 }
@@ -99,10 +125,16 @@ mod tests {
         let mut test = RankTest::default();
         assert!((test.p_above(&apart, 1.0) - 1.0 / 184_756.0).abs() < 1e-12);
         // The two-sided 5% critical value for 10 and 10 is 23.
-        assert_eq!(test.interval(&apart), Some((apart.rising[23], apart.rising[76])));
+        assert_eq!(
+            test.interval(&apart),
+            Some((apart.rising[23], apart.rising[76]))
+        );
         assert_eq!(test.interval(&Ratios::new(&base[..3], &base[..3])), None);
         assert_eq!(test.best_p(&Ratios::new(&[], &base)), 1.0);
-        assert_eq!(holm(&[0.04, 0.01, 0.03, 0.005], 0.05), [false, true, false, true]);
+        assert_eq!(
+            holm(&[0.04, 0.01, 0.03, 0.005], 0.05),
+            [false, true, false, true]
+        );
     }
 
     proptest! {

@@ -20,18 +20,26 @@ impl Side {
     pub fn split(path: &Path, runs: Vec<Run>) -> Vec<Self> {
         let sources = distinct(runs.iter().map(Run::provenance));
         let mut groups: HashMap<_, Vec<_>> = HashMap::new();
-        runs.into_iter().for_each(|run| groups.entry(run.provenance()).or_default().push(run));
-        sources.iter().filter_map(|source| groups.remove(source)).map(|runs| Self::pool(path, runs)).collect()
+        runs.into_iter()
+            .for_each(|run| groups.entry(run.provenance()).or_default().push(run));
+        sources
+            .iter()
+            .filter_map(|source| groups.remove(source))
+            .map(|runs| Self::pool(path, runs))
+            .collect()
     }
 
     /// Refuses to pool runs that did not measure the same thing.
     pub fn single(path: &Path, runs: Vec<Run>) -> Result<Self> {
         let mut sides = Self::split(path, runs);
         if let [first, second, ..] = &sides[..] {
-            return Err(Error::new(format!("{} mixes results that cannot be pooled", path.display()))
-                .hint(first.run.provenance())
-                .hint(second.run.provenance())
-                .hint("name the results of one device, kernel and clock"));
+            return Err(Error::new(format!(
+                "{} mixes results that cannot be pooled",
+                path.display()
+            ))
+            .hint(first.run.provenance())
+            .hint(second.run.provenance())
+            .hint("name the results of one device, kernel and clock"));
         }
         Ok(sides.remove(0))
     }
@@ -41,25 +49,45 @@ impl Side {
         let rows = || runs.iter().flat_map(|run| &run.rows);
         rows().for_each(|row| cells.entry(&row.cell).or_default().push(row));
         let mut pooled = Run {
-            path: if let [only] = &runs[..] { only.path.clone() } else { path.into() },
-            rows: distinct(rows().map(|row| &row.cell)).iter().map(|cell| pool_rows(&cells[cell])).collect(),
+            path: if let [only] = &runs[..] {
+                only.path.clone()
+            } else {
+                path.into()
+            },
+            rows: distinct(rows().map(|row| &row.cell))
+                .iter()
+                .map(|cell| pool_rows(&cells[cell]))
+                .collect(),
             ..Run::default()
         };
         for run in &runs {
             pooled.timeline.extend_from_slice(&run.timeline);
             pooled.resolution_ns = pooled.resolution_ns.max(run.resolution_ns);
-            run.control
-                .iter()
-                .for_each(|(name, rounds)| pooled.control.entry(name.clone()).or_default().extend(rounds));
+            run.control.iter().for_each(|(name, rounds)| {
+                pooled
+                    .control
+                    .entry(name.clone())
+                    .or_default()
+                    .extend(rounds)
+            });
         }
-        for key in distinct(runs.iter().flat_map(|run| run.environment.iter().map(|(key, _)| key))) {
-            let values = distinct(runs.iter().map(|run| run.environment.get(key).unwrap_or_default()));
+        for key in distinct(
+            runs.iter()
+                .flat_map(|run| run.environment.iter().map(|(key, _)| key)),
+        ) {
+            let values = distinct(
+                runs.iter()
+                    .map(|run| run.environment.get(key).unwrap_or_default()),
+            );
             pooled.environment.set(key, values.join(" / "));
         }
         if runs.iter().any(Run::is_incomplete) {
             pooled.environment.set("complete", false);
         }
-        let name = pooled.environment.get("label").map_or_else(|| short_name(&pooled.path), String::from);
+        let name = pooled
+            .environment
+            .get("label")
+            .map_or_else(|| short_name(&pooled.path), String::from);
         let options = |rows: &Vec<&Row>| {
             distinct(
                 rows.iter()
@@ -68,11 +96,21 @@ impl Side {
             )
             .len()
         };
-        Self { name, run: pooled, runs: runs.len(), mixed: cells.values().any(|rows| options(rows) > 1) }
+        Self {
+            name,
+            run: pooled,
+            runs: runs.len(),
+            mixed: cells.values().any(|rows| options(rows) > 1),
+        }
     }
 
     pub fn warning(&self) -> Option<String> {
-        self.mixed.then(|| format!("{} pools runs that were measured with different options", self.name))
+        self.mixed.then(|| {
+            format!(
+                "{} pools runs that were measured with different options",
+                self.name
+            )
+        })
     }
 
     pub fn clock(&self) -> Clock {
@@ -97,9 +135,12 @@ fn short_name(path: &Path) -> String {
 fn pool_rows(rows: &[&Row]) -> Row {
     // A failure anywhere must show; otherwise what was measured outweighs what was not.
     let with = |status| rows.iter().find(|row| row.status == status);
-    let lead = with(Status::Failed).or(with(Status::Ok)).unwrap_or(&rows[0]);
+    let lead = with(Status::Failed)
+        .or(with(Status::Ok))
+        .unwrap_or(&rows[0]);
     let good = || rows.iter().filter(|row| row.status == Status::Ok);
-    let middle = |field: fn(&Row) -> Option<f64>| stats::median(good().filter_map(|row| field(row)));
+    let middle =
+        |field: fn(&Row) -> Option<f64>| stats::median(good().filter_map(|row| field(row)));
     let rounds = |row: &&Row| {
         if row.round_medians.is_empty() {
             row.typical().into_iter().collect()
@@ -117,8 +158,12 @@ fn pool_rows(rows: &[&Row]) -> Row {
             stddev: middle(|row| row.stats.stddev),
         },
         first: middle(|row| row.first),
-        rounds: good().filter_map(|row| row.rounds).reduce(u64::saturating_add),
-        samples: good().filter_map(|row| row.samples).reduce(u64::saturating_add),
+        rounds: good()
+            .filter_map(|row| row.rounds)
+            .reduce(u64::saturating_add),
+        samples: good()
+            .filter_map(|row| row.samples)
+            .reduce(u64::saturating_add),
         round_medians: good().flat_map(rounds).collect(),
         ..(*lead).clone()
     }

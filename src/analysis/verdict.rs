@@ -51,9 +51,13 @@ impl Verdict {
 
 /// How far the control loops moved from BASE to NEW: the lowest and highest ratio, taking in 1.
 pub fn drift(base: &Run, new: &Run) -> Option<(f64, f64)> {
-    let ratios =
-        base.control.iter().filter_map(|(name, rounds)| Ratios::new(rounds, new.control.get(name)?).median());
-    ratios.map(|ratio| (ratio.min(1.0), ratio.max(1.0))).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+    let ratios = base
+        .control
+        .iter()
+        .filter_map(|(name, rounds)| Ratios::new(rounds, new.control.get(name)?).median());
+    ratios
+        .map(|ratio| (ratio.min(1.0), ratio.max(1.0)))
+        .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
 }
 
 pub struct Judge {
@@ -74,20 +78,32 @@ impl Judge {
         let mut p_values = [Vec::new(), Vec::new(), Vec::new()];
         for pair in pairs.iter_mut() {
             let ratios = Ratios::new(&pair.base_rounds, &pair.new_rounds);
-            pair.interval =
-                test.interval(&ratios).map(|(low, high)| (low.min(pair.ratio()), high.max(pair.ratio())));
+            pair.interval = test
+                .interval(&ratios)
+                .map(|(low, high)| (low.min(pair.ratio()), high.max(pair.ratio())));
             pair.tested = self.clock == Clock::Counted || test.best_p(&ratios) <= ALPHA / family;
-            let found =
-                [test.p_above(&ratios, up), test.p_below(&ratios, down), test.p_above(&ratios, self.margin)];
-            p_values.iter_mut().zip(found).for_each(|(all, p)| all.push(p));
+            let found = [
+                test.p_above(&ratios, up),
+                test.p_below(&ratios, down),
+                test.p_above(&ratios, self.margin),
+            ];
+            p_values
+                .iter_mut()
+                .zip(found)
+                .for_each(|(all, p)| all.push(p));
         }
-        let [slower, cheaper, slower_but_for_drift] = p_values.map(|p_values| holm(&p_values, ALPHA));
+        let [slower, cheaper, slower_but_for_drift] =
+            p_values.map(|p_values| holm(&p_values, ALPHA));
 
         // How much slower, and how much cheaper, a pair is at the least.
         let least = |pair: &Pair| {
-            let coarse =
-                ((pair.new - self.resolution_ns) / pair.base, (pair.base - self.resolution_ns) / pair.new);
-            pair.interval.map_or(coarse, |(low, high)| (low.min(coarse.0), (1.0 / high).min(coarse.1)))
+            let coarse = (
+                (pair.new - self.resolution_ns) / pair.base,
+                (pair.base - self.resolution_ns) / pair.new,
+            );
+            pair.interval.map_or(coarse, |(low, high)| {
+                (low.min(coarse.0), (1.0 / high).min(coarse.1))
+            })
         };
         let calls: Vec<_> = (0..pairs.len())
             .map(|at| {
@@ -96,7 +112,8 @@ impl Judge {
                     .map(|at| pairs.get(at).filter(|other| other.line == pair.line));
                 let backed = |holds: &dyn Fn(&Pair) -> bool| {
                     holds(pair)
-                        && (beside.iter().all(Option::is_none) || beside.into_iter().flatten().any(holds))
+                        && (beside.iter().all(Option::is_none)
+                            || beside.into_iter().flatten().any(holds))
                 };
                 let gross = |change: &dyn Fn(&Pair) -> f64, bar: f64| {
                     backed(&|pair| change(pair) >= bar * GROSS / self.margin.min(1.5))
@@ -108,7 +125,8 @@ impl Judge {
                         (_, cheaper) if cheaper > self.margin => Call::Cheaper,
                         _ => Call::NoChange,
                     }
-                } else if (pair.tested && slower[at] && pair.ratio() > up) || gross(&|pair| least(pair).0, up)
+                } else if (pair.tested && slower[at] && pair.ratio() > up)
+                    || gross(&|pair| least(pair).0, up)
                 {
                     Call::Slower
                 } else if (pair.tested && cheaper[at] && pair.ratio() < down)
@@ -125,6 +143,9 @@ impl Judge {
                 }
             })
             .collect();
-        pairs.iter_mut().zip(calls).for_each(|(pair, call)| pair.call = call);
+        pairs
+            .iter_mut()
+            .zip(calls)
+            .for_each(|(pair, call)| pair.call = call);
     }
 }

@@ -28,19 +28,30 @@ pub struct Projected {
 
 impl Args {
     pub fn run(self) -> Result<u8> {
-        let runs: Vec<_> =
-            self.runs.iter().map(|path| read::load(path, Detail::Summary)).collect::<Result<_>>()?;
+        let runs: Vec<_> = self
+            .runs
+            .iter()
+            .map(|path| read::load(path, Detail::Summary))
+            .collect::<Result<_>>()?;
         let sides = Side::split(&self.runs[0], runs.concat());
-        let found: Vec<_> =
-            sides.iter().filter_map(|side| Some((side, advise(side, self.projected.size)?))).collect();
+        let found: Vec<_> = sides
+            .iter()
+            .filter_map(|side| Some((side, advise(side, self.projected.size)?)))
+            .collect();
         if found.is_empty() {
             return Err(Error::new("these runs have too few cells to advise from").hint(
                 "a fit needs a sweep of three sizes or more from 4K up, such as mrbench sweep -s 4K..1G",
             ));
         }
         let mut document = Document::default();
-        found.iter().for_each(|(side, advice)| render::advice(side, advice, &mut document));
+        found
+            .iter()
+            .for_each(|(side, advice)| render::advice(side, advice, &mut document));
         let all: Vec<_> = found.iter().map(|(_, advice)| advice).collect();
-        console::print(self.format.show(&document, &serde_json::json!({ "advice": all }))).map(|()| 0)
+        console::print(
+            self.format
+                .show(&document, &serde_json::json!({ "advice": all })),
+        )
+        .map(|()| 0)
     }
 }

@@ -38,9 +38,20 @@ impl Args {
             &ceiling::guard().max(page_size()).to_string(),
         )?;
         let both = |single: Case| {
-            [single.clone(), Case { workload: Workload::Ceiling { chunk: Some(chunk), asked }, ..single }]
+            [
+                single.clone(),
+                Case {
+                    workload: Workload::Ceiling {
+                        chunk: Some(chunk),
+                        asked,
+                    },
+                    ..single
+                },
+            ]
         };
-        let mut plan = self.common.plan(singles.into_iter().flat_map(both).collect(), 1)?;
+        let mut plan = self
+            .common
+            .plan(singles.into_iter().flat_map(both).collect(), 1)?;
         plan.facts.set_option("chunk", chunk);
         options::measure(&plan, self.format)
     }

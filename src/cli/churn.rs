@@ -27,10 +27,18 @@ impl Args {
         let cases = self.common.cases(&Workload::Churn, "64K")?;
         let mut plan = self.common.plan(cases, 1)?;
         if by_time {
-            let usual =
-                Duration::from_millis(if environment::clock() == Clock::Counted { 200 } else { 10_000 });
-            plan.settings.pace = Pace { least: 2, most: u64::MAX, budget: self.duration.unwrap_or(usual) };
-            plan.facts.set_option("duration_s", plan.settings.pace.budget.as_secs_f64());
+            let usual = Duration::from_millis(if environment::clock() == Clock::Counted {
+                200
+            } else {
+                10_000
+            });
+            plan.settings.pace = Pace {
+                least: 2,
+                most: u64::MAX,
+                budget: self.duration.unwrap_or(usual),
+            };
+            plan.facts
+                .set_option("duration_s", plan.settings.pace.budget.as_secs_f64());
         }
         options::measure(&plan, self.format)
     }

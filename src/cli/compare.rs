@@ -45,8 +45,11 @@ pub struct Judging {
 }
 
 pub fn parse_percent(text: &str) -> Result<f64> {
-    let percent =
-        text.trim_end_matches('%').parse().ok().filter(|percent| (0.0..=10_000.0).contains(percent));
+    let percent = text
+        .trim_end_matches('%')
+        .parse()
+        .ok()
+        .filter(|percent| (0.0..=10_000.0).contains(percent));
     percent.ok_or_else(|| Error::new("give a percentage from 0 to 10000, such as 5"))
 }
 
@@ -57,7 +60,9 @@ impl Args {
             (base.trim().to_lowercase(), new.trim().to_lowercase())
         };
         let modes = crate::results::distinct(self.modes.iter().map(both));
-        let verdict = self.judging.judge(&side(&self.base)?, &side(&self.new)?, modes, self.format)?;
+        let verdict =
+            self.judging
+                .judge(&side(&self.base)?, &side(&self.new)?, modes, self.format)?;
         Ok(self.judging.exit_code(verdict))
     }
 }
@@ -75,7 +80,14 @@ impl Judging {
         modes: Vec<(String, String)>,
         format: Format,
     ) -> Result<Verdict> {
-        let comparison = compare(base, new, &Request { threshold: self.threshold.threshold, modes })?;
+        let comparison = compare(
+            base,
+            new,
+            &Request {
+                threshold: self.threshold.threshold,
+                modes,
+            },
+        )?;
         if format == Format::Csv {
             // CSV has no place for these.
             console::say(format!("verdict: {}", comparison.verdict.name()));

@@ -5,7 +5,13 @@ use crate::mode::Mode;
 use crate::render::Format;
 use crate::workload::Workload;
 
-const MODES: [Mode; 5] = [Mode::Plain, Mode::Odp, Mode::Contiguous, Mode::OdpPrefetch, Mode::OdpImplicit];
+const MODES: [Mode; 5] = [
+    Mode::Plain,
+    Mode::Odp,
+    Mode::Contiguous,
+    Mode::OdpPrefetch,
+    Mode::OdpImplicit,
+];
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -25,7 +31,10 @@ impl Args {
         let cases = |touched| {
             self.common.cases_in(
                 &MODES,
-                &Workload::FirstAccess { link: self.link.link(), touched },
+                &Workload::FirstAccess {
+                    link: self.link.link(),
+                    touched,
+                },
                 "4K,64K,1M,4M",
             )
         };

@@ -25,7 +25,11 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<u8> {
-        let paths: Vec<_> = self.folders.iter().map(|folder| read::locate(folder)).collect::<Result<_>>()?;
+        let paths: Vec<_> = self
+            .folders
+            .iter()
+            .map(|folder| read::locate(folder))
+            .collect::<Result<_>>()?;
         let (mut fleet, mut unreadable) = (Fleet::default(), Vec::new());
         for path in distinct(paths.concat()) {
             // One host's damaged folder must not hide the others.
@@ -48,6 +52,8 @@ impl Args {
             unreadable.iter().for_each(console::warn);
         }
         console::print(render::fleet(&members, &caveats, &unreadable, self.format))?;
-        Ok(u8::from(members.iter().any(|member| member.outlier) || !unreadable.is_empty()))
+        Ok(u8::from(
+            members.iter().any(|member| member.outlier) || !unreadable.is_empty(),
+        ))
     }
 }

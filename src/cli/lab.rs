@@ -71,7 +71,11 @@ impl Args {
         }
         signals::catch()?;
         let machine = Machine {
-            clock: if self.counted { Clock::Counted } else { Clock::Emulated },
+            clock: if self.counted {
+                Clock::Counted
+            } else {
+                Clock::Emulated
+            },
             kvm: self.kvm,
             cpus: if self.counted { 1 } else { self.cpus },
             memory: self.memory,
@@ -79,10 +83,16 @@ impl Args {
             timeout: self.timeout,
         };
         let job = Job::new(self.command.clone(), &self.share, machine.clock)?;
-        let finder = Finder { mirror: self.mirror.clone(), refresh: self.refresh };
+        let finder = Finder {
+            mirror: self.mirror.clone(),
+            refresh: self.refresh,
+        };
         // All are found first, so that a mistake in the last does not waste a run on the first.
-        let kernels: Vec<_> =
-            self.kernel.iter().map(|wanted| finder.find(Some(wanted))).collect::<Result<_>>()?;
+        let kernels: Vec<_> = self
+            .kernel
+            .iter()
+            .map(|wanted| finder.find(Some(wanted)))
+            .collect::<Result<_>>()?;
         match &kernels[..] {
             [] => Ok(self.boot(&machine, &finder.find(None)?, &job)?.code),
             [kernel] => Ok(self.boot(&machine, kernel, &job)?.code),
@@ -106,10 +116,16 @@ impl Args {
         job.all_to_stderr = matches!(self.format, Format::Csv | Format::Json);
         let (mut sides, mut worst) = (Vec::new(), 0);
         for (index, kernel) in kernels.iter().enumerate() {
-            let repeat = kernels[..index].iter().any(|earlier| earlier.release == kernel.release);
-            let name =
-                if repeat { format!("{}-{}", kernel.release, index + 1) } else { kernel.release.clone() };
-            job.variables.insert(LAB_SUBFOLDER_VARIABLE.into(), (&name).into());
+            let repeat = kernels[..index]
+                .iter()
+                .any(|earlier| earlier.release == kernel.release);
+            let name = if repeat {
+                format!("{}-{}", kernel.release, index + 1)
+            } else {
+                kernel.release.clone()
+            };
+            job.variables
+                .insert(LAB_SUBFOLDER_VARIABLE.into(), (&name).into());
             let boot = self.boot(machine, kernel, &job)?;
             worst = worst.max(boot.code);
             // Exit code 1 leaves a run whose failed cells belong in the comparison.
@@ -118,11 +134,16 @@ impl Args {
                 code if !self.judging.bisect || signals::interrupted() => return Ok(code),
                 _ if index > 0 => return Ok(EXIT_BROKEN),
                 code => {
-                    return Err(Error::new(format!("the command exited with {code} on the first kernel")));
+                    return Err(Error::new(format!(
+                        "the command exited with {code} on the first kernel"
+                    )));
                 }
             }
-            let runs: Vec<_> =
-                boot.runs.iter().map(|path| read::folder(path, Detail::Rounds)).collect::<Result<_>>()?;
+            let runs: Vec<_> = boot
+                .runs
+                .iter()
+                .map(|path| read::folder(path, Detail::Rounds))
+                .collect::<Result<_>>()?;
             let runs = runs.concat();
             if !runs.is_empty() {
                 let mut side = Side::single(kernel.release.as_ref(), runs)?;
@@ -138,6 +159,9 @@ impl Args {
         }
         let judge = |new| self.judging.judge(&sides[0], new, Vec::new(), self.format);
         let verdicts: Vec<Verdict> = sides[1..].iter().map(judge).collect::<Result<_>>()?;
-        Ok(verdicts.into_iter().max().map_or(0, |verdict| self.judging.exit_code(verdict)))
+        Ok(verdicts
+            .into_iter()
+            .max()
+            .map_or(0, |verdict| self.judging.exit_code(verdict)))
     }
 }

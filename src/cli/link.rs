@@ -33,7 +33,10 @@ pub struct Args {
 }
 
 fn parse_mtu(text: &str) -> Result<u32> {
-    let mtu = text.parse().ok().filter(|mtu| [256, 512, 1024, 2048, 4096].contains(mtu));
+    let mtu = text
+        .parse()
+        .ok()
+        .filter(|mtu| [256, 512, 1024, 2048, 4096].contains(mtu));
     mtu.ok_or_else(|| Error::new("choose from 256, 512, 1024, 2048 and 4096"))
 }
 
@@ -59,12 +62,15 @@ impl Args {
             ("ib_port", link.port.map(u32::from)),
             ("gid_idx", link.gid_index.map(u32::from)),
         ] {
-            plan.facts.set_option(name, value.map_or("auto".into(), |value| value.to_string()));
+            plan.facts
+                .set_option(name, value.map_or("auto".into(), |value| value.to_string()));
         }
     }
 }
 
 /// Refuses a plan that needs queue pairs on a device that has none.
 pub fn require_traffic(plan: &Plan) -> Result<()> {
-    plan.devices.iter().try_for_each(|device| device.check_traffic(crate::mode::Mode::Plain))
+    plan.devices
+        .iter()
+        .try_for_each(|device| device.check_traffic(crate::mode::Mode::Plain))
 }

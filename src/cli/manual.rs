@@ -18,7 +18,10 @@ impl Completions {
         let mut visible = clap::Command::new("mrbench")
             .version(env!("CARGO_PKG_VERSION"))
             .args(all.get_arguments())
-            .subcommands(all.get_subcommands().filter(|command| !command.is_hide_set()));
+            .subcommands(
+                all.get_subcommands()
+                    .filter(|command| !command.is_hide_set()),
+            );
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut visible, "mrbench", &mut script);
         console::print(script).map(|()| 0)
@@ -41,7 +44,9 @@ impl Man {
                 .map(|()| 0);
         }
         let mut page = Vec::new();
-        clap_mangen::Man::new(Cli::command()).render(&mut page).tried("make the man page")?;
+        clap_mangen::Man::new(Cli::command())
+            .render(&mut page)
+            .tried("make the man page")?;
         console::print(page).map(|()| 0)
     }
 }

@@ -26,10 +26,17 @@ use std::process::ExitCode;
 
 /// Measures what RDMA memory registration costs. With no command, runs the sweep.
 #[derive(Parser)]
-#[command(name = "mrbench", version, args_conflicts_with_subcommands = true, max_term_width = 110)]
-#[command(after_help = "Exit codes of the measuring commands: 0 every supported case was measured; \
+#[command(
+    name = "mrbench",
+    version,
+    args_conflicts_with_subcommands = true,
+    max_term_width = 110
+)]
+#[command(
+    after_help = "Exit codes of the measuring commands: 0 every supported case was measured; \
     1 some failed, and the rest is saved; 2 bad request, or nothing could be measured; \
-    128 + the signal if interrupted.")]
+    128 + the signal if interrupted."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -112,8 +119,14 @@ impl Command {
 /// Runs the `mrbench` command on this process's arguments.
 pub fn main() -> ExitCode {
     // Looked for by hand, because it also governs the exit code of a command line that does not parse.
-    let bisecting = std::env::args_os().take_while(|word| word != "--").any(|word| word == "--bisect");
-    let refused = if bisecting { compare::EXIT_ABORT_BISECT } else { 2 };
+    let bisecting = std::env::args_os()
+        .take_while(|word| word != "--")
+        .any(|word| word == "--bisect");
+    let refused = if bisecting {
+        compare::EXIT_ABORT_BISECT
+    } else {
+        2
+    };
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => {
@@ -121,10 +134,15 @@ pub fn main() -> ExitCode {
             return ExitCode::from(if error.use_stderr() { refused } else { 0 });
         }
     };
-    ExitCode::from(cli.command.unwrap_or(Command::Sweep(cli.sweep)).run().unwrap_or_else(|error| {
-        console::say(format!("error: {error}"));
-        crate::signals::exit_code().unwrap_or(refused)
-    }))
+    ExitCode::from(
+        cli.command
+            .unwrap_or(Command::Sweep(cli.sweep))
+            .run()
+            .unwrap_or_else(|error| {
+                console::say(format!("error: {error}"));
+                crate::signals::exit_code().unwrap_or(refused)
+            }),
+    )
 }
 
 #[test]
@@ -137,11 +155,20 @@ fn every_command_in_the_docs_parses() {
     let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
     let mut pages = crate::host::files::entries(root.join("docs"));
     pages.extend(["README.md", "results/README.md"].map(|page| root.join(page)));
-    let text: String = pages.iter().map(|page| std::fs::read_to_string(page).unwrap()).collect();
-    let code = text.split("```sh\n").skip(1).filter_map(|block| block.split("```").next());
+    let text: String = pages
+        .iter()
+        .map(|page| std::fs::read_to_string(page).unwrap())
+        .collect();
+    let code = text
+        .split("```sh\n")
+        .skip(1)
+        .filter_map(|block| block.split("```").next());
     let mut checked = 0;
     for words in code.flat_map(str::lines).filter_map(shlex::split) {
-        let end = words.iter().position(|word| word == ">").unwrap_or(words.len());
+        let end = words
+            .iter()
+            .position(|word| word == ">")
+            .unwrap_or(words.len());
         // In `mrbench lab -- mrbench sweep` and `srun mrbench sweep` too.
         for start in (0..end).filter(|&at| words[at] == "mrbench") {
             Cli::try_parse_from(&words[start..end])

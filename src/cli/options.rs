@@ -19,7 +19,13 @@ use std::time::Duration;
 #[derive(clap::Args, Default)]
 pub struct Selection {
     /// A verbs device, or io_uring; several alternate round by round [default: the first verbs device, else io_uring]
-    #[arg(short, long, alias = "ib-dev", value_name = "NAME", value_delimiter = ',')]
+    #[arg(
+        short,
+        long,
+        alias = "ib-dev",
+        value_name = "NAME",
+        value_delimiter = ','
+    )]
     pub device: Vec<String>,
     /// Kinds of memory and registration [default: plain,odp,contiguous]
     #[arg(long, value_name = "A,B", value_delimiter = ',', ignore_case = true)]
@@ -86,7 +92,10 @@ pub struct Common {
 pub fn parse_offset(text: &str) -> Result<u64> {
     let offset = units::parse_bytes(text)?;
     if offset >= page_size() {
-        return Err(Error::new(format!("an offset lies within a page: 0 to {}", page_size() - 1)));
+        return Err(Error::new(format!(
+            "an offset lies within a page: 0 to {}",
+            page_size() - 1
+        )));
     }
     Ok(offset)
 }
@@ -100,34 +109,69 @@ impl Common {
     /// As `cases`, for a command with default modes of its own.
     pub fn cases_in(&self, usual: &[Mode], workload: &Workload, sizes: &str) -> Result<Vec<Case>> {
         let Selection { modes, offset, .. } = &self.selection;
-        let modes = if modes.is_empty() { usual.to_vec() } else { distinct(modes.iter().copied()) };
-        let Sizes(sizes) = self.selection.sizes.clone().map_or_else(|| units::parse_sizes(sizes), Ok)?;
+        let modes = if modes.is_empty() {
+            usual.to_vec()
+        } else {
+            distinct(modes.iter().copied())
+        };
+        let Sizes(sizes) = self
+            .selection
+            .sizes
+            .clone()
+            .map_or_else(|| units::parse_sizes(sizes), Ok)?;
         Ok(Case::grid(workload, &modes, &sizes, *offset))
     }
 
     /// Checks the request against the host. `rounds` is the command's default on real hardware.
     pub fn plan(self, cases: Vec<Case>, rounds: u64) -> Result<Plan> {
-        let Self { selection, repetition, storage } = self;
+        let Self {
+            selection,
+            repetition,
+            storage,
+        } = self;
         cpus::choose(repetition.cpu, repetition.numa_node)?;
         let devices = run::devices(&distinct(selection.device))?;
-        let mut access = distinct(selection.access.into_iter().filter(|&right| right != Access::LocalWrite));
+        let mut access = distinct(
+            selection
+                .access
+                .into_iter()
+                .filter(|&right| right != Access::LocalWrite),
+        );
         access.sort();
         if !access.is_empty() && !devices.iter().all(|device| device.is_verbs()) {
             return Err(
-                Error::new("io_uring has no access rights to set with --access").hint(diagnose::GET_VERBS)
+                Error::new("io_uring has no access rights to set with --access")
+                    .hint(diagnose::GET_VERBS),
             );
         }
-        let budgeted = Pace { least: 3, most: 1000, budget: Duration::from_millis(8) };
+        let budgeted = Pace {
+            least: 3,
+            most: 1000,
+            budget: Duration::from_millis(8),
+        };
         let (most_rounds, pace) = match environment::clock() {
             // Counts repeat, and a long burst would only measure the kernel's backlog of freeing.
-            Clock::Counted => (1, Pace { least: 3, most: 31, budget: Duration::from_millis(30) }),
+            Clock::Counted => (
+                1,
+                Pace {
+                    least: 3,
+                    most: 31,
+                    budget: Duration::from_millis(30),
+                },
+            ),
             Clock::Emulated => (3, budgeted),
             _ => (rounds, budgeted),
         };
         let mut facts = Environment::default();
         facts.set("label", storage.label.unwrap_or_default());
         facts.set("front", "cli");
-        facts.set("iters", repetition.iters.map(|iters| iters.to_string()).unwrap_or_default());
+        facts.set(
+            "iters",
+            repetition
+                .iters
+                .map(|iters| iters.to_string())
+                .unwrap_or_default(),
+        );
         facts.set_option("offset", selection.offset);
         Ok(Plan {
             devices,
@@ -142,10 +186,15 @@ impl Common {
             },
             rounds: repetition.rounds.unwrap_or(rounds.min(most_rounds)),
             // Small enough to pass through a spreadsheet unchanged.
-            seed: repetition.seed.unwrap_or_else(|| fastrand::u64(..1_000_000_000)),
+            seed: repetition
+                .seed
+                .unwrap_or_else(|| fastrand::u64(..1_000_000_000)),
             in_step_with_peer: false,
             facts,
-            destination: Destination { out: storage.out, force: storage.force },
+            destination: Destination {
+                out: storage.out,
+                force: storage.force,
+            },
             quiet: storage.quiet,
         })
     }

@@ -14,7 +14,9 @@ use std::time::Duration;
 #[command(mut_arg("out", |arg| arg.short(None)))]
 #[command(mut_arg("iters", |arg| arg.help("Exchanges, the first included [default: 1000]")))]
 #[command(mut_arg("modes", |arg| arg.help("Kinds of memory and registration [default: plain]")))]
-#[command(after_help = "The default is one round of 4096 bytes. The other end may be ibv_rc_pingpong.")]
+#[command(
+    after_help = "The default is one round of 4096 bytes. The other end may be ibv_rc_pingpong."
+)]
 pub struct Args {
     /// The server to connect to; without one, be the server
     #[arg(conflicts_with_all = ["bind", "loopback"])]
@@ -69,17 +71,28 @@ impl Args {
         }
         let iters = self.repetition.iters.unwrap_or(1000);
         if iters < 2 {
-            return Err(Error::new("the first exchange is kept apart, so -n must be 2 or more"));
+            return Err(Error::new(
+                "the first exchange is kept apart, so -n must be 2 or more",
+            ));
         }
         let (role, role_name) = match self.host {
             _ if self.loopback => (Role::Loopback, "loopback"),
             Some(host) => (Role::Client { host }, "client"),
             None => (
-                Role::Server { bind: self.bind, wait: self.link.timeout.unwrap_or(Duration::from_secs(120)) },
+                Role::Server {
+                    bind: self.bind,
+                    wait: self.link.timeout.unwrap_or(Duration::from_secs(120)),
+                },
                 "server",
             ),
         };
-        let Self { port, rx_depth, remap, reuse, .. } = self;
+        let Self {
+            port,
+            rx_depth,
+            remap,
+            reuse,
+            ..
+        } = self;
         let workload = Workload::Pingpong(Pingpong {
             role,
             tcp_port: port,
@@ -88,7 +101,11 @@ impl Args {
             remap,
             reuse,
         });
-        let common = Common { selection: self.selection, repetition: self.repetition, storage: self.storage };
+        let common = Common {
+            selection: self.selection,
+            repetition: self.repetition,
+            storage: self.storage,
+        };
         let cases = common.cases_in(&[Mode::Plain], &workload, "4096")?;
         let mut plan = common.plan(cases, 1)?;
         link::require_traffic(&plan)?;

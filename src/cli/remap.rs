@@ -21,9 +21,13 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<u8> {
-        let cases = self
-            .common
-            .cases(&Workload::Remap { link: self.link.link(), reuse: self.reuse }, "4K,64K,1M,4M")?;
+        let cases = self.common.cases(
+            &Workload::Remap {
+                link: self.link.link(),
+                reuse: self.reuse,
+            },
+            "4K,64K,1M,4M",
+        )?;
         let mut plan = self.common.plan(cases, 10)?;
         if self.reuse {
             link::require_traffic(&plan)?;

@@ -24,7 +24,13 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<u8> {
         let pause = self.pause.unwrap_or_default();
-        let cases = self.common.cases(&Workload::Reopen { link: self.link.link(), pause }, "4K")?;
+        let cases = self.common.cases(
+            &Workload::Reopen {
+                link: self.link.link(),
+                pause,
+            },
+            "4K",
+        )?;
         let mut plan = self.common.plan(cases, 10)?;
         plan.facts.set_option("pause_s", pause.as_secs_f64());
         options::measure(&plan, self.format)

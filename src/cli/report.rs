@@ -28,10 +28,18 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<u8> {
-        let extension = self.out.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+        let extension = self
+            .out
+            .extension()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .to_lowercase();
         if !["html", "htm", "svg"].contains(&extension.as_str()) {
-            return Err(Error::new(format!("cannot tell what to write to {}", self.out.display()))
-                .hint("end --out in .html or .svg; plot/plot.py draws PNG and PDF"));
+            return Err(Error::new(format!(
+                "cannot tell what to write to {}",
+                self.out.display()
+            ))
+            .hint("end --out in .html or .svg; plot/plot.py draws PNG and PDF"));
         }
         let sides = sides(&self.runs)?;
         if sides.len() > MOST_SIDES {
@@ -41,14 +49,19 @@ impl Args {
             ))
             .hint("name their folder to pool them, or rank them with mrbench fleet"));
         }
-        let request = Request { threshold: self.threshold.threshold, modes: Vec::new() };
+        let request = Request {
+            threshold: self.threshold.threshold,
+            modes: Vec::new(),
+        };
         let text = if extension == "svg" {
             report::svg(&sides, &request)?
         } else {
             report::html(&sides, &request, self.projected.size)
         };
         let folder = self.out.parent().map_or(Ok(()), std::fs::create_dir_all);
-        folder.and_then(|()| std::fs::write(&self.out, text)).tried_on("write", &self.out)?;
+        folder
+            .and_then(|()| std::fs::write(&self.out, text))
+            .tried_on("write", &self.out)?;
         console::say(format!("wrote {}", self.out.display()));
         Ok(0)
     }

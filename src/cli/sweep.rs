@@ -28,8 +28,14 @@ impl Args {
         let copied = cases
             .iter()
             .filter(|case| !self.no_copy && case.mode == Mode::Plain && case.size <= copy::LARGEST);
-        cases
-            .extend(copied.map(|case| Case { workload: Workload::Copy, ..case.clone() }).collect::<Vec<_>>());
+        cases.extend(
+            copied
+                .map(|case| Case {
+                    workload: Workload::Copy,
+                    ..case.clone()
+                })
+                .collect::<Vec<_>>(),
+        );
         let mut plan = self.common.plan(cases, 10)?;
         plan.settings.cold = self.cold;
         if let Ok(format) = <Format as clap::ValueEnum>::from_str(&self.format, false) {

@@ -31,24 +31,35 @@ pub struct Args {
 /// The same chunk for every number of threads, so that only the threads differ between cells.
 fn even_chunk(span: u64, threads: u64) -> u64 {
     let chunk = span.div_ceil(span.div_ceil(GIB).next_multiple_of(threads));
-    chunk.next_multiple_of(if chunk >= 32 * MIB { 2 * MIB } else { page_size() })
+    chunk.next_multiple_of(if chunk >= 32 * MIB {
+        2 * MIB
+    } else {
+        page_size()
+    })
 }
 
 impl Args {
     pub fn run(mut self) -> Result<u8> {
         if self.threads.is_empty() {
             let allowed =
-                cpus::choose(self.common.repetition.cpu, self.common.repetition.numa_node)?.len() as u64;
-            self.threads = [1, 2, 4, 8, 16].into_iter().filter(|&count| count <= allowed).collect();
+                cpus::choose(self.common.repetition.cpu, self.common.repetition.numa_node)?.len()
+                    as u64;
+            self.threads = [1, 2, 4, 8, 16]
+                .into_iter()
+                .filter(|&count| count <= allowed)
+                .collect();
         }
         let counts = options::rising(self.threads);
         let mut cases = Vec::new();
         for case in self.common.cases(&Workload::Sweep, "1G")? {
-            let chunk =
-                self.chunk.unwrap_or_else(|| even_chunk(case.size + case.offset, counts[counts.len() - 1]));
+            let chunk = self
+                .chunk
+                .unwrap_or_else(|| even_chunk(case.size + case.offset, counts[counts.len() - 1]));
             if case.size / chunk > MOST_CHUNKS {
-                return Err(Error::new(format!("that makes more than {MOST_CHUNKS} chunks"))
-                    .hint("choose a larger --chunk"));
+                return Err(
+                    Error::new(format!("that makes more than {MOST_CHUNKS} chunks"))
+                        .hint("choose a larger --chunk"),
+                );
             }
             cases.extend(counts.iter().map(|&threads| Case {
                 workload: Workload::Threads { chunk },
@@ -60,8 +71,10 @@ impl Args {
         plan.settings.cold = self.cold;
         plan.facts.set_option(
             "chunk",
-            self.chunk
-                .map_or(format!("even for {} threads", counts[counts.len() - 1]), |chunk| chunk.to_string()),
+            self.chunk.map_or(
+                format!("even for {} threads", counts[counts.len() - 1]),
+                |chunk| chunk.to_string(),
+            ),
         );
         options::measure(&plan, self.format)
     }
@@ -70,7 +83,11 @@ impl Args {
 #[test]
 fn default_chunks() {
     assert_eq!(
-        [even_chunk(8 * GIB, 4), even_chunk(GIB, 4), even_chunk(3 * GIB, 2)],
+        [
+            even_chunk(8 * GIB, 4),
+            even_chunk(GIB, 4),
+            even_chunk(3 * GIB, 2)
+        ],
         [GIB, GIB / 4, 3 * GIB / 4]
     );
 }

@@ -44,16 +44,26 @@ impl Completions {
         let open = |watchdog| {
             // SAFETY: the context is open.
             let channel = created(unsafe { ffi::ibv_create_comp_channel(context.0.as_ptr()) });
-            channel.tried("create a completion channel").map(|channel| Channel(channel, watchdog))
+            channel
+                .tried("create a completion channel")
+                .map(|channel| Channel(channel, watchdog))
         };
         let channel = events.then(|| Watchdog::new().and_then(open)).transpose()?;
-        let raw = channel.as_ref().map_or(null_mut(), |channel| channel.0.as_ptr());
+        let raw = channel
+            .as_ref()
+            .map_or(null_mut(), |channel| channel.0.as_ptr());
         // SAFETY: the context is open, and the channel is null or outlives the queue.
-        let cq =
-            created(unsafe { ffi::ibv_create_cq(context.0.as_ptr(), depth as c_int, null_mut(), raw, 0) })
-                .tried(&format!("create a completion queue of {depth} entries"))?;
-        let completions =
-            Self { cq, channel, events: Cell::new(0), done: Default::default(), received: Cell::new(0) };
+        let cq = created(unsafe {
+            ffi::ibv_create_cq(context.0.as_ptr(), depth as c_int, null_mut(), raw, 0)
+        })
+        .tried(&format!("create a completion queue of {depth} entries"))?;
+        let completions = Self {
+            cq,
+            channel,
+            events: Cell::new(0),
+            done: Default::default(),
+            received: Cell::new(0),
+        };
         if events {
             completions.arm()?;
         }
@@ -89,7 +99,8 @@ impl Completions {
         let mut batch = [ffi::ibv_wc::default(); 2];
         // SAFETY: the queue is alive, and `batch` has room for as many entries as are asked for.
         let count = unsafe { mrbench_poll_cq(self.cq.as_ptr(), 2, batch.as_mut_ptr()) };
-        let count = usize::try_from(count).map_err(|_| Error::new("cannot poll the completion queue"))?;
+        let count =
+            usize::try_from(count).map_err(|_| Error::new("cannot poll the completion queue"))?;
         for completion in &batch[..count] {
             if let Some((status, _)) = completion.error() {
                 return Err(failure(completion.wr_id(), status));
@@ -107,7 +118,8 @@ impl Completions {
     fn sleep(&self, Channel(channel, watchdog): &Channel) -> Result<bool> {
         let (mut cq, mut context) = (null_mut(), null_mut());
         // SAFETY: the channel is alive and both outputs are ours to fill.
-        let read = || status(unsafe { ffi::ibv_get_cq_event(channel.as_ptr(), &mut cq, &mut context) });
+        let read =
+            || status(unsafe { ffi::ibv_get_cq_event(channel.as_ptr(), &mut cq, &mut context) });
         match watchdog.guard(read) {
             Err(error) if error.kind() == std::io::ErrorKind::Interrupted => return Ok(false),
             other => other.tried("read a completion event")?,
@@ -142,19 +154,21 @@ fn failure(id: u64, status: ffi::ibv_wc_status::Type) -> Error {
         IBV_WC_LOC_ACCESS_ERR IBV_WC_REM_INV_REQ_ERR IBV_WC_REM_ACCESS_ERR IBV_WC_REM_OP_ERR IBV_WC_RETRY_EXC_ERR
         IBV_WC_RNR_RETRY_EXC_ERR IBV_WC_REM_ABORT_ERR IBV_WC_FATAL_ERR IBV_WC_RESP_TIMEOUT_ERR IBV_WC_GENERAL_ERR
     );
-    Error::new(format!("a {} failed with {name}", if id == RECEIVE { "receive" } else { "send" })).hint(
-        match status {
-            IBV_WC_RETRY_EXC_ERR => {
-                "the peer does not answer: it has died, or --gid-idx or --mtu does not match its own"
-            }
-            IBV_WC_LOC_LEN_ERR
-            | IBV_WC_REM_INV_REQ_ERR
-            | IBV_WC_REM_OP_ERR
-            | IBV_WC_LOC_QP_OP_ERR
-            | IBV_WC_WR_FLUSH_ERR => {
-                "the peer may use another size or MTU: give both ends the same -s and -m"
-            }
-            _ => "see dmesg for the driver's reason",
-        },
-    )
+    Error::new(format!(
+        "a {} failed with {name}",
+        if id == RECEIVE { "receive" } else { "send" }
+    ))
+    .hint(match status {
+        IBV_WC_RETRY_EXC_ERR => {
+            "the peer does not answer: it has died, or --gid-idx or --mtu does not match its own"
+        }
+        IBV_WC_LOC_LEN_ERR
+        | IBV_WC_REM_INV_REQ_ERR
+        | IBV_WC_REM_OP_ERR
+        | IBV_WC_LOC_QP_OP_ERR
+        | IBV_WC_WR_FLUSH_ERR => {
+            "the peer may use another size or MTU: give both ends the same -s and -m"
+        }
+        _ => "see dmesg for the driver's reason",
+    })
 }

@@ -39,8 +39,11 @@ impl Info {
     }
 
     pub(super) fn no_queue_pairs(&self) -> Error {
-        Error::unsupported(format!("{} has no queue pairs, so it cannot move data", self.name))
-            .hint("use a verbs device; without one, put `mrbench lab --` before this command")
+        Error::unsupported(format!(
+            "{} has no queue pairs, so it cannot move data",
+            self.name
+        ))
+        .hint("use a verbs device; without one, put `mrbench lab --` before this command")
     }
 
     /// Whether regions of this mode can be sent from and received into.
@@ -66,8 +69,10 @@ impl Info {
                 .hint("mlx5 has it, and Soft-RoCE from Linux 6.15, as in: mrbench lab -- mrbench sweep"));
         }
         if mode == Mode::OdpImplicit && self.odp.general & Odp::IMPLICIT == 0 {
-            return Err(Error::unsupported(format!("{name} has no implicit on-demand paging"))
-                .hint("mlx5 has it; Soft-RoCE does not"));
+            return Err(
+                Error::unsupported(format!("{name} has no implicit on-demand paging"))
+                    .hint("mlx5 has it; Soft-RoCE does not"),
+            );
         }
         Ok(())
     }

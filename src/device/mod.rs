@@ -28,7 +28,17 @@ use std::sync::Arc;
 
 /// Rights that a region can be given.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, clap::ValueEnum, Serialize, Deserialize,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    clap::ValueEnum,
+    Serialize,
+    Deserialize,
 )]
 pub enum Access {
     LocalWrite,
@@ -53,7 +63,10 @@ impl Device {
     /// Opens the device of this name. It never falls back to another.
     pub fn open(name: &str) -> Result<Self> {
         if name == IO_URING {
-            return Ok(Self { info: uring::info(), backend: Backend::Ring(Box::new(uring::ring()?)) });
+            return Ok(Self {
+                info: uring::info(),
+                backend: Backend::Ring(Box::new(uring::ring()?)),
+            });
         }
         let mut names = verbs::names();
         if !names.iter().any(|known| known == name) {
@@ -64,7 +77,10 @@ impl Device {
             return Err(why.into_iter().flatten().fold(error, Error::hint));
         }
         let domain = verbs::Domain::open(name)?;
-        Ok(Self { info: domain.context.info(name)?, backend: Backend::Verbs(Arc::new(domain)) })
+        Ok(Self {
+            info: domain.context.info(name)?,
+            backend: Backend::Verbs(Arc::new(domain)),
+        })
     }
 
     /// The same device, able to hold many regions at once and to move to another thread.
@@ -74,14 +90,27 @@ impl Device {
             Backend::Verbs(domain) => Backend::Verbs(domain.clone()),
             _ => Backend::Slots(uring::Slots::new()),
         };
-        Self { info: self.info.clone(), backend }
+        Self {
+            info: self.info.clone(),
+            backend,
+        }
     }
 
     /// Runs `body` on a domain that the caller has opened step by step, and hands the domain back.
-    pub fn lend<T>(domain: verbs::Domain, info: &Info, body: impl FnOnce(&Self) -> T) -> (T, verbs::Domain) {
+    pub fn lend<T>(
+        domain: verbs::Domain,
+        info: &Info,
+        body: impl FnOnce(&Self) -> T,
+    ) -> (T, verbs::Domain) {
         let domain = Arc::new(domain);
-        let result = body(&Self { info: info.clone(), backend: Backend::Verbs(domain.clone()) });
-        (result, Arc::into_inner(domain).expect("the borrower kept no share of the domain"))
+        let result = body(&Self {
+            info: info.clone(),
+            backend: Backend::Verbs(domain.clone()),
+        });
+        (
+            result,
+            Arc::into_inner(domain).expect("the borrower kept no share of the domain"),
+        )
     }
 
     fn domain(&self) -> Result<&verbs::Domain> {
@@ -98,11 +127,15 @@ impl Device {
             // No capability bit covers prefetch, so try it.
             let page = Mapping::touched(Backing::Base, page_size())?;
             let target = self.prepare(page.whole(), mode, &[])?;
-            if let Err(cause) =
-                target.register().map_err(|cause| target.refused(cause, 0))?.prefetch(page.whole())
+            if let Err(cause) = target
+                .register()
+                .map_err(|cause| target.refused(cause, 0))?
+                .prefetch(page.whole())
             {
-                let mut error =
-                    Error::os(format_args!("prefetch with ibv_advise_mr on {}", self.info.name), &cause);
+                let mut error = Error::os(
+                    format_args!("prefetch with ibv_advise_mr on {}", self.info.name),
+                    &cause,
+                );
                 if matches!(
                     cause.raw_os_error(),
                     Some(libc::EOPNOTSUPP | libc::ENOSYS | libc::EPROTONOSUPPORT)
@@ -116,14 +149,24 @@ impl Device {
         Ok(())
     }
 
-    pub fn prepare<'a>(&'a self, extent: Extent<'a>, mode: Mode, access: &[Access]) -> Result<Target<'a>> {
+    pub fn prepare<'a>(
+        &'a self,
+        extent: Extent<'a>,
+        mode: Mode,
+        access: &[Access],
+    ) -> Result<Target<'a>> {
         self.info.check_mode(mode)?;
         let call = match &self.backend {
             Backend::Verbs(domain) => Call::Verbs(verbs::Call::new(domain, extent, mode, access)),
             Backend::Ring(ring) => Call::Set(uring::SetCall::new(ring, extent)),
             Backend::Slots(slots) => Call::Slot(slots.reserve(extent)?),
         };
-        Ok(Target { call, extent, mode, info: &self.info })
+        Ok(Target {
+            call,
+            extent,
+            mode,
+            info: &self.info,
+        })
     }
 }
 
@@ -154,7 +197,13 @@ impl<'a> Target<'a> {
 
     /// Explains a failure of `register`, while `held` other regions are still registered.
     pub fn refusal(&self, cause: io::Error, held: u64) -> Refusal<'a> {
-        Refusal { device: self.info, mode: self.mode, length: self.extent.length(), held, cause }
+        Refusal {
+            device: self.info,
+            mode: self.mode,
+            length: self.extent.length(),
+            held,
+            cause,
+        }
     }
 
     pub fn refused(&self, cause: io::Error, held: u64) -> Error {

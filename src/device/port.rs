@@ -50,7 +50,12 @@ pub struct Port {
 
 impl Port {
     /// `near` is this host's address as the peer reached it, whose GID is the likeliest to work.
-    pub(super) fn choose(context: &Context, device: &str, link: &Link, near: Option<IpAddr>) -> Result<Self> {
+    pub(super) fn choose(
+        context: &Context,
+        device: &str,
+        link: &Link,
+        near: Option<IpAddr>,
+    ) -> Result<Self> {
         let count = context.attributes()?.phys_port_cnt;
         let numbers = match link.port {
             Some(number) if (1..=count).contains(&number) => number..=number,
@@ -60,9 +65,13 @@ impl Port {
             }
             None => 1..=count,
         };
-        let ports: Vec<_> = numbers.map(|number| Self::query(context, number)).collect::<Result<_>>()?;
-        let Some(mut port) =
-            ports.iter().find(|port| port.state == ffi::ibv_port_state::IBV_PORT_ACTIVE).cloned()
+        let ports: Vec<_> = numbers
+            .map(|number| Self::query(context, number))
+            .collect::<Result<_>>()?;
+        let Some(mut port) = ports
+            .iter()
+            .find(|port| port.state == ffi::ibv_port_state::IBV_PORT_ACTIVE)
+            .cloned()
         else {
             let state = |port: &Self| {
                 ["in no state", "down", "initializing", "armed"]
@@ -80,8 +89,11 @@ impl Port {
         };
         if let Some(mtu) = link.mtu {
             if mtu > port.mtu {
-                return Err(Error::new(format!("the MTU of {device} is {}, less than {mtu}", port.mtu))
-                    .hint("give both ends a smaller --mtu"));
+                return Err(Error::new(format!(
+                    "the MTU of {device} is {}, less than {mtu}",
+                    port.mtu
+                ))
+                .hint("give both ends a smaller --mtu"));
             }
             port.mtu = mtu;
         }
@@ -92,7 +104,10 @@ impl Port {
     }
 
     fn query(context: &Context, number: u8) -> Result<Self> {
-        let mut port = Self { number, ..Self::default() };
+        let mut port = Self {
+            number,
+            ..Self::default()
+        };
         let (mut mtu, mut max_message, mut link_layer) = (0, 0, 0);
         // SAFETY: the context is open and every output is ours to fill.
         status(unsafe {
@@ -135,10 +150,17 @@ impl Port {
                     size_of_val(&entry),
                 ))
                 .ok()?;
-                Some((index, Ipv6Addr::from(entry.gid.raw), entry.gid_type == ffi::IBV_GID_TYPE_ROCE_V2))
+                Some((
+                    index,
+                    Ipv6Addr::from(entry.gid.raw),
+                    entry.gid_type == ffi::IBV_GID_TYPE_ROCE_V2,
+                ))
             }
         };
-        let table: Vec<_> = (0..=255).take(self.gid_count as usize).filter_map(entry).collect();
+        let table: Vec<_> = (0..=255)
+            .take(self.gid_count as usize)
+            .filter_map(entry)
+            .collect();
         let merit = |&&(index, gid, routable): &&(u8, Ipv6Addr, bool)| {
             let is_near = near.map(|ip| ip.to_canonical()) == Some(gid.to_canonical());
             (
@@ -149,10 +171,15 @@ impl Port {
                 std::cmp::Reverse(index),
             )
         };
-        let chosen =
-            table.iter().filter(|(index, ..)| wanted.is_none_or(|wanted| wanted == *index)).max_by_key(merit);
+        let chosen = table
+            .iter()
+            .filter(|(index, ..)| wanted.is_none_or(|wanted| wanted == *index))
+            .max_by_key(merit);
         chosen.map(|&(index, gid, _)| (index, gid)).ok_or_else(|| {
-            let known: Vec<_> = table.iter().map(|(index, gid, _)| format!("{index} ({gid})")).collect();
+            let known: Vec<_> = table
+                .iter()
+                .map(|(index, gid, _)| format!("{index} ({gid})"))
+                .collect();
             let error = Error::new(format!("port {} of {device} has no such GID", self.number));
             error.hint(if known.is_empty() {
                 "give its network interface an address".into()

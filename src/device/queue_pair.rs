@@ -40,7 +40,12 @@ pub struct QueuePair<'a> {
 
 impl<'a> QueuePair<'a> {
     /// With room for one send and `receives` receives.
-    pub fn new(device: &'a Device, link: &Link, receives: u32, near: Option<IpAddr>) -> Result<Self> {
+    pub fn new(
+        device: &'a Device,
+        link: &Link,
+        receives: u32,
+        near: Option<IpAddr>,
+    ) -> Result<Self> {
         let (domain, name) = (device.domain()?, &device.info.name);
         let port = Port::choose(&domain.context, name, link, near)?;
         let completions = Completions::new(&domain.context, receives + 1, link.events)?;
@@ -58,15 +63,16 @@ impl<'a> QueuePair<'a> {
             ..Default::default()
         };
         // SAFETY: the domain is borrowed for 'a, and the completion queue is kept with the pair.
-        let qp =
-            created(unsafe { ffi::ibv_create_qp(domain.pd.0.as_ptr(), &mut wanted) }).map_err(|cause| {
-                match cause.raw_os_error() {
-                    Some(libc::EOPNOTSUPP) => {
-                        Error::unsupported(format!("{name} has no reliable-connected queue pairs"))
-                    }
-                    _ => Error::os(format_args!("create a queue pair for {receives} receives"), &cause)
-                        .hint("try a smaller --rx-depth, and check ulimit -l"),
+        let qp = created(unsafe { ffi::ibv_create_qp(domain.pd.0.as_ptr(), &mut wanted) })
+            .map_err(|cause| match cause.raw_os_error() {
+                Some(libc::EOPNOTSUPP) => {
+                    Error::unsupported(format!("{name} has no reliable-connected queue pairs"))
                 }
+                _ => Error::os(
+                    format_args!("create a queue pair for {receives} receives"),
+                    &cause,
+                )
+                .hint("try a smaller --rx-depth, and check ulimit -l"),
             })?;
         let address = Address {
             lid: port.lid,
@@ -75,20 +81,33 @@ impl<'a> QueuePair<'a> {
             sequence: fastrand::u32(..1 << 24),
             gid: port.gid.map_or(Ipv6Addr::UNSPECIFIED, |(_, gid)| gid),
         };
-        let pair = Self { qp, completions, port, address, link: link.clone(), domain: PhantomData };
+        let pair = Self {
+            qp,
+            completions,
+            port,
+            address,
+            link: link.clone(),
+            domain: PhantomData,
+        };
         use ffi::ibv_qp_attr_mask as Mask;
         let init = ffi::ibv_qp_attr {
             qp_state: ffi::ibv_qp_state::IBV_QPS_INIT,
             port_num: pair.port.number,
             ..Default::default()
         };
-        pair.modify(init, Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS)?;
+        pair.modify(
+            init,
+            Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS,
+        )?;
         Ok(pair)
     }
 
     /// Two pairs on one device, connected to each other.
     pub fn loopback(device: &'a Device, link: &Link, receives: u32) -> Result<[Self; 2]> {
-        let ends = [Self::new(device, link, receives, None)?, Self::new(device, link, receives, None)?];
+        let ends = [
+            Self::new(device, link, receives, None)?,
+            Self::new(device, link, receives, None)?,
+        ];
         ends[0].connect(&ends[1].address)?;
         ends[1].connect(&ends[0].address)?;
         Ok(ends)
@@ -112,7 +131,9 @@ impl<'a> QueuePair<'a> {
         };
         if !remote.gid.is_unspecified() {
             route.is_global = 1;
-            route.grh.dgid = ffi::ibv_gid { raw: remote.gid.octets() };
+            route.grh.dgid = ffi::ibv_gid {
+                raw: remote.gid.octets(),
+            };
             route.grh.sgid_index = self.port.gid.map_or(0, |(index, _)| index);
             route.grh.hop_limit = 64;
         } else if self.port.ethernet {
@@ -135,11 +156,18 @@ impl<'a> QueuePair<'a> {
             rnr_retry: 7,
             ..Default::default()
         };
-        let receiving = Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN | Mask::IBV_QP_RQ_PSN;
-        self.modify(attributes, receiving | Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER)?;
+        let receiving =
+            Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN | Mask::IBV_QP_RQ_PSN;
+        self.modify(
+            attributes,
+            receiving | Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER,
+        )?;
         let retries = Mask::IBV_QP_TIMEOUT | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY;
         self.modify(
-            ffi::ibv_qp_attr { qp_state: ffi::ibv_qp_state::IBV_QPS_RTS, ..attributes },
+            ffi::ibv_qp_attr {
+                qp_state: ffi::ibv_qp_state::IBV_QPS_RTS,
+                ..attributes
+            },
             retries | Mask::IBV_QP_SQ_PSN | Mask::IBV_QP_MAX_QP_RD_ATOMIC,
         )
     }
@@ -167,16 +195,19 @@ impl<'a> QueuePair<'a> {
             // A second for each 4 MB on top, which even an emulated device manages.
             let limit = self.link.timeout + Duration::from_micros(length / 4);
             if started.get_or_insert_with(Instant::now).elapsed() > limit {
-                return Err(Error::new(format!("no completion came in {:.1} s", limit.as_secs_f64()))
-                    .hint("the peer has stopped, or runs fewer iterations; --timeout allows longer"));
+                return Err(Error::new(format!(
+                    "no completion came in {:.1} s",
+                    limit.as_secs_f64()
+                ))
+                .hint("the peer has stopped, or runs fewer iterations; --timeout allows longer"));
             }
             signals::check().and_then(|()| peer())
         })?;
         match self.completions.received.get() {
-            received if wanted[1] > 0 && received != length => {
-                Err(Error::new(format!("received {received} bytes, not {length}"))
-                    .hint("the peer uses another size: give both ends the same -s"))
-            }
+            received if wanted[1] > 0 && received != length => Err(Error::new(format!(
+                "received {received} bytes, not {length}"
+            ))
+            .hint("the peer uses another size: give both ends the same -s")),
             _ => Ok(()),
         }
     }
@@ -196,5 +227,9 @@ fn element(region: &Region, extent: Extent) -> ffi::ibv_sge {
         Handle::Mr(mr) => unsafe { mr.0.as_ref() }.lkey,
         _ => unreachable!("only verbs devices have queue pairs"),
     };
-    ffi::ibv_sge { addr: extent.address() as u64, length: extent.length() as u32, lkey }
+    ffi::ibv_sge {
+        addr: extent.address() as u64,
+        length: extent.length() as u32,
+        lkey,
+    }
 }

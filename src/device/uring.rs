@@ -42,7 +42,10 @@ pub fn ring() -> Result<IoUring> {
 }
 
 fn iovec(extent: Extent) -> libc::iovec {
-    libc::iovec { iov_base: extent.address() as *mut _, iov_len: extent.length() as usize }
+    libc::iovec {
+        iov_base: extent.address() as *mut _,
+        iov_len: extent.length() as usize,
+    }
 }
 
 /// One `IORING_REGISTER_BUFFERS`. A ring holds one such set at a time.
@@ -53,7 +56,10 @@ pub struct SetCall<'a> {
 
 impl<'a> SetCall<'a> {
     pub fn new(ring: &'a IoUring, extent: Extent<'a>) -> Self {
-        Self { ring, buffers: extent.pieces(MAX_BUFFER).map(iovec).collect() }
+        Self {
+            ring,
+            buffers: extent.pieces(MAX_BUFFER).map(iovec).collect(),
+        }
     }
 
     #[inline(always)]
@@ -89,7 +95,10 @@ pub struct Slots {
 
 impl Slots {
     pub fn new() -> Self {
-        Self { rings: (0..MOST_RINGS).map(|_| OnceCell::new()).collect(), used: Cell::new(0) }
+        Self {
+            rings: (0..MOST_RINGS).map(|_| OnceCell::new()).collect(),
+            used: Cell::new(0),
+        }
     }
 
     pub fn reserve<'a>(&'a self, extent: Extent<'a>) -> Result<SlotCall<'a>> {
@@ -109,7 +118,11 @@ impl Slots {
             }
         };
         self.used.set(used + 1);
-        Ok(SlotCall { ring, index: (used % SLOTS_PER_RING) as u32, buffer: iovec(extent) })
+        Ok(SlotCall {
+            ring,
+            index: (used % SLOTS_PER_RING) as u32,
+            buffer: iovec(extent),
+        })
     }
 }
 
@@ -123,10 +136,16 @@ pub struct SlotCall<'a> {
 #[inline(always)]
 fn update(ring: &IoUring, index: u32, buffer: libc::iovec) -> io::Result<()> {
     // SAFETY: the buffer is empty or stays mapped while it is registered, and no I/O is submitted on it.
-    unsafe { ring.submitter().register_buffers_update(index, &[buffer], None) }
+    unsafe {
+        ring.submitter()
+            .register_buffers_update(index, &[buffer], None)
+    }
 }
 
-const EMPTY: libc::iovec = libc::iovec { iov_base: std::ptr::null_mut(), iov_len: 0 };
+const EMPTY: libc::iovec = libc::iovec {
+    iov_base: std::ptr::null_mut(),
+    iov_len: 0,
+};
 
 impl<'a> SlotCall<'a> {
     #[inline(always)]

@@ -20,15 +20,22 @@ unsafe extern "C" {
 
 /// The verbs devices, in libibverbs's order. A kernel without RDMA has none.
 pub fn names() -> Vec<String> {
-    let Ok(list) = ibverbs::devices() else { return Vec::new() };
-    list.iter().filter_map(|device| Some(device.name()?.to_string_lossy().into_owned())).collect()
+    let Ok(list) = ibverbs::devices() else {
+        return Vec::new();
+    };
+    list.iter()
+        .filter_map(|device| Some(device.name()?.to_string_lossy().into_owned()))
+        .collect()
 }
 
 /// The kernel's index of the device, if it is there; -1 on kernels that keep none.
 pub fn index(name: &str) -> Option<i32> {
     let list = ibverbs::devices().ok()?;
-    let device =
-        list.iter().find(|device| device.name().is_some_and(|own| own.to_bytes() == name.as_bytes()))?;
+    let device = list.iter().find(|device| {
+        device
+            .name()
+            .is_some_and(|own| own.to_bytes() == name.as_bytes())
+    })?;
     Some(device.index().unwrap_or(-1))
 }
 
@@ -74,9 +81,13 @@ impl Found {
         // SAFETY: the list holds `count` devices, whose names live until it is freed, in `drop`.
         unsafe {
             let list = NonNull::new(ffi::ibv_get_device_list(&mut count))?;
-            let mut found = Self { list, device: std::ptr::null_mut() };
-            found.device =
-                *std::slice::from_raw_parts(list.as_ptr(), count as usize).iter().find(|&&device| {
+            let mut found = Self {
+                list,
+                device: std::ptr::null_mut(),
+            };
+            found.device = *std::slice::from_raw_parts(list.as_ptr(), count as usize)
+                .iter()
+                .find(|&&device| {
                     CStr::from_ptr(ffi::ibv_get_device_name(device)).to_bytes() == name.as_bytes()
                 })?;
             Some(found)
@@ -102,7 +113,8 @@ impl Context {
     pub(super) fn attributes(&self) -> Result<ffi::ibv_device_attr> {
         let mut attr = ffi::ibv_device_attr::default();
         // SAFETY: the context is open and `attr` is ours to fill.
-        status(unsafe { ffi::ibv_query_device(self.0.as_ptr(), &mut attr) }).tried("query the device")?;
+        status(unsafe { ffi::ibv_query_device(self.0.as_ptr(), &mut attr) })
+            .tried("query the device")?;
         Ok(attr)
     }
 
@@ -112,21 +124,35 @@ impl Context {
         // SAFETY: the context is open and both outputs are ours to fill.
         status(unsafe { mrbench_query_odp(self.0.as_ptr(), &mut odp.general, &mut odp.rc) })
             .tried("query the device's ODP capabilities")?;
-        let firmware = attr.fw_ver.iter().take_while(|&&c| c != 0).map(|&c| char::from(c.to_ne_bytes()[0]));
+        let firmware = attr
+            .fw_ver
+            .iter()
+            .take_while(|&&c| c != 0)
+            .map(|&c| char::from(c.to_ne_bytes()[0]));
         // Soft-RoCE is known by its `parent` file and siw by its description, whatever their names.
         let sysfs = std::path::Path::new("/sys/class/infiniband").join(name);
         let description = files::text(sysfs.join("node_desc")).unwrap_or_default();
         let software = match description.as_str() {
             "Software iWARP stack" => Some("siw"),
-            _ if description == "rxe" || (attr.vendor_id == 0xff_ffff && sysfs.join("parent").exists()) => {
+            _ if description == "rxe"
+                || (attr.vendor_id == 0xff_ffff && sysfs.join("parent").exists()) =>
+            {
                 Some("rdma_rxe")
             }
             _ => None,
         };
-        let driver = || std::fs::read_link(sysfs.join("device/driver")).ok().map(|link| files::name(&link));
+        let driver = || {
+            std::fs::read_link(sysfs.join("device/driver"))
+                .ok()
+                .map(|link| files::name(&link))
+        };
         Ok(Info {
             name: name.into(),
-            kind: if software.is_some() { DeviceKind::Software } else { DeviceKind::Nic },
+            kind: if software.is_some() {
+                DeviceKind::Software
+            } else {
+                DeviceKind::Nic
+            },
             driver: software.map(String::from).or_else(driver),
             firmware: Some(firmware.collect()),
             max_mr_size: Some(attr.max_mr_size).filter(|&max| max != 0 && max != u64::MAX),
@@ -143,7 +169,10 @@ impl Context {
     pub fn alloc_pd(self) -> io::Result<Domain> {
         // SAFETY: the context is open.
         let pd = created(unsafe { ffi::ibv_alloc_pd(self.0.as_ptr()) })?;
-        Ok(Domain { pd: Pd(pd), context: self })
+        Ok(Domain {
+            pd: Pd(pd),
+            context: self,
+        })
     }
 }
 
@@ -177,7 +206,8 @@ unsafe impl Sync for Domain {}
 impl Domain {
     pub fn dealloc(self) -> io::Result<Context> {
         // SAFETY: nothing borrows the domain any more, and `ManuallyDrop` makes this its only freeing.
-        status(unsafe { ffi::ibv_dealloc_pd(ManuallyDrop::new(self.pd).0.as_ptr()) }).map(|()| self.context)
+        status(unsafe { ffi::ibv_dealloc_pd(ManuallyDrop::new(self.pd).0.as_ptr()) })
+            .map(|()| self.context)
     }
 
     pub fn open(name: &str) -> Result<Self> {
@@ -218,14 +248,27 @@ impl<'a> Call<'a> {
             Mode::OdpImplicit => (0, usize::MAX),
             _ => (extent.address(), extent.length() as usize),
         };
-        Self { pd: domain.pd.0, address, length, flags: flags.0 as c_int, domain: Default::default() }
+        Self {
+            pd: domain.pd.0,
+            address,
+            length,
+            flags: flags.0 as c_int,
+            domain: Default::default(),
+        }
     }
 
     #[inline(always)]
     pub fn register(&self) -> io::Result<Mr> {
         // SAFETY: the domain is borrowed, and the kernel checks the range.
-        created(unsafe { ffi::ibv_reg_mr(self.pd.as_ptr(), self.address as *mut _, self.length, self.flags) })
-            .map(Mr)
+        created(unsafe {
+            ffi::ibv_reg_mr(
+                self.pd.as_ptr(),
+                self.address as *mut _,
+                self.length,
+                self.flags,
+            )
+        })
+        .map(Mr)
     }
 }
 
@@ -244,7 +287,11 @@ impl Mr {
         extent.pieces(GIB).try_for_each(|piece| {
             // SAFETY: the region is registered, and the kernel checks the range against it.
             status(unsafe {
-                mrbench_prefetch(self.0.as_ptr(), piece.address() as u64, piece.length() as u32)
+                mrbench_prefetch(
+                    self.0.as_ptr(),
+                    piece.address() as u64,
+                    piece.length() as u32,
+                )
             })
         })
     }

@@ -28,12 +28,20 @@ impl Watchdog {
         // SAFETY: all zeros is a valid sigaction, and the handler does nothing. Without SA_RESTART,
         // the signal makes a blocked call return EINTR.
         let (status, watched) = unsafe {
-            let action =
-                libc::sigaction { sa_sigaction: do_nothing as *const () as usize, ..std::mem::zeroed() };
-            (libc::sigaction(libc::SIGURG, &action, std::ptr::null_mut()), libc::pthread_self() as usize)
+            let action = libc::sigaction {
+                sa_sigaction: do_nothing as *const () as usize,
+                ..std::mem::zeroed()
+            };
+            (
+                libc::sigaction(libc::SIGURG, &action, std::ptr::null_mut()),
+                libc::pthread_self() as usize,
+            )
         };
         if status != 0 {
-            return Err(Error::os("install a signal handler", &std::io::Error::last_os_error()));
+            return Err(Error::os(
+                "install a signal handler",
+                &std::io::Error::last_os_error(),
+            ));
         }
         let (calls, (stop, stopped)) = (Arc::new(AtomicU64::new(0)), mpsc::channel());
         let counter = calls.clone();
@@ -48,8 +56,14 @@ impl Watchdog {
                 seen = now;
             }
         };
-        let thread = thread::Builder::new().spawn(watch).tried("start a thread")?;
-        Ok(Self { calls, watcher: Some((stop, thread)), not_send: Default::default() })
+        let thread = thread::Builder::new()
+            .spawn(watch)
+            .tried("start a thread")?;
+        Ok(Self {
+            calls,
+            watcher: Some((stop, thread)),
+            not_send: Default::default(),
+        })
     }
 
     /// If `call` blocks for a few tenths of a second, it is interrupted.
@@ -75,6 +89,9 @@ impl Drop for Watchdog {
 fn a_stuck_read_is_interrupted() {
     use std::io::Read;
     let (mut reader, _writer) = std::io::pipe().unwrap();
-    let error = Watchdog::new().unwrap().guard(|| reader.read(&mut [0])).unwrap_err();
+    let error = Watchdog::new()
+        .unwrap()
+        .guard(|| reader.read(&mut [0]))
+        .unwrap_err();
     assert_eq!(error.kind(), std::io::ErrorKind::Interrupted);
 }

@@ -76,8 +76,10 @@ impl Checkup {
         }
         let largest = Room::now().largest();
         let pool = |pool: Pool| (units::size(pool.page), pool.free * pool.page);
-        let obstacle =
-            |error: Error| Obstacle { problem: error.lines[0].clone(), fix: error.lines[1..].join("; ") };
+        let obstacle = |error: Error| Obstacle {
+            problem: error.lines[0].clone(),
+            fix: error.lines[1..].join("; "),
+        };
         Self {
             kernel: environment::kernel(),
             clock: environment::clock().name(),
@@ -99,15 +101,25 @@ fn examine(device: &Device) -> DeviceReport {
     let attempt = |mode: Mode| -> Result<()> {
         device.check_mode(mode)?;
         let buffer = Mapping::touched(mode.backing(), page_size())?;
-        timed::pair(&device.prepare(buffer.extent(0, page_size()), mode, &[])?, 0).map(drop)
+        timed::pair(
+            &device.prepare(buffer.extent(0, page_size()), mode, &[])?,
+            0,
+        )
+        .map(drop)
     };
     let report = |&mode: &Mode| {
         let (status, note) = match attempt(mode) {
             Ok(()) => (Status::Ok, String::new()),
-            Err(error) if error.kind == Kind::Unsupported => (Status::Unsupported, error.one_line()),
+            Err(error) if error.kind == Kind::Unsupported => {
+                (Status::Unsupported, error.one_line())
+            }
             Err(error) => (Status::Failed, error.one_line()),
         };
-        ModeReport { mode: mode.to_string(), status: status.name(), note }
+        ModeReport {
+            mode: mode.to_string(),
+            status: status.name(),
+            note,
+        }
     };
     let info = device.info.clone();
     DeviceReport {
@@ -129,21 +141,31 @@ fn examine(device: &Device) -> DeviceReport {
 fn host_obstacles() -> Vec<Error> {
     let mut found = Vec::new();
     if limits::memlock().is_some_and(|limit| limit <= GIB) {
-        let problem = format!("memlock is {}, so larger pinned regions will fail", limits::memlock_text());
+        let problem = format!(
+            "memlock is {}, so larger pinned regions will fail",
+            limits::memlock_text()
+        );
         found.push(Error::new(problem).hint(limits::MEMLOCK_FIX));
     }
     found.extend(Room::now().check(GIB).err());
-    for name in diagnose::FORK_VARIABLES.iter().filter(|name| std::env::var_os(name).is_some()) {
+    for name in diagnose::FORK_VARIABLES
+        .iter()
+        .filter(|name| std::env::var_os(name).is_some())
+    {
         found.push(
-            Error::new(format!("{name} is set, which adds work to every registration"))
-                .hint("unset it, unless your application runs with it too"),
+            Error::new(format!(
+                "{name} is set, which adds work to every registration"
+            ))
+            .hint("unset it, unless your application runs with it too"),
         );
     }
     let governor = files::text("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor");
     if let Some(governor) = governor.filter(|governor| governor != "performance") {
         found.push(
-            Error::new(format!("the CPU governor is {governor}, so times will drift"))
-                .hint("as root: cpupower frequency-set -g performance"),
+            Error::new(format!(
+                "the CPU governor is {governor}, so times will drift"
+            ))
+            .hint("as root: cpupower frequency-set -g performance"),
         );
     }
     found

@@ -6,7 +6,9 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 pub fn allowed() -> Result<Vec<usize>> {
     let set = sched_getaffinity(None).tried("read the CPU affinity")?;
-    Ok((0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).collect())
+    Ok((0..CpuSet::MAX_CPU)
+        .filter(|&cpu| set.is_set(cpu))
+        .collect())
 }
 
 /// Confines the calling thread to `cpus`, which come from [`allowed`] or [`choose`].
@@ -23,8 +25,10 @@ pub fn choose(cpu: Option<usize>, node: Option<u32>) -> Result<Vec<usize>> {
     if let Some(node) = node {
         let with_memory = files::text(format!("{nodes}/has_memory")).unwrap_or_default();
         if !in_list(&with_memory, node as usize) {
-            return Err(Error::new(format!("NUMA node {node} does not exist or has no memory"))
-                .hint(format!("choose --numa-node from: [{with_memory}]")));
+            return Err(
+                Error::new(format!("NUMA node {node} does not exist or has no memory"))
+                    .hint(format!("choose --numa-node from: [{with_memory}]")),
+            );
         }
         let local = files::text(format!("{nodes}/node{node}/cpulist")).unwrap_or_default();
         if cpu.is_none() && cpus.iter().any(|&cpu| in_list(&local, cpu)) {
@@ -33,8 +37,12 @@ pub fn choose(cpu: Option<usize>, node: Option<u32>) -> Result<Vec<usize>> {
     }
     match cpu {
         Some(cpu) if cpus.contains(&cpu) => Ok(vec![cpu]),
-        Some(cpu) => Err(Error::new(format!("this process may not run on CPU {cpu}"))
-            .hint(format!("choose --cpu from: {}", allowed_list().unwrap_or_default()))),
+        Some(cpu) => Err(
+            Error::new(format!("this process may not run on CPU {cpu}")).hint(format!(
+                "choose --cpu from: {}",
+                allowed_list().unwrap_or_default()
+            )),
+        ),
         None => Ok(cpus),
     }
 }

@@ -39,7 +39,11 @@ impl Refusal<'_> {
             Limit::MaxMrSize(limit) => format!("max_mr_size, {}", units::rough_size(limit)),
             Limit::MaxMr(limit) => format!("max_mr, {limit}"),
             Limit::MaxMapCount(limit) => format!("vm.max_map_count, {limit}"),
-            Limit::Device => format!("the device, with {}: {}", errno_text(&self.cause), self.device_cause()),
+            Limit::Device => format!(
+                "the device, with {}: {}",
+                errno_text(&self.cause),
+                self.device_cause()
+            ),
         }
     }
 
@@ -54,9 +58,14 @@ impl Refusal<'_> {
             Limit::Memlock(limit)
         } else if let Some(limit) = self.device.max_mr_size.filter(|&max| self.length > max) {
             Limit::MaxMrSize(limit)
-        } else if let Some(limit) = self.device.max_mr.filter(|max| self.held >= max - max / 100) {
+        } else if let Some(limit) = self
+            .device
+            .max_mr
+            .filter(|max| self.held >= max - max / 100)
+        {
             Limit::MaxMr(limit)
-        } else if let Some(limit) = limits::max_map_count().filter(|&m| limits::mappings() + 2 >= m) {
+        } else if let Some(limit) = limits::max_map_count().filter(|&m| limits::mappings() + 2 >= m)
+        {
             Limit::MaxMapCount(limit)
         } else {
             Limit::Device
@@ -74,9 +83,18 @@ impl Refusal<'_> {
     }
 
     pub fn error(&self) -> Error {
-        let Self { device, mode, length, cause, .. } = self;
+        let Self {
+            device,
+            mode,
+            length,
+            cause,
+            ..
+        } = self;
         let size = units::size(*length);
-        let error = Error::os(format_args!("register {size} ({mode}) on {}", device.name), cause);
+        let error = Error::os(
+            format_args!("register {size} ({mode}) on {}", device.name),
+            cause,
+        );
         match self.limit() {
             Limit::Memlock(limit) => error
                 .hint(format!(
@@ -85,13 +103,18 @@ impl Refusal<'_> {
                 ))
                 .hint(limits::MEMLOCK_FIX),
             Limit::MaxMrSize(limit) => error
-                .hint(format!("the device's max_mr_size is {}", units::rough_size(limit)))
+                .hint(format!(
+                    "the device's max_mr_size is {}",
+                    units::rough_size(limit)
+                ))
                 .hint("register the buffer as several regions"),
             Limit::MaxMr(limit) => error
                 .hint(format!("the device's max_mr is {limit} regions"))
                 .hint("use fewer, larger regions"),
             Limit::MaxMapCount(limit) => error
-                .hint(format!("this process has reached vm.max_map_count, {limit} mappings"))
+                .hint(format!(
+                    "this process has reached vm.max_map_count, {limit} mappings"
+                ))
                 .hint("raise that sysctl, or unset RDMAV_FORK_SAFE, which splits mappings"),
             Limit::Device => error.hint(self.device_cause()),
         }
@@ -124,35 +147,56 @@ impl Refusal<'_> {
 pub const FORK_VARIABLES: [&str; 3] = ["RDMAV_FORK_SAFE", "IBV_FORK_SAFE", "RDMAV_HUGEPAGES_SAFE"];
 
 pub fn fork_protected() -> bool {
-    FORK_VARIABLES[..2].iter().any(|name| std::env::var_os(name).is_some())
+    FORK_VARIABLES[..2]
+        .iter()
+        .any(|name| std::env::var_os(name).is_some())
 }
 
 /// Why libibverbs lists no device, or fewer than the kernel has. None if it lists them all.
 pub fn missing_devices(listed: &[String]) -> Option<Error> {
     let class = Path::new("/sys/class/infiniband");
-    let names = files::entries(class).into_iter().map(|path| files::name(&path));
+    let names = files::entries(class)
+        .into_iter()
+        .map(|path| files::name(&path));
     let hidden: Vec<_> = names.filter(|name| !listed.contains(name)).collect();
     if hidden.is_empty() {
-        let why = if class.exists() { "no RDMA device" } else { "no RDMA support loaded" };
-        return listed.is_empty().then(|| Error::new(format!("this kernel has {why}")).hint(GET_VERBS));
+        let why = if class.exists() {
+            "no RDMA device"
+        } else {
+            "no RDMA support loaded"
+        };
+        return listed
+            .is_empty()
+            .then(|| Error::new(format!("this kernel has {why}")).hint(GET_VERBS));
     }
     let error = Error::new(format!("libibverbs cannot see {}", hidden.join(", ")));
-    Some(error.hint(if files::entries("/sys/class/infiniband_verbs").is_empty() {
-        "the user verbs module is not loaded: modprobe ib_uverbs"
-    } else if files::entries("/dev/infiniband").is_empty() {
-        "/dev/infiniband is missing; give a container --device /dev/infiniband"
-    } else {
-        "its provider library is missing: install ibverbs-providers, or your vendor's rdma-core"
-    }))
+    Some(error.hint(
+        if files::entries("/sys/class/infiniband_verbs").is_empty() {
+            "the user verbs module is not loaded: modprobe ib_uverbs"
+        } else if files::entries("/dev/infiniband").is_empty() {
+            "/dev/infiniband is missing; give a container --device /dev/infiniband"
+        } else {
+            "its provider library is missing: install ibverbs-providers, or your vendor's rdma-core"
+        },
+    ))
 }
 
 #[test]
 fn limits_that_no_test_device_has_are_named() {
-    let mut device = crate::device::Device::open(crate::device::IO_URING).unwrap().info;
+    let mut device = crate::device::Device::open(crate::device::IO_URING)
+        .unwrap()
+        .info;
     (device.max_mr_size, device.max_mr) = (Some(GIB), Some(1000));
     let limit = |length, held| {
         let cause = io::Error::from_raw_os_error(libc::EINVAL);
-        Refusal { device: &device, mode: Mode::Odp, length, held, cause }.limit_name()
+        Refusal {
+            device: &device,
+            mode: Mode::Odp,
+            length,
+            held,
+            cause,
+        }
+        .limit_name()
     };
     assert_eq!(limit(2 * GIB, 0), "max_mr_size, 1 GiB");
     assert_eq!(limit(4096, 999), "max_mr, 1000");

@@ -3,7 +3,11 @@
 use std::path::{Path, PathBuf};
 
 pub fn text(path: impl AsRef<Path>) -> Option<String> {
-    Some(String::from_utf8_lossy(&std::fs::read(path).ok()?).trim().to_owned())
+    Some(
+        String::from_utf8_lossy(&std::fs::read(path).ok()?)
+            .trim()
+            .to_owned(),
+    )
 }
 
 pub fn number(path: impl AsRef<Path>) -> Option<u64> {
@@ -45,5 +49,8 @@ pub fn entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
 }
 
 pub fn name(path: &Path) -> String {
-    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
+    path.file_name()
+        .unwrap_or(path.as_os_str())
+        .to_string_lossy()
+        .into_owned()
 }

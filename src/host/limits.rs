@@ -13,7 +13,13 @@ pub const MEMLOCK_FIX: &str = "raise it: LimitMEMLOCK=infinity under systemd or 
 pub fn raise_memlock() {
     let hard = getrlimit(Resource::Memlock).maximum;
     // On failure the old limit stays, and is the one recorded and diagnosed.
-    let _ = setrlimit(Resource::Memlock, Rlimit { current: hard, maximum: hard });
+    let _ = setrlimit(
+        Resource::Memlock,
+        Rlimit {
+            current: hard,
+            maximum: hard,
+        },
+    );
 }
 
 /// The memlock limit that applies: none if it is unlimited or CAP_IPC_LOCK lifts it.
@@ -24,7 +30,9 @@ pub fn memlock() -> Option<u64> {
         .is_some_and(|mask| mask & CAP_IPC_LOCK != 0);
     // Root in a user namespace shows the capability, but pinning checks the initial namespace.
     let initial = files::text("/proc/self/uid_map").is_none_or(|map| map.ends_with("4294967295"));
-    getrlimit(Resource::Memlock).current.filter(|_| !(capable && initial))
+    getrlimit(Resource::Memlock)
+        .current
+        .filter(|_| !(capable && initial))
 }
 
 pub fn memlock_text() -> String {
@@ -32,7 +40,9 @@ pub fn memlock_text() -> String {
 }
 
 pub fn pinned_bytes() -> u64 {
-    files::field("/proc/self/status", "VmPin").and_then(|v| files::bytes(&v)).unwrap_or(0)
+    files::field("/proc/self/status", "VmPin")
+        .and_then(|v| files::bytes(&v))
+        .unwrap_or(0)
 }
 
 pub fn mappings() -> u64 {
@@ -58,9 +68,14 @@ impl Room {
         let bounds = [
             (host, "on this host (MemAvailable)"),
             (cgroup_free(), "under this process's cgroup memory limit"),
-            (crate::memory::bound_node().and_then(node_free), "on the chosen NUMA node"),
+            (
+                crate::memory::bound_node().and_then(node_free),
+                "on the chosen NUMA node",
+            ),
         ];
-        let known = bounds.into_iter().filter_map(|(free, source)| Some((free?, source)));
+        let known = bounds
+            .into_iter()
+            .filter_map(|(free, source)| Some((free?, source)));
         let (free, source) = known.min().unwrap_or((u64::MAX, "on this host"));
         Self { free, source }
     }
@@ -74,9 +89,16 @@ impl Room {
         if bytes <= self.largest() {
             return Ok(());
         }
-        Err(Error::new(format!("{} more does not fit in memory", units::rough_size(bytes)))
-            .hint(format!("{} is available {}", units::rough_size(self.free), self.source))
-            .hint("free some memory, raise the limit, or choose smaller --sizes"))
+        Err(Error::new(format!(
+            "{} more does not fit in memory",
+            units::rough_size(bytes)
+        ))
+        .hint(format!(
+            "{} is available {}",
+            units::rough_size(self.free),
+            self.source
+        ))
+        .hint("free some memory, raise the limit, or choose smaller --sizes"))
     }
 }
 
@@ -94,7 +116,9 @@ fn cgroup_free() -> Option<u64> {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
         let mount = match controllers {
             "" => Path::new("/sys/fs/cgroup"),
-            _ if controllers.split(',').any(|c| c == "memory") => Path::new("/sys/fs/cgroup/memory"),
+            _ if controllers.split(',').any(|c| c == "memory") => {
+                Path::new("/sys/fs/cgroup/memory")
+            }
             _ => continue,
         };
         // A container may see its own group at the mount's root, which this walk reaches last.

@@ -24,7 +24,8 @@ impl Archive {
         tools::find("apt-get").map_err(elsewhere)?;
         if !Path::new(KEYRING).exists() {
             return Err(elsewhere(
-                Error::new("Debian's signing keys are missing").hint("install debian-archive-keyring"),
+                Error::new("Debian's signing keys are missing")
+                    .hint("install debian-archive-keyring"),
             ));
         }
         let (main, security) = match mirror {
@@ -39,10 +40,15 @@ impl Archive {
                 })?
             }
         };
-        let line =
-            |uri: &str, suite: &str| format!("deb [arch=amd64 signed-by={KEYRING}] {uri} {suite} main\n");
+        let line = |uri: &str, suite: &str| {
+            format!("deb [arch=amd64 signed-by={KEYRING}] {uri} {suite} main\n")
+        };
         let mut sources = SUITES.map(|suite| line(&main, suite)).concat();
-        sources.extend(security.iter().flat_map(|uri| SECURITY_SUITES.map(|suite| line(uri, suite))));
+        sources.extend(
+            security
+                .iter()
+                .flat_map(|uri| SECURITY_SUITES.map(|suite| line(uri, suite))),
+        );
         let prepare = || {
             ["parts", "lists/partial", "cache/archives/partial"]
                 .iter()
@@ -68,8 +74,13 @@ impl Archive {
             ("Dir::State::status", "status"),
             ("Dir::Cache", "cache"),
         ];
-        let mut words = vec!["-c".to_owned(), self.state.join("apt.conf").display().to_string()];
-        words.extend(places.map(|(key, name)| format!("-o{key}={}", self.state.join(name).display())));
+        let mut words = vec![
+            "-c".to_owned(),
+            self.state.join("apt.conf").display().to_string(),
+        ];
+        words.extend(
+            places.map(|(key, name)| format!("-o{key}={}", self.state.join(name).display())),
+        );
         words.extend(args.iter().map(|&word| word.into()));
         tools::output(program, folder, words).map(|text| String::from_utf8_lossy(&text).into())
     }
@@ -77,8 +88,13 @@ impl Archive {
     /// The releases of the standard amd64 flavour, as `uname -r` would print them.
     pub fn releases(&self) -> Result<Vec<String>> {
         let names = self.apt("apt-cache", &self.state, &["pkgnames", "linux-image-"])?;
-        let releases = names.lines().filter_map(|name| name.strip_prefix("linux-image-"));
-        Ok(releases.filter(|release| is_standard(release)).map(String::from).collect())
+        let releases = names
+            .lines()
+            .filter_map(|name| name.strip_prefix("linux-image-"));
+        Ok(releases
+            .filter(|release| is_standard(release))
+            .map(String::from)
+            .collect())
     }
 
     /// Downloads a release's packages into the empty folder `into`.
@@ -88,7 +104,12 @@ impl Archive {
         let known = self.apt("apt-cache", into, &["pkgnames", "linux-"])?;
         let parts = ["binary", "modules", "base"].map(|part| format!("linux-{part}-{release}"));
         let mut args = vec!["download", &image];
-        args.extend(parts.iter().map(String::as_str).filter(|&part| known.lines().any(|name| name == part)));
+        args.extend(
+            parts
+                .iter()
+                .map(String::as_str)
+                .filter(|&part| known.lines().any(|name| name == part)),
+        );
         self.apt("apt-get", into, &args)?;
         Ok(files::entries(into))
     }
@@ -108,8 +129,17 @@ fn is_standard(release: &str) -> bool {
 
 /// The main and security mirrors among the lines of `apt-get update --print-uris`.
 fn mirrors(uris: &str) -> Option<(String, Option<String>)> {
-    const CODENAMES: [&str; 9] =
-        ["bullseye", "bookworm", "trixie", "forky", "oldstable", "stable", "testing", "sid", "unstable"];
+    const CODENAMES: [&str; 9] = [
+        "bullseye",
+        "bookworm",
+        "trixie",
+        "forky",
+        "oldstable",
+        "stable",
+        "testing",
+        "sid",
+        "unstable",
+    ];
     let sources: Vec<_> = uris
         .lines()
         .filter_map(|line| {
@@ -119,11 +149,17 @@ fn mirrors(uris: &str) -> Option<(String, Option<String>)> {
             (CODENAMES.contains(&codename) && index.starts_with("main/")).then_some((uri, pocket))
         })
         .collect();
-    let with =
-        |wanted| sources.iter().filter(move |&&(_, pocket)| pocket == wanted).map(|&(uri, _)| uri.to_owned());
+    let with = |wanted| {
+        sources
+            .iter()
+            .filter(move |&&(_, pocket)| pocket == wanted)
+            .map(|&(uri, _)| uri.to_owned())
+    };
     // Other vendors use Debian's suite names too, but have no -updates.
-    let main =
-        with("updates").chain(with("").filter(|uri| uri.ends_with("/debian"))).chain(with("")).next()?;
+    let main = with("updates")
+        .chain(with("").filter(|uri| uri.ends_with("/debian")))
+        .chain(with(""))
+        .next()?;
     Some((main, with("security").next()))
 }
 
@@ -136,9 +172,15 @@ fn finds_debian_among_other_sources() {
 'http://mirror.example/s/dists/bookworm-security/main/binary-amd64/Packages.xz' d 0";
     assert_eq!(
         mirrors(uris),
-        Some(("http://mirror.example/d".into(), Some("http://mirror.example/s".into())))
+        Some((
+            "http://mirror.example/d".into(),
+            Some("http://mirror.example/s".into())
+        ))
     );
-    assert_eq!(mirrors("'http://mirror.example/u/dists/noble/main/binary-amd64/Packages.xz' a 0"), None);
+    assert_eq!(
+        mirrors("'http://mirror.example/u/dists/noble/main/binary-amd64/Packages.xz' a 0"),
+        None
+    );
 }
 
 #[test]
@@ -151,5 +193,8 @@ fn only_standard_flavours_count() {
         "amd64",
         "6.1.0-5-amd64-dbg",
     ];
-    assert_eq!(releases.map(is_standard), [true, true, false, false, false, false]);
+    assert_eq!(
+        releases.map(is_standard),
+        [true, true, false, false, false, false]
+    );
 }

@@ -65,7 +65,11 @@ fn job_script(job: &Job) -> Vec<u8> {
 
 /// Any bytes as one word of a POSIX shell.
 fn quote(word: impl AsRef<OsStr>) -> Vec<u8> {
-    let parts: Vec<_> = word.as_ref().as_bytes().split(|&byte| byte == b'\'').collect();
+    let parts: Vec<_> = word
+        .as_ref()
+        .as_bytes()
+        .split(|&byte| byte == b'\'')
+        .collect();
     [b"'".as_slice(), &parts.join(br"'\''".as_slice()), b"'"].concat()
 }
 
@@ -75,9 +79,16 @@ struct Cpio(Vec<u8>);
 
 impl Cpio {
     fn add(&mut self, name: &str, mode: u32, contents: &[u8]) {
-        let (inode, size, name_size) = (self.0.len() as u32, contents.len() as u32, name.len() as u32 + 1);
+        let (inode, size, name_size) = (
+            self.0.len() as u32,
+            contents.len() as u32,
+            name.len() as u32 + 1,
+        );
         let fields = [inode, mode, 0, 0, 1, 0, size, 0, 0, 0, 0, name_size, 0];
-        let header = format!("070701{}{name}\0", fields.map(|field| format!("{field:08x}")).concat());
+        let header = format!(
+            "070701{}{name}\0",
+            fields.map(|field| format!("{field:08x}")).concat()
+        );
         for part in [header.as_bytes(), contents] {
             self.0.extend_from_slice(part);
             self.0.resize(self.0.len().next_multiple_of(4), 0);

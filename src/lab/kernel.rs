@@ -22,20 +22,33 @@ pub struct Kernel {
 
 impl Kernel {
     fn load(release: &str, image: &Path, config: &Path, modules: &Path) -> Result<Self> {
-        let config = fs::read_to_string(config).tried_on("read the kernel's configuration,", config)?;
+        let config =
+            fs::read_to_string(config).tried_on("read the kernel's configuration,", config)?;
         modules::check_config(&config, release)?;
         let optional = modules::optional_missing(&config);
         if !optional.is_empty() {
-            console::warn(format!("kernel {release} lacks {}, which some modes need", optional.join(", ")));
+            console::warn(format!(
+                "kernel {release} lacks {}, which some modes need",
+                optional.join(", ")
+            ));
         }
         let image = fs::read(image).tried_on("read the kernel image", image)?;
-        Ok(Self { release: release.into(), image, modules: modules::collect(modules, &config)?, config })
+        Ok(Self {
+            release: release.into(),
+            image,
+            modules: modules::collect(modules, &config)?,
+            config,
+        })
     }
 
     /// A kernel as a package installs it under `root`, in any of the layouts in use.
     fn installed(root: &Path, release: &str) -> Result<Self> {
-        let modules = ["usr/lib/modules", "lib/modules"].map(|folder| root.join(folder).join(release));
-        let modules = modules.iter().find(|folder| folder.exists()).unwrap_or(&modules[1]);
+        let modules =
+            ["usr/lib/modules", "lib/modules"].map(|folder| root.join(folder).join(release));
+        let modules = modules
+            .iter()
+            .find(|folder| folder.exists())
+            .unwrap_or(&modules[1]);
         let file = |name: &str| {
             let beside_modules = Some(modules.join(name)).filter(|file| file.exists());
             beside_modules.unwrap_or_else(|| root.join(format!("boot/{name}-{release}")))
@@ -48,7 +61,12 @@ impl Kernel {
             Error::new(format!("{} is not a built kernel tree", tree.display()))
                 .hint("run make there first; after make O=DIR, name DIR")
         })?;
-        Self::load(&release, &tree.join("arch/x86/boot/bzImage"), &tree.join(".config"), tree)
+        Self::load(
+            &release,
+            &tree.join("arch/x86/boot/bzImage"),
+            &tree.join(".config"),
+            tree,
+        )
     }
 
     fn packaged(packages: &[PathBuf], scratch: &Path) -> Result<Self> {
@@ -60,13 +78,21 @@ impl Kernel {
                 ["-x".as_ref(), package.as_os_str(), root.path().as_os_str()],
             )?;
         }
-        let names =
-            |folder| files::entries(root.path().join(folder)).into_iter().map(|path| files::name(&path));
-        let images = names("boot").filter_map(|name| Some(name.strip_prefix("vmlinuz-")?.to_owned()));
-        let release = images.chain(names("usr/lib/modules")).next().ok_or_else(|| {
-            Error::new(format!("{} holds no kernel", packages[0].display()))
-                .hint("name a linux-image package; if it is split, put its other packages beside it")
-        })?;
+        let names = |folder| {
+            files::entries(root.path().join(folder))
+                .into_iter()
+                .map(|path| files::name(&path))
+        };
+        let images =
+            names("boot").filter_map(|name| Some(name.strip_prefix("vmlinuz-")?.to_owned()));
+        let release = images
+            .chain(names("usr/lib/modules"))
+            .next()
+            .ok_or_else(|| {
+                Error::new(format!("{} holds no kernel", packages[0].display())).hint(
+                    "name a linux-image package; if it is split, put its other packages beside it",
+                )
+            })?;
         Self::installed(root.path(), &release)
     }
 
@@ -75,14 +101,18 @@ impl Kernel {
         let draft = tree.with_file_name(".draft");
         let write = |name: &str, contents: &[u8]| {
             let path = draft.join(name);
-            path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, contents))
+            path.parent()
+                .map_or(Ok(()), fs::create_dir_all)
+                .and_then(|()| fs::write(path, contents))
         };
         let all = || {
             let _ = fs::remove_dir_all(&draft);
             write("arch/x86/boot/bzImage", &self.image)?;
             write(".config", self.config.as_bytes())?;
             write("include/config/kernel.release", self.release.as_bytes())?;
-            self.modules.iter().try_for_each(|(name, contents)| write(&format!("{name}.ko"), contents))?;
+            self.modules
+                .iter()
+                .try_for_each(|(name, contents)| write(&format!("{name}.ko"), contents))?;
             fs::rename(&draft, tree)
         };
         all().tried_on("write", tree)
@@ -97,12 +127,16 @@ pub struct Finder {
 
 impl Finder {
     pub fn find(&self, wanted: Option<&str>) -> Result<Kernel> {
-        let Some(wanted) = wanted else { return self.debian(None) };
+        let Some(wanted) = wanted else {
+            return self.debian(None);
+        };
         let path = Path::new(wanted);
         let is_version = wanted.starts_with(|c: char| c.is_ascii_digit()) && !wanted.contains('/');
         if wanted == "host" {
             Kernel::installed(Path::new("/"), &environment::kernel()).map_err(|error| {
-                error.hint("--kernel host boots the running kernel's files from /boot and /lib/modules")
+                error.hint(
+                    "--kernel host boots the running kernel's files from /boot and /lib/modules",
+                )
             })
         } else if wanted.ends_with(".deb") && path.is_file() {
             Kernel::packaged(&with_siblings(path)?, &cache()?)
@@ -120,12 +154,17 @@ impl Finder {
         let cache = cache()?;
         let kernels = cache.join("kernels");
         let cached = || {
-            let releases: Vec<_> = files::entries(&kernels).iter().map(|path| files::name(path)).collect();
+            let releases: Vec<_> = files::entries(&kernels)
+                .iter()
+                .map(|path| files::name(path))
+                .collect();
             let fallback = || {
                 files::text(cache.join("default"))
                     .filter(|release| series.is_none() && releases.contains(release))
             };
-            newest(&releases, series.unwrap_or(DEFAULT_SERIES)).or_else(fallback).filter(|_| !self.refresh)
+            newest(&releases, series.unwrap_or(DEFAULT_SERIES))
+                .or_else(fallback)
+                .filter(|_| !self.refresh)
         };
         if let Some(release) = cached() {
             return Kernel::built(&kernels.join(release));
@@ -145,19 +184,29 @@ impl Finder {
         let mut releases = archive.releases()?;
         releases.sort_by_key(|release| version(release));
         let fallback = || releases.last().filter(|_| series.is_none()).cloned();
-        let release =
-            newest(&releases, series.unwrap_or(DEFAULT_SERIES)).or_else(fallback).ok_or_else(|| {
+        let release = newest(&releases, series.unwrap_or(DEFAULT_SERIES))
+            .or_else(fallback)
+            .ok_or_else(|| {
                 let known = distinct(
-                    releases.iter().map(|release| release.split('.').take(2).collect::<Vec<_>>().join(".")),
+                    releases
+                        .iter()
+                        .map(|release| release.split('.').take(2).collect::<Vec<_>>().join(".")),
                 );
-                Error::new(format!("Debian's archive has no kernel {}", series.unwrap_or("at all")))
-                    .hint(format!("choose from: {}", known.join(", ")))
+                Error::new(format!(
+                    "Debian's archive has no kernel {}",
+                    series.unwrap_or("at all")
+                ))
+                .hint(format!("choose from: {}", known.join(", ")))
             })?;
         let tree = cache.join("kernels").join(&release);
         if !tree.exists() {
-            console::say(format!("lab: downloading kernel {release} into {}", cache.display()));
+            console::say(format!(
+                "lab: downloading kernel {release} into {}",
+                cache.display()
+            ));
             let downloads = tempfile::tempdir_in(cache).tried_on("write in", cache)?;
-            Kernel::packaged(&archive.download(&release, downloads.path())?, cache)?.store(&tree)?;
+            Kernel::packaged(&archive.download(&release, downloads.path())?, cache)?
+                .store(&tree)?;
         }
         if series.is_none() {
             fs::write(cache.join("default"), &release).tried_on("write in", cache)?;
@@ -167,10 +216,16 @@ impl Finder {
 }
 
 fn cache() -> Result<PathBuf> {
-    let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let variable = |name| {
+        std::env::var_os(name)
+            .map(PathBuf::from)
+            .filter(|path| path.is_absolute())
+    };
     let base = variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
     let cache = base
-        .ok_or_else(|| Error::new("there is no folder to cache kernels in").hint("set XDG_CACHE_HOME"))?
+        .ok_or_else(|| {
+            Error::new("there is no folder to cache kernels in").hint("set XDG_CACHE_HOME")
+        })?
         .join("mrbench");
     fs::create_dir_all(&cache)
         .tried_on("create", &cache)
@@ -182,29 +237,53 @@ fn cache() -> Result<PathBuf> {
 fn with_siblings(package: &Path) -> Result<Vec<PathBuf>> {
     let package = std::path::absolute(package).tried_on("locate", package)?;
     let name = files::name(&package);
-    let parts = ["linux-image-", "linux-binary-", "linux-modules-", "linux-base-"];
+    let parts = [
+        "linux-image-",
+        "linux-binary-",
+        "linux-modules-",
+        "linux-base-",
+    ];
     let rest = parts.iter().find_map(|part| name.strip_prefix(part));
-    let siblings =
-        rest.iter().flat_map(|rest| parts.map(|part| package.with_file_name(format!("{part}{rest}"))));
-    Ok(distinct([package.clone()].into_iter().chain(siblings.filter(|sibling| sibling.is_file()))))
+    let siblings = rest
+        .iter()
+        .flat_map(|rest| parts.map(|part| package.with_file_name(format!("{part}{rest}"))));
+    Ok(distinct(
+        [package.clone()]
+            .into_iter()
+            .chain(siblings.filter(|sibling| sibling.is_file())),
+    ))
 }
 
 fn version(release: &str) -> Vec<u64> {
-    release.split(|c: char| !c.is_ascii_digit()).filter_map(|part| part.parse().ok()).collect()
+    release
+        .split(|c: char| !c.is_ascii_digit())
+        .filter_map(|part| part.parse().ok())
+        .collect()
 }
 
 /// The newest release in a series. 6.1 does not take in 6.12.
 fn newest(releases: &[String], series: &str) -> Option<String> {
     let belongs = |release: &&String| {
-        release.strip_prefix(series).is_some_and(|rest| !rest.starts_with(|c: char| c.is_ascii_digit()))
+        release
+            .strip_prefix(series)
+            .is_some_and(|rest| !rest.starts_with(|c: char| c.is_ascii_digit()))
     };
-    releases.iter().filter(belongs).max_by_key(|release| version(release)).cloned()
+    releases
+        .iter()
+        .filter(belongs)
+        .max_by_key(|release| version(release))
+        .cloned()
 }
 
 #[test]
 fn a_series_resolves_to_its_newest_release() {
-    let releases =
-        ["6.1.0-9-amd64", "6.1.0-59-amd64", "6.12.9+deb12-amd64", "6.12.122+deb12-amd64"].map(String::from);
+    let releases = [
+        "6.1.0-9-amd64",
+        "6.1.0-59-amd64",
+        "6.12.9+deb12-amd64",
+        "6.12.122+deb12-amd64",
+    ]
+    .map(String::from);
     assert_eq!(newest(&releases, "6.1").unwrap(), "6.1.0-59-amd64");
     assert_eq!(newest(&releases, "6.12").unwrap(), "6.12.122+deb12-amd64");
     assert_eq!(newest(&releases, "6.12.9").unwrap(), "6.12.9+deb12-amd64");

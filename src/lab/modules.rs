@@ -44,7 +44,11 @@ pub fn check_config(config: &str, release: &str) -> Result<()> {
         Some("m") => module.is_none(),
         _ => true,
     };
-    let missing: Vec<_> = NEEDED.iter().filter(lacks).map(|&(option, _)| option).collect();
+    let missing: Vec<_> = NEEDED
+        .iter()
+        .filter(lacks)
+        .map(|&(option, _)| option)
+        .collect();
     if missing.is_empty() {
         return Ok(());
     }
@@ -60,7 +64,11 @@ pub fn check_config(config: &str, release: &str) -> Result<()> {
 
 /// The options without which some mode is unsupported.
 pub fn optional_missing(config: &str) -> Vec<String> {
-    let options = ["TRANSPARENT_HUGEPAGE", "HUGETLBFS", "INFINIBAND_ON_DEMAND_PAGING"];
+    let options = [
+        "TRANSPARENT_HUGEPAGE",
+        "HUGETLBFS",
+        "INFINIBAND_ON_DEMAND_PAGING",
+    ];
     options
         .iter()
         .filter(|option| setting(config, option).is_none())
@@ -73,14 +81,21 @@ pub type Module = (String, Vec<u8>);
 
 /// The modules under `root` that the guest must load, each after those it depends on.
 pub fn collect(root: &Path, config: &str) -> Result<Vec<Module>> {
-    let modular = NEEDED.iter().filter(|(option, _)| setting(config, option) == Some("m"));
+    let modular = NEEDED
+        .iter()
+        .filter(|(option, _)| setting(config, option) == Some("m"));
     let wanted: Vec<_> = modular.filter_map(|&(_, module)| module).collect();
     let mut index = HashMap::new();
     if setting(config, "MODULES").is_some() {
         add_to_index(root, &mut index);
     }
     let mut loaded = Vec::new();
-    for name in index.contains_key(CRC).then_some(CRC).into_iter().chain(wanted) {
+    for name in index
+        .contains_key(CRC)
+        .then_some(CRC)
+        .into_iter()
+        .chain(wanted)
+    {
         load(name, &index, &mut loaded, 0)?;
     }
     Ok(loaded)
@@ -95,7 +110,9 @@ fn add_to_index(folder: &Path, index: &mut HashMap<String, PathBuf>) {
                 add_to_index(&path, index);
             }
         } else if let Some((stem, "" | ".xz" | ".zst" | ".gz")) = name.rsplit_once(".ko") {
-            let known = index.entry(stem.replace('-', "_")).or_insert_with(|| path.clone());
+            let known = index
+                .entry(stem.replace('-', "_"))
+                .or_insert_with(|| path.clone());
             // As with modprobe, updates/ overrides the kernel's own module.
             if path.components().any(|part| part.as_os_str() == "updates") {
                 *known = path;
@@ -104,7 +121,12 @@ fn add_to_index(folder: &Path, index: &mut HashMap<String, PathBuf>) {
     }
 }
 
-fn load(name: &str, index: &HashMap<String, PathBuf>, loaded: &mut Vec<Module>, depth: usize) -> Result<()> {
+fn load(
+    name: &str,
+    index: &HashMap<String, PathBuf>,
+    loaded: &mut Vec<Module>,
+    depth: usize,
+) -> Result<()> {
     if depth > 16 || loaded.iter().any(|(known, _)| known == name) {
         return Ok(());
     }
@@ -112,14 +134,17 @@ fn load(name: &str, index: &HashMap<String, PathBuf>, loaded: &mut Vec<Module>, 
         Error::new(format!("the kernel's module {name} is missing"))
             .hint("in a build tree run make modules; beside a .deb, put its linux-modules package")
     })?;
-    let unpack = |program| tools::output(program, Path::new("."), ["-dc".as_ref(), path.as_os_str()]);
+    let unpack =
+        |program| tools::output(program, Path::new("."), ["-dc".as_ref(), path.as_os_str()]);
     let contents = match path.extension().and_then(|extension| extension.to_str()) {
         Some("xz") => unpack("xz")?,
         Some("zst") => unpack("zstd")?,
         Some("gz") => unpack("gzip")?,
         _ => std::fs::read(path).tried_on("read", path)?,
     };
-    let depends = contents.split(|&byte| byte == 0).find_map(|text| text.strip_prefix(b"depends="));
+    let depends = contents
+        .split(|&byte| byte == 0)
+        .find_map(|text| text.strip_prefix(b"depends="));
     let depends = String::from_utf8_lossy(depends.unwrap_or_default()).replace('-', "_");
     for other in depends.split(',').filter(|other| !other.is_empty()) {
         load(other, index, loaded, depth + 1)?;

@@ -45,20 +45,27 @@ impl Machine {
     pub fn run(&self, kernel: &Kernel, job: &Job) -> Result<Boot> {
         // Private, because the initramfs holds the user's variables.
         let private = fs::Permissions::from_mode(0o700);
-        let scratch = tempfile::Builder::new().prefix("mrbench-lab-").permissions(private).tempdir();
+        let scratch = tempfile::Builder::new()
+            .prefix("mrbench-lab-")
+            .permissions(private)
+            .tempdir();
         let scratch = scratch.tried("make a temporary folder")?;
         let control = scratch.path();
         let initramfs = image::initramfs(kernel, job, self.clock == Clock::Counted)?;
-        for (name, contents) in
-            [("kernel", &kernel.image[..]), ("initramfs", &initramfs), ("stdout", &[]), ("stderr", &[])]
-        {
+        for (name, contents) in [
+            ("kernel", &kernel.image[..]),
+            ("initramfs", &initramfs),
+            ("stdout", &[]),
+            ("stderr", &[]),
+        ] {
             fs::write(control.join(name), contents).tried_on("write in", control)?;
         }
         let mut boots = 0;
         let outcome = loop {
             let mut qemu = Qemu(self.start(control, job)?);
             let outcome = self.watch(&mut qemu.0, control);
-            let died_early = !control.join("started").exists() && matches!(qemu.0.try_wait(), Ok(Some(_)));
+            let died_early =
+                !control.join("started").exists() && matches!(qemu.0.try_wait(), Ok(Some(_)));
             boots += 1;
             if !died_early || boots == MOST_BOOTS || signals::interrupted() {
                 break outcome;
@@ -70,13 +77,21 @@ impl Machine {
             code
         });
         let runs = fs::read(control.join("runs")).unwrap_or_default();
-        let runs = runs.split(|&byte| byte == 0).filter(|path| !path.is_empty());
-        Ok(Boot { code, runs: runs.map(|path| OsStr::from_bytes(path).into()).collect() })
+        let runs = runs
+            .split(|&byte| byte == 0)
+            .filter(|path| !path.is_empty());
+        Ok(Boot {
+            code,
+            runs: runs.map(|path| OsStr::from_bytes(path).into()).collect(),
+        })
     }
 
     fn start(&self, control: &Path, job: &Job) -> Result<Child> {
-        let mut parameters =
-            format!("console=ttyS0 quiet panic=-1 {}{}", environment::CLOCK_PARAMETER, self.clock.name());
+        let mut parameters = format!(
+            "console=ttyS0 quiet panic=-1 {}{}",
+            environment::CLOCK_PARAMETER,
+            self.clock.name()
+        );
         let mut qemu = tools::tethered(tools::QEMU)?;
         qemu.args([
             "-nodefaults",
@@ -89,19 +104,39 @@ impl Machine {
             "-serial",
             "stdio",
         ]);
-        qemu.args(["-accel", if self.kvm { "kvm" } else { "tcg" }, "-cpu", "max"]);
-        qemu.args(["-smp", &self.cpus.to_string(), "-m", &(self.memory / MIB).to_string()]);
+        qemu.args([
+            "-accel",
+            if self.kvm { "kvm" } else { "tcg" },
+            "-cpu",
+            "max",
+        ]);
+        qemu.args([
+            "-smp",
+            &self.cpus.to_string(),
+            "-m",
+            &(self.memory / MIB).to_string(),
+        ]);
         if self.clock == Clock::Counted {
             qemu.args(["-icount", "shift=0,sleep=off"]);
             parameters += " tsc=reliable nokaslr";
         }
-        qemu.args(["-kernel", "kernel", "-initrd", "initramfs", "-append", &parameters]);
-        qemu.arg("-virtfs").arg(virtfs(Path::new("/"), "host,readonly=on"));
+        qemu.args([
+            "-kernel",
+            "kernel",
+            "-initrd",
+            "initramfs",
+            "-append",
+            &parameters,
+        ]);
+        qemu.arg("-virtfs")
+            .arg(virtfs(Path::new("/"), "host,readonly=on"));
         qemu.arg("-virtfs").arg(virtfs(Path::new("."), "control"));
         for (index, folder) in job.writable.iter().enumerate() {
-            qemu.arg("-virtfs").arg(virtfs(folder, &image::share_tag(index)));
+            qemu.arg("-virtfs")
+                .arg(virtfs(folder, &image::share_tag(index)));
         }
-        let log = File::create(control.join("console")).and_then(|file| Ok((file.try_clone()?, file)));
+        let log =
+            File::create(control.join("console")).and_then(|file| Ok((file.try_clone()?, file)));
         let (out, err) = log.tried_on("write in", control)?;
         // A group of its own keeps Ctrl-C from QEMU, so that the job can be stopped in good order.
         qemu.current_dir(control)
@@ -123,7 +158,11 @@ impl Machine {
                     .fold(error, |error, line| error.hint(format!("| {line}"))),
             )
         };
-        let open = |name| File::open(control.join(name)).tried_on("read in", control).map_err(broken);
+        let open = |name| {
+            File::open(control.join(name))
+                .tried_on("read in", control)
+                .map_err(broken)
+        };
         let (mut stdout, mut stderr) = (open("stdout")?, open("stderr")?);
         let launched = Instant::now();
         let mut started: Option<Instant> = None;
@@ -131,23 +170,34 @@ impl Machine {
         loop {
             let gone = !matches!(qemu.try_wait(), Ok(None));
             let code = files::number(control.join("exit"));
-            pass_on(&mut stdout, |bytes| console::print(bytes)).map_err(|error| (EXIT_BROKEN, error))?;
-            let _ = pass_on(&mut stderr, |bytes| io::stderr().write_all(bytes).tried("write"));
+            pass_on(&mut stdout, |bytes| console::print(bytes))
+                .map_err(|error| (EXIT_BROKEN, error))?;
+            let _ = pass_on(&mut stderr, |bytes| {
+                io::stderr().write_all(bytes).tried("write")
+            });
             started = started.or_else(|| control.join("started").exists().then(Instant::now));
 
             if stopping.is_none() && code.is_none() {
-                stopping = self.reason_to_stop(started).map(|(code, error)| (Instant::now(), code, error));
+                stopping = self
+                    .reason_to_stop(started)
+                    .map(|(code, error)| (Instant::now(), code, error));
                 if let (Some(_), Some(console)) = (&stopping, &mut qemu.stdin) {
                     let _ = console.write_all(b"stop\n");
                 }
             }
             let over = gone || code.is_some() || started.is_none();
-            if let Some((_, code, error)) = stopping.take_if(|(since, ..)| over || since.elapsed() > GRACE) {
+            if let Some((_, code, error)) =
+                stopping.take_if(|(since, ..)| over || since.elapsed() > GRACE)
+            {
                 return Err((code, error));
             } else if let Some(code) = code {
                 return Ok(code as u8);
             } else if gone {
-                let when = if started.is_some() { "the command ended" } else { "the command began" };
+                let when = if started.is_some() {
+                    "the command ended"
+                } else {
+                    "the command began"
+                };
                 return Err(broken(Error::new(format!(
                     "the guest stopped before {when}; its console ends:"
                 ))));
@@ -158,7 +208,11 @@ impl Machine {
                     "allow longer with --boot-timeout"
                 };
                 return Err(broken(
-                    Error::new(format!("the guest did not come up in {:?}", self.boot_timeout)).hint(fix),
+                    Error::new(format!(
+                        "the guest did not come up in {:?}",
+                        self.boot_timeout
+                    ))
+                    .hint(fix),
                 ));
             }
             std::thread::sleep(Duration::from_millis(25));
@@ -169,7 +223,9 @@ impl Machine {
         if let Some(code) = signals::exit_code() {
             return Some((code, Error::new("interrupted")));
         }
-        let limit = self.timeout.filter(|&limit| started.is_some_and(|started| started.elapsed() > limit))?;
+        let limit = self
+            .timeout
+            .filter(|&limit| started.is_some_and(|started| started.elapsed() > limit))?;
         Some((
             EXIT_TIMEOUT,
             Error::new(format!("the command was stopped after {limit:?}"))
@@ -181,16 +237,22 @@ impl Machine {
 /// Hands `write` whatever has been appended to `file` since the last call.
 fn pass_on(file: &mut File, write: impl Fn(&[u8]) -> Result<()>) -> Result<()> {
     let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes).tried("read the guest's output")?;
+    file.read_to_end(&mut bytes)
+        .tried("read the guest's output")?;
     write(&bytes)
 }
 
 fn virtfs(folder: &Path, tag: &str) -> std::ffi::OsString {
     // QEMU reads a doubled comma as a comma.
-    let path =
-        folder.as_os_str().as_bytes().split(|&byte| byte == b',').collect::<Vec<_>>().join(b",,".as_slice());
-    let mut option =
-        std::ffi::OsString::from(format!("local,security_model=none,multidevs=remap,mount_tag={tag},path="));
+    let path = folder
+        .as_os_str()
+        .as_bytes()
+        .split(|&byte| byte == b',')
+        .collect::<Vec<_>>()
+        .join(b",,".as_slice());
+    let mut option = std::ffi::OsString::from(format!(
+        "local,security_model=none,multidevs=remap,mount_tag={tag},path="
+    ));
     option.push(OsStr::from_bytes(&path));
     option
 }

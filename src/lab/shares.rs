@@ -26,9 +26,14 @@ impl Job {
         for path in shared {
             writable.push(path.canonicalize().tried_on("share", path)?);
         }
-        if let Some(hidden) = writable.iter().find(|path| is_reserved(path) || path.is_file()) {
-            return Err(Error::new(format!("the lab cannot share {}", hidden.display()))
-                .hint("work in, or --share, an ordinary folder other than /"));
+        if let Some(hidden) = writable
+            .iter()
+            .find(|path| is_reserved(path) || path.is_file())
+        {
+            return Err(
+                Error::new(format!("the lab cannot share {}", hidden.display()))
+                    .hint("work in, or --share, an ordinary folder other than /"),
+            );
         }
 
         let mut outputs = out_folders(&command);
@@ -41,7 +46,9 @@ impl Job {
         let is_target = |folder: &&Path| folder.join("CACHEDIR.TAG").exists();
         if let Some(target) = folder.join(&command[0]).ancestors().find(is_target) {
             let home = target.join(format!("criterion-{}", clock.name()));
-            variables.entry("CRITERION_HOME".into()).or_insert(home.into());
+            variables
+                .entry("CRITERION_HOME".into())
+                .or_insert(home.into());
             outputs.push(target.into());
         }
         let existing = |path: &PathBuf| {
@@ -51,23 +58,43 @@ impl Job {
                 .filter(|path| path.is_dir())
                 .find_map(|path| path.canonicalize().ok())
         };
-        writable.extend(outputs.iter().filter_map(existing).filter(|path| !is_reserved(path)));
+        writable.extend(
+            outputs
+                .iter()
+                .filter_map(existing)
+                .filter(|path| !is_reserved(path)),
+        );
         writable.sort();
         writable.dedup_by(|inner, outer| inner.starts_with(outer));
 
         let mut path = OsString::from("/run/mrbench/bin:");
-        path.push(variables.get(OsStr::new("PATH")).map_or(OsStr::new("/usr/bin:/bin"), |path| path));
+        path.push(
+            variables
+                .get(OsStr::new("PATH"))
+                .map_or(OsStr::new("/usr/bin:/bin"), |path| path),
+        );
         variables.insert("PATH".into(), path);
         variables.insert(LAB_RUNS_VARIABLE.into(), "/run/mrbench/runs".into());
-        variables.insert(environment::TIME_VARIABLE.into(), environment::now().to_string().into());
-        Ok(Self { command, folder, variables, all_to_stderr: false, writable })
+        variables.insert(
+            environment::TIME_VARIABLE.into(),
+            environment::now().to_string().into(),
+        );
+        Ok(Self {
+            command,
+            folder,
+            variables,
+            all_to_stderr: false,
+            writable,
+        })
     }
 }
 
 /// Folders that the guest fills itself.
 fn is_reserved(path: &Path) -> bool {
-    let own =
-        ["/proc", "/sys", "/dev"].iter().any(|own| path.starts_with(own)) && !path.starts_with("/dev/shm");
+    let own = ["/proc", "/sys", "/dev"]
+        .iter()
+        .any(|own| path.starts_with(own))
+        && !path.starts_with("/dev/shm");
     own || path == Path::new("/") || path == Path::new("/run")
 }
 
@@ -81,6 +108,10 @@ fn out_folders(command: &[OsString]) -> Vec<PathBuf> {
         .filter(|pair| pair[0] == "-o" || pair[0] == "--out")
         .map(|pair| PathBuf::from(&pair[1]));
     apart
-        .chain(command.iter().filter_map(|word| Some(word.to_str()?.strip_prefix("--out=")?.into())))
+        .chain(
+            command
+                .iter()
+                .filter_map(|word| Some(word.to_str()?.strip_prefix("--out=")?.into())),
+        )
         .collect()
 }

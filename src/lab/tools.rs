@@ -14,19 +14,22 @@ pub const TETHER_COMMAND: &str = "internal-tether";
 pub fn find(program: &str) -> Result<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let folders = std::env::split_paths(&path).chain(["/usr/sbin".into(), "/sbin".into()]);
-    folders.map(|folder| folder.join(program)).find(|file| file.is_file()).ok_or_else(|| {
-        let package = match program {
-            QEMU => "qemu-system-x86",
-            "busybox" => "busybox-static",
-            "rdma" => "iproute2",
-            "xz" => "xz-utils",
-            "dpkg-deb" => "dpkg",
-            "apt-get" | "apt-cache" => "apt",
-            other => other,
-        };
-        Error::new(format!("the lab needs {program}, which is not on the PATH"))
-            .hint(format!("install it (Debian's package is {package})"))
-    })
+    folders
+        .map(|folder| folder.join(program))
+        .find(|file| file.is_file())
+        .ok_or_else(|| {
+            let package = match program {
+                QEMU => "qemu-system-x86",
+                "busybox" => "busybox-static",
+                "rdma" => "iproute2",
+                "xz" => "xz-utils",
+                "dpkg-deb" => "dpkg",
+                "apt-get" | "apt-cache" => "apt",
+                other => other,
+            };
+            Error::new(format!("the lab needs {program}, which is not on the PATH"))
+                .hint(format!("install it (Debian's package is {package})"))
+        })
 }
 
 /// The guest's shell and tools. It runs before any library is reachable, so it must be static.
@@ -34,16 +37,22 @@ pub fn busybox() -> Result<Vec<u8>> {
     let path = find("busybox")?;
     let program = std::fs::read(&path).tried_on("read", &path)?;
     if program.windows(4).take(4096).any(|bytes| bytes == b"/ld-") {
-        return Err(Error::new(format!("the lab needs a static busybox, and {} is not one", path.display()))
-            .hint("install it (Debian's package is busybox-static)"));
+        return Err(Error::new(format!(
+            "the lab needs a static busybox, and {} is not one",
+            path.display()
+        ))
+        .hint("install it (Debian's package is busybox-static)"));
     }
     Ok(program)
 }
 
 pub fn check() -> Result<()> {
     if std::env::consts::ARCH != "x86_64" {
-        return Err(Error::new("the lab runs the host's own programs, and needs an x86-64 host")
-            .hint("for Soft-RoCE on this host instead: rdma link add rxe0 type rxe netdev LINK"));
+        return Err(
+            Error::new("the lab runs the host's own programs, and needs an x86-64 host").hint(
+                "for Soft-RoCE on this host instead: rdma link add rxe0 type rxe netdev LINK",
+            ),
+        );
     }
     find(QEMU).and(find("rdma")).and(busybox()).map(drop)
 }
@@ -51,7 +60,9 @@ pub fn check() -> Result<()> {
 /// A command that the kernel kills when this process ends, even by SIGKILL.
 pub fn tethered(program: &str) -> Result<Command> {
     let mut command = Command::new("/proc/self/exe");
-    command.args([TETHER_COMMAND, &std::process::id().to_string(), "--"]).arg(find(program)?);
+    command
+        .args([TETHER_COMMAND, &std::process::id().to_string(), "--"])
+        .arg(find(program)?);
     Ok(command)
 }
 
@@ -71,18 +82,32 @@ pub fn output<S: AsRef<OsStr>>(
     args: impl IntoIterator<Item = S>,
 ) -> Result<Vec<u8>> {
     let mut command = tethered(program)?;
-    let done = command.args(args).current_dir(folder).env("LC_ALL", "C").stdin(Stdio::null()).output();
+    let done = command
+        .args(args)
+        .current_dir(folder)
+        .env("LC_ALL", "C")
+        .stdin(Stdio::null())
+        .output();
     let done = done.tried(&format!("run {program}"))?;
     signals::check()?;
     if done.status.success() {
         return Ok(done.stdout);
     }
     let error = Error::new(format!("{program} failed ({})", done.status));
-    Err(last_lines(&done.stderr, 6).into_iter().fold(error, Error::hint))
+    Err(last_lines(&done.stderr, 6)
+        .into_iter()
+        .fold(error, Error::hint))
 }
 
 pub fn last_lines(text: &[u8], count: usize) -> Vec<String> {
     let text = String::from_utf8_lossy(text);
-    let lines: Vec<_> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
-    lines[lines.len().saturating_sub(count)..].iter().map(|&line| line.into()).collect()
+    let lines: Vec<_> = text
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
+        .collect();
+    lines[lines.len().saturating_sub(count)..]
+        .iter()
+        .map(|&line| line.into())
+        .collect()
 }

@@ -61,8 +61,13 @@ impl Backing {
             Self::Pool(page) => Pool::stocked(page).map(|_| vec![Source::Pool(page)]),
             Self::Huge => {
                 let thp = thp_enabled().then_some(Source::Transparent);
-                let pools = Pool::all().into_iter().filter(|p| p.stock() > 0 && p.page >= huge_page());
-                let sources: Vec<_> = thp.into_iter().chain(pools.map(|p| Source::Pool(p.page))).collect();
+                let pools = Pool::all()
+                    .into_iter()
+                    .filter(|p| p.stock() > 0 && p.page >= huge_page());
+                let sources: Vec<_> = thp
+                    .into_iter()
+                    .chain(pools.map(|p| Source::Pool(p.page)))
+                    .collect();
                 if sources.is_empty() {
                     return Err(Error::unsupported(
                         "transparent huge pages are off and no hugetlb pool has pages",
@@ -83,7 +88,10 @@ fn huge_page() -> u64 {
 }
 
 fn thp_enabled() -> bool {
-    let for_size = files::choice(format!("{THP_SETTINGS}/hugepages-{}kB/enabled", huge_page() / KIB));
+    let for_size = files::choice(format!(
+        "{THP_SETTINGS}/hugepages-{}kB/enabled",
+        huge_page() / KIB
+    ));
     let setting = for_size
         .filter(|setting| setting != "inherit")
         .or_else(|| files::choice(format!("{THP_SETTINGS}/enabled")));
@@ -103,7 +111,11 @@ impl Pool {
     pub fn all() -> Vec<Self> {
         let read = |folder: std::path::PathBuf| {
             let name = files::name(&folder);
-            let kib: u64 = name.strip_prefix("hugepages-")?.strip_suffix("kB")?.parse().ok()?;
+            let kib: u64 = name
+                .strip_prefix("hugepages-")?
+                .strip_suffix("kB")?
+                .parse()
+                .ok()?;
             let count = |file: &str| files::number(folder.join(file)).unwrap_or(0);
             Some(Self {
                 page: kib * KIB,
@@ -124,15 +136,21 @@ impl Pool {
     pub fn stocked(page: u64) -> Result<Self> {
         let size = units::size(page);
         match Self::all().into_iter().find(|pool| pool.page == page) {
-            None => Err(Error::unsupported(format!("this host has no {size} hugetlb pages"))),
-            Some(pool) if pool.stock() == 0 => {
-                Err(Error::unsupported(format!("the {size} hugetlb pool is empty")).hint(pool.fix("N")))
-            }
+            None => Err(Error::unsupported(format!(
+                "this host has no {size} hugetlb pages"
+            ))),
+            Some(pool) if pool.stock() == 0 => Err(Error::unsupported(format!(
+                "the {size} hugetlb pool is empty"
+            ))
+            .hint(pool.fix("N"))),
             Some(pool) => Ok(pool),
         }
     }
 
     pub(super) fn fix(&self, pages: impl std::fmt::Display) -> String {
-        format!("as root: echo {pages} > {POOLS}/hugepages-{}kB/nr_hugepages", self.page / KIB)
+        format!(
+            "as root: echo {pages} > {POOLS}/hugepages-{}kB/nr_hugepages",
+            self.page / KIB
+        )
     }
 }

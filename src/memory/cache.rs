@@ -8,7 +8,8 @@ const LINE: usize = 64;
 impl Extent<'_> {
     /// Writes the range back to memory and drops it from every cache. False if this processor cannot.
     pub fn evict(self) -> bool {
-        let mut lines = (self.address() / LINE..(self.address() + self.length() as usize).div_ceil(LINE))
+        let mut lines = (self.address() / LINE
+            ..(self.address() + self.length() as usize).div_ceil(LINE))
             .map(|line| line * LINE);
         let done = lines.all(flush);
         std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
@@ -21,7 +22,11 @@ impl Extent<'_> {
         let target = target.part(0, self.length());
         // SAFETY: the borrowed mappings cover both ranges, and no Rust reference points into them.
         unsafe {
-            std::ptr::copy(self.address() as *const u8, target.address() as *mut u8, self.length() as usize)
+            std::ptr::copy(
+                self.address() as *const u8,
+                target.address() as *mut u8,
+                self.length() as usize,
+            )
         };
         std::hint::black_box(target.address() as *const u8);
     }

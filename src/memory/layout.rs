@@ -34,9 +34,10 @@ pub(super) fn populate(mapping: &Mapping, source: Source) -> Result<Vec<Mapping>
     // frees makes the kernel refill and drain a whole batch, which triples a small registration.
     let mut sponges = Vec::new();
     let huge = if source == Source::Base { RUN } else { 8 * RUN };
-    for (source, length) in
-        [(Source::Base, scattered_bytes().min(32 * MIB) + RUN), (Source::Transparent, huge)]
-    {
+    for (source, length) in [
+        (Source::Base, scattered_bytes().min(32 * MIB) + RUN),
+        (Source::Transparent, huge),
+    ] {
         if let Ok(sponge) = Mapping::create(source, length) {
             sponge.populate(sponge.whole())?;
             sponges.push(sponge);
@@ -44,7 +45,9 @@ pub(super) fn populate(mapping: &Mapping, source: Source) -> Result<Vec<Mapping>
     }
     // A block is handed out from its low end, so taken backwards no run follows on from its neighbour.
     let runs: Vec<_> = whole.pieces(source.page().max(RUN)).collect();
-    runs.into_iter().rev().try_for_each(|run| mapping.populate(run))?;
+    runs.into_iter()
+        .rev()
+        .try_for_each(|run| mapping.populate(run))?;
     Ok(sponges)
 }
 
@@ -52,14 +55,20 @@ pub(super) fn populate(mapping: &Mapping, source: Source) -> Result<Vec<Mapping>
 /// be: stray pages are too few to move their counts. So are those whose frames cannot be read.
 pub(super) fn is_wrong(mapping: &Mapping) -> bool {
     let whole = mapping.whole();
-    if !FIXED.load(Ordering::Relaxed) || mapping.pool_page().is_some() || whole.length() > 256 * MIB {
+    if !FIXED.load(Ordering::Relaxed) || mapping.pool_page().is_some() || whole.length() > 256 * MIB
+    {
         return false;
     }
     let mut entries = vec![0; (whole.length() / page_size() * 8) as usize];
     let start = whole.address() as u64 / page_size() * 8;
-    let read = File::open("/proc/self/pagemap").and_then(|file| file.read_exact_at(&mut entries, start));
-    let frames: Vec<_> =
-        entries.as_chunks().0.iter().map(|&entry| u64::from_ne_bytes(entry) & ((1 << 55) - 1)).collect();
+    let read =
+        File::open("/proc/self/pagemap").and_then(|file| file.read_exact_at(&mut entries, start));
+    let frames: Vec<_> = entries
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&entry| u64::from_ne_bytes(entry) & ((1 << 55) - 1))
+        .collect();
     read.is_ok() && !frames.contains(&0) && strays(&frames, (RUN / page_size()) as usize)
 }
 
@@ -68,7 +77,9 @@ fn strays(frames: &[u64], run: usize) -> bool {
     let count = |boundary: bool, adjacent: bool| {
         let pairs = frames.windows(2).zip(1..);
         pairs
-            .filter(|(pair, next)| (next % run == 0) == boundary && (pair[1] == pair[0] + 1) == adjacent)
+            .filter(|(pair, next)| {
+                (next % run == 0) == boundary && (pair[1] == pair[0] + 1) == adjacent
+            })
             .count()
     };
     let runs = frames.len().div_ceil(run);
@@ -79,10 +90,13 @@ fn strays(frames: &[u64], run: usize) -> bool {
 fn scattered_bytes() -> u64 {
     let [blocks, zones] =
         ["/proc/buddyinfo", "/proc/zoneinfo"].map(|path| files::text(path).unwrap_or_default());
-    let orders = blocks.lines().flat_map(|zone| zone.split_whitespace().skip(4).take(9).enumerate());
+    let orders = blocks
+        .lines()
+        .flat_map(|zone| zone.split_whitespace().skip(4).take(9).enumerate());
     let in_blocks = orders.filter_map(|(order, count)| Some(count.parse::<u64>().ok()? << order));
-    let on_lists =
-        zones.lines().filter_map(|line| files::field_in(line.trim(), "count")?.parse::<u64>().ok());
+    let on_lists = zones
+        .lines()
+        .filter_map(|line| files::field_in(line.trim(), "count")?.parse::<u64>().ok());
     in_blocks.chain(on_lists).sum::<u64>() * page_size()
 }
 

@@ -30,7 +30,11 @@ impl Extent<'_> {
 
     pub fn part(self, start: u64, length: u64) -> Self {
         assert!(start + length <= self.length(), "extent out of range");
-        Self { address: self.address + start as usize, length: length as usize, ..self }
+        Self {
+            address: self.address + start as usize,
+            length: length as usize,
+            ..self
+        }
     }
 
     /// Consecutive parts of `length` bytes; the last may be shorter.
@@ -81,7 +85,9 @@ impl Mapping {
         let mut mapping = attempt()?;
         for _ in 0..3 {
             // A buffer with the wrong layout becomes one more sponge for the next.
-            let Some(Ok(next)) = layout::is_wrong(&mapping).then(attempt) else { break };
+            let Some(Ok(next)) = layout::is_wrong(&mapping).then(attempt) else {
+                break;
+            };
             let wrong = std::mem::replace(&mut mapping, next);
             mapping.sponges.push(wrong);
         }
@@ -113,7 +119,9 @@ impl Mapping {
             let Source::Pool(page) = source else {
                 return error.hint("check ulimit -v and vm.overcommit_memory");
             };
-            let Ok(pool) = Pool::stocked(page) else { return error };
+            let Ok(pool) = Pool::stocked(page) else {
+                return error;
+            };
             let (needed, size) = (length / page, units::size(page));
             error
                 .hint(format!(
@@ -123,8 +131,13 @@ impl Mapping {
                 .hint(pool.fix(pool.total + needed.saturating_sub(pool.free)))
         };
         let address = vacancy(length as usize, source.page() as usize).map_err(fail)?;
-        let mapping =
-            Self { address, length: length as usize, source, mapped: Cell::new(false), sponges: Vec::new() };
+        let mapping = Self {
+            address,
+            length: length as usize,
+            source,
+            mapped: Cell::new(false),
+            sponges: Vec::new(),
+        };
         mapping.map().map_err(fail)?;
         Ok(mapping)
     }
@@ -135,7 +148,12 @@ impl Mapping {
         if let Source::Pool(page) = self.source {
             flags |= libc::MAP_HUGETLB | (page.ilog2() as libc::c_int) << libc::MAP_HUGE_SHIFT;
         }
-        let address = mmap(self.address, self.length, libc::PROT_READ | libc::PROT_WRITE, flags)?;
+        let address = mmap(
+            self.address,
+            self.length,
+            libc::PROT_READ | libc::PROT_WRITE,
+            flags,
+        )?;
         if address != self.address {
             // Before Linux 4.17, MAP_FIXED_NOREPLACE is only a hint.
             munmap(address, self.length)?;
@@ -152,12 +170,18 @@ impl Mapping {
 
     /// Gives the range back to the kernel. Nothing may touch it until `map` has run again.
     pub fn unmap(&self) -> io::Result<()> {
-        if self.mapped.replace(false) { munmap(self.address, self.length) } else { Ok(()) }
+        if self.mapped.replace(false) {
+            munmap(self.address, self.length)
+        } else {
+            Ok(())
+        }
     }
 
     /// Puts untouched pages at the same address.
     pub fn renew(&self) -> Result<()> {
-        self.unmap().and_then(|()| self.map()).tried("map a fresh buffer")
+        self.unmap()
+            .and_then(|()| self.map())
+            .tried("map a fresh buffer")
     }
 
     /// Frees the pages and keeps the mapping.
@@ -167,7 +191,11 @@ impl Mapping {
 
     pub fn whole(&self) -> Extent<'_> {
         assert!(self.mapped.get(), "use of an unmapped buffer");
-        Extent { address: self.address, length: self.length, mapping: PhantomData }
+        Extent {
+            address: self.address,
+            length: self.length,
+            mapping: PhantomData,
+        }
     }
 
     pub fn extent(&self, start: u64, length: u64) -> Extent<'_> {
@@ -186,7 +214,9 @@ impl Mapping {
                 // Linux 5.14 brought this advice, which gives an error where a write gives SIGBUS.
                 Err(error) if error.raw_os_error() == Some(libc::EINVAL) => step.touch(),
                 other => other.tried("fault the buffer in").map_err(|error| {
-                    error.hint("check the cgroup's hugetlb limit, and the pool of the chosen NUMA node")
+                    error.hint(
+                        "check the cgroup's hugetlb limit, and the pool of the chosen NUMA node",
+                    )
                 })?,
             }
         }
@@ -200,7 +230,8 @@ impl Mapping {
 
     /// As `prove`, where only the first `length` bytes have been touched.
     pub fn prove_first(&self, length: u64) -> Result<f64> {
-        let smaps = std::fs::read("/proc/self/smaps").tried("read /proc/self/smaps to prove the backing")?;
+        let smaps = std::fs::read("/proc/self/smaps")
+            .tried("read /proc/self/smaps to prove the backing")?;
         let range = self.address..self.address + self.length;
         let huge = proof::huge_bytes(&String::from_utf8_lossy(&smaps), &range);
         let percent = (100.0 * huge as f64 / length as f64).min(100.0);
@@ -209,12 +240,13 @@ impl Mapping {
             Source::Base if huge > 0 => Err(Error::new(format!(
                 "{shown}% of a buffer of base pages is in huge pages, despite MADV_NOHUGEPAGE"
             ))),
-            Source::Transparent | Source::Pool(_) if huge < length => {
-                Err(Error::new(format!("only {shown}% of the buffer got huge pages")).hint(format!(
-                    "memory is fragmented or {THP_SETTINGS}/defrag forbids compaction; \
+            Source::Transparent | Source::Pool(_) if huge < length => Err(Error::new(format!(
+                "only {shown}% of the buffer got huge pages"
+            ))
+            .hint(format!(
+                "memory is fragmented or {THP_SETTINGS}/defrag forbids compaction; \
                      as root: sysctl vm.compact_memory=1, or fill a pool with vm.nr_hugepages"
-                )))
-            }
+            ))),
             _ => Ok(percent),
         }
     }
@@ -241,7 +273,8 @@ fn vacancy(length: usize, align: usize) -> io::Result<usize> {
     static NEXT: AtomicUsize = AtomicUsize::new(0);
     const ARENA: usize = 1 << 44;
     let padded = length + 2 * align.max(2 * MIB as usize);
-    let hint = ARENA + NEXT.fetch_add(padded.next_multiple_of(2 * MIB as usize), Ordering::Relaxed) % ARENA;
+    let hint = ARENA
+        + NEXT.fetch_add(padded.next_multiple_of(2 * MIB as usize), Ordering::Relaxed) % ARENA;
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
     let start = mmap(hint, padded, libc::PROT_NONE, flags)?;
     munmap(start, padded)?;
@@ -262,7 +295,11 @@ fn munmap(address: usize, length: usize) -> io::Result<()> {
 }
 
 fn check(status: libc::c_int) -> io::Result<()> {
-    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    if status == 0 {
+        Ok(())
+    } else {
+        Err(io::Error::last_os_error())
+    }
 }
 
 #[cfg(test)]
@@ -271,9 +308,18 @@ mod tests {
 
     #[test]
     fn base_pages_stay_small_and_untouched_huge_pages_prove_nothing() {
-        assert_eq!(Mapping::touched(Backing::Base, 8 * MIB).unwrap().prove(), Ok(0.0));
+        assert_eq!(
+            Mapping::touched(Backing::Base, 8 * MIB).unwrap().prove(),
+            Ok(0.0)
+        );
         let untouched = Mapping::create(Source::Transparent, 4 * MIB).unwrap();
-        assert!(untouched.prove().unwrap_err().to_string().contains("only 0%"));
+        assert!(
+            untouched
+                .prove()
+                .unwrap_err()
+                .to_string()
+                .contains("only 0%")
+        );
     }
 
     #[test]

@@ -13,9 +13,20 @@ pub fn bind_to_node(node: u32) -> Result<()> {
     mask[(node / bits) as usize] = 1 << (node % bits);
     let count = mask.len() * bits as usize + 1;
     // SAFETY: the kernel reads `count - 1` bits, which is the length of `mask`.
-    if unsafe { libc::syscall(libc::SYS_set_mempolicy, libc::MPOL_BIND, mask.as_ptr(), count) } != 0 {
-        return Err(Error::os(format_args!("bind memory to NUMA node {node}"), &io::Error::last_os_error())
-            .hint("a container needs CAP_SYS_NICE for this, and the node must be in its cpuset"));
+    if unsafe {
+        libc::syscall(
+            libc::SYS_set_mempolicy,
+            libc::MPOL_BIND,
+            mask.as_ptr(),
+            count,
+        )
+    } != 0
+    {
+        return Err(Error::os(
+            format_args!("bind memory to NUMA node {node}"),
+            &io::Error::last_os_error(),
+        )
+        .hint("a container needs CAP_SYS_NICE for this, and the node must be in its cpuset"));
     }
     BOUND.get_or_init(|| node);
     Ok(())

@@ -15,7 +15,9 @@ impl Extent<'_> {
         // SAFETY: the borrowed mapping covers the range, no other reference to it exists, and
         // callers fill only while no transfer or other thread is using it.
         fill(
-            unsafe { std::slice::from_raw_parts_mut(self.address() as *mut u8, self.length() as usize) },
+            unsafe {
+                std::slice::from_raw_parts_mut(self.address() as *mut u8, self.length() as usize)
+            },
             seed,
         );
     }
@@ -24,7 +26,9 @@ impl Extent<'_> {
     pub fn first_mismatch(self, seed: u64) -> Option<usize> {
         // SAFETY: the borrowed mapping covers the range, and callers check only finished transfers.
         first_mismatch(
-            unsafe { std::slice::from_raw_parts(self.address() as *const u8, self.length() as usize) },
+            unsafe {
+                std::slice::from_raw_parts(self.address() as *const u8, self.length() as usize)
+            },
             seed,
         )
     }
@@ -33,13 +37,23 @@ impl Extent<'_> {
 fn fill(bytes: &mut [u8], seed: u64) {
     let (whole, rest) = bytes.as_chunks_mut::<8>();
     let mut words = words(seed);
-    whole.iter_mut().zip(&mut words).for_each(|(slot, word)| *slot = word);
-    rest.iter_mut().zip(words.flatten()).for_each(|(slot, byte)| *slot = byte);
+    whole
+        .iter_mut()
+        .zip(&mut words)
+        .for_each(|(slot, word)| *slot = word);
+    rest.iter_mut()
+        .zip(words.flatten())
+        .for_each(|(slot, byte)| *slot = byte);
 }
 
 fn first_mismatch(bytes: &[u8], seed: u64) -> Option<usize> {
-    let good =
-        bytes.as_chunks::<8>().0.iter().zip(words(seed)).take_while(|(found, word)| *found == word).count();
+    let good = bytes
+        .as_chunks::<8>()
+        .0
+        .iter()
+        .zip(words(seed))
+        .take_while(|(found, word)| *found == word)
+        .count();
     let rest = bytes[good * 8..]
         .iter()
         .zip(words(seed).skip(good).flatten())

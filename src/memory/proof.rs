@@ -13,7 +13,10 @@ pub fn huge_bytes(smaps: &str, range: &Range<usize>) -> u64 {
         } else if inside {
             // The kernel may file a private hugetlb page under either heading.
             let keys = ["AnonHugePages", "Private_Hugetlb", "Shared_Hugetlb"];
-            total += keys.iter().find_map(|key| files::bytes(files::field_in(line, key)?)).unwrap_or(0);
+            total += keys
+                .iter()
+                .find_map(|key| files::bytes(files::field_in(line, key)?))
+                .unwrap_or(0);
         }
     }
     total

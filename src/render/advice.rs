@@ -9,16 +9,29 @@ use crate::units::{self, three_digits};
 
 pub fn advice(side: &Side, advice: &Advice, document: &mut Document) {
     document.heading(format!("Advice from {}", side.title()));
-    let caveat = advice.caveat.iter().map(|caveat| format!("{caveat} Do not tune a NIC by what follows."));
-    let options =
-        (!advice.options.is_empty()).then(|| format!("Measured with {}.", advice.options.join(" ")));
-    document.list(caveat.chain(options).chain(side.warning().map(|warning| format!("Warning: {warning}."))));
+    let caveat = advice
+        .caveat
+        .iter()
+        .map(|caveat| format!("{caveat} Do not tune a NIC by what follows."));
+    let options = (!advice.options.is_empty())
+        .then(|| format!("Measured with {}.", advice.options.join(" ")));
+    document.list(
+        caveat
+            .chain(options)
+            .chain(side.warning().map(|warning| format!("Warning: {warning}."))),
+    );
 
     let on_demand = advice.fits.iter().any(|fit| fit.mode.starts_with("odp"));
     let deferred = on_demand.then(|| {
         "ODP pays again in page faults, which these costs leave out; mrbench first-access has them.".into()
     });
-    document.list(advice.fits.iter().map(|fit| cost(fit, advice.clock)).chain(deferred));
+    document.list(
+        advice
+            .fits
+            .iter()
+            .map(|fit| cost(fit, advice.clock))
+            .chain(deferred),
+    );
 
     document.list(advice.crossovers.iter().map(crossover));
     if advice.crossovers.is_empty() && advice.clock != Clock::Counted {
@@ -27,7 +40,12 @@ pub fn advice(side: &Side, advice: &Advice, document: &mut Document) {
                 .into(),
         ]);
     }
-    document.list(advice.projection.iter().flat_map(|found| projection(found, advice.clock)));
+    document.list(
+        advice
+            .projection
+            .iter()
+            .flat_map(|found| projection(found, advice.clock)),
+    );
     match &advice.ucx {
         Some(ucx) => document.list([
             format!("As UCX's settings, from one line through plain reg (off by up to {}; its defaults are 16us and 0.06ns):", percent(ucx.max_error)),
@@ -45,7 +63,11 @@ fn percent(share: f64) -> String {
 }
 
 fn cost(ModeFit { mode, op, fit }: &ModeFit, clock: Clock) -> String {
-    let unit = if clock == Clock::Counted { "instr" } else { "ns" };
+    let unit = if clock == Clock::Counted {
+        "instr"
+    } else {
+        "ns"
+    };
     let part = |segment: &Segment| {
         let from = if segment.from_bytes > 0 {
             format!("above {}, ", units::rough_size(segment.from_bytes))
@@ -58,20 +80,35 @@ fn cost(ModeFit { mode, op, fit }: &ModeFit, clock: Clock) -> String {
             three_digits(segment.per_byte_ns)
         )
     };
-    let unseen =
-        fit.holdout_error.map(|error| format!("; {} on sizes left out", percent(error))).unwrap_or_default();
+    let unseen = fit
+        .holdout_error
+        .map(|error| format!("; {} on sizes left out", percent(error)))
+        .unwrap_or_default();
     let parts: Vec<_> = fit.segments.iter().map(part).collect();
-    format!("{mode} {op} costs {} (off by up to {}{unseen}).", parts.join("; "), percent(fit.max_error))
+    format!(
+        "{mode} {op} costs {} (off by up to {}{unseen}).",
+        parts.join("; "),
+        percent(fit.max_error)
+    )
 }
 
-fn crossover(Crossover { mode, from_bytes, measured_bytes: (low, high) }: &Crossover) -> String {
+fn crossover(
+    Crossover {
+        mode,
+        from_bytes,
+        measured_bytes: (low, high),
+    }: &Crossover,
+) -> String {
     match from_bytes {
         Some(size) if size == low => format!(
             "Registering {mode} memory for one use beats copying it at every size measured, {}.",
             units::size_range(*low, *high)
         ),
         Some(size) => {
-            format!("Registering {mode} memory for one use beats copying it from {} up.", units::size(*size))
+            format!(
+                "Registering {mode} memory for one use beats copying it from {} up.",
+                units::size(*size)
+            )
         }
         None => format!(
             "Copying still beats registering {mode} memory for one use at {}, the largest size copied.",
@@ -81,14 +118,23 @@ fn crossover(Crossover { mode, from_bytes, measured_bytes: (low, high) }: &Cross
 }
 
 fn projection(found: &Projection, clock: Clock) -> Vec<String> {
-    let basis = if found.extrapolated { "Extrapolation" } else { "Estimate" };
+    let basis = if found.extrapolated {
+        "Extrapolation"
+    } else {
+        "Estimate"
+    };
     let change = |ns: f64| match found.plain_ns - ns {
         saved if saved > 0.0 => format!("{}, saving {}", clock.show(ns), clock.show(saved)),
         _ => format!("{}, saving nothing", clock.show(ns)),
     };
-    let huge = found.huge_pages_ns.map(|ns| format!("In huge pages it would take {}.", change(ns)));
+    let huge = found
+        .huge_pages_ns
+        .map(|ns| format!("In huge pages it would take {}.", change(ns)));
     let threads = found.threads.as_ref().map(|threads| {
-        let (speed_up, size) = (three_digits(threads.speed_up), units::size(threads.measured_bytes));
+        let (speed_up, size) = (
+            three_digits(threads.speed_up),
+            units::size(threads.measured_bytes),
+        );
         format!(
             "With {} threads it would take {} (a speed-up of {speed_up}, measured at {size}).",
             threads.count,
@@ -102,7 +148,10 @@ fn projection(found: &Projection, clock: Clock) -> Vec<String> {
             units::size(found.size_bytes),
             clock.show(found.plain_ns)
         ),
-        huge.unwrap_or_else(|| "For what huge pages would save, sweep in contiguous mode too.".into()),
-        threads.unwrap_or_else(|| "For what threads would save, add a run of mrbench threads.".into()),
+        huge.unwrap_or_else(|| {
+            "For what huge pages would save, sweep in contiguous mode too.".into()
+        }),
+        threads
+            .unwrap_or_else(|| "For what threads would save, add a run of mrbench threads.".into()),
     ]
 }

@@ -21,7 +21,10 @@ pub fn add(run: &Run, rows: &[&Row], document: &mut Document) {
 fn pingpong(rows: &[&Row], document: &mut Document) {
     let clock = rows[0].clock;
     let line = |row: &&Row| {
-        let mean = row.stats.mean.filter(|_| ["round-trip", "cycle"].contains(&row.cell.op.as_str()))?;
+        let mean = row
+            .stats
+            .mean
+            .filter(|_| ["round-trip", "cycle"].contains(&row.cell.op.as_str()))?;
         let exchanges = row.samples?.saturating_add(row.rounds?);
         let bits_per_us = 2.0 * 8.0 * row.cell.size as f64 / (mean / 1000.0);
         let rates = match clock {
@@ -40,33 +43,58 @@ fn pingpong(rows: &[&Row], document: &mut Document) {
             .map(|ns| ns.map_or("-".into(), |ns| clock.show(ns)));
         Some(start.into_iter().chain(rates).chain(times).collect())
     };
-    let per_iteration = if clock == Clock::Counted { "instr/iter" } else { "µs/iter" };
-    let header =
-        ["mode", "status", "size", "iters", "bytes", "Mbit/s", per_iteration, "first", "min", "p99", "max"];
-    let table = Table { rows: rows.iter().filter_map(line).collect(), ..Table::new(&header, 2) };
+    let per_iteration = if clock == Clock::Counted {
+        "instr/iter"
+    } else {
+        "µs/iter"
+    };
+    let header = [
+        "mode",
+        "status",
+        "size",
+        "iters",
+        "bytes",
+        "Mbit/s",
+        per_iteration,
+        "first",
+        "min",
+        "p99",
+        "max",
+    ];
+    let table = Table {
+        rows: rows.iter().filter_map(line).collect(),
+        ..Table::new(&header, 2)
+    };
     if !table.rows.is_empty() {
-        document
-            .paragraph("Bytes count both directions. Rates are means that leave out the first iteration.");
+        document.paragraph(
+            "Bytes count both directions. Rates are means that leave out the first iteration.",
+        );
         document.table(table);
     }
 }
 
 fn odp_against_plain(rows: &[&Row], document: &mut Document) {
     let totals = || {
-        rows.iter().filter(|row| row.cell.op == "total").filter_map(|row| Some((&row.cell, row.typical()?)))
+        rows.iter()
+            .filter(|row| row.cell.op == "total")
+            .filter_map(|row| Some((&row.cell, row.typical()?)))
     };
     let answer = |mode: &String| {
         let plain = |size| totals().find(|(cell, _)| cell.mode == "plain" && cell.size == size);
         let own = totals().filter(|(cell, _)| cell.mode == *mode);
-        let ratios: Vec<_> =
-            own.filter_map(|(cell, ns)| Some((cell.size, ns / plain(cell.size)?.1))).collect();
+        let ratios: Vec<_> = own
+            .filter_map(|(cell, ns)| Some((cell.size, ns / plain(cell.size)?.1)))
+            .collect();
         let word = |ratio: f64| match ratio {
             ..0.95 => "cheaper",
             1.05.. => "dearer",
             _ => "about the same",
         };
         let stretch = |alike: &[(u64, f64)]| {
-            let each: Vec<_> = alike.iter().map(|&(_, ratio)| three_digits(ratio)).collect();
+            let each: Vec<_> = alike
+                .iter()
+                .map(|&(_, ratio)| three_digits(ratio))
+                .collect();
             format!(
                 "{} at {} ({})",
                 word(alike[0].1),
@@ -74,7 +102,10 @@ fn odp_against_plain(rows: &[&Row], document: &mut Document) {
                 each.join(", ")
             )
         };
-        let stretches: Vec<_> = ratios.chunk_by(|a, b| word(a.1) == word(b.1)).map(stretch).collect();
+        let stretches: Vec<_> = ratios
+            .chunk_by(|a, b| word(a.1) == word(b.1))
+            .map(stretch)
+            .collect();
         (!stretches.is_empty()).then(|| format!("{mode}: {}", stretches.join("; ")))
     };
     let answers: Vec<_> = distinct(totals().map(|(cell, _)| &cell.mode))
@@ -83,7 +114,11 @@ fn odp_against_plain(rows: &[&Row], document: &mut Document) {
         .filter_map(answer)
         .collect();
     if !answers.is_empty() {
-        let memory = if rows[0].cell.workload.ends_with("cold") { "untouched" } else { "touched" };
+        let memory = if rows[0].cell.workload.ends_with("cold") {
+            "untouched"
+        } else {
+            "touched"
+        };
         document.paragraph(format!(
             "Is ODP cheaper on {memory} memory once the faults are paid? Its total over plain's:"
         ));
@@ -93,16 +128,30 @@ fn odp_against_plain(rows: &[&Row], document: &mut Document) {
 
 fn speed_ups(rows: &[&Row], document: &mut Document) {
     let figure = |row: &Row| {
-        let alone = Cell { threads: 1, ..row.cell.clone() };
+        let alone = Cell {
+            threads: 1,
+            ..row.cell.clone()
+        };
         let speed_up = rows
             .iter()
             .find(|other| other.cell == alone)
             .and_then(|alone| Some(alone.typical()? / row.typical()?));
-        Some(three_digits(row.rate()?) + &speed_up.map(|ratio| format!(" ({ratio:.2}×)")).unwrap_or_default())
+        Some(
+            three_digits(row.rate()?)
+                + &speed_up
+                    .map(|ratio| format!(" ({ratio:.2}×)"))
+                    .unwrap_or_default(),
+        )
     };
-    let entries: Vec<_> = rows.iter().filter_map(|row| Some((&row.cell, figure(row)?))).collect();
+    let entries: Vec<_> = rows
+        .iter()
+        .filter_map(|row| Some((&row.cell, figure(row)?)))
+        .collect();
     if !entries.is_empty() {
-        document.paragraph(format!("{}, and the speed-up over one thread", rows[0].clock.rate_unit()));
+        document.paragraph(format!(
+            "{}, and the speed-up over one thread",
+            rows[0].clock.rate_unit()
+        ));
         document.table(pivot(&entries));
     }
 }
@@ -111,21 +160,35 @@ fn creep(run: &Run, rows: &[&Row], document: &mut Document) {
     let line = |row: &&Row| {
         let Cell { mode, size, .. } = &row.cell;
         let median = |op: String| {
-            rows.iter().find(|other| other.cell == Cell { op: op.clone(), ..row.cell.clone() })?.stats.median
+            rows.iter()
+                .find(|other| {
+                    other.cell
+                        == Cell {
+                            op: op.clone(),
+                            ..row.cell.clone()
+                        }
+                })?
+                .stats
+                .median
         };
         let drift = |op: &str| {
             let ratio = median(format!("{op}-late"))
                 .zip(median(format!("{op}-early")))
                 .map(|(late, early)| late / early);
-            ratio.map_or("-".into(), |ratio| format!("{:+.1}%", (ratio - 1.0) * 100.0))
+            ratio.map_or("-".into(), |ratio| {
+                format!("{:+.1}%", (ratio - 1.0) * 100.0)
+            })
         };
         // The worst round counts.
         let growth = |level: fn(&Window) -> u64| {
             let rounds = Window::rounds(&run.timeline).filter(|round| round[0].is_of(&row.cell));
-            rounds.map(|round| level(&round[round.len() - 1]).saturating_sub(level(&round[0]))).max()
+            rounds
+                .map(|round| level(&round[round.len() - 1]).saturating_sub(level(&round[0])))
+                .max()
         };
         let pinned = growth(|window| window.pinned_bytes).map_or("-".into(), units::rough_size);
-        let mappings = growth(|window| window.mappings).map_or("-".into(), |count| count.to_string());
+        let mappings =
+            growth(|window| window.mappings).map_or("-".into(), |count| count.to_string());
         Some(vec![
             mode.clone(),
             units::size(*size),
@@ -136,17 +199,37 @@ fn creep(run: &Run, rows: &[&Row], document: &mut Document) {
             mappings,
         ])
     };
-    document.paragraph("Drift from the first twentieth of the run to the last, and growth over all of it");
-    let header = ["mode", "size", "calls", "reg drift", "dereg drift", "pinned growth", "mappings growth"];
+    document.paragraph(
+        "Drift from the first twentieth of the run to the last, and growth over all of it",
+    );
+    let header = [
+        "mode",
+        "size",
+        "calls",
+        "reg drift",
+        "dereg drift",
+        "pinned growth",
+        "mappings growth",
+    ];
     document.table(Table {
-        rows: rows.iter().filter(|row| row.cell.op == "reg").filter_map(line).collect(),
+        rows: rows
+            .iter()
+            .filter(|row| row.cell.op == "reg")
+            .filter_map(line)
+            .collect(),
         ..Table::new(&header, 1)
     });
 }
 
 fn limits(rows: &[&Row], document: &mut Document) {
     let line = |row: &&Row| {
-        let Cell { mode, op, size, held, .. } = &row.cell;
+        let Cell {
+            mode,
+            op,
+            size,
+            held,
+            ..
+        } = &row.cell;
         let limit = row.note.split_once("limit: ")?.1.into();
         Some(vec![
             mode.clone(),
@@ -159,6 +242,17 @@ fn limits(rows: &[&Row], document: &mut Document) {
         ])
     };
     document.paragraph("ceiling: the largest single region and the largest total");
-    let header = ["mode", "search", "limit", "reached", "bytes", "regions", "to register"];
-    document.table(Table { rows: rows.iter().filter_map(line).collect(), ..Table::new(&header, 3) });
+    let header = [
+        "mode",
+        "search",
+        "limit",
+        "reached",
+        "bytes",
+        "regions",
+        "to register",
+    ];
+    document.table(Table {
+        rows: rows.iter().filter_map(line).collect(),
+        ..Table::new(&header, 3)
+    });
 }

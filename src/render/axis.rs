@@ -36,23 +36,40 @@ impl Unit {
     pub fn label(self, value: f64) -> String {
         let text = match self {
             Self::Bytes => units::rough_size(value as u64),
-            Self::Cost(Clock::Counted) | Self::Elapsed(Clock::Counted) | Self::Count => units::count(value),
+            Self::Cost(Clock::Counted) | Self::Elapsed(Clock::Counted) | Self::Count => {
+                units::count(value)
+            }
             Self::Cost(_) | Self::Elapsed(_) => units::duration(value),
             Self::Number | Self::Ratio => units::three_digits(value),
         };
-        let (digits, unit) =
-            text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
-        let digits =
-            if digits.contains('.') { digits.trim_end_matches('0').trim_end_matches('.') } else { digits };
-        format!("{digits}{unit}{}", if self == Self::Ratio { "×" } else { "" })
+        let (digits, unit) = text.split_at(
+            text.find(|c: char| !c.is_ascii_digit() && c != '.')
+                .unwrap_or(text.len()),
+        );
+        let digits = if digits.contains('.') {
+            digits.trim_end_matches('0').trim_end_matches('.')
+        } else {
+            digits
+        };
+        format!(
+            "{digits}{unit}{}",
+            if self == Self::Ratio { "×" } else { "" }
+        )
     }
 }
 
 impl Axis {
     pub fn new(unit: Unit, values: &[f64]) -> Self {
-        let usable = || values.iter().copied().filter(|&value| unit.scale(value).is_finite());
-        let (mut low, mut high) =
-            (usable().reduce(f64::min).unwrap_or(1.0), usable().reduce(f64::max).unwrap_or(1.0));
+        let usable = || {
+            values
+                .iter()
+                .copied()
+                .filter(|&value| unit.scale(value).is_finite())
+        };
+        let (mut low, mut high) = (
+            usable().reduce(f64::min).unwrap_or(1.0),
+            usable().reduce(f64::max).unwrap_or(1.0),
+        );
         match unit {
             Unit::Ratio => (low, high) = (low.min(0.9), high.max(1.1)),
             Unit::Elapsed(_) => low = 0.0,
@@ -62,43 +79,79 @@ impl Axis {
             }
             _ => {}
         }
-        let mut axis = Self { unit, low: unit.scale(low), high: unit.scale(high), ticks: Vec::new() };
+        let mut axis = Self {
+            unit,
+            low: unit.scale(low),
+            high: unit.scale(high),
+            ticks: Vec::new(),
+        };
         let padding = ((axis.high - axis.low) * 0.04).max(0.02);
         (axis.low, axis.high) = (axis.low - padding, axis.high + padding);
 
         let shown = |ticks: Vec<f64>| {
-            ticks.into_iter().filter(|&tick| (0.0..=1.0).contains(&axis.place(tick))).collect::<Vec<_>>()
+            ticks
+                .into_iter()
+                .filter(|&tick| (0.0..=1.0).contains(&axis.place(tick)))
+                .collect::<Vec<_>>()
         };
         let decades = |steps: &[f64]| {
             shown(
-                (-12..20).flat_map(|power| steps.iter().map(move |step| step * 10f64.powi(power))).collect(),
+                (-12..20)
+                    .flat_map(|power| steps.iter().map(move |step| step * 10f64.powi(power)))
+                    .collect(),
             )
         };
-        let every = |ticks: Vec<f64>, step: usize| ticks.into_iter().step_by(step).collect::<Vec<_>>();
+        let every =
+            |ticks: Vec<f64>, step: usize| ticks.into_iter().step_by(step).collect::<Vec<_>>();
         let mut measured = crate::results::stats::sorted(usable());
         measured.dedup();
         // From the finest set of ticks to the coarsest.
         let choices: Vec<Vec<f64>> = match unit {
             Unit::Bytes => {
-                let powers = [1, 2, 5, 10]
-                    .map(|step| shown((0..64).step_by(step).map(|power| 2f64.powi(power)).collect()));
+                let powers = [1, 2, 5, 10].map(|step| {
+                    shown(
+                        (0..64)
+                            .step_by(step)
+                            .map(|power| 2f64.powi(power))
+                            .collect(),
+                    )
+                });
                 let own = (measured.len() == 1).then_some(measured);
                 own.into_iter().chain(powers).collect()
             }
             Unit::Count => vec![measured, decades(&[1.0])],
             Unit::Elapsed(_) => {
-                let steps = [0.1, 0.2, 0.5, 1.0, 2.0].map(|step| step * 10f64.powf(high.log10().floor()));
-                steps.map(|step| shown((0..100).map(|index| f64::from(index) * step).collect())).into()
+                let steps =
+                    [0.1, 0.2, 0.5, 1.0, 2.0].map(|step| step * 10f64.powf(high.log10().floor()));
+                steps
+                    .map(|step| shown((0..100).map(|index| f64::from(index) * step).collect()))
+                    .into()
             }
             _ => {
-                let fine = [1.0, 1.1, 1.2, 1.3, 1.5, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0];
-                let sets =
-                    [&fine[..], &[1.0, 1.5, 2.0, 3.0, 5.0, 7.0], &[1.0, 2.0, 5.0], &[1.0]].map(decades);
-                sets.into_iter().chain([2, 4].map(|step| every(decades(&[1.0]), step))).collect()
+                let fine = [
+                    1.0, 1.1, 1.2, 1.3, 1.5, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0,
+                ];
+                let sets = [
+                    &fine[..],
+                    &[1.0, 1.5, 2.0, 3.0, 5.0, 7.0],
+                    &[1.0, 2.0, 5.0],
+                    &[1.0],
+                ]
+                .map(decades);
+                sets.into_iter()
+                    .chain([2, 4].map(|step| every(decades(&[1.0]), step)))
+                    .collect()
             }
         };
-        let most = if matches!(unit, Unit::Bytes | Unit::Count | Unit::Elapsed(_)) { 7 } else { 9 };
-        axis.ticks = choices.into_iter().find(|ticks| ticks.len() <= most).unwrap_or_default();
+        let most = if matches!(unit, Unit::Bytes | Unit::Count | Unit::Elapsed(_)) {
+            7
+        } else {
+            9
+        };
+        axis.ticks = choices
+            .into_iter()
+            .find(|ticks| ticks.len() <= most)
+            .unwrap_or_default();
         axis
     }
 
@@ -116,10 +169,23 @@ impl Axis {
 fn ticks_are_round_and_in_their_unit() {
     let labels = |unit, values: &[f64]| {
         let axis = Axis::new(unit, values);
-        axis.ticks.iter().map(|&tick| axis.label(tick)).collect::<Vec<_>>().join(", ")
+        axis.ticks
+            .iter()
+            .map(|&tick| axis.label(tick))
+            .collect::<Vec<_>>()
+            .join(", ")
     };
-    assert_eq!(labels(Unit::Bytes, &[1.0, 2f64.powi(30)]), "1 B, 32 B, 1 KiB, 32 KiB, 1 MiB, 32 MiB, 1 GiB");
-    assert_eq!(labels(Unit::Cost(Clock::Native), &[900.0, 2e6]), "1 µs, 10 µs, 100 µs, 1 ms");
-    assert_eq!(labels(Unit::Cost(Clock::Counted), &[900.0, 2e6]), "1k, 10k, 100k, 1M");
+    assert_eq!(
+        labels(Unit::Bytes, &[1.0, 2f64.powi(30)]),
+        "1 B, 32 B, 1 KiB, 32 KiB, 1 MiB, 32 MiB, 1 GiB"
+    );
+    assert_eq!(
+        labels(Unit::Cost(Clock::Native), &[900.0, 2e6]),
+        "1 µs, 10 µs, 100 µs, 1 ms"
+    );
+    assert_eq!(
+        labels(Unit::Cost(Clock::Counted), &[900.0, 2e6]),
+        "1k, 10k, 100k, 1M"
+    );
     assert_eq!(labels(Unit::Count, &[0.0, 10.0, 1000.0]), "0, 10, 1k");
 }

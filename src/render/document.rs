@@ -65,7 +65,12 @@ impl Document {
 
     /// As Markdown if that is the format, else as plain text.
     pub fn show(&self, format: Format) -> Vec<u8> {
-        if format == Format::Markdown { self.markdown() } else { self.text() }.into()
+        if format == Format::Markdown {
+            self.markdown()
+        } else {
+            self.text()
+        }
+        .into()
     }
 
     /// A whole HTML page, which may run no script and load nothing.
@@ -87,12 +92,19 @@ impl Document {
             Block::Paragraph(text) => format!("<p>{}</p>\n", markup(text)),
             Block::List(items) => format!(
                 "<ul>\n{}</ul>\n",
-                items.iter().map(|item| format!("<li>{}</li>\n", markup(item))).collect::<String>()
+                items
+                    .iter()
+                    .map(|item| format!("<li>{}</li>\n", markup(item)))
+                    .collect::<String>()
             ),
             Block::Table(table) => table.html(),
             Block::Chart(chart) => format!("<figure>{}</figure>\n", chart.svg()),
             Block::Fold(title, inner) => {
-                format!("<details><summary>{}</summary>\n{}</details>\n", markup(title), inner.html())
+                format!(
+                    "<details><summary>{}</summary>\n{}</details>\n",
+                    markup(title),
+                    inner.html()
+                )
             }
         };
         self.0.iter().map(block).collect()
@@ -102,7 +114,10 @@ impl Document {
         let block = |block: &Block| match block {
             Block::Chart(_) | Block::Fold(..) => String::new(),
             Block::Heading(text) | Block::Paragraph(text) => printable(text) + "\n",
-            Block::List(items) => items.iter().map(|item| format!("  {}\n", printable(item))).collect(),
+            Block::List(items) => items
+                .iter()
+                .map(|item| format!("  {}\n", printable(item)))
+                .collect(),
             Block::Table(table) => {
                 let lines = table.aligned([&table.groups, &table.header], printable);
                 lines
@@ -119,14 +134,21 @@ impl Document {
             Block::Chart(_) | Block::Fold(..) => String::new(),
             Block::Heading(text) => format!("### {}\n", markdown(text)),
             Block::Paragraph(text) => markdown(text) + "\n",
-            Block::List(items) => items.iter().map(|item| format!("- {}\n", markdown(item))).collect(),
+            Block::List(items) => items
+                .iter()
+                .map(|item| format!("- {}\n", markdown(item)))
+                .collect(),
             Block::Table(table) => {
                 let mut lines = table.aligned([&table.flat_header()], markdown);
                 let rule = |(column, cell): (usize, &String)| {
-                    "-".repeat(width(cell).max(2) - 1) + if column < table.words { "-" } else { ":" }
+                    "-".repeat(width(cell).max(2) - 1)
+                        + if column < table.words { "-" } else { ":" }
                 };
                 lines.insert(1, lines[0].iter().enumerate().map(rule).collect());
-                lines.iter().map(|line| format!("| {} |\n", line.join(" | "))).collect()
+                lines
+                    .iter()
+                    .map(|line| format!("| {} |\n", line.join(" | ")))
+                    .collect()
             }
         };
         self.0.iter().map(block).collect::<Vec<String>>().join("\n")
@@ -135,16 +157,27 @@ impl Document {
 
 impl Table {
     pub fn new(header: &[&str], words: usize) -> Self {
-        Self { header: header.iter().map(|&name| name.into()).collect(), words, ..Self::default() }
+        Self {
+            header: header.iter().map(|&name| name.into()).collect(),
+            words,
+            ..Self::default()
+        }
     }
 
     fn html(&self) -> String {
         let row = |tag: &str, cells: &[String]| {
             let cell = |(column, text): (usize, &String)| {
-                let class = if column < self.words { "" } else { " class=\"figure\"" };
+                let class = if column < self.words {
+                    ""
+                } else {
+                    " class=\"figure\""
+                };
                 format!("<{tag}{class}>{}</{tag}>", markup(text))
             };
-            format!("<tr>{}</tr>\n", cells.iter().enumerate().map(cell).collect::<String>())
+            format!(
+                "<tr>{}</tr>\n",
+                cells.iter().enumerate().map(cell).collect::<String>()
+            )
         };
         let body: String = self.rows.iter().map(|cells| row("td", cells)).collect();
         format!(
@@ -169,15 +202,26 @@ impl Table {
         headers: [&Vec<String>; N],
         escape: fn(&str) -> String,
     ) -> Vec<Vec<String>> {
-        let all = headers.into_iter().filter(|row| !row.is_empty()).chain(&self.rows);
-        let mut lines: Vec<Vec<String>> =
-            all.map(|row| row.iter().map(|cell| escape(cell)).collect()).collect();
+        let all = headers
+            .into_iter()
+            .filter(|row| !row.is_empty())
+            .chain(&self.rows);
+        let mut lines: Vec<Vec<String>> = all
+            .map(|row| row.iter().map(|cell| escape(cell)).collect())
+            .collect();
         for column in 0..self.header.len() {
-            let widest = lines.iter().map(|line| width(&line[column])).max().unwrap_or(0);
+            let widest = lines
+                .iter()
+                .map(|line| width(&line[column]))
+                .max()
+                .unwrap_or(0);
             for cell in lines.iter_mut().map(|line| &mut line[column]) {
                 let padding = " ".repeat(widest - width(cell));
-                *cell =
-                    if column < self.words { format!("{cell}{padding}") } else { format!("{padding}{cell}") };
+                *cell = if column < self.words {
+                    format!("{cell}{padding}")
+                } else {
+                    format!("{padding}{cell}")
+                };
             }
         }
         lines
@@ -190,7 +234,11 @@ fn width(text: &str) -> usize {
 
 /// Escapes text for HTML and SVG.
 pub(super) fn markup(text: &str) -> String {
-    printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+    printable(text)
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
 }
 
 /// Escapes what Markdown would act on. An underscore inside a word is harmless, and stays
@@ -216,10 +264,16 @@ fn markdown(text: &str) -> String {
 #[test]
 fn users_text_stays_text() {
     let mut document = Document::default();
-    document
-        .table(Table { rows: vec![vec!["a|<b>\n[x](y) _z_ io_uring".into()]], ..Table::new(&["label"], 1) });
+    document.table(Table {
+        rows: vec![vec!["a|<b>\n[x](y) _z_ io_uring".into()]],
+        ..Table::new(&["label"], 1)
+    });
     document.paragraph("- \u{1b}[2J");
-    assert!(document.markdown().contains(r"| a\|\<b\> \[x\](y) \_z\_ io_uring |"));
+    assert!(
+        document
+            .markdown()
+            .contains(r"| a\|\<b\> \[x\](y) \_z\_ io_uring |")
+    );
     assert!(document.markdown().contains("\n\\- "));
     assert!(document.html().contains("a|&lt;b&gt;"));
     assert!(!document.text().contains('\u{1b}'));

@@ -53,7 +53,8 @@ pub fn runs(runs: &[Run], format: Format) -> Vec<u8> {
     match format {
         Format::Table | Format::Markdown => {
             let mut document = Document::default();
-            runs.iter().for_each(|run| tables::describe(run, &mut document));
+            runs.iter()
+                .for_each(|run| tables::describe(run, &mut document));
             document.show(format)
         }
         Format::Csv => summary::table(runs.iter().flat_map(|run| &run.rows)),

@@ -22,28 +22,49 @@ impl<'a> Group<'a> {
             let sides: Vec<_> = sides.iter().filter(|side| side.clock() == clock).collect();
             let (mut comparisons, mut refusals) = (Vec::new(), Vec::new());
             for new in &sides[1..] {
-                compare::compare(sides[0], new, request)
-                    .map_or_else(|error| refusals.push(error), |found| comparisons.push(found));
+                compare::compare(sides[0], new, request).map_or_else(
+                    |error| refusals.push(error),
+                    |found| comparisons.push(found),
+                );
             }
-            Self { sides, comparisons, refusals }
+            Self {
+                sides,
+                comparisons,
+                refusals,
+            }
         };
-        distinct(sides.iter().map(Side::clock)).into_iter().map(group).collect()
+        distinct(sides.iter().map(Side::clock))
+            .into_iter()
+            .map(group)
+            .collect()
     }
 
     fn subjects(&self) -> Vec<Subject<'_>> {
-        let workloads =
-            distinct(self.sides.iter().flat_map(|side| &side.run.rows).map(|row| &row.cell.workload));
-        workloads.into_iter().map(|workload| Subject::new(&self.sides, workload)).collect()
+        let workloads = distinct(
+            self.sides
+                .iter()
+                .flat_map(|side| &side.run.rows)
+                .map(|row| &row.cell.workload),
+        );
+        workloads
+            .into_iter()
+            .map(|workload| Subject::new(&self.sides, workload))
+            .collect()
     }
 }
 
 pub fn svg(sides: &[Side], request: &Request) -> Result<String> {
     let [group] = &Group::all(sides, request)[..] else {
-        return Err(Error::new("these runs have different clocks, which cannot share an axis")
-            .hint("draw them apart, or write an .html report, which has a chart for each clock"));
+        return Err(
+            Error::new("these runs have different clocks, which cannot share an axis").hint(
+                "draw them apart, or write an .html report, which has a chart for each clock",
+            ),
+        );
     };
-    let chart =
-        group.subjects().iter().find_map(|subject| subject.charts(&group.comparisons).into_iter().next());
+    let chart = group
+        .subjects()
+        .iter()
+        .find_map(|subject| subject.charts(&group.comparisons).into_iter().next());
     chart
         .map(|chart| chart.svg())
         .ok_or_else(|| Error::new("there is nothing to draw: every cell is unsupported"))
@@ -58,9 +79,17 @@ pub fn html(sides: &[Side], request: &Request, projected: u64) -> String {
         document.paragraph("Runs with different clocks are drawn apart, and are not compared.");
     }
     for group in &groups {
-        document.list(group.refusals.iter().map(|error| format!("No verdict: {}", error.one_line())));
+        document.list(
+            group
+                .refusals
+                .iter()
+                .map(|error| format!("No verdict: {}", error.one_line())),
+        );
         for subject in group.subjects() {
-            subject.charts(&group.comparisons).into_iter().for_each(|chart| document.chart(chart));
+            subject
+                .charts(&group.comparisons)
+                .into_iter()
+                .for_each(|chart| document.chart(chart));
         }
     }
     let environments: Vec<_> = sides.iter().map(|side| &side.run.environment).collect();
@@ -69,15 +98,23 @@ pub fn html(sides: &[Side], request: &Request, projected: u64) -> String {
         comparison::environment(differences(&environments).as_deref(), &names, &mut document);
     }
     for side in sides {
-        advise(side, projected).iter().for_each(|found| super::advice(side, found, &mut document));
+        advise(side, projected)
+            .iter()
+            .for_each(|found| super::advice(side, found, &mut document));
     }
     for found in comparisons() {
-        document.fold(format!("Ratios of {} (NEW) to {} (BASE)", found.new.name, found.base.name), |inner| {
-            comparison::details(found, inner)
-        });
+        document.fold(
+            format!(
+                "Ratios of {} (NEW) to {} (BASE)",
+                found.new.name, found.base.name
+            ),
+            |inner| comparison::details(found, inner),
+        );
     }
     for side in sides {
-        document.fold(format!("Figures of {}", side.name), |inner| tables::describe(&side.run, inner));
+        document.fold(format!("Figures of {}", side.name), |inner| {
+            tables::describe(&side.run, inner)
+        });
         document.fold(format!("Environment of {}", side.name), |inner| {
             inner.table(tables::environment(&side.run))
         });

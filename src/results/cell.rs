@@ -15,7 +15,15 @@ pub struct Cell {
 }
 
 impl Cell {
-    pub const COLUMNS: [&str; 7] = ["workload", "mode", "size_bytes", "offset", "threads", "held", "op"];
+    pub const COLUMNS: [&str; 7] = [
+        "workload",
+        "mode",
+        "size_bytes",
+        "offset",
+        "threads",
+        "held",
+        "op",
+    ];
 
     pub fn fields(&self) -> [super::summary::Field<'_>; 7] {
         use super::summary::Field::{Integer, Text};
@@ -32,21 +40,42 @@ impl Cell {
 
     /// The cell without its size, as in `plain reg` or `held odp reg, held 100`.
     pub fn line(&self) -> String {
-        let workload = if self.workload == "sweep" || self.workload == self.op { "" } else { &self.workload };
+        let workload = if self.workload == "sweep" || self.workload == self.op {
+            ""
+        } else {
+            &self.workload
+        };
         let counts = [
             (self.offset > 0, "offset", self.offset),
             (self.threads > 1, "threads", self.threads),
             (self.held > 0, "held", self.held),
         ];
-        let extras =
-            counts.iter().filter(|(used, ..)| *used).map(|(_, name, count)| format!(", {name} {count}"));
-        format!("{workload} {} {}{}", self.mode, self.op, extras.collect::<String>()).trim_start().into()
+        let extras = counts
+            .iter()
+            .filter(|(used, ..)| *used)
+            .map(|(_, name, count)| format!(", {name} {count}"));
+        format!(
+            "{workload} {} {}{}",
+            self.mode,
+            self.op,
+            extras.collect::<String>()
+        )
+        .trim_start()
+        .into()
     }
 
     /// What the figure of such a cell is, as in `time per call`.
     pub fn quantity(&self, clock: Clock) -> String {
         let whole = ["threads", "ceiling"].contains(&self.workload.as_str());
-        format!("{} {}", clock.quantity(), if whole { "for the whole buffer" } else { "per call" })
+        format!(
+            "{} {}",
+            clock.quantity(),
+            if whole {
+                "for the whole buffer"
+            } else {
+                "per call"
+            }
+        )
     }
 
     /// Whether size over time means anything: the op must deal with the cell's bytes.
@@ -111,22 +140,33 @@ pub struct Row {
 impl Row {
     /// The figure to show: the median, else the mean. Only an `ok` row has one.
     pub fn typical(&self) -> Option<f64> {
-        self.stats.median.or(self.stats.mean).filter(|_| self.status == Status::Ok)
+        self.stats
+            .median
+            .or(self.stats.mean)
+            .filter(|_| self.status == Status::Ok)
     }
 
     /// The options that the note names, such as `--cold`.
     pub fn noted_options(&self) -> impl Iterator<Item = &str> {
-        self.note.split("; ").filter(|note| self.status == Status::Ok && note.starts_with("--"))
+        self.note
+            .split("; ")
+            .filter(|note| self.status == Status::Ok && note.starts_with("--"))
     }
 
     /// The throughput to show, in the clock's `rate_unit`.
     pub fn rate(&self) -> Option<f64> {
-        let scale = if self.clock == Clock::Counted { crate::units::GIB as f64 * 1e-9 } else { 1.0 };
+        let scale = if self.clock == Clock::Counted {
+            crate::units::GIB as f64 * 1e-9
+        } else {
+            1.0
+        };
         self.gib_per_s().map(|rate| rate * scale)
     }
 
     pub fn gib_per_s(&self) -> Option<f64> {
-        let ns = self.typical().filter(|&ns| ns > 0.0 && self.cell.has_throughput())?;
+        let ns = self
+            .typical()
+            .filter(|&ns| ns > 0.0 && self.cell.has_throughput())?;
         Some(self.cell.size as f64 / crate::units::GIB as f64 / (ns * 1e-9))
     }
 }

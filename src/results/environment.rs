@@ -24,10 +24,14 @@ impl Environment {
 
     /// An empty value counts as absent.
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.iter().find(|&(known, value)| known == key && !value.is_empty()).map(|(_, value)| value)
+        self.iter()
+            .find(|&(known, value)| known == key && !value.is_empty())
+            .map(|(_, value)| value)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+        self.0
+            .iter()
+            .map(|(key, value)| (key.as_str(), value.as_str()))
     }
 }

@@ -2,8 +2,8 @@
 
 use super::summary::{self, Field};
 use super::{
-    CONTROL, Cell, Clock, ENVIRONMENT, Environment, FORMAT, Record, Row, Run, SAMPLES, SUMMARY, Sheet,
-    TIMELINE, Window,
+    CONTROL, Cell, Clock, ENVIRONMENT, Environment, FORMAT, Record, Row, Run, SAMPLES, SUMMARY,
+    Sheet, TIMELINE, Window,
 };
 use crate::error::{Context, Error, Result};
 use std::fs::{self, File};
@@ -29,25 +29,38 @@ impl Folder {
     }
 
     pub fn occupied(path: &Path) -> Error {
-        Error::new(format!("{} already holds a run", path.display()))
-            .hint("choose another folder, or replace it with --force (cargo bench: MRBENCH_FORCE=1)")
+        Error::new(format!("{} already holds a run", path.display())).hint(
+            "choose another folder, or replace it with --force (cargo bench: MRBENCH_FORCE=1)",
+        )
     }
 
     /// Reserves `path` for a new run. False if it holds one, even one begun this instant.
     pub fn claim(path: &Path, force: bool) -> Result<bool> {
-        let unwritable =
-            |error: Error| error.hint("choose a writable folder with --out (cargo bench: MRBENCH_OUT)");
-        fs::create_dir_all(path).tried_on("create", path).map_err(unwritable)?;
+        let unwritable = |error: Error| {
+            error.hint("choose a writable folder with --out (cargo bench: MRBENCH_OUT)")
+        };
+        fs::create_dir_all(path)
+            .tried_on("create", path)
+            .map_err(unwritable)?;
         if force {
-            for file in FILES.iter().map(|name| path.join(name)).filter(|file| file.exists()) {
-                fs::remove_file(&file).tried_on("replace", &file).map_err(unwritable)?;
+            for file in FILES
+                .iter()
+                .map(|name| path.join(name))
+                .filter(|file| file.exists())
+            {
+                fs::remove_file(&file)
+                    .tried_on("replace", &file)
+                    .map_err(unwritable)?;
             }
         } else if Self::holds_run(path) {
             return Ok(false);
         }
         match File::create_new(path.join(ENVIRONMENT)) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
-            other => other.map(|_| true).tried_on("write in", path).map_err(unwritable),
+            other => other
+                .map(|_| true)
+                .tried_on("write in", path)
+                .map_err(unwritable),
         }
     }
 
@@ -56,11 +69,22 @@ impl Folder {
         let mut environment = Environment::default();
         environment.set("format", FORMAT);
         environment.set("complete", false);
-        host.iter().for_each(|(key, value)| environment.set(key, value));
+        host.iter()
+            .for_each(|(key, value)| environment.set(key, value));
         let text = |key| environment.get(key).unwrap_or_default().to_owned();
-        let record =
-            Record::new(Row { device: text("device"), kernel: text("kernel"), clock, ..Row::default() });
-        let mut folder = Self { path, environment, record, timeline: Vec::new(), next_save: Instant::now() };
+        let record = Record::new(Row {
+            device: text("device"),
+            kernel: text("kernel"),
+            clock,
+            ..Row::default()
+        });
+        let mut folder = Self {
+            path,
+            environment,
+            record,
+            timeline: Vec::new(),
+            next_save: Instant::now(),
+        };
         folder.save_environment()?;
         folder.save_summary()?;
         folder.append_samples(Vec::new())?;
@@ -72,25 +96,50 @@ impl Folder {
     pub fn add(&mut self, case: usize, round: u64, sheet: &Sheet) -> Result<()> {
         self.record.add(case, sheet);
         let calls = sheet.series.iter().flat_map(|series| {
-            let row = move |ns| series.cell.fields().into_iter().chain([round, ns].map(Field::Integer));
+            let row = move |ns| {
+                series
+                    .cell
+                    .fields()
+                    .into_iter()
+                    .chain([round, ns].map(Field::Integer))
+            };
             series.repeated.subset(STORED_CALLS).into_iter().map(row)
         });
         self.append_samples(summary::csv(calls))?;
         if !sheet.timeline.is_empty() {
-            let windows: Vec<_> =
-                sheet.timeline.iter().map(|window| Window { round, ..window.clone() }).collect();
-            self.append(TIMELINE, Window::COLUMNS, summary::csv(windows.iter().map(Window::fields)))?;
+            let windows: Vec<_> = sheet
+                .timeline
+                .iter()
+                .map(|window| Window {
+                    round,
+                    ..window.clone()
+                })
+                .collect();
+            self.append(
+                TIMELINE,
+                Window::COLUMNS,
+                summary::csv(windows.iter().map(Window::fields)),
+            )?;
             self.timeline.extend(windows);
         }
-        if Instant::now() >= self.next_save { self.save_summary() } else { Ok(()) }
+        if Instant::now() >= self.next_save {
+            self.save_summary()
+        } else {
+            Ok(())
+        }
     }
 
     pub fn add_control(&mut self, round: u64, loops: &[(String, u64)]) -> Result<()> {
         if loops.is_empty() {
             return Ok(());
         }
-        let rows =
-            loops.iter().map(|(name, ns)| [Field::Integer(round), Field::Text(name), Field::Integer(*ns)]);
+        let rows = loops.iter().map(|(name, ns)| {
+            [
+                Field::Integer(round),
+                Field::Text(name),
+                Field::Integer(*ns),
+            ]
+        });
         self.append(CONTROL, ["round", "loop", "ns"], summary::csv(rows))
     }
 
@@ -114,7 +163,11 @@ impl Folder {
     }
 
     fn append_samples(&self, lines: Vec<u8>) -> Result<()> {
-        self.append(SAMPLES, Cell::COLUMNS.into_iter().chain(["round", "ns"]), lines)
+        self.append(
+            SAMPLES,
+            Cell::COLUMNS.into_iter().chain(["round", "ns"]),
+            lines,
+        )
     }
 
     /// Adds whole lines in one write, after a header if the file is new.
@@ -128,9 +181,14 @@ impl Folder {
         let write = || {
             let mut file = File::options().append(true).create(true).open(&path)?;
             let length = file.metadata()?.len();
-            let text = if length == 0 { [summary::header(columns), lines].concat() } else { lines };
+            let text = if length == 0 {
+                [summary::header(columns), lines].concat()
+            } else {
+                lines
+            };
             // A full disk must not leave half a line.
-            file.write_all(&text).inspect_err(|_| drop(file.set_len(length)))
+            file.write_all(&text)
+                .inspect_err(|_| drop(file.set_len(length)))
         };
         write().tried_on("write", &path)
     }
@@ -144,12 +202,19 @@ impl Folder {
     }
 
     fn save_environment(&self) -> Result<()> {
-        let pairs = [("key", "value")].into_iter().chain(self.environment.iter());
-        self.replace(ENVIRONMENT, &summary::csv(pairs.map(|(key, value)| [key, value].map(Field::Text))))
+        let pairs = [("key", "value")]
+            .into_iter()
+            .chain(self.environment.iter());
+        self.replace(
+            ENVIRONMENT,
+            &summary::csv(pairs.map(|(key, value)| [key, value].map(Field::Text))),
+        )
     }
 
     fn replace(&self, name: &str, text: &[u8]) -> Result<()> {
         let (draft, path) = (self.path.join(format!(".{name}.new")), self.path.join(name));
-        fs::write(&draft, text).and_then(|()| fs::rename(&draft, &path)).tried_on("write", &path)
+        fs::write(&draft, text)
+            .and_then(|()| fs::rename(&draft, &path))
+            .tried_on("write", &path)
     }
 }

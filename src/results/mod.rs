@@ -67,16 +67,24 @@ impl Run {
 
     /// The options that the rows name in their notes, such as `--cold`.
     pub fn noted_options(&self) -> Vec<String> {
-        distinct(self.rows.iter().flat_map(Row::noted_options)).into_iter().map(String::from).collect()
+        distinct(self.rows.iter().flat_map(Row::noted_options))
+            .into_iter()
+            .map(String::from)
+            .collect()
     }
 
     pub fn is_incomplete(&self) -> bool {
-        self.environment.get("complete").is_some_and(|value| value.eq_ignore_ascii_case("false"))
+        self.environment
+            .get("complete")
+            .is_some_and(|value| value.eq_ignore_ascii_case("false"))
     }
 }
 
 /// The distinct items, in the order in which they first appear.
 pub fn distinct<T: Eq + std::hash::Hash + Clone>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut seen = std::collections::HashSet::new();
-    items.into_iter().filter(|item| seen.insert(item.clone())).collect()
+    items
+        .into_iter()
+        .filter(|item| seen.insert(item.clone()))
+        .collect()
 }

@@ -39,11 +39,19 @@ impl Clock {
 
     /// The unit of [`super::Row::rate`].
     pub fn rate_unit(self) -> &'static str {
-        if self == Self::Counted { "bytes per instruction" } else { "GiB/s" }
+        if self == Self::Counted {
+            "bytes per instruction"
+        } else {
+            "GiB/s"
+        }
     }
 
     pub fn quantity(self) -> &'static str {
-        if self == Self::Counted { "instructions" } else { "time" }
+        if self == Self::Counted {
+            "instructions"
+        } else {
+            "time"
+        }
     }
 }
 
@@ -67,16 +75,23 @@ impl DeviceKind {
     /// The kind recorded, or for a bare summary the kind that the device's name suggests.
     pub(super) fn of(recorded: Option<&str>, device: &str) -> Self {
         let known = [Self::Nic, Self::Software, Self::IoUring];
-        known.into_iter().find(|kind| recorded == Some(kind.name())).unwrap_or(match device {
-            "io_uring" => Self::IoUring,
-            _ if device.starts_with("rxe") || device.starts_with("siw") => Self::Software,
-            _ => Self::Nic,
-        })
+        known
+            .into_iter()
+            .find(|kind| recorded == Some(kind.name()))
+            .unwrap_or(match device {
+                "io_uring" => Self::IoUring,
+                _ if device.starts_with("rxe") || device.starts_with("siw") => Self::Software,
+                _ => Self::Nic,
+            })
     }
 }
 
 pub(super) fn describe(device: &str, kernel: &str, clock: Clock) -> String {
-    let device = if device.is_empty() { "unknown device" } else { device };
+    let device = if device.is_empty() {
+        "unknown device"
+    } else {
+        device
+    };
     let kernel = if kernel.is_empty() { "unknown" } else { kernel };
     format!("{device}, kernel {kernel}, {} clock", clock.name())
 }

@@ -36,7 +36,11 @@ pub struct Sheet {
 
 impl Sheet {
     pub fn new(cells: Vec<Cell>) -> Self {
-        let series = |cell| Series { cell, first: None, repeated: Tally::preallocated() };
+        let series = |cell| Series {
+            cell,
+            first: None,
+            repeated: Tally::preallocated(),
+        };
         Self {
             series: cells.into_iter().map(series).collect(),
             notes: Vec::new(),
@@ -67,7 +71,14 @@ impl Sheet {
     pub fn add_with_total<const N: usize>(&mut self, times: [(&str, u64); N]) {
         self.add(times);
         let has = |op: &str| self.series.iter().any(|series| series.cell.op == op);
-        self.add([("total", times.iter().filter(|(op, _)| has(op)).map(|(_, ns)| ns).sum())]);
+        self.add([(
+            "total",
+            times
+                .iter()
+                .filter(|(op, _)| has(op))
+                .map(|(_, ns)| ns)
+                .sum(),
+        )]);
     }
 
     pub fn note(&mut self, note: impl Into<String>) {
@@ -97,7 +108,10 @@ pub struct Record {
 
 impl Record {
     pub fn new(template: Row) -> Self {
-        Self { template, entries: BTreeMap::new() }
+        Self {
+            template,
+            entries: BTreeMap::new(),
+        }
     }
 
     pub fn add(&mut self, case: usize, sheet: &Sheet) {
@@ -106,10 +120,16 @@ impl Record {
             if !measured && sheet.error.is_none() {
                 continue;
             }
-            let entry = self.entries.entry((case, op, series.cell.clone())).or_insert_with(|| Entry {
-                row: Row { cell: series.cell.clone(), ..self.template.clone() },
-                ..Entry::default()
-            });
+            let entry = self
+                .entries
+                .entry((case, op, series.cell.clone()))
+                .or_insert_with(|| Entry {
+                    row: Row {
+                        cell: series.cell.clone(),
+                        ..self.template.clone()
+                    },
+                    ..Entry::default()
+                });
             entry.firsts.extend(series.first.map(|ns| ns as f64));
             entry.error = entry.error.take().or(sheet.error.clone());
             if measured {
@@ -135,23 +155,47 @@ impl Entry {
         row.first = stats::median(self.firsts.iter().copied());
         row.status = match &self.error {
             None => Status::Ok,
-            Some(error) if error.kind == Kind::Unsupported && row.samples.is_none() => Status::Unsupported,
+            Some(error) if error.kind == Kind::Unsupported && row.samples.is_none() => {
+                Status::Unsupported
+            }
             Some(_) => Status::Failed,
         };
         let reasons = self.error.iter().map(Error::one_line);
-        row.note = reasons.chain(self.notes.iter().cloned()).collect::<Vec<_>>().join("; ");
+        row.note = reasons
+            .chain(self.notes.iter().cloned())
+            .collect::<Vec<_>>()
+            .join("; ");
     }
 }
 
 #[test]
 fn a_later_failure_marks_the_row_and_keeps_the_earlier_calls() {
-    let sheet = || Sheet::new(vec![Cell { op: "reg".into(), ..Cell::default() }]);
+    let sheet = || {
+        Sheet::new(vec![Cell {
+            op: "reg".into(),
+            ..Cell::default()
+        }])
+    };
     let mut good = sheet();
-    [900, 10, 30].into_iter().for_each(|ns| good.add([("reg", ns)]));
+    [900, 10, 30]
+        .into_iter()
+        .for_each(|ns| good.add([("reg", ns)]));
     let mut record = Record::new(Row::default());
     record.add(0, &good);
-    record.add(0, &Sheet { error: Some(Error::new("broke")), ..sheet() });
+    record.add(
+        0,
+        &Sheet {
+            error: Some(Error::new("broke")),
+            ..sheet()
+        },
+    );
     let row = record.rows().next().unwrap();
-    assert_eq!((row.status, row.note.as_str(), row.typical()), (Status::Failed, "broke", None));
-    assert_eq!((row.first, row.stats.mean, row.rounds), (Some(900.0), Some(20.0), Some(1)));
+    assert_eq!(
+        (row.status, row.note.as_str(), row.typical()),
+        (Status::Failed, "broke", None)
+    );
+    assert_eq!(
+        (row.first, row.stats.mean, row.rounds),
+        (Some(900.0), Some(20.0), Some(1))
+    );
 }

@@ -47,9 +47,10 @@ impl Field<'_> {
             Self::Text(text) => text.into(),
             Self::Integer(value) => value.to_string(),
             Self::Real(value, 0) => format!("{value:.0}"),
-            Self::Real(value, decimals) => {
-                format!("{value:.decimals$}").trim_end_matches('0').trim_end_matches('.').into()
-            }
+            Self::Real(value, decimals) => format!("{value:.decimals$}")
+                .trim_end_matches('0')
+                .trim_end_matches('.')
+                .into(),
             Self::Absent => String::new(),
         }
     }
@@ -66,7 +67,8 @@ impl Field<'_> {
 /// already looks guarded, which makes the step reversible.
 pub fn is_guarded(text: &str) -> bool {
     let bare = text.trim_start_matches('\'');
-    let formula = bare.trim_start().starts_with(['=', '+', '-', '@']) || bare.starts_with(['\t', '\r']);
+    let formula =
+        bare.trim_start().starts_with(['=', '+', '-', '@']) || bare.starts_with(['\t', '\r']);
     formula && bare.parse::<i64>().is_err()
 }
 
@@ -99,9 +101,13 @@ pub fn fields(row: &Row) -> impl Iterator<Item = Field<'_>> {
 
 /// CSV text for these records.
 pub fn csv<'a, R: IntoIterator<Item = Field<'a>>>(records: impl IntoIterator<Item = R>) -> Vec<u8> {
-    let mut writer = csv::WriterBuilder::new().flexible(true).from_writer(Vec::new());
+    let mut writer = csv::WriterBuilder::new()
+        .flexible(true)
+        .from_writer(Vec::new());
     for record in records {
-        writer.write_record(record.into_iter().map(Field::csv)).expect("memory takes any record");
+        writer
+            .write_record(record.into_iter().map(Field::csv))
+            .expect("memory takes any record");
     }
     writer.into_inner().expect("memory takes any record")
 }
@@ -120,7 +126,11 @@ pub fn object<'a, 'b>(
     columns: impl IntoIterator<Item = &'a str>,
     fields: impl IntoIterator<Item = Field<'b>>,
 ) -> Value {
-    columns.into_iter().zip(fields).map(|(key, field)| (key, field.json())).collect()
+    columns
+        .into_iter()
+        .zip(fields)
+        .map(|(key, field)| (key, field.json()))
+        .collect()
 }
 
 #[test]

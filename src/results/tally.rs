@@ -27,7 +27,10 @@ impl Tally {
     pub fn preallocated() -> Self {
         let mut pending = vec![1; EXACT];
         pending.clear();
-        Self { pending, ..Self::default() }
+        Self {
+            pending,
+            ..Self::default()
+        }
     }
 
     #[inline]
@@ -44,7 +47,12 @@ impl Tally {
 
     pub fn merge(&mut self, other: &Self) {
         let other = other.folded();
-        self.absorb(&other.ranks, other.mean, other.squares, [other.min, other.max]);
+        self.absorb(
+            &other.ranks,
+            other.mean,
+            other.squares,
+            [other.min, other.max],
+        );
     }
 
     fn folded(&self) -> Self {
@@ -55,7 +63,9 @@ impl Tally {
 
     fn fold(&mut self) {
         let values = || self.pending.iter().copied();
-        let (Some(min), Some(max)) = (values().min(), values().max()) else { return };
+        let (Some(min), Some(max)) = (values().min(), values().max()) else {
+            return;
+        };
         let mean = values().map(|ns| ns as f64).sum::<f64>() / self.pending.len() as f64;
         let squares = values().map(|ns| (ns as f64 - mean).powi(2)).sum();
         let ranks: Vec<_> = values().map(|ns| (ns, 1)).collect();
@@ -71,7 +81,11 @@ impl Tally {
         let share = added as f64 / (self.count + added) as f64;
         self.squares += squares + (mean - self.mean).powi(2) * self.count as f64 * share;
         self.mean += (mean - self.mean) * share;
-        self.min = if self.count == 0 { min } else { self.min.min(min) };
+        self.min = if self.count == 0 {
+            min
+        } else {
+            self.min.min(min)
+        };
         self.max = self.max.max(max);
         self.count += added;
 
@@ -120,7 +134,9 @@ impl Tally {
         }
         let all = self.folded();
         let kept = most.min(all.count);
-        (0..kept).map(|i| value_at(&all.ranks, (2 * i + 1) * all.count / (2 * kept))).collect()
+        (0..kept)
+            .map(|i| value_at(&all.ranks, (2 * i + 1) * all.count / (2 * kept)))
+            .collect()
     }
 }
 
@@ -128,7 +144,10 @@ impl Tally {
 fn condense(group: &[(u64, u64)]) -> (u64, u64) {
     let weight: u64 = group.iter().map(|(_, weight)| weight).sum();
     // Between two middle values, a bit of the data picks, so that merging drifts neither way.
-    (value_at(group, (weight - u64::from(group[0].0.count_ones() & 1)) / 2), weight)
+    (
+        value_at(group, (weight - u64::from(group[0].0.count_ones() & 1)) / 2),
+        weight,
+    )
 }
 
 fn value_at(ranks: &[(u64, u64)], rank: u64) -> u64 {
@@ -155,7 +174,10 @@ mod tests {
     #[test]
     fn known_values() {
         let stats = tally(&(1..=200).rev().collect::<Vec<_>>()).stats();
-        assert_eq!((stats.mean, stats.median, stats.p99), (Some(100.5), Some(100.5), Some(198.0)));
+        assert_eq!(
+            (stats.mean, stats.median, stats.p99),
+            (Some(100.5), Some(100.5), Some(198.0))
+        );
         assert_eq!(tally(&[7]).stats().stddev, None);
         assert_eq!(tally(&[]).stats(), Stats::default());
         assert_eq!(tally(&[3, 1, 2]).subset(51), [3, 1, 2]);
@@ -164,10 +186,14 @@ mod tests {
     #[test]
     fn a_million_calls_stay_small_and_close_in_rank() {
         let mut random = fastrand::Rng::with_seed(1);
-        let mut values: Vec<_> = (0..1_000_000).map(|i| random.u64(1000..1_000_000) + i).collect();
+        let mut values: Vec<_> = (0..1_000_000)
+            .map(|i| random.u64(1000..1_000_000) + i)
+            .collect();
         let all = tally(&values);
         values.sort_unstable();
-        let rank = |value: Option<f64>| values.partition_point(|&v| (v as f64) < value.unwrap()) as f64 / 1e6;
+        let rank = |value: Option<f64>| {
+            values.partition_point(|&v| (v as f64) < value.unwrap()) as f64 / 1e6
+        };
         assert!(all.ranks.len() <= EXACT + 1);
         assert!((rank(all.stats().median) - 0.5).abs() < 0.002);
         assert!((rank(all.stats().p99) - 0.99).abs() < 0.002);

@@ -40,8 +40,14 @@ impl Window {
     }
 
     pub fn fields(&self) -> [Field<'_>; 8] {
-        let [size, round, elapsed, pinned, mappings] =
-            [self.size, self.round, self.elapsed_ns, self.pinned_bytes, self.mappings].map(Field::Integer);
+        let [size, round, elapsed, pinned, mappings] = [
+            self.size,
+            self.round,
+            self.elapsed_ns,
+            self.pinned_bytes,
+            self.mappings,
+        ]
+        .map(Field::Integer);
         [
             Field::Text(&self.mode),
             size,

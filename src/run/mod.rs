@@ -29,8 +29,12 @@ pub fn devices(named: &[String]) -> Result<Vec<Info>> {
         return named.iter().map(|name| describe(name)).collect();
     }
     let name = device::verbs_names().into_iter().next().unwrap_or_else(|| {
-        let why = diagnose::missing_devices(&[]).map(|error| error.one_line()).unwrap_or_default();
-        console::say(format!("using io_uring, which pins pages but is not a NIC: {why}"));
+        let why = diagnose::missing_devices(&[])
+            .map(|error| error.one_line())
+            .unwrap_or_default();
+        console::say(format!(
+            "using io_uring, which pins pages but is not a NIC: {why}"
+        ));
         device::IO_URING.into()
     });
     Ok(vec![describe(&name)?])
@@ -40,12 +44,13 @@ pub fn devices(named: &[String]) -> Result<Vec<Info>> {
 pub fn exit_code(runs: &[Run]) -> u8 {
     let rows = || runs.iter().flat_map(|run| &run.rows);
     // Copies are only the yardstick of a sweep.
-    let measured = |row: &Row| row.cell.workload != "copy" && row.first.or(row.stats.mean).is_some();
+    let measured =
+        |row: &Row| row.cell.workload != "copy" && row.first.or(row.stats.mean).is_some();
     match signals::exit_code() {
         Some(code) => code,
         None if !rows().any(measured) => 2,
-        None => {
-            u8::from(rows().any(|row| row.status == Status::Failed) || runs.iter().any(Run::is_incomplete))
-        }
+        None => u8::from(
+            rows().any(|row| row.status == Status::Failed) || runs.iter().any(Run::is_incomplete),
+        ),
     }
 }

@@ -15,8 +15,16 @@ pub struct Progress {
 impl Progress {
     pub fn new(steps: u64, quiet: bool) -> Self {
         let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%, {eta} left");
-        let bar = if quiet { ProgressBar::hidden() } else { ProgressBar::new(steps) };
-        Self { bar: bar.with_style(style.expect("the template is valid")), quiet, explained: Vec::new() }
+        let bar = if quiet {
+            ProgressBar::hidden()
+        } else {
+            ProgressBar::new(steps)
+        };
+        Self {
+            bar: bar.with_style(style.expect("the template is valid")),
+            quiet,
+            explained: Vec::new(),
+        }
     }
 
     pub fn stage(&self, text: String) {
@@ -32,7 +40,9 @@ impl Progress {
 
     /// Shows a failure, without repeating a fix that has been given.
     pub fn failure(&mut self, error: &Error) {
-        let ([what, ..], Some(fix), Kind::Failed) = (&error.lines[..], error.lines.last(), error.kind) else {
+        let ([what, ..], Some(fix), Kind::Failed) =
+            (&error.lines[..], error.lines.last(), error.kind)
+        else {
             return;
         };
         if self.explained.contains(fix) {

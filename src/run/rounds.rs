@@ -37,15 +37,28 @@ struct Lane<'a> {
 impl Plan {
     /// Claims a folder for each device and records the environment in it.
     pub fn folders(&self) -> Result<Vec<Folder>> {
-        let names: Vec<_> = self.devices.iter().map(|device| device.name.as_str()).collect();
-        let paths = self.destination.claim(self.cases[0].workload.name(), &names)?;
+        let names: Vec<_> = self
+            .devices
+            .iter()
+            .map(|device| device.name.as_str())
+            .collect();
+        let paths = self
+            .destination
+            .claim(self.cases[0].workload.name(), &names)?;
         let begin = |(device, path)| {
             let mut record = environment::record(device, self.settings.cpu);
-            record.set("rank", launcher::rank().map(|rank| rank.to_string()).unwrap_or_default());
+            record.set(
+                "rank",
+                launcher::rank()
+                    .map(|rank| rank.to_string())
+                    .unwrap_or_default(),
+            );
             record.set("seed", self.seed);
             record.set("rounds", self.rounds);
             self.settings.record(&mut record);
-            self.facts.iter().for_each(|(key, value)| record.set(key, value));
+            self.facts
+                .iter()
+                .for_each(|(key, value)| record.set(key, value));
             Folder::begin(path, record, environment::clock())
         };
         self.devices.iter().zip(paths).map(begin).collect()
@@ -55,12 +68,23 @@ impl Plan {
 /// Returns a run for each device. Once measuring has begun, trouble marks the runs incomplete.
 pub fn execute(plan: &Plan) -> Result<Vec<Run>> {
     signals::catch()?;
-    let lane =
-        |(device, folder)| Lane { device, folder, dropped: vec![false; plan.cases.len()], crashed: false };
+    let lane = |(device, folder)| Lane {
+        device,
+        folder,
+        dropped: vec![false; plan.cases.len()],
+        crashed: false,
+    };
     let mut lanes: Vec<_> = plan.devices.iter().zip(plan.folders()?).map(lane).collect();
-    let finished = rounds(plan, &mut lanes).inspect_err(|error| console::say(error)).is_ok();
-    let runs: Vec<_> = lanes.into_iter().map(|lane| finish(lane.folder, finished && !lane.crashed)).collect();
-    runs.iter().filter(|run| !plan.quiet || run.is_incomplete()).for_each(announce);
+    let finished = rounds(plan, &mut lanes)
+        .inspect_err(|error| console::say(error))
+        .is_ok();
+    let runs: Vec<_> = lanes
+        .into_iter()
+        .map(|lane| finish(lane.folder, finished && !lane.crashed))
+        .collect();
+    runs.iter()
+        .filter(|run| !plan.quiet || run.is_incomplete())
+        .for_each(announce);
     Ok(runs)
 }
 
@@ -71,7 +95,11 @@ pub fn finish(folder: Folder, complete: bool) -> Run {
 }
 
 pub fn announce(run: &Run) {
-    let what = if run.is_incomplete() { "an incomplete run" } else { "the run" };
+    let what = if run.is_incomplete() {
+        "an incomplete run"
+    } else {
+        "the run"
+    };
     console::say(format!("saved {what} in {}", run.path.display()));
 }
 
@@ -85,7 +113,10 @@ fn rounds(plan: &Plan, lanes: &mut [Lane]) -> Result<()> {
             random.shuffle(&mut order);
         }
         for lane in &mut *lanes {
-            progress.stage(format!("{}: round {round} of {}", lane.device.name, plan.rounds));
+            progress.stage(format!(
+                "{}: round {round} of {}",
+                lane.device.name, plan.rounds
+            ));
             lane.round(plan, round, &order, &mut progress)?;
         }
     }
@@ -93,7 +124,13 @@ fn rounds(plan: &Plan, lanes: &mut [Lane]) -> Result<()> {
 }
 
 impl Lane<'_> {
-    fn round(&mut self, plan: &Plan, round: u64, order: &[usize], progress: &mut Progress) -> Result<()> {
+    fn round(
+        &mut self,
+        plan: &Plan,
+        round: u64,
+        order: &[usize],
+        progress: &mut Progress,
+    ) -> Result<()> {
         let mut idle = None;
         for &index in order {
             progress.step();
@@ -108,7 +145,11 @@ impl Lane<'_> {
                 cells: case.cells(self.device, &plan.settings),
             };
             let mut worker = idle.take().map_or_else(Worker::start, Ok)?;
-            let Reply { mut sheet, control, finished } = worker.measure(&order);
+            let Reply {
+                mut sheet,
+                control,
+                finished,
+            } = worker.measure(&order);
             self.crashed |= !finished;
             idle = finished.then_some(worker);
             if signals::interrupted() {
@@ -126,7 +167,9 @@ impl Lane<'_> {
                 && self.dropped[index]
                 && (round, index + 1) != (plan.rounds, plan.cases.len())
             {
-                return Err(Error::new("the two ends are out of step, so the remaining cases are left out"));
+                return Err(Error::new(
+                    "the two ends are out of step, so the remaining cases are left out",
+                ));
             }
         }
         Ok(())

@@ -52,7 +52,8 @@ pub fn serve(parent: u32) -> Result<()> {
     let mut bench = None;
     let mut control = None;
     for line in io::stdin().lines() {
-        let order: Order = serde_json::from_str(&line.tried("read an order")?).tried("read an order")?;
+        let order: Order =
+            serde_json::from_str(&line.tried("read an order")?).tried("read an order")?;
         let mut sheet = Sheet::new(order.cells);
         let mut loops = Vec::new();
         match bench.get_or_insert_with(|| Bench::new(order.device, order.settings, checkpoint)) {
@@ -66,18 +67,29 @@ pub fn serve(parent: u32) -> Result<()> {
             }
             Err(error) => sheet.error = Some(error.clone()),
         }
-        send(&Reply { sheet, control: loops, finished: true })?;
+        send(&Reply {
+            sheet,
+            control: loops,
+            finished: true,
+        })?;
     }
     Ok(())
 }
 
 fn send(reply: &Reply) -> Result<()> {
-    console::print(format!("{REPLY}{}\n", serde_json::to_string(reply).tried("encode a reply")?))
+    console::print(format!(
+        "{REPLY}{}\n",
+        serde_json::to_string(reply).tried("encode a reply")?
+    ))
 }
 
 fn checkpoint(sheet: &Sheet) {
     // If this cannot be sent, the final reply fails in the same way, and is reported.
-    let _ = send(&Reply { sheet: sheet.clone(), control: Vec::new(), finished: false });
+    let _ = send(&Reply {
+        sheet: sheet.clone(),
+        control: Vec::new(),
+        finished: false,
+    });
 }
 
 /// A counted guest has one CPU, so the kernel's deferred work from the last case would be counted
@@ -103,16 +115,26 @@ impl Worker {
             .spawn()
             .tried("start a round's process")?;
         let replies = BufReader::new(child.stdout.take().expect("stdout is piped"));
-        Ok(Self { orders: child.stdin.take(), replies, child })
+        Ok(Self {
+            orders: child.stdin.take(),
+            replies,
+            child,
+        })
     }
 
     /// A reply that is not finished means that the worker has died.
     pub fn measure(&mut self, order: &Order) -> Reply {
-        let mut reply =
-            Reply { sheet: Sheet::new(order.cells.clone()), control: Vec::new(), finished: false };
+        let mut reply = Reply {
+            sheet: Sheet::new(order.cells.clone()),
+            control: Vec::new(),
+            finished: false,
+        };
         if self.exchange(order, &mut reply).is_err() {
             let _ = self.child.kill();
-            let how = self.child.wait().map_or("unknown".into(), |status| status.to_string());
+            let how = self
+                .child
+                .wait()
+                .map_or("unknown".into(), |status| status.to_string());
             let crash = Error::new(format!("the measuring process died in this case ({how})"));
             reply.sheet.error = Some(crash.hint("see dmesg for an OOM kill or a driver's fault"));
         }
@@ -150,7 +172,13 @@ impl Worker {
                 return Err(io::ErrorKind::TimedOut.into());
             }
             let mut output = [PollFd::new(self.replies.get_ref(), PollFlags::IN)];
-            match poll(&mut output, Some(&Timespec { tv_sec: 1, tv_nsec: 0 })) {
+            match poll(
+                &mut output,
+                Some(&Timespec {
+                    tv_sec: 1,
+                    tv_nsec: 0,
+                }),
+            ) {
                 Ok(0) | Err(rustix::io::Errno::INTR) => {}
                 ready => return ready.map(drop).map_err(Into::into),
             }

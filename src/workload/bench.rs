@@ -32,8 +32,16 @@ impl Settings {
         environment.set_option("unaligned", self.unaligned);
         environment.set_option("cold", self.cold);
         environment.set_option("access", self.access_names());
-        environment.set_option("cpu", self.cpu.map(|cpu| cpu.to_string()).unwrap_or_default());
-        environment.set_option("numa_node", self.numa_node.map(|node| node.to_string()).unwrap_or_default());
+        environment.set_option(
+            "cpu",
+            self.cpu.map(|cpu| cpu.to_string()).unwrap_or_default(),
+        );
+        environment.set_option(
+            "numa_node",
+            self.numa_node
+                .map(|node| node.to_string())
+                .unwrap_or_default(),
+        );
     }
 
     /// Notes the options that a row's own columns do not show, so that a summary.csv that has
@@ -76,7 +84,12 @@ impl Bench {
         if let Some(node) = settings.numa_node {
             memory::bind_to_node(node)?;
         }
-        Ok(Self { name, settings, checkpoint, device: OnceCell::new() })
+        Ok(Self {
+            name,
+            settings,
+            checkpoint,
+            device: OnceCell::new(),
+        })
     }
 
     /// The device, if it can register in `mode`.
@@ -103,11 +116,20 @@ impl Bench {
 
     /// The part of `buffer` to register: from the page boundary, or from the data if unaligned.
     pub fn region<'a>(&self, case: &Case, buffer: &'a Mapping) -> Extent<'a> {
-        let start = if self.settings.unaligned { case.offset } else { 0 };
+        let start = if self.settings.unaligned {
+            case.offset
+        } else {
+            0
+        };
         buffer.extent(start, case.span() - start)
     }
 
-    pub fn target<'a>(&self, device: &'a Device, case: &Case, buffer: &'a Mapping) -> Result<Target<'a>> {
+    pub fn target<'a>(
+        &self,
+        device: &'a Device,
+        case: &Case,
+        buffer: &'a Mapping,
+    ) -> Result<Target<'a>> {
         device.prepare(self.region(case, buffer), case.mode, &self.settings.access)
     }
 }
@@ -115,7 +137,11 @@ impl Bench {
 /// As `prove`, for a buffer that is mapped afresh in each iteration. Huge pages can be denied at any
 /// fault, so those are proven every time.
 pub fn prove_fresh(buffer: &Mapping, case: &Case, iteration: u64, sheet: &mut Sheet) -> Result<()> {
-    if iteration == 0 || case.mode.backing() != Backing::Base { prove(buffer, case, sheet) } else { Ok(()) }
+    if iteration == 0 || case.mode.backing() != Backing::Base {
+        prove(buffer, case, sheet)
+    } else {
+        Ok(())
+    }
 }
 
 /// Checks the backing of a buffer whose pages are resident, and puts it on the sheet.

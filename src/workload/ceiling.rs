@@ -44,13 +44,28 @@ struct Search<'a> {
 }
 
 /// `chunk` is the size of the regions that make up a total. Without it, one region is grown.
-pub fn measure(bench: &Bench, case: &Case, chunk: Option<u64>, asked: bool, sheet: &mut Sheet) -> Result<()> {
+pub fn measure(
+    bench: &Bench,
+    case: &Case,
+    chunk: Option<u64>,
+    asked: bool,
+    sheet: &mut Sheet,
+) -> Result<()> {
     let device = bench.device(case.mode)?.lane();
     let backing = case.mode.backing();
-    let memory = backing.pool_capacity()?.map_or((guard(), GUARD), |free| (free, "the hugetlb pool"));
+    let memory = backing
+        .pool_capacity()?
+        .map_or((guard(), GUARD), |free| (free, "the hugetlb pool"));
     let (most, bound) = memory.min((case.size, if asked { "the size asked for" } else { GUARD }));
     let buffer = Mapping::untouched(backing, most.max(1))?;
-    let mut search = Search { bench, case, device: &device, buffer: &buffer, touched: 0, floor: guard() / 6 };
+    let mut search = Search {
+        bench,
+        case,
+        device: &device,
+        buffer: &buffer,
+        touched: 0,
+        floor: guard() / 6,
+    };
     let (found, stop) = match chunk {
         Some(chunk) => search.total(most, chunk),
         None => search.single(most),
@@ -62,7 +77,10 @@ pub fn measure(bench: &Bench, case: &Case, chunk: Option<u64>, asked: bool, shee
         None => format!("{bound}, {}", units::rough_size(most)),
     };
     sheet.note(format!("limit: {limit}"));
-    sheet.huge_percent = buffer.prove_first(search.touched).ok().filter(|_| search.touched > 0);
+    sheet.huge_percent = buffer
+        .prove_first(search.touched)
+        .ok()
+        .filter(|_| search.touched > 0);
     let series = &mut sheet.series[0];
     (series.cell.size, series.cell.held) = (found.bytes, found.regions);
     series.repeated.add(found.ns);
@@ -93,7 +111,13 @@ impl<'a> Search<'a> {
                 .register(0, size, 0)
                 .and_then(|(region, ns)| Ok(timed::deregister(region).map(|_| ns)?))
             {
-                Ok(ns) => best = Found { bytes: size, regions: 1, ns },
+                Ok(ns) => {
+                    best = Found {
+                        bytes: size,
+                        regions: 1,
+                        ns,
+                    }
+                }
                 Err(fault @ Stop::Fault(_)) => return (best, Some(fault)),
                 Err(limit) => (stop, refused) = (Some(limit), Some(size)),
             }
@@ -108,8 +132,11 @@ impl<'a> Search<'a> {
             match self.register(found.bytes, size, found.regions) {
                 Ok((region, ns)) => {
                     regions.push(region);
-                    found =
-                        Found { bytes: found.bytes + size, regions: found.regions + 1, ns: found.ns + ns };
+                    found = Found {
+                        bytes: found.bytes + size,
+                        regions: found.regions + 1,
+                        ns: found.ns + ns,
+                    };
                 }
                 Err(Stop::Limit(..)) if size > page_size() => {
                     chunk = (size / 2).next_multiple_of(page_size())
@@ -123,8 +150,11 @@ impl<'a> Search<'a> {
     fn register(&mut self, start: u64, size: u64, held: u64) -> Result<(Region<'a>, u64), Stop> {
         signals::check()?;
         self.make_room(start + size, held)?;
-        let target =
-            self.device.prepare(self.buffer.extent(start, size), self.case.mode, &self.bench.settings.access);
+        let target = self.device.prepare(
+            self.buffer.extent(start, size),
+            self.case.mode,
+            &self.bench.settings.access,
+        );
         let target = target.map_err(|error| Stop::Limit(error.lines[0].clone(), error))?;
         let (result, ns) = timed::time(|| target.register());
         let region = result.map_err(|cause| {
@@ -138,25 +168,44 @@ impl<'a> Search<'a> {
     /// Touches the buffer up to `end`, if the host can spare that.
     fn make_room(&mut self, end: u64, held: u64) -> Result<(), Stop> {
         let backing = self.case.mode.backing();
-        let wanted = end.next_multiple_of(STEP.max(backing.page())).min(self.buffer.whole().length());
+        let wanted = end
+            .next_multiple_of(STEP.max(backing.page()))
+            .min(self.buffer.whole().length());
         let more = wanted.saturating_sub(self.touched);
         let limit = |name: &str| {
             let name = name.to_owned();
-            move |error| if signals::interrupted() { Stop::Fault(error) } else { Stop::Limit(name, error) }
+            move |error| {
+                if signals::interrupted() {
+                    Stop::Fault(error)
+                } else {
+                    Stop::Limit(name, error)
+                }
+            }
         };
         // The kernel's own records of many small regions take memory too.
         if more > 0 || held.is_multiple_of(1024) {
             Room::now()
-                .check(self.floor + if self.buffer.pool_page().is_some() { 0 } else { more })
+                .check(
+                    self.floor
+                        + if self.buffer.pool_page().is_some() {
+                            0
+                        } else {
+                            more
+                        },
+                )
                 .map_err(limit(GUARD))?;
         }
         if more > 0 {
-            self.buffer.populate(self.buffer.extent(self.touched, more)).map_err(limit(GUARD))?;
-            self.buffer.prove_first(wanted).map_err(limit(if backing == Backing::Base {
-                "base pages"
-            } else {
-                "the supply of huge pages"
-            }))?;
+            self.buffer
+                .populate(self.buffer.extent(self.touched, more))
+                .map_err(limit(GUARD))?;
+            self.buffer
+                .prove_first(wanted)
+                .map_err(limit(if backing == Backing::Base {
+                    "base pages"
+                } else {
+                    "the supply of huge pages"
+                }))?;
             self.touched = wanted;
         }
         Ok(())

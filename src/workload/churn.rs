@@ -6,7 +6,14 @@ use crate::host::limits;
 use crate::results::{Sheet, Tally, Window};
 use std::time::Instant;
 
-pub const OPS: [&str; 6] = ["reg", "dereg", "reg-early", "dereg-early", "reg-late", "dereg-late"];
+pub const OPS: [&str; 6] = [
+    "reg",
+    "dereg",
+    "reg-early",
+    "dereg-early",
+    "reg-late",
+    "dereg-late",
+];
 const WINDOWS: u64 = 20;
 
 pub fn measure(bench: &Bench, case: &Case, sheet: &mut Sheet) -> Result<()> {
@@ -23,7 +30,10 @@ pub fn measure(bench: &Bench, case: &Case, sheet: &mut Sheet) -> Result<()> {
         if index == 0 {
             continue;
         }
-        calls.iter_mut().zip(times).for_each(|(tally, (_, ns))| tally.add(ns));
+        calls
+            .iter_mut()
+            .zip(times)
+            .for_each(|(tally, (_, ns))| tally.add(ns));
         // The share of the whole run that has passed, by count or by time.
         let passed = if pace.budget.is_zero() {
             index * WINDOWS / pace.most

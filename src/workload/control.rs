@@ -15,7 +15,10 @@ impl Control {
     }
 
     pub fn measure(&self) -> Vec<(String, u64)> {
-        vec![("cpu".into(), time(mix).1), ("memory".into(), time(|| self.0.whole().touch()).1)]
+        vec![
+            ("cpu".into(), time(mix).1),
+            ("memory".into(), time(|| self.0.whole().touch()).1),
+        ]
     }
 }
 

@@ -21,7 +21,11 @@ pub fn measure(bench: &Bench, case: &Case, sheet: &mut Sheet) -> Result<()> {
                     "mrbench cannot flush this processor's caches, and a cached copy would flatter",
                 ));
             }
-            let ((), ns) = timed::time(|| source.pieces(BOUNCE).for_each(|piece| piece.copy_to(bounce)));
+            let ((), ns) = timed::time(|| {
+                source
+                    .pieces(BOUNCE)
+                    .for_each(|piece| piece.copy_to(bounce))
+            });
             sheet.add([("copy", ns)]);
         }
         Ok(())

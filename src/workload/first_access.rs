@@ -18,7 +18,13 @@ pub fn ops(mode: Mode) -> Vec<&'static str> {
     ops
 }
 
-pub fn measure(bench: &Bench, case: &Case, link: &Link, touched: bool, sheet: &mut Sheet) -> Result<()> {
+pub fn measure(
+    bench: &Bench,
+    case: &Case,
+    link: &Link,
+    touched: bool,
+    sheet: &mut Sheet,
+) -> Result<()> {
     let device = bench.device(case.mode)?;
     device.info.check_traffic(case.mode)?;
     let loopback = Loopback::new(device, link)?;

@@ -9,7 +9,10 @@ use crate::{signals, units};
 
 pub fn measure(bench: &Bench, case: &Case, each: u64, sheet: &mut Sheet) -> Result<()> {
     let device = bench.device(case.mode)?.lane();
-    sheet.note(format!("--held-size {}", units::size(each).replace(' ', "")));
+    sheet.note(format!(
+        "--held-size {}",
+        units::size(each).replace(' ', "")
+    ));
     // No two regions share a page.
     let stride = each.next_multiple_of(page_size());
     let pool = Mapping::touched(case.mode.backing(), stride * case.held.max(1))?;
@@ -19,9 +22,15 @@ pub fn measure(bench: &Bench, case: &Case, each: u64, sheet: &mut Sheet) -> Resu
             // The kernel's own record of a region takes up to about a page.
             signals::check().and_then(|()| Room::now().check(4096 * page_size()))?;
         }
-        let target = device.prepare(pool.extent(index * stride, each), case.mode, &bench.settings.access)?;
+        let target = device.prepare(
+            pool.extent(index * stride, each),
+            case.mode,
+            &bench.settings.access,
+        )?;
         regions.push(
-            timed::register(&target, index).map_err(|error| error.after(format!("with {index} held")))?.0,
+            timed::register(&target, index)
+                .map_err(|error| error.after(format!("with {index} held")))?
+                .0,
         );
     }
     let buffer = bench.buffer(case, sheet)?;
@@ -29,5 +38,7 @@ pub fn measure(bench: &Bench, case: &Case, each: u64, sheet: &mut Sheet) -> Resu
     for _ in bench.settings.pace.iterations() {
         sheet.add(timed::pair(&target, case.held)?);
     }
-    regions.into_iter().try_for_each(|region| timed::deregister(region).map(drop))
+    regions
+        .into_iter()
+        .try_for_each(|region| timed::deregister(region).map(drop))
 }

@@ -79,7 +79,9 @@ impl Workload {
             Self::Sweep => sweep::measure(bench, case, sheet),
             Self::Pingpong(pingpong) => pingpong.measure(bench, case, sheet),
             Self::Remap { link, reuse } => remap::measure(bench, case, link, *reuse, sheet),
-            Self::FirstAccess { link, touched } => first_access::measure(bench, case, link, *touched, sheet),
+            Self::FirstAccess { link, touched } => {
+                first_access::measure(bench, case, link, *touched, sheet)
+            }
             Self::Reopen { link, pause } => reopen::measure(bench, case, link, *pause, sheet),
             Self::Copy => copy::measure(bench, case, sheet),
             Self::Threads { chunk } => threads::measure(bench, case, *chunk, sheet),
@@ -104,8 +106,18 @@ pub struct Case {
 impl Case {
     /// Every size in every mode, on one thread with nothing held.
     pub fn grid(workload: &Workload, modes: &[Mode], sizes: &[u64], offset: u64) -> Vec<Self> {
-        let case = |mode, size| Self { workload: workload.clone(), mode, size, offset, threads: 1, held: 0 };
-        modes.iter().flat_map(|&mode| sizes.iter().map(move |&size| case(mode, size))).collect()
+        let case = |mode, size| Self {
+            workload: workload.clone(),
+            mode,
+            size,
+            offset,
+            threads: 1,
+            held: 0,
+        };
+        modes
+            .iter()
+            .flat_map(|&mode| sizes.iter().map(move |&size| case(mode, size)))
+            .collect()
     }
 
     pub fn cells(&self, device: &Info, settings: &Settings) -> Vec<Cell> {
@@ -118,7 +130,11 @@ impl Case {
             held: self.held,
             op: op.into(),
         };
-        self.workload.ops(self.mode, device, settings).into_iter().map(cell).collect()
+        self.workload
+            .ops(self.mode, device, settings)
+            .into_iter()
+            .map(cell)
+            .collect()
     }
 
     /// Measures this case onto `sheet`, which also takes the error, if there is one.

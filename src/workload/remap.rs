@@ -24,9 +24,21 @@ pub fn ops(reuse: bool, transfer: Option<&'static str>) -> Vec<&'static str> {
     ops.into_iter().flatten().collect()
 }
 
-pub fn measure(bench: &Bench, case: &Case, link: &Link, reuse: bool, sheet: &mut Sheet) -> Result<()> {
+pub fn measure(
+    bench: &Bench,
+    case: &Case,
+    link: &Link,
+    reuse: bool,
+    sheet: &mut Sheet,
+) -> Result<()> {
     let device = bench.device(case.mode)?;
-    let cycle = Cycle { bench, case, reuse, op: "send", salt: 0 };
+    let cycle = Cycle {
+        bench,
+        case,
+        reuse,
+        op: "send",
+        salt: 0,
+    };
     if !device.info.is_verbs() && !reuse {
         sheet.note("io_uring sends nothing, so no data was checked");
         return cycle.repeat(sheet, |_, _| Ok(0));
@@ -69,20 +81,26 @@ impl Cycle<'_> {
         buffer.unmap().tried("unmap the buffer")?;
         let mut kept = None;
         for index in bench.settings.pace.iterations() {
-            let map = timed::step("map at the same address", || buffer.map()).map_err(|error: Error| {
-                error.hint("something else has taken the address, or the hugetlb pool is empty")
-            })?;
+            let map = timed::step("map at the same address", || buffer.map()).map_err(
+                |error: Error| {
+                    error.hint("something else has taken the address, or the hugetlb pool is empty")
+                },
+            )?;
             let ((), fill) = timed::time(|| data.fill(index + self.salt));
             prove_fresh(&buffer, case, index, sheet)?;
-            let (region, reg) =
-                kept.take().map_or_else(|| timed::register(&target, 0), |region| Ok((region, 0)))?;
+            let (region, reg) = kept
+                .take()
+                .map_or_else(|| timed::register(&target, 0), |region| Ok((region, 0)))?;
             let moved = transfer((&region, data), index)?;
             // With the region kept, nothing comes before the unmap, so it bears the whole invalidation.
             let (dereg, dontneed) = if self.reuse {
                 kept = Some(region);
                 (0, 0)
             } else {
-                (timed::deregister(region)?, timed::step("discard the pages", || buffer.discard())?)
+                (
+                    timed::deregister(region)?,
+                    timed::step("discard the pages", || buffer.discard())?,
+                )
             };
             let unmap = timed::step("unmap the buffer", || buffer.unmap())?;
             sheet.add_with_total([

@@ -13,12 +13,26 @@ use crate::signals;
 use std::time::{Duration, Instant};
 
 pub fn ops(device: &Info) -> Vec<&'static str> {
-    let mut ops = vec!["open", "alloc-pd", "reg", "dereg", "dealloc-pd", "close", "total"];
+    let mut ops = vec![
+        "open",
+        "alloc-pd",
+        "reg",
+        "dereg",
+        "dealloc-pd",
+        "close",
+        "total",
+    ];
     ops.retain(|op| device.is_verbs() || !op.ends_with("-pd"));
     ops
 }
 
-pub fn measure(bench: &Bench, case: &Case, link: &Link, pause: Duration, sheet: &mut Sheet) -> Result<()> {
+pub fn measure(
+    bench: &Bench,
+    case: &Case,
+    link: &Link,
+    pause: Duration,
+    sheet: &mut Sheet,
+) -> Result<()> {
     let name = &bench.name;
     // The kernel gives a device that is added again a new index.
     let mut index = patiently(link.timeout, || present(name))?;
@@ -26,14 +40,17 @@ pub fn measure(bench: &Bench, case: &Case, link: &Link, pause: Duration, sheet: 
     device.check_mode(case.mode)?;
     let info = device.info.clone();
     let buffer = bench.buffer(case, sheet)?;
-    let carried =
-        match device.info.check_traffic(Mode::Plain).and_then(|()| Loopback::new(&device, link).map(drop)) {
-            Ok(()) => carry(&device, link).map(|()| true)?,
-            Err(why) => {
-                sheet.note(format!("no transfer was checked: {}", why.lines[0]));
-                false
-            }
-        };
+    let carried = match device
+        .info
+        .check_traffic(Mode::Plain)
+        .and_then(|()| Loopback::new(&device, link).map(drop))
+    {
+        Ok(()) => carry(&device, link).map(|()| true)?,
+        Err(why) => {
+            sheet.note(format!("no transfer was checked: {}", why.lines[0]));
+            false
+        }
+    };
     drop(device);
 
     for _ in bench.settings.pace.iterations() {
@@ -54,7 +71,11 @@ pub fn measure(bench: &Bench, case: &Case, link: &Link, pause: Duration, sheet: 
                 Ok(times) => break sheet.add_with_total(times),
                 // A failure is forgiven only if the device turns out to have been going away.
                 Err(error) => patiently(Duration::from_secs(1), || {
-                    if present(name) == Ok(index) { Err(error.clone()) } else { Ok(()) }
+                    if present(name) == Ok(index) {
+                        Err(error.clone())
+                    } else {
+                        Ok(())
+                    }
                 })?,
             }
         }
@@ -91,12 +112,19 @@ fn carry(device: &Device, link: &Link) -> Result<()> {
     transfer::with_counterpart(device, 4096, |from| {
         transfer::with_counterpart(device, 4096, |to| {
             from.1.fill(0);
-            loopback.transfer(from, to).and_then(|_| transfer::check(to.1, 0))
+            loopback
+                .transfer(from, to)
+                .and_then(|_| transfer::check(to.1, 0))
         })
     })
 }
 
-fn cycle(bench: &Bench, case: &Case, info: &Info, buffer: &Mapping) -> Result<[(&'static str, u64); 6]> {
+fn cycle(
+    bench: &Bench,
+    case: &Case,
+    info: &Info,
+    buffer: &Mapping,
+) -> Result<[(&'static str, u64); 6]> {
     let register = |device: &Device| timed::pair(&bench.target(device, case, buffer)?, 0);
     if !info.is_verbs() {
         let (device, open) = timed::time(|| Device::open(&info.name));
@@ -115,10 +143,21 @@ fn cycle(bench: &Bench, case: &Case, info: &Info, buffer: &Mapping) -> Result<[(
     let (context, open) = timed::time(|| found.open());
     let context = context.tried("open the device")?;
     let (domain, alloc) = timed::time(|| context.alloc_pd());
-    let (times, domain) = Device::lend(domain.tried("allocate a protection domain")?, info, register);
+    let (times, domain) = Device::lend(
+        domain.tried("allocate a protection domain")?,
+        info,
+        register,
+    );
     let [reg, dereg] = times?;
     let (context, dealloc) = timed::time(|| domain.dealloc());
     let context = context.tried("free the protection domain")?;
     let close = timed::step("close the device", || context.close())?;
-    Ok([("open", open), ("alloc-pd", alloc), reg, dereg, ("dealloc-pd", dealloc), ("close", close)])
+    Ok([
+        ("open", open),
+        ("alloc-pd", alloc),
+        reg,
+        dereg,
+        ("dealloc-pd", dealloc),
+        ("close", close),
+    ])
 }

@@ -11,7 +11,9 @@ pub const DEFAULT_SIZES: &str = "1..1G";
 
 pub fn measure(bench: &Bench, case: &Case, sheet: &mut Sheet) -> Result<()> {
     let sweep = Sweep::new(bench, case, sheet)?;
-    sweep.repeat(bench.settings.pace.iterations(), sheet).map(drop)
+    sweep
+        .repeat(bench.settings.pace.iterations(), sheet)
+        .map(drop)
 }
 
 /// A case that is ready to be timed. `cargo bench` drives one of these too.
@@ -30,15 +32,27 @@ impl<'a> Sweep<'a> {
         } else {
             bench.buffer(case, sheet)?
         };
-        let pieces = bench.region(case, &buffer).length().div_ceil(URING_MAX_BUFFER);
+        let pieces = bench
+            .region(case, &buffer)
+            .length()
+            .div_ceil(URING_MAX_BUFFER);
         if !device.info.is_verbs() && pieces > 1 {
             sheet.note(format!("registered as {pieces} buffers in one call"));
         }
-        Ok(Self { bench, device, case, buffer })
+        Ok(Self {
+            bench,
+            device,
+            case,
+            buffer,
+        })
     }
 
     /// One registration and deregistration per item. Returns the total time of each op.
-    pub fn repeat(&self, iterations: impl Iterator<Item = u64>, sheet: &mut Sheet) -> Result<[u64; 2]> {
+    pub fn repeat(
+        &self,
+        iterations: impl Iterator<Item = u64>,
+        sheet: &mut Sheet,
+    ) -> Result<[u64; 2]> {
         let target = self.bench.target(self.device, self.case, &self.buffer)?;
         let mut totals = [0; 2];
         for index in iterations {

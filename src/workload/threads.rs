@@ -22,19 +22,27 @@ pub fn measure(bench: &Bench, case: &Case, chunk: u64, sheet: &mut Sheet) -> Res
     let chunks: Vec<_> = bench.region(case, &buffer).pieces(chunk).collect();
     let count = case.threads as usize;
     if chunks.len() < count {
-        return Err(Error::unsupported(format!("{count} threads cannot share {} chunks", chunks.len()))
-            .hint("choose a smaller --chunk"));
+        return Err(Error::unsupported(format!(
+            "{count} threads cannot share {} chunks",
+            chunks.len()
+        ))
+        .hint("choose a smaller --chunk"));
     }
-    let shares =
-        (0..count).map(|index| &chunks[index * chunks.len() / count..(index + 1) * chunks.len() / count]);
-    let team = Team { shares: shares.collect(), cpus: cpus::allowed()? };
+    let shares = (0..count)
+        .map(|index| &chunks[index * chunks.len() / count..(index + 1) * chunks.len() / count]);
+    let team = Team {
+        shares: shares.collect(),
+        cpus: cpus::allowed()?,
+    };
     sheet.note(format!("--chunk {}", units::size(chunk).replace(' ', "")));
     if count > team.cpus.len() {
         sheet.note(format!("{count} threads share {} CPUs", team.cpus.len()));
     }
     if !bench.settings.cold {
         let [touch] = team.run(vec![(); count], |(), share, gate| {
-            Ok([gate.phase(|| share.iter().for_each(|chunk| chunk.touch())).1])
+            Ok([gate
+                .phase(|| share.iter().for_each(|chunk| chunk.touch()))
+                .1])
         })?;
         prove(&buffer, case, sheet)?;
         sheet.add_once("touch", touch);
@@ -43,19 +51,27 @@ pub fn measure(bench: &Bench, case: &Case, chunk: u64, sheet: &mut Sheet) -> Res
     for index in bench.settings.pace.iterations() {
         let lanes = (0..count).map(|_| device.lane()).collect();
         let [reg, dereg] = team.run(lanes, |lane: Device, share, gate| {
-            let targets: Result<Vec<_>> =
-                share.iter().map(|&chunk| lane.prepare(chunk, mode, access)).collect();
+            let targets: Result<Vec<_>> = share
+                .iter()
+                .map(|&chunk| lane.prepare(chunk, mode, access))
+                .collect();
             let mut regions = Vec::with_capacity(share.len());
             // A thread that has failed still passes both gates, or the others would wait for ever.
             let (registered, reg) = gate.phase(|| {
-                targets.as_ref().map_err(Error::clone)?.iter().try_for_each(|target| {
-                    timed::register(target, (regions.len() * count) as u64)
-                        .map(|(region, _)| regions.push(region))
-                })
+                targets
+                    .as_ref()
+                    .map_err(Error::clone)?
+                    .iter()
+                    .try_for_each(|target| {
+                        timed::register(target, (regions.len() * count) as u64)
+                            .map(|(region, _)| regions.push(region))
+                    })
             });
             let (released, dereg) =
                 gate.phase(|| regions.drain(..).try_for_each(|region| region.deregister()));
-            registered.and(released.tried("deregister a region")).map(|()| [reg, dereg])
+            registered
+                .and(released.tried("deregister a region"))
+                .map(|()| [reg, dereg])
         })?;
         if bench.settings.cold {
             prove_fresh(&buffer, case, index, sheet)?;
@@ -98,16 +114,29 @@ impl<'a> Team<'a> {
                     }
                 })
             };
-            let threads: std::io::Result<Vec<_>> =
-                tools.into_iter().zip(&self.shares).zip(self.cpus.iter().cycle()).map(spawn).collect();
+            let threads: std::io::Result<Vec<_>> = tools
+                .into_iter()
+                .zip(&self.shares)
+                .zip(self.cpus.iter().cycle())
+                .map(spawn)
+                .collect();
             all_started.get_or_init(|| threads.is_ok());
             let join = |thread: thread::ScopedJoinHandle<_>| {
-                thread.join().unwrap_or_else(|_| Err(Error::new("a thread crashed")))
+                thread
+                    .join()
+                    .unwrap_or_else(|_| Err(Error::new("a thread crashed")))
             };
-            threads.tried("start the threads")?.into_iter().map(join).collect::<Result<Vec<_>>>()
+            threads
+                .tried("start the threads")?
+                .into_iter()
+                .map(join)
+                .collect::<Result<Vec<_>>>()
         })?;
         Ok(std::array::from_fn(|phase| {
-            let whole = spans.iter().map(|spans| spans[phase]).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+            let whole = spans
+                .iter()
+                .map(|spans| spans[phase])
+                .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
             whole.map_or(0, |(start, end)| end.since(start))
         }))
     }

@@ -7,8 +7,7 @@ use crate::memory::{Backing, Extent, Mapping};
 use crate::mode::Mode;
 use crate::units;
 
-pub const STALE_FIX: &str =
-    "a pinned region keeps its old pages when its address is mapped again; register anew, or use odp";
+pub const STALE_FIX: &str = "a pinned region keeps its old pages when its address is mapped again; register anew, or use odp";
 
 /// Data in a registered region.
 pub type Place<'a> = (&'a Region<'a>, Extent<'a>);
@@ -25,19 +24,26 @@ impl<'a> Loopback<'a> {
         let [sender, receiver] = &self.0;
         let most = sender.port.max_message;
         let (result, ns) = timed::time(|| {
-            from.1.pieces(most).zip(to.1.pieces(most)).try_for_each(|(data, room)| {
-                receiver.expect(to.0, room)?;
-                sender.send(from.0, data)?;
-                sender.wait([1, 0], data.length(), || Ok(()))?;
-                receiver.wait([0, 1], data.length(), || Ok(()))
-            })
+            from.1
+                .pieces(most)
+                .zip(to.1.pieces(most))
+                .try_for_each(|(data, room)| {
+                    receiver.expect(to.0, room)?;
+                    sender.send(from.0, data)?;
+                    sender.wait([1, 0], data.length(), || Ok(()))?;
+                    receiver.wait([0, 1], data.length(), || Ok(()))
+                })
         });
         result.map(|()| ns)
     }
 }
 
 /// Runs `body` with the other end of a transfer: a pinned buffer that stays registered throughout.
-pub fn with_counterpart<T>(device: &Device, size: u64, body: impl FnOnce(Place) -> Result<T>) -> Result<T> {
+pub fn with_counterpart<T>(
+    device: &Device,
+    size: u64,
+    body: impl FnOnce(Place) -> Result<T>,
+) -> Result<T> {
     let buffer = Mapping::touched(Backing::Base, size)?;
     let data = buffer.extent(0, size);
     let (region, _) = timed::register(&device.prepare(data, Mode::Plain, &[])?, 0)?;
@@ -46,8 +52,13 @@ pub fn with_counterpart<T>(device: &Device, size: u64, body: impl FnOnce(Place) 
 
 /// Fails unless `data` holds the pattern of `seed`.
 pub fn check(data: Extent, seed: u64) -> Result<()> {
-    let Some(offset) = data.first_mismatch(seed) else { return Ok(()) };
-    let what = format!("a transfer of {} differs at byte offset {offset}", units::size(data.length()));
+    let Some(offset) = data.first_mismatch(seed) else {
+        return Ok(());
+    };
+    let what = format!(
+        "a transfer of {} differs at byte offset {offset}",
+        units::size(data.length())
+    );
     Err(if seed > 0 && data.first_mismatch(0).is_none() {
         Error::new(format!("stale data: {what}, and holds what was sent first")).hint(STALE_FIX)
     } else {

@@ -17,7 +17,9 @@ pub const GUEST_PRELUDE: &str = include_str!("prelude.sh");
 pub type Row = HashMap<String, String>;
 
 pub fn number(row: &Row, column: &str) -> f64 {
-    row[column].parse().unwrap_or_else(|_| panic!("no {column} in {row:?}"))
+    row[column]
+        .parse()
+        .unwrap_or_else(|_| panic!("no {column} in {row:?}"))
 }
 
 #[derive(Debug)]
@@ -42,19 +44,32 @@ impl Done {
 
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
-        assert_eq!(self.code, code, "stdout:\n{}\nstderr:\n{}", self.out, self.err);
+        assert_eq!(
+            self.code, code,
+            "stdout:\n{}\nstderr:\n{}",
+            self.out, self.err
+        );
         self
     }
 
     #[track_caller]
     pub fn prints(self, text: &str) -> Self {
-        assert!(self.out.contains(text), "no '{text}' in stdout:\n{}\nstderr:\n{}", self.out, self.err);
+        assert!(
+            self.out.contains(text),
+            "no '{text}' in stdout:\n{}\nstderr:\n{}",
+            self.out,
+            self.err
+        );
         self
     }
 
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(self.err.contains(text), "no '{text}' in stderr:\n{}", self.err);
+        assert!(
+            self.err.contains(text),
+            "no '{text}' in stderr:\n{}",
+            self.err
+        );
         self
     }
 
@@ -105,9 +120,13 @@ impl Scratch {
     /// A short `cargo bench` that writes its run here. `args` go to criterion.
     pub fn cargo_bench(&self, run: &str, args: &str) -> Command {
         let mut cargo = Command::new(env!("CARGO"));
-        cargo.args(["bench", "--quiet", "--bench", "registration", "--"]).args(shlex::split(args).unwrap());
+        cargo
+            .args(["bench", "--quiet", "--bench", "registration", "--"])
+            .args(shlex::split(args).unwrap());
         cargo.args(["--warm-up-time", "0.01", "--measurement-time", "0.05"]);
-        cargo.env("MRBENCH_OUT", self.path(run)).env("CRITERION_HOME", self.path("criterion"));
+        cargo
+            .env("MRBENCH_OUT", self.path(run))
+            .env("CRITERION_HOME", self.path("criterion"));
         cargo
     }
 
@@ -135,7 +154,11 @@ impl Scratch {
 
     pub fn step(&self, name: &str) -> Done {
         let part = |extension| self.read(&format!("{name}.{extension}"));
-        let done = Done { code: part("code").trim().parse().unwrap(), out: part("out"), err: part("err") };
+        let done = Done {
+            code: part("code").trim().parse().unwrap(),
+            out: part("out"),
+            err: part("err"),
+        };
         assert!(!done.err.contains("panicked"), "{}", done.err);
         done
     }
@@ -150,7 +173,10 @@ impl Scratch {
     }
 
     pub fn table(&self, name: &str) -> Vec<Row> {
-        csv::Reader::from_reader(self.read(name).as_bytes()).deserialize().map(Result::unwrap).collect()
+        csv::Reader::from_reader(self.read(name).as_bytes())
+            .deserialize()
+            .map(Result::unwrap)
+            .collect()
     }
 
     /// The rows of a run's summary that have all the values in `filter`, as in `mode=odp op=reg`.
@@ -158,7 +184,10 @@ impl Scratch {
     #[track_caller]
     pub fn rows(&self, run: &str, filter: &str) -> Vec<Row> {
         let mut rows = self.table(&format!("{run}/summary.csv"));
-        let wanted: Vec<_> = filter.split_whitespace().map(|pair| pair.split_once('=').unwrap()).collect();
+        let wanted: Vec<_> = filter
+            .split_whitespace()
+            .map(|pair| pair.split_once('=').unwrap())
+            .collect();
         rows.retain(|row| wanted.iter().all(|&(column, value)| row[column] == value));
         assert!(
             !rows.is_empty(),
@@ -172,7 +201,10 @@ impl Scratch {
     #[track_caller]
     pub fn expect(&self, run: &str, filter: &str, status: &str, note: &str) {
         for row in self.rows(run, filter) {
-            assert!(row["status"] == status && row["note"].contains(note), "not {status} '{note}': {row:?}");
+            assert!(
+                row["status"] == status && row["note"].contains(note),
+                "not {status} '{note}': {row:?}"
+            );
         }
     }
 
@@ -185,7 +217,9 @@ impl Scratch {
 
     pub fn environment(&self, run: &str) -> Row {
         let rows = self.table(&format!("{run}/environment.csv"));
-        rows.into_iter().map(|row| (row["key"].clone(), row["value"].clone())).collect()
+        rows.into_iter()
+            .map(|row| (row["key"].clone(), row["value"].clone()))
+            .collect()
     }
 }
 
@@ -196,13 +230,17 @@ pub fn wait_for<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
         if let Some(value) = found() {
             return value;
         }
-        assert!(started.elapsed() < Duration::from_secs(300), "gave up waiting for {what}");
+        assert!(
+            started.elapsed() < Duration::from_secs(300),
+            "gave up waiting for {what}"
+        );
         std::thread::sleep(Duration::from_millis(10));
     }
 }
 
 pub fn signal(pid: u32, signal: rustix::process::Signal) {
-    rustix::process::kill_process(rustix::process::Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
+    rustix::process::kill_process(rustix::process::Pid::from_raw(pid as i32).unwrap(), signal)
+        .unwrap();
 }
 
 /// A running child of the process.
@@ -210,7 +248,8 @@ pub fn child_of(parent: u32) -> Option<u32> {
     let all = std::fs::read_dir("/proc")
         .unwrap()
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    all.into_iter().find(|&pid| running_parent(pid) == Some(parent))
+    all.into_iter()
+        .find(|&pid| running_parent(pid) == Some(parent))
 }
 
 /// None if the process has ended.

@@ -7,9 +7,19 @@ const HEADER: &str = "workload,mode,size_bytes,threads,op,device,kernel,clock,me
 #[test]
 fn advice_follows_from_the_cells() {
     let dir = Scratch::new();
-    Synthetic { noise: 0.0, ..Synthetic::default() }.write(&dir, "sweep");
+    Synthetic {
+        noise: 0.0,
+        ..Synthetic::default()
+    }
+    .write(&dir, "sweep");
     let copies: String = (10..=25)
-        .map(|power| format!("copy,plain,{},1,copy,test0,1.0,native,{}\n", 1 << power, 1 << (power - 2)))
+        .map(|power| {
+            format!(
+                "copy,plain,{},1,copy,test0,1.0,native,{}\n",
+                1 << power,
+                1 << (power - 2)
+            )
+        })
         .collect();
     let threads = "threads,plain,1073741824,1,reg,test0,1.0,native,900\nthreads,plain,1073741824,4,reg,test0,1.0,native,300\n";
     dir.write("more.csv", format!("{HEADER}{copies}{threads}"));
@@ -25,7 +35,9 @@ fn advice_follows_from_the_cells() {
         .prints("UCX_IB_MEM_REG_OVERHEAD=20.0us UCX_IB_MEM_REG_GROWTH=0.100ns");
     assert!(!done.out.contains("Do not tune"));
     assert_eq!(
-        dir.mrbench("advise sweep -s 1M --format json").exits(0).json()["advice"][0]["projection"]["extrapolated"],
+        dir.mrbench("advise sweep -s 1M --format json")
+            .exits(0)
+            .json()["advice"][0]["projection"]["extrapolated"],
         false
     );
     dir.mrbench("report sweep -o report.html").exits(0);
@@ -40,25 +52,46 @@ fn figures_that_are_not_a_nics_say_so() {
         .exits(0)
         .prints("io_uring's page pinning. Do not tune a NIC")
         .prints("Registering plain memory for one use beats copying it from 64 KiB up.");
-    Synthetic { clock: "counted", ..Synthetic::default() }.write(&dir, "counted");
-    assert!(!dir.mrbench("advise counted").exits(0).prints("instr per byte").out.contains("UCX_IB"));
-    dir.mrbench("-d io_uring -q -s 4K --rounds 1 --no-copy -o tiny").exits(0);
+    Synthetic {
+        clock: "counted",
+        ..Synthetic::default()
+    }
+    .write(&dir, "counted");
+    assert!(
+        !dir.mrbench("advise counted")
+            .exits(0)
+            .prints("instr per byte")
+            .out
+            .contains("UCX_IB")
+    );
+    dir.mrbench("-d io_uring -q -s 4K --rounds 1 --no-copy -o tiny")
+        .exits(0);
     dir.mrbench("advise tiny").exits(2).says("too few cells");
 }
 
 #[test]
 fn a_fleet_flags_slow_and_failing_hosts_and_survives_a_damaged_one() {
     let dir = Scratch::new();
-    let usual = || Synthetic { environment: "iommu,off\n", noise: 0.1, ..Synthetic::default() };
+    let usual = || Synthetic {
+        environment: "iommu,off\n",
+        noise: 0.1,
+        ..Synthetic::default()
+    };
     (0..8).for_each(|host| usual().write(&dir, &format!("fleet/good{host}")));
-    dir.mrbench("fleet fleet").exits(0).prints("Outliers: 0 of 8");
+    dir.mrbench("fleet fleet")
+        .exits(0)
+        .prints("Outliers: 0 of 8");
     Synthetic {
         factor: |size| if size >= 1 << 20 { 1.6 } else { 1.0 },
         environment: "iommu,DMA\n",
         ..usual()
     }
     .write(&dir, "fleet/slow");
-    Synthetic { factor: |size| f64::from(size < 1 << 30), ..usual() }.write(&dir, "fleet/failing");
+    Synthetic {
+        factor: |size| f64::from(size < 1 << 30),
+        ..usual()
+    }
+    .write(&dir, "fleet/failing");
     dir.write("fleet/damaged/summary.csv", "nonsense");
     dir.mrbench("fleet fleet")
         .exits(1)
@@ -67,8 +100,19 @@ fn a_fleet_flags_slow_and_failing_hosts_and_survives_a_damaged_one() {
         .prints("iommu is DMA; on most it is off")
         .prints("here alone: 1")
         .prints("Left out: fleet/damaged");
-    assert!(dir.mrbench("fleet fleet --format csv").out.lines().nth(1).unwrap().starts_with("slow,"));
-    Synthetic { clock: "counted", ..usual() }.write(&dir, "fleet/other");
+    assert!(
+        dir.mrbench("fleet fleet --format csv")
+            .out
+            .lines()
+            .nth(1)
+            .unwrap()
+            .starts_with("slow,")
+    );
+    Synthetic {
+        clock: "counted",
+        ..usual()
+    }
+    .write(&dir, "fleet/other");
     dir.mrbench("fleet fleet").exits(2).says("one clock");
 }
 
@@ -77,21 +121,35 @@ fn ranks_under_mpirun_get_a_folder_each() {
     let dir = Scratch::new();
     let launch = |out: &[&str]| {
         let mut mpirun = dir.command("mpirun");
-        mpirun.args(["--allow-run-as-root", "--oversubscribe", "--host", "localhost:4", "-n", "4"]);
+        mpirun.args([
+            "--allow-run-as-root",
+            "--oversubscribe",
+            "--host",
+            "localhost:4",
+            "-n",
+            "4",
+        ]);
         mpirun.args(["--mca", "oob_tcp_if_include", "lo", MRBENCH]);
         Done::of(
             mpirun
-                .args(["-q", "-d", "io_uring", "-s", "4K,1M", "--modes", "plain", "--rounds", "2"])
+                .args([
+                    "-q", "-d", "io_uring", "-s", "4K,1M", "--modes", "plain", "--rounds", "2",
+                ])
                 .args(out),
         )
     };
     launch(&["-o", "job"]).exits(0);
     let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
     for rank in 0..4 {
-        assert_eq!(dir.environment(&format!("job/{}-rank{rank}", host.trim()))["rank"], rank.to_string());
+        assert_eq!(
+            dir.environment(&format!("job/{}-rank{rank}", host.trim()))["rank"],
+            rank.to_string()
+        );
     }
     launch(&["-o", "job"]).exits(2).says("already holds a run");
     launch(&[]).exits(0);
     assert_eq!(std::fs::read_dir(dir.path("results")).unwrap().count(), 1);
-    dir.mrbench("fleet results --threshold 10000").exits(0).prints("0 of 4 runs");
+    dir.mrbench("fleet results --threshold 10000")
+        .exits(0)
+        .prints("0 of 4 runs");
 }

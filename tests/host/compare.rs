@@ -19,98 +19,212 @@ fn compare(base: Synthetic, new: Synthetic, options: &str) -> Done {
 
 #[test]
 fn a_real_change_is_called_folded_and_explained() {
-    let exact = || Synthetic { noise: 0.0, ..usual() };
-    let new =
-        || Synthetic { factor: from_1m, environment: "firmware,2.0\noption.cold,true\nseed,5\n", ..exact() };
+    let exact = || Synthetic {
+        noise: 0.0,
+        ..usual()
+    };
+    let new = || Synthetic {
+        factor: from_1m,
+        environment: "firmware,2.0\noption.cold,true\nseed,5\n",
+        ..exact()
+    };
     let done = compare(exact(), new(), "")
         .exits(1)
         .prints("plain reg, 1 MiB to 1 GiB: 30% slower")
         .prints("firmware");
     assert!(done.out.starts_with("Verdict: regression") && !done.out.contains("seed"));
     done.prints("cold is unset in BASE and true in NEW");
-    compare(new(), exact(), "--format markdown").exits(0).prints("- plain reg, 1 MiB to 1 GiB: 23% cheaper");
+    compare(new(), exact(), "--format markdown")
+        .exits(0)
+        .prints("- plain reg, 1 MiB to 1 GiB: 23% cheaper");
     compare(exact(), new(), "--threshold 40").exits(0);
     compare(exact(), new(), "--format csv")
         .exits(1)
         .prints("test0,1.0,native,124858,162315,1.3,1.3,1.3,slower");
     let json = compare(exact(), new(), "--format json").exits(1).json();
-    assert!((json["geometric_means"][0]["ratio"].as_f64().unwrap() - 1.3f64.powf(11.0 / 21.0)).abs() < 1e-4);
+    assert!(
+        (json["geometric_means"][0]["ratio"].as_f64().unwrap() - 1.3f64.powf(11.0 / 21.0)).abs()
+            < 1e-4
+    );
 }
 
 #[test]
 fn one_size_alone_can_regress() {
-    let new = Synthetic { factor: |size| if size == 4096 { 1.2 } else { 1.0 }, ..usual() };
-    compare(usual(), new, "").exits(1).prints("plain reg, 4 KiB: ");
+    let new = Synthetic {
+        factor: |size| if size == 4096 { 1.2 } else { 1.0 },
+        ..usual()
+    };
+    compare(usual(), new, "")
+        .exits(1)
+        .prints("plain reg, 4 KiB: ");
 }
 
 #[test]
 fn noise_and_drift_are_not_called_but_a_change_far_beyond_them_is() {
     compare(usual(), usual(), "").exits(0);
-    let drifted = || Synthetic { host: 1.4, ..usual() };
-    compare(usual(), drifted(), "").exits(3).prints("The host itself moved");
+    let drifted = || Synthetic {
+        host: 1.4,
+        ..usual()
+    };
+    compare(usual(), drifted(), "")
+        .exits(3)
+        .prints("The host itself moved");
     compare(usual(), drifted(), "--bisect").exits(125);
-    compare(usual(), Synthetic { factor: |_| 2.0, ..drifted() }, "").exits(1);
-    compare(Synthetic { noise: 0.8, ..usual() }, Synthetic { noise: 0.8, ..usual() }, "").exits(3);
+    compare(
+        usual(),
+        Synthetic {
+            factor: |_| 2.0,
+            ..drifted()
+        },
+        "",
+    )
+    .exits(1);
+    compare(
+        Synthetic {
+            noise: 0.8,
+            ..usual()
+        },
+        Synthetic {
+            noise: 0.8,
+            ..usual()
+        },
+        "",
+    )
+    .exits(3);
 }
 
 #[test]
 fn few_rounds_call_only_gross_changes_unless_counted_or_pooled() {
-    let once = || Synthetic { rounds: 1, noise: 0.005, ..usual() };
-    compare(once(), Synthetic { factor: from_1m, ..once() }, "")
-        .exits(3)
-        .prints("--rounds 10")
-        .prints("? 1.3");
-    compare(once(), Synthetic { factor: |_| 2.5, ..once() }, "").exits(1);
-    let counted = || Synthetic { clock: "counted", ..once() };
-    compare(counted(), Synthetic { factor: |_| 1.08, ..counted() }, "").exits(1).prints("instr");
+    let once = || Synthetic {
+        rounds: 1,
+        noise: 0.005,
+        ..usual()
+    };
+    compare(
+        once(),
+        Synthetic {
+            factor: from_1m,
+            ..once()
+        },
+        "",
+    )
+    .exits(3)
+    .prints("--rounds 10")
+    .prints("? 1.3");
+    compare(
+        once(),
+        Synthetic {
+            factor: |_| 2.5,
+            ..once()
+        },
+        "",
+    )
+    .exits(1);
+    let counted = || Synthetic {
+        clock: "counted",
+        ..once()
+    };
+    compare(
+        counted(),
+        Synthetic {
+            factor: |_| 1.08,
+            ..counted()
+        },
+        "",
+    )
+    .exits(1)
+    .prints("instr");
 
     let dir = Scratch::new();
     for run in 0..10 {
         once().write(&dir, &format!("base/{run}"));
-        Synthetic { factor: from_1m, ..once() }.write(&dir, &format!("new/{run}"));
+        Synthetic {
+            factor: from_1m,
+            ..once()
+        }
+        .write(&dir, &format!("new/{run}"));
     }
-    dir.mrbench("compare base new").exits(1).prints("10 runs pooled");
+    dir.mrbench("compare base new")
+        .exits(1)
+        .prints("10 runs pooled");
     counted().write(&dir, "new/odd");
-    dir.mrbench("compare base new").exits(2).says("cannot be pooled");
+    dir.mrbench("compare base new")
+        .exits(2)
+        .says("cannot be pooled");
 }
 
 #[test]
 fn a_cell_that_now_fails_is_a_regression() {
-    let failing = || Synthetic { factor: |size| if size > 8 << 20 { 0.0 } else { 1.0 }, ..usual() };
+    let failing = || Synthetic {
+        factor: |size| if size > 8 << 20 { 0.0 } else { 1.0 },
+        ..usual()
+    };
     compare(usual(), failing(), "")
         .exits(1)
         .prints("16 MiB to 1 GiB (7 sizes): ok in BASE, failed in NEW (ENOMEM)");
-    compare(failing(), usual(), "").exits(0).prints("could not be compared");
+    compare(failing(), usual(), "")
+        .exits(0)
+        .prints("could not be compared");
 }
 
 #[test]
 fn modes_can_be_set_against_each_other() {
-    compare(usual(), usual(), "--modes plain:contiguous").exits(0).prints("times cheaper");
-    compare(usual(), usual(), "--modes contiguous:plain").exits(1).prints("contiguous:plain reg");
-    compare(usual(), usual(), "--modes plain:odp").exits(2).says("no cell in common");
+    compare(usual(), usual(), "--modes plain:contiguous")
+        .exits(0)
+        .prints("times cheaper");
+    compare(usual(), usual(), "--modes contiguous:plain")
+        .exits(1)
+        .prints("contiguous:plain reg");
+    compare(usual(), usual(), "--modes plain:odp")
+        .exits(2)
+        .says("no cell in common");
 }
 
 #[test]
 fn refusals() {
-    let counted = || Synthetic { clock: "counted", ..usual() };
-    compare(usual(), counted(), "").exits(2).says("native clock with the counted clock");
+    let counted = || Synthetic {
+        clock: "counted",
+        ..usual()
+    };
+    compare(usual(), counted(), "")
+        .exits(2)
+        .says("native clock with the counted clock");
     compare(usual(), counted(), "--bisect").exits(128);
-    compare(usual(), usual(), "--bisect --threshold nan").exits(128).says("percentage");
-    Scratch::new().mrbench("compare here there").exits(2).says("ENOENT");
+    compare(usual(), usual(), "--bisect --threshold nan")
+        .exits(128)
+        .says("percentage");
+    Scratch::new()
+        .mrbench("compare here there")
+        .exits(2)
+        .says("ENOENT");
 }
 
 #[test]
 fn real_runs_read_back_in_every_form() {
     let dir = Scratch::new();
     let log = dir
-        .mrbench("-d io_uring --modes plain -s 4M,8M --offset 5 --rounds 2 -n 3 -o run --format alts")
+        .mrbench(
+            "-d io_uring --modes plain -s 4M,8M --offset 5 --rounds 2 -n 3 -o run --format alts",
+        )
         .exits(0);
     dir.write("log.txt", log.out);
     for side in ["run", "run/summary.csv"] {
-        let json = dir.mrbench(&format!("compare run {side} --format json")).exits(0).json();
-        assert!(json["cells"].as_array().unwrap().iter().all(|cell| cell["ratio"] == 1));
+        let json = dir
+            .mrbench(&format!("compare run {side} --format json"))
+            .exits(0)
+            .json();
+        assert!(
+            json["cells"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .all(|cell| cell["ratio"] == 1)
+        );
     }
-    let json = dir.mrbench("compare run log.txt --format json").exits(0).json();
+    let json = dir
+        .mrbench("compare run log.txt --format json")
+        .exits(0)
+        .json();
     assert!((json["cells"][0]["ratio"].as_f64().unwrap() - 1.0).abs() < 0.05);
     assert_eq!(json["new"]["device"], "io_uring");
 }

@@ -2,7 +2,8 @@
 
 use crate::common::*;
 
-const CLEAN: &str = "size_bytes,mode,op,median_ns\n4096,plain,reg,1234.5\n1073741824,plain,reg,13000000\n";
+const CLEAN: &str =
+    "size_bytes,mode,op,median_ns\n4096,plain,reg,1234.5\n1073741824,plain,reg,13000000\n";
 
 fn against_clean(contents: impl AsRef<[u8]>) -> Done {
     let dir = Scratch::new();
@@ -15,7 +16,10 @@ fn against_clean(contents: impl AsRef<[u8]>) -> Done {
 fn a_spreadsheet_changes_nothing() {
     let expected = against_clean(CLEAN).exits(0).prints("1234.5,1234.5,1,").out;
     let utf16 = |bytes: fn(u16) -> [u8; 2], bom: &str| {
-        format!("{bom}{CLEAN}").encode_utf16().flat_map(bytes).collect::<Vec<_>>()
+        format!("{bom}{CLEAN}")
+            .encode_utf16()
+            .flat_map(bytes)
+            .collect::<Vec<_>>()
     };
     let texts = [
         format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")),
@@ -37,7 +41,12 @@ fn a_spreadsheet_changes_nothing() {
         [b"Mesur\xe9\n", CLEAN.as_bytes()].concat(),
     ]);
     for file in files {
-        assert_eq!(against_clean(&file).exits(0).out, expected, "{}", String::from_utf8_lossy(&file));
+        assert_eq!(
+            against_clean(&file).exits(0).out,
+            expected,
+            "{}",
+            String::from_utf8_lossy(&file)
+        );
     }
 }
 
@@ -45,40 +54,67 @@ fn a_spreadsheet_changes_nothing() {
 fn doubt_is_named_with_its_file_and_line() {
     let header = "title\nsize_bytes;mode;median_ns\n\n";
     for (rows, cause) in [
-        ("4096;plain;1.234\n", "line 4: median_ns '1.234' is ambiguous"),
-        ("1;plain;1\n\n4096;plain;fast\n", "line 6: median_ns 'fast' is not a number"),
+        (
+            "4096;plain;1.234\n",
+            "line 4: median_ns '1.234' is ambiguous",
+        ),
+        (
+            "1;plain;1\n\n4096;plain;fast\n",
+            "line 6: median_ns 'fast' is not a number",
+        ),
         ("4096;plain;-3\n", "line 4: median_ns '-3' is not a number"),
-        ("1.23E+09;plain;5\n", "line 4: size_bytes '1.23E+09' has lost digits"),
-        ("4096;plain;5\n4096;plain;6\n", "line 5: plain reg, 4 KiB is already on line 4"),
+        (
+            "1.23E+09;plain;5\n",
+            "line 4: size_bytes '1.23E+09' has lost digits",
+        ),
+        (
+            "4096;plain;5\n4096;plain;6\n",
+            "line 5: plain reg, 4 KiB is already on line 4",
+        ),
         ("4096;plain;5;6\n", "line 4: 4 fields"),
         ("4096;;5\n", "line 4: mode is empty"),
         ("4096;pla", "line 4: the file ends in the middle"),
-        ("4096;\"plain;5\n8192;plain;5\n", "line 4: the file ends in the middle"),
+        (
+            "4096;\"plain;5\n8192;plain;5\n",
+            "line 4: the file ends in the middle",
+        ),
     ] {
-        against_clean(format!("{header}{rows}")).exits(2).says(&format!("saved.csv, {cause}"));
+        against_clean(format!("{header}{rows}"))
+            .exits(2)
+            .says(&format!("saved.csv, {cause}"));
     }
-    against_clean("size_bytes,latency\n1,2\n").exits(2).says("mode, mean_ns or median_ns");
+    against_clean("size_bytes,latency\n1,2\n")
+        .exits(2)
+        .says("mode, mean_ns or median_ns");
     against_clean("").exits(2).says("empty");
     against_clean(header).exits(2).says("no measurements");
-    against_clean(b"PK\x03\x04").exits(2).says("save the sheet as CSV");
+    against_clean(b"PK\x03\x04")
+        .exits(2)
+        .says("save the sheet as CSV");
 }
 
 #[test]
 fn zero_is_a_failure_and_not_a_speed_up() {
-    against_clean(CLEAN.replace("1234.5", "0")).exits(1).prints("now fails");
+    against_clean(CLEAN.replace("1234.5", "0"))
+        .exits(1)
+        .prints("now fails");
 }
 
 #[test]
 fn alts_logs_are_read_with_their_coarseness_in_mind() {
     let dir = Scratch::new();
     let log = |small| {
-        format!("Starting\r\nsz 0x1000 \treg {small} \tdereg 8\r\n[7] sz 0x2000 \treg {small} \tdereg 8\r\n")
+        format!(
+            "Starting\r\nsz 0x1000 \treg {small} \tdereg 8\r\n[7] sz 0x2000 \treg {small} \tdereg 8\r\n"
+        )
     };
     for small in [1, 2, 9] {
         dir.write(&format!("{small}.log"), log(small));
     }
     dir.mrbench("compare 1.log 2.log").exits(3);
-    dir.mrbench("compare 1.log 9.log").exits(1).prints("plain reg, 4 KiB to 8 KiB: 9.00 times slower");
+    dir.mrbench("compare 1.log 9.log")
+        .exits(1)
+        .prints("plain reg, 4 KiB to 8 KiB: 9.00 times slower");
     dir.write("cut.log", "sz 0x1000 \treg 3 \tdereg 8\nsz 0x2000 \treg 3");
     dir.mrbench("compare 1.log cut.log").exits(2).says("line 2");
 }
@@ -89,26 +125,52 @@ fn newer_formats_and_huge_files_are_refused() {
     dir.write("run/summary.csv", CLEAN);
     dir.write("run/environment.csv", "key,value\nformat,2\n");
     for side in ["run", "run/summary.csv"] {
-        dir.mrbench(&format!("compare {side} {side}")).exits(2).says("format 2").says("upgrade");
+        dir.mrbench(&format!("compare {side} {side}"))
+            .exits(2)
+            .says("format 2")
+            .says("upgrade");
     }
-    dir.mrbench("compare /dev/zero run").exits(2).says("limit of 64 MiB");
+    dir.mrbench("compare /dev/zero run")
+        .exits(2)
+        .says("limit of 64 MiB");
 }
 
 #[test]
 fn damaged_files_never_panic() {
     let dir = Scratch::new();
-    Synthetic { rounds: 4, ..Synthetic::default() }.write(&dir, "good");
-    Synthetic { rounds: 4, ..Synthetic::default() }.write(&dir, "bad");
+    Synthetic {
+        rounds: 4,
+        ..Synthetic::default()
+    }
+    .write(&dir, "good");
+    Synthetic {
+        rounds: 4,
+        ..Synthetic::default()
+    }
+    .write(&dir, "bad");
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..60 {
         let name = ["summary", "summary", "samples", "control", "environment"][random.usize(..5)];
         let good = dir.read(&format!("good/{name}.csv"));
         let at = random.usize(..good.len());
-        let junk =
-            ["\"", ",", "\n", "e18", "e-300", "0", "µ", "\0", "99999999999999999999"][random.usize(..9)];
+        let junk = [
+            "\"",
+            ",",
+            "\n",
+            "e18",
+            "e-300",
+            "0",
+            "µ",
+            "\0",
+            "99999999999999999999",
+        ][random.usize(..9)];
         dir.write(
             &format!("bad/{name}.csv"),
-            format!("{}{junk}{}", &good[..at], &good[(at + random.usize(..9)).min(good.len())..]),
+            format!(
+                "{}{junk}{}",
+                &good[..at],
+                &good[(at + random.usize(..9)).min(good.len())..]
+            ),
         );
         assert!((0..=3).contains(&dir.mrbench("compare good bad").code));
         assert!([0, 2].contains(&dir.mrbench("report good bad").code));
@@ -125,12 +187,18 @@ fn the_recorded_runs_open_whole() {
     )
     .unwrap();
     for run in ["recorded/soft-roce", "recorded/io-uring"] {
-        let done = dir.mrbench(&format!("compare {run} {run} --format json")).exits(0);
+        let done = dir
+            .mrbench(&format!("compare {run} {run} --format json"))
+            .exits(0);
         assert_eq!(
-            (done.json()["cells"].as_array().unwrap().len(), done.err.as_str()),
+            (
+                done.json()["cells"].as_array().unwrap().len(),
+                done.err.as_str()
+            ),
             (dir.rows(run, "status=ok").len(), "")
         );
     }
-    dir.mrbench("report recorded/kernels -o kernels.svg").exits(0);
+    dir.mrbench("report recorded/kernels -o kernels.svg")
+        .exits(0);
     assert!(dir.read("kernels.svg").contains("relative to 6.1."));
 }

@@ -3,7 +3,15 @@
 use crate::common::*;
 use std::path::Path;
 
-const CELL: [&str; 7] = ["workload", "mode", "size_bytes", "offset", "threads", "held", "op"];
+const CELL: [&str; 7] = [
+    "workload",
+    "mode",
+    "size_bytes",
+    "offset",
+    "threads",
+    "held",
+    "op",
+];
 
 fn run_folders(dir: &Scratch, below: &Path) -> Vec<String> {
     let path = dir.path(below.to_str().unwrap());
@@ -11,7 +19,9 @@ fn run_folders(dir: &Scratch, below: &Path) -> Vec<String> {
         return vec![below.display().to_string()];
     }
     let entries = std::fs::read_dir(path).into_iter().flatten();
-    entries.flat_map(|entry| run_folders(dir, &below.join(entry.unwrap().file_name()))).collect()
+    entries
+        .flat_map(|entry| run_folders(dir, &below.join(entry.unwrap().file_name())))
+        .collect()
 }
 
 #[test]
@@ -20,12 +30,18 @@ fn every_stored_figure_of_every_workload_is_read() {
     let mut workloads = std::collections::BTreeSet::new();
     for run in run_folders(&dir, Path::new("")) {
         let compared = dir.mrbench(&format!("compare {run} {run} --format csv"));
-        assert!(!compared.err.contains("disagrees") && compared.code != 2, "{compared:?}");
+        assert!(
+            !compared.err.contains("disagrees") && compared.code != 2,
+            "{compared:?}"
+        );
         dir.write("compared.csv", compared.out);
         let read = dir.table("compared.csv");
         for row in dir.rows(&run, "status=ok") {
             let same = |found: &&Row| CELL.iter().all(|&column| found[column] == row[column]);
-            let found = read.iter().find(same).unwrap_or_else(|| panic!("{run} lost {row:?}"));
+            let found = read
+                .iter()
+                .find(same)
+                .unwrap_or_else(|| panic!("{run} lost {row:?}"));
             assert_eq!(found["base_ns"], row["median_ns"], "{run}: {row:?}");
             workloads.insert(row["workload"].clone());
         }

@@ -20,20 +20,30 @@ fn threads_share_a_buffer() {
         .prints("(1.00×)");
     assert_eq!(dir.rows("warm", "status=ok threads=3").len(), 3);
     assert!(chart(&dir, "warm").contains(">threads</text>"));
-    dir.mrbench(&format!("threads {HERE} -s 80M --threads 1 --chunk 4K --cold -n 1 -o cold")).exits(0);
+    dir.mrbench(&format!(
+        "threads {HERE} -s 80M --threads 1 --chunk 4K --cold -n 1 -o cold"
+    ))
+    .exits(0);
     assert_eq!(dir.rows("cold", "status=ok").len(), 2);
     dir.expect("cold", "", "ok", "--cold; --chunk 4KiB");
-    dir.mrbench(&format!("threads {HERE} -s 4K --threads 2")).exits(2).prints("smaller --chunk");
-    dir.mrbench(&format!("threads {HERE} -s 60T")).exits(2).says("does not fit");
+    dir.mrbench(&format!("threads {HERE} -s 4K --threads 2"))
+        .exits(2)
+        .prints("smaller --chunk");
+    dir.mrbench(&format!("threads {HERE} -s 60T"))
+        .exits(2)
+        .says("does not fit");
 }
 
 #[test]
 fn held_regions_are_counted() {
     let dir = Scratch::new();
-    dir.mrbench(&format!("held {HERE} --held 0,10,300 -o run")).exits(0);
+    dir.mrbench(&format!("held {HERE} --held 0,10,300 -o run"))
+        .exits(0);
     assert_eq!(dir.rows("run", "status=ok held=300").len(), 2);
     assert!(chart(&dir, "run").contains("regions held"));
-    dir.mrbench(&format!("held {HERE} --held-size 60T")).exits(2).says("lower --held");
+    dir.mrbench(&format!("held {HERE} --held-size 60T"))
+        .exits(2)
+        .says("lower --held");
 }
 
 #[test]
@@ -47,11 +57,18 @@ fn churn_has_windows_and_ends() {
     assert_eq!(dir.rows("count", "samples=100").len(), 4);
     let timeline = dir.table("count/timeline.csv");
     assert_eq!(timeline.len(), 21);
-    assert_eq!(number(&timeline[1], "reg_median_ns"), dir.median("count", "op=reg-early"));
-    assert_eq!(number(&timeline[20], "dereg_median_ns"), dir.median("count", "op=dereg-late"));
+    assert_eq!(
+        number(&timeline[1], "reg_median_ns"),
+        dir.median("count", "op=reg-early")
+    );
+    assert_eq!(
+        number(&timeline[20], "dereg_median_ns"),
+        dir.median("count", "op=dereg-late")
+    );
     assert!(timeline.iter().all(|window| window["pinned_bytes"] == "0"));
     assert!(chart(&dir, "count").contains("time elapsed"));
-    dir.mrbench(&format!("churn {HERE} --duration 100ms -o time")).exits(0);
+    dir.mrbench(&format!("churn {HERE} --duration 100ms -o time"))
+        .exits(0);
     assert!(number(dir.table("time/timeline.csv").last().unwrap(), "elapsed_ns") >= 1e8);
 }
 
@@ -59,7 +76,11 @@ fn churn_has_windows_and_ends() {
 fn a_crash_in_a_long_churn_keeps_the_windows_so_far() {
     let dir = Scratch::new();
     let mut command = dir.mrbench_command(&format!("churn {HERE} --duration 20 -o run"));
-    let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let mut child = command
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     let worker = wait_for("a worker", || child_of(child.id()));
     let writes = || {
         std::fs::read_to_string(format!("/proc/{worker}/io"))
@@ -77,7 +98,9 @@ fn a_crash_in_a_long_churn_keeps_the_windows_so_far() {
 #[test]
 fn the_ceiling_stops_at_the_size_asked_for() {
     let dir = Scratch::new();
-    dir.mrbench(&format!("ceiling {HERE} -s 5M --chunk 2M -o run")).exits(0).prints("the size asked for");
+    dir.mrbench(&format!("ceiling {HERE} -s 5M --chunk 2M -o run"))
+        .exits(0)
+        .prints("the size asked for");
     assert_eq!(dir.rows("run", "size_bytes=5242880 status=ok").len(), 2);
     assert_eq!(dir.rows("run", "op=total")[0]["held"], "3");
     dir.mrbench("ceiling -s 1M,2M").exits(2).says("one size");
@@ -86,16 +109,24 @@ fn the_ceiling_stops_at_the_size_asked_for() {
 #[test]
 fn io_uring_times_the_phases_that_it_has() {
     let dir = Scratch::new();
-    let ops =
-        |run| dir.rows(run, "status=ok").iter().map(|row| row["op"].clone()).collect::<Vec<_>>().join(" ");
+    let ops = |run| {
+        dir.rows(run, "status=ok")
+            .iter()
+            .map(|row| row["op"].clone())
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
     dir.mrbench("remap -d io_uring --modes plain -s 64K --rounds 1 -o remap")
         .exits(0)
         .prints("no data was checked");
     assert_eq!(ops("remap"), "map fill reg dereg dontneed unmap total");
-    dir.mrbench("reopen -d io_uring --modes plain --rounds 1 -n 3 -o reopen").exits(0);
+    dir.mrbench("reopen -d io_uring --modes plain --rounds 1 -n 3 -o reopen")
+        .exits(0);
     assert_eq!(ops("reopen"), "open reg dereg close total");
     for command in ["pingpong --loopback", "first-access", "remap --reuse"] {
-        dir.mrbench(&format!("{command} -d io_uring")).exits(2).says("has no queue pairs");
+        dir.mrbench(&format!("{command} -d io_uring"))
+            .exits(2)
+            .says("has no queue pairs");
     }
     dir.mrbench("pingpong -o -c").exits(2).says("pins nothing");
 }

@@ -5,12 +5,21 @@ use crate::common::*;
 
 /// Pins the exit code and both outputs, under a name made from the command line.
 fn pin(dir: &Scratch, line: &str) {
-    let done = Done::of(dir.mrbench_command(line).env("COLUMNS", "100").env_remove("MRBENCH_MIRROR"));
-    pin_text(line, &format!("exit {}\n{}{}", done.code, done.err, done.out));
+    let done = Done::of(
+        dir.mrbench_command(line)
+            .env("COLUMNS", "100")
+            .env_remove("MRBENCH_MIRROR"),
+    );
+    pin_text(
+        line,
+        &format!("exit {}\n{}{}", done.code, done.err, done.out),
+    );
 }
 
 fn pin_text(line: &str, text: &str) {
-    let words = line.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let words = line
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .filter(|word| !word.is_empty());
     let name = words.collect::<Vec<_>>().join("_");
     insta::with_settings!({ prepend_module_to_snapshot => false }, {
         insta::assert_snapshot!(name, text, &format!("mrbench {line}"));

@@ -9,24 +9,35 @@ const QUICK: &str = "-d io_uring -q --modes plain --no-copy --rounds 2 -n 5";
 #[test]
 fn the_summary_agrees_with_the_samples_and_the_format() {
     let dir = Scratch::new();
-    dir.mrbench("sweep -d io_uring --modes plain,odp -s 1,3000,1M --offset 100 --rounds 3 -n 7 -o run")
-        .exits(0)
-        .prints("io_uring, kernel")
-        .prints("Not a NIC")
-        .says("saved the run in run");
+    dir.mrbench(
+        "sweep -d io_uring --modes plain,odp -s 1,3000,1M --offset 100 --rounds 3 -n 7 -o run",
+    )
+    .exits(0)
+    .prints("io_uring, kernel")
+    .prints("Not a NIC")
+    .says("saved the run in run");
     assert_eq!(
         dir.read("run/summary.csv").lines().next().unwrap(),
         "workload,mode,size_bytes,offset,threads,held,op,device,kernel,clock,status,note,rounds,samples,\
          mean_ns,median_ns,min_ns,p99_ns,max_ns,stddev_ns,first_ns,gib_per_s,huge_percent"
     );
     let samples = dir.table("run/samples.csv");
-    let rows =
-        dir.rows("run", "workload=sweep mode=plain offset=100 status=ok rounds=3 samples=21 huge_percent=0");
+    let rows = dir.rows(
+        "run",
+        "workload=sweep mode=plain offset=100 status=ok rounds=3 samples=21 huge_percent=0",
+    );
     assert_eq!(rows.len(), 6);
     for row in rows {
-        let same =
-            |sample: &&Row| ["workload", "size_bytes", "op"].iter().all(|&key| sample[key] == row[key]);
-        let mut calls: Vec<_> = samples.iter().filter(same).map(|sample| number(sample, "ns")).collect();
+        let same = |sample: &&Row| {
+            ["workload", "size_bytes", "op"]
+                .iter()
+                .all(|&key| sample[key] == row[key])
+        };
+        let mut calls: Vec<_> = samples
+            .iter()
+            .filter(same)
+            .map(|sample| number(sample, "ns"))
+            .collect();
         calls.sort_by(f64::total_cmp);
         assert_eq!(
             [calls[0], calls[10], calls[20]],
@@ -37,17 +48,28 @@ fn the_summary_agrees_with_the_samples_and_the_format() {
         assert!((speed - number(&row, "gib_per_s")).abs() < 1e-8);
         assert!(number(&row, "first_ns") > 0.0);
     }
-    assert_eq!(dir.rows("run", "mode=odp status=unsupported mean_ns= median_ns= samples=").len(), 6);
+    assert_eq!(
+        dir.rows(
+            "run",
+            "mode=odp status=unsupported mean_ns= median_ns= samples="
+        )
+        .len(),
+        6
+    );
     assert_eq!(dir.rows("run", "workload=copy op=copy status=ok").len(), 3);
     let environment = dir.environment("run");
-    assert_eq!([&environment["format"], &environment["complete"]], ["1", "true"]);
+    assert_eq!(
+        [&environment["format"], &environment["complete"]],
+        ["1", "true"]
+    );
 }
 
 #[test]
 fn the_seed_fixes_the_order() {
     let dir = Scratch::new();
     let order = |seed: u32, run: &str| {
-        dir.mrbench(&format!("{QUICK} -s 1..4K --seed {seed} -o {run}")).exits(0);
+        dir.mrbench(&format!("{QUICK} -s 1..4K --seed {seed} -o {run}"))
+            .exits(0);
         dir.table(&format!("{run}/samples.csv"))
             .iter()
             .map(|row| row["size_bytes"].clone())
@@ -61,21 +83,34 @@ fn the_seed_fixes_the_order() {
 fn every_format_prints() {
     let dir = Scratch::new();
     let run = |format: &str| {
-        dir.mrbench(&format!("{QUICK} -s 4K -o {format} --label '=a|b' --format {format}")).exits(0)
+        dir.mrbench(&format!(
+            "{QUICK} -s 4K -o {format} --label '=a|b' --format {format}"
+        ))
+        .exits(0)
     };
     assert_eq!(run("csv").out, dir.read("csv/summary.csv"));
     assert_eq!(dir.environment("csv")["label"], "'=a|b");
-    assert_eq!(run("json").json()["runs"][0]["cells"][0]["size_bytes"], 4096);
+    assert_eq!(
+        run("json").json()["runs"][0]["cells"][0]["size_bytes"],
+        4096
+    );
     run("markdown").prints(r"a\|b").prints("| 4 KiB |");
     let alts = run("alts");
     let mean = |op| (number(&dir.rows("alts", &format!("op={op}"))[0], "mean_ns") / 1000.0).round();
-    alts.prints(&format!("\nsz 0x1000 \treg {} \tdereg {}\n", mean("reg"), mean("dereg")));
+    alts.prints(&format!(
+        "\nsz 0x1000 \treg {} \tdereg {}\n",
+        mean("reg"),
+        mean("dereg")
+    ));
 }
 
 #[test]
 fn options_are_recorded_and_label_the_rows() {
     let dir = Scratch::new();
-    dir.mrbench(&format!("{QUICK} -s 64K --cold --unaligned --offset 9 -o run")).exits(0);
+    dir.mrbench(&format!(
+        "{QUICK} -s 64K --cold --unaligned --offset 9 -o run"
+    ))
+    .exits(0);
     dir.expect("run", "workload=sweep", "ok", "--cold; --unaligned");
     assert_eq!(dir.environment("run")["option.cold"], "true");
 }
@@ -108,10 +143,17 @@ fn a_run_is_replaced_only_by_force() {
     dir.mrbench(&format!("{QUICK} -s 1 -o run")).exits(0);
     dir.write("run/notes.txt", "mine");
     let before = dir.read("run/summary.csv");
-    dir.mrbench(&format!("{QUICK} -s 2 -o run")).exits(2).says("--force");
+    dir.mrbench(&format!("{QUICK} -s 2 -o run"))
+        .exits(2)
+        .says("--force");
     assert_eq!(dir.read("run/summary.csv"), before);
-    dir.mrbench(&format!("{QUICK} -s 2 -o run --force")).exits(0);
-    assert!(dir.table("run/samples.csv").iter().all(|row| row["size_bytes"] == "2"));
+    dir.mrbench(&format!("{QUICK} -s 2 -o run --force"))
+        .exits(0);
+    assert!(
+        dir.table("run/samples.csv")
+            .iter()
+            .all(|row| row["size_bytes"] == "2")
+    );
     assert_eq!(dir.read("run/notes.txt"), "mine");
     (0..3).for_each(|_| drop(dir.mrbench(&format!("{QUICK} -s 1")).exits(0)));
     assert_eq!(std::fs::read_dir(dir.path("results")).unwrap().count(), 3);
@@ -120,32 +162,53 @@ fn a_run_is_replaced_only_by_force() {
 #[test]
 fn a_size_that_cannot_fit_fails_alone() {
     let dir = Scratch::new();
-    dir.mrbench(&format!("{QUICK} -s 4K,60T -o run")).exits(1).says("does not fit in memory");
+    dir.mrbench(&format!("{QUICK} -s 4K,60T -o run"))
+        .exits(1)
+        .says("does not fit in memory");
     dir.expect("run", "size_bytes=4096", "ok", "");
-    dir.expect("run", &format!("size_bytes={}", 60u64 << 40), "failed", "is available");
+    dir.expect(
+        "run",
+        &format!("size_bytes={}", 60u64 << 40),
+        "failed",
+        "is available",
+    );
     dir.mrbench(&format!("{QUICK} -s 60T")).exits(2);
-    dir.mrbench("-d io_uring --modes odp").exits(2).prints("unsupported");
+    dir.mrbench("-d io_uring --modes odp")
+        .exits(2)
+        .prints("unsupported");
 }
 
 fn start_long_run(dir: &Scratch) -> Child {
-    let mut command =
-        dir.mrbench_command("-d io_uring -q --modes plain -s 1..64K -n 20000 --rounds 10000 -o run");
-    let child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let mut command = dir
+        .mrbench_command("-d io_uring -q --modes plain -s 1..64K -n 20000 --rounds 10000 -o run");
+    let child = command
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     wait_for("a row", || {
-        std::fs::read_to_string(dir.path("run/summary.csv")).ok().filter(|text| text.contains(",ok,"))
+        std::fs::read_to_string(dir.path("run/summary.csv"))
+            .ok()
+            .filter(|text| text.contains(",ok,"))
     });
     child
 }
 
 #[test]
 fn a_signal_leaves_a_readable_incomplete_run_and_no_worker() {
-    for (sent, code) in [(Signal::INT, Some(130)), (Signal::TERM, Some(143)), (Signal::KILL, None)] {
+    for (sent, code) in [
+        (Signal::INT, Some(130)),
+        (Signal::TERM, Some(143)),
+        (Signal::KILL, None),
+    ] {
         let dir = Scratch::new();
         let mut child = start_long_run(&dir);
         let worker = wait_for("a worker", || child_of(child.id()));
         signal(child.id(), sent);
         assert_eq!(child.wait().unwrap().code(), code);
-        wait_for("the worker to end", || running_parent(worker).is_none().then_some(()));
+        wait_for("the worker to end", || {
+            running_parent(worker).is_none().then_some(())
+        });
         dir.expect("run", "", "ok", "");
         assert!(!dir.table("run/samples.csv").is_empty());
         assert_eq!(dir.environment("run")["complete"], "false");
@@ -157,12 +220,21 @@ fn a_crashed_round_fails_one_case_and_the_run_goes_on() {
     let dir = Scratch::new();
     let line = "-d io_uring -q --modes plain --no-copy -s 1..16 -n 200000 --rounds 1 -o run";
     let mut command = dir.mrbench_command(line);
-    let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let mut child = command
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     signal(wait_for("a worker", || child_of(child.id())), Signal::KILL);
     assert_eq!(child.wait().unwrap().code(), Some(1));
     let failed = dir.rows("run", "status=failed");
     assert_eq!(failed.len(), 2, "the reg and dereg of one case");
-    dir.expect("run", &format!("size_bytes={}", failed[0]["size_bytes"]), "failed", "SIGKILL");
+    dir.expect(
+        "run",
+        &format!("size_bytes={}", failed[0]["size_bytes"]),
+        "failed",
+        "SIGKILL",
+    );
     assert_eq!(dir.rows("run", "status=ok samples=200000").len(), 8);
     assert_eq!(dir.environment("run")["complete"], "false");
 }
@@ -173,7 +245,11 @@ fn doctor_completions_and_man_pages() {
     let found = dir.mrbench("doctor --format json").exits(0).json();
     let uring = found["devices"].as_array().unwrap().last().unwrap();
     assert_eq!(
-        [&uring["name"], &uring["modes"][0]["status"], &uring["modes"][1]["status"]],
+        [
+            &uring["name"],
+            &uring["modes"][0]["status"],
+            &uring["modes"][1]["status"]
+        ],
         ["io_uring", "ok", "unsupported"]
     );
     assert!(found["limits"]["largest_pin_bytes"].as_u64().unwrap() > 0);

@@ -10,13 +10,36 @@ fn two_kernels_in_one_command() {
     let found = dir.mrbench(line).exits(1).json();
     let cell = |size: u64| {
         let mut cells = found["cells"].as_array().unwrap().iter();
-        let cell = cells.find(|cell| cell["op"] == "reg" && cell["size_bytes"] == size).unwrap();
-        (cell["call"].as_str().unwrap(), cell["ratio"].as_f64().unwrap())
+        let cell = cells
+            .find(|cell| cell["op"] == "reg" && cell["size_bytes"] == size)
+            .unwrap();
+        (
+            cell["call"].as_str().unwrap(),
+            cell["ratio"].as_f64().unwrap(),
+        )
     };
-    assert!(matches!(cell(4096), ("cheaper", 0.70..0.82)), "{:?}", cell(4096));
-    assert!(matches!(cell(16 << 20), ("slower", 1.25..1.40)), "{:?}", cell(16 << 20));
-    assert!(found["base"]["kernel"].as_str().unwrap().starts_with("6.1."));
-    assert!(found["new"]["kernel"].as_str().unwrap().starts_with("6.12."));
+    assert!(
+        matches!(cell(4096), ("cheaper", 0.70..0.82)),
+        "{:?}",
+        cell(4096)
+    );
+    assert!(
+        matches!(cell(16 << 20), ("slower", 1.25..1.40)),
+        "{:?}",
+        cell(16 << 20)
+    );
+    assert!(
+        found["base"]["kernel"]
+            .as_str()
+            .unwrap()
+            .starts_with("6.1.")
+    );
+    assert!(
+        found["new"]["kernel"]
+            .as_str()
+            .unwrap()
+            .starts_with("6.12.")
+    );
     dir.mrbench("report runs -o runs.html").exits(0);
     assert!(dir.read("runs.html").contains("Verdict: regression"));
 }
@@ -33,14 +56,31 @@ fn boots_agree_and_fork_protection_shows_in_a_comparison_and_a_fleet() {
                 mrbench -q --modes plain --no-copy -s 4K,1M
         done
     "#;
-    dir.boot("--counted", &format!("{sweep} -o first; RDMAV_FORK_SAFE=1 {sweep} -o fork"));
+    dir.boot(
+        "--counted",
+        &format!("{sweep} -o first; RDMAV_FORK_SAFE=1 {sweep} -o fork"),
+    );
     dir.boot("--counted", &format!("{sweep} -o second; {fleet}"));
     dir.mrbench("compare first second").exits(0);
-    dir.mrbench("compare first fork").exits(1).prints("RDMAV_FORK_SAFE").prints("plain reg, 1 B to 4 KiB");
+    dir.mrbench("compare first fork")
+        .exits(1)
+        .prints("RDMAV_FORK_SAFE")
+        .prints("plain reg, 1 B to 4 KiB");
 
-    let runs = dir.mrbench("fleet results/job-7.0 --format json").exits(1).json()["runs"].clone();
-    let flagged: Vec<_> = runs.as_array().unwrap().iter().filter(|run| run["outlier"] == true).collect();
+    let runs = dir
+        .mrbench("fleet results/job-7.0 --format json")
+        .exits(1)
+        .json()["runs"]
+        .clone();
+    let flagged: Vec<_> = runs
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|run| run["outlier"] == true)
+        .collect();
     assert_eq!(flagged.len(), 1);
     assert_eq!(flagged[0]["folder"], "results/job-7.0/node2-rank2");
-    dir.mrbench("fleet results").exits(1).prints("RDMAV_HUGEPAGES_SAFE is set to '1'; on most it is unset");
+    dir.mrbench("fleet results")
+        .exits(1)
+        .prints("RDMAV_HUGEPAGES_SAFE is set to '1'; on most it is unset");
 }

@@ -6,8 +6,18 @@ use crate::common::*;
 fn a_deb_and_a_build_tree_boot() {
     let dir = Scratch::new();
     // This fetches the kernel and names it, and is given no time to boot.
-    let said = dir.mrbench("lab -k 6.12 --boot-timeout 1ms -- true").exits(125).err;
-    let release = said.split("booting ").nth(1).unwrap().split(' ').next().unwrap().to_owned();
+    let said = dir
+        .mrbench("lab -k 6.12 --boot-timeout 1ms -- true")
+        .exits(125)
+        .err;
+    let release = said
+        .split("booting ")
+        .nth(1)
+        .unwrap()
+        .split(' ')
+        .next()
+        .unwrap()
+        .to_owned();
     // The cache keeps a kernel in the layout of a build tree; this repacks it as a package.
     let script = r#"
         ln -s "${XDG_CACHE_HOME:-$HOME/.cache}/mrbench/kernels/$1" tree
@@ -21,7 +31,13 @@ fn a_deb_and_a_build_tree_boot() {
         .mrbench("lab --cpus 1 -k test.deb -k tree -- sh -c 'uname -r; ibv_devices'")
         .exits(0)
         .says("nothing to compare");
-    assert_eq!((done.out.matches(&release).count(), done.out.matches("rxe0").count()), (2, 2));
+    assert_eq!(
+        (
+            done.out.matches(&release).count(),
+            done.out.matches("rxe0").count()
+        ),
+        (2, 2)
+    );
 }
 
 #[test]

@@ -18,7 +18,13 @@ fn boot() -> Scratch {
     "#;
     let mut command = queue.command("sh");
     command.args(["-c", script, MRBENCH]).stdin(Stdio::piped());
-    std::mem::forget(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+    std::mem::forget(
+        command
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap(),
+    );
     queue
 }
 
@@ -31,7 +37,11 @@ pub fn run(dir: &Scratch, script: &str) {
     queue.write("draft", dir.path("").as_os_str().as_encoded_bytes());
     std::fs::rename(queue.path("draft"), queue.path("next")).unwrap();
     wait_for("the guest", || {
-        assert!(!queue.path("gone").exists(), "the guest has gone:\n{}", queue.read("log"));
+        assert!(
+            !queue.path("gone").exists(),
+            "the guest has gone:\n{}",
+            queue.read("log")
+        );
         dir.path("job.done").exists().then_some(())
     });
     dir.step("job").exits(0);

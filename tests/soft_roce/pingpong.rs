@@ -31,13 +31,31 @@ fn every_mode_passes_alone_and_between_two_processes() {
         ]
         .concat(),
     );
-    dir.step("loopback").exits(0).prints("Mbit/s").prints("µs/iter").prints(" 163840 ");
-    assert_eq!(dir.rows("loopback", "op=round-trip status=ok samples=19").len(), 6);
-    for name in ["remap", "two-server", "two-client", "remap-server", "remap-client"] {
+    dir.step("loopback")
+        .exits(0)
+        .prints("Mbit/s")
+        .prints("µs/iter")
+        .prints(" 163840 ");
+    assert_eq!(
+        dir.rows("loopback", "op=round-trip status=ok samples=19")
+            .len(),
+        6
+    );
+    for name in [
+        "remap",
+        "two-server",
+        "two-client",
+        "remap-server",
+        "remap-client",
+    ] {
         dir.step(name).exits(0);
         dir.expect(name, "", "ok", "");
     }
-    assert_eq!(dir.rows("remap-client", "workload=pingpong-remap samples=19").len(), 3 * 8);
+    assert_eq!(
+        dir.rows("remap-client", "workload=pingpong-remap samples=19")
+            .len(),
+        3 * 8
+    );
     dir.step("mtu-client").exits(0).prints("--mtu 512");
     dir.step("reuse-server").exits(0);
     dir.step("reuse-client").exits(0);
@@ -66,24 +84,37 @@ fn it_works_with_ibv_rc_pingpong_in_both_roles() {
         .concat(),
     );
     for flag in ["", "-o"] {
-        for (ours, theirs) in [("ours#-server", "ours#-client"), ("theirs#-client", "theirs#-server")] {
+        for (ours, theirs) in [
+            ("ours#-server", "ours#-client"),
+            ("theirs#-client", "theirs#-server"),
+        ] {
             dir.step(&ours.replace('#', flag))
                 .exits(0)
                 .prints(" 819200 ")
                 .prints("the peer is ibv_rc_pingpong");
-            dir.step(&theirs.replace('#', flag)).exits(0).prints("819200 bytes in");
+            dir.step(&theirs.replace('#', flag))
+                .exits(0)
+                .prints("819200 bytes in");
         }
     }
     dir.step("defaults-client").exits(0).prints(" 8192000 ");
     dir.step("defaults-server").exits(0);
-    dir.step("smaller-client").exits(2).says("IBV_WC_").says("another size");
-    dir.step("larger-server").exits(2).says("received 4096 bytes, not 8192");
+    dir.step("smaller-client")
+        .exits(2)
+        .says("IBV_WC_")
+        .says("another size");
+    dir.step("larger-server")
+        .exits(2)
+        .says("received 4096 bytes, not 8192");
 }
 
 #[test]
 fn a_bad_peer_gives_a_clear_message() {
     let dir = Scratch::new();
-    dir.write("send", "exec 3<>/dev/tcp/127.0.0.1/18515; printf \"%0$1d\" 0 >&3; sleep $2");
+    dir.write(
+        "send",
+        "exec 3<>/dev/tcp/127.0.0.1/18515; printf \"%0$1d\" 0 >&3; sleep $2",
+    );
     guest::run(
         &dir,
         &[
@@ -112,7 +143,10 @@ fn a_bad_peer_gives_a_clear_message() {
         ]
         .concat(),
     );
-    dir.step("absent").exits(2).says("ECONNREFUSED").says("start mrbench pingpong");
+    dir.step("absent")
+        .exits(2)
+        .says("ECONNREFUSED")
+        .says("start mrbench pingpong");
     dir.step("lonely").exits(2).says("no client came");
     dir.step("gid").exits(2).says("choose --gid-idx from");
     for (name, cause) in [
@@ -124,7 +158,9 @@ fn a_bad_peer_gives_a_clear_message() {
     ] {
         dir.step(&format!("{name}-server")).exits(2).says(cause);
     }
-    dir.step("size-client").exits(2).says("the peer runs with size 100");
+    dir.step("size-client")
+        .exits(2)
+        .says("the peer runs with size 100");
     for name in ["ours", "theirs"] {
         dir.step(name).exits(1).says("the peer");
         assert!(number(&dir.rows(name, "status=failed")[0], "samples") > 10.0);

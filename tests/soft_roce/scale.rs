@@ -40,10 +40,16 @@ fn the_ceiling_names_each_limit() {
     "#,
     );
     dir.step("memlock").exits(0);
-    assert_eq!(dir.rows("memlock", "mode=plain size_bytes=8388608").len(), 2);
+    assert_eq!(
+        dir.rows("memlock", "mode=plain size_bytes=8388608").len(),
+        2
+    );
     dir.expect("memlock", "mode=plain", "ok", "limit: memlock, 8 MiB");
     dir.expect("memlock", "mode=odp", "ok", "the size asked for");
     dir.step("pool").exits(0);
     dir.expect("pool", "size_bytes=6291456", "ok", "the hugetlb pool");
-    dir.step("held").exits(1).says("with 2048 held").says("memlock");
+    dir.step("held")
+        .exits(1)
+        .says("with 2048 held")
+        .says("memlock");
 }

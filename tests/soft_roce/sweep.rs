@@ -26,18 +26,37 @@ fn every_mode_registers_and_nothing_is_left_behind() {
         step busy env FAIL_DEREG=6 mrbench -q --no-copy --modes plain -s 4K -n 9 -o busy
     "#,
     );
-    dir.step("all").exits(0).prints("rxe0, kernel").prints("emulated clock");
-    assert_eq!(dir.rows("all", "workload=sweep device=rxe0 clock=emulated status=ok").len(), 24);
+    dir.step("all")
+        .exits(0)
+        .prints("rxe0, kernel")
+        .prints("emulated clock");
+    assert_eq!(
+        dir.rows("all", "workload=sweep device=rxe0 clock=emulated status=ok")
+            .len(),
+        24
+    );
     assert_eq!(dir.rows("all", "mode=contiguous huge_percent=100").len(), 8);
     assert_eq!(dir.rows("all", "workload=sweep huge_percent=0").len(), 16);
-    assert_eq!(dir.environment("all")["thp_enabled"], "always", "plain must have been at risk of huge pages");
+    assert_eq!(
+        dir.environment("all")["thp_enabled"],
+        "always",
+        "plain must have been at risk of huge pages"
+    );
     dir.step("options").exits(0);
     dir.expect("options", "workload=sweep", "ok", "remote-atomic");
     assert_eq!(dir.step("regions").exits(0).out, "");
     assert_eq!(dir.read("pins").trim(), "0");
-    assert_eq!(dir.step("doctor").exits(0).json()["devices"][0]["kind"], "software");
-    dir.step("aligned").exits(0).says("region 0 3100 0x1\n").says("region 0 3100 0x41\n");
-    dir.step("unaligned").exits(0).says("region 100 3000 0x100005\n");
+    assert_eq!(
+        dir.step("doctor").exits(0).json()["devices"][0]["kind"],
+        "software"
+    );
+    dir.step("aligned")
+        .exits(0)
+        .says("region 0 3100 0x1\n")
+        .says("region 0 3100 0x41\n");
+    dir.step("unaligned")
+        .exits(0)
+        .says("region 100 3000 0x100005\n");
     dir.step("busy").says("cannot deregister the region: EBUSY");
     dir.expect("busy", "workload=sweep samples=3", "failed", "EBUSY");
 }
@@ -73,7 +92,10 @@ fn limits_and_missing_huge_pages_are_named() {
         step hidden unshare -m sh -c "mount -t tmpfs tmpfs /dev/infiniband; mrbench -d rxe0"
     "#,
     );
-    dir.step("memlock").exits(1).says("this process may lock 8 MiB").says("LimitMEMLOCK");
+    dir.step("memlock")
+        .exits(1)
+        .says("this process may lock 8 MiB")
+        .says("LimitMEMLOCK");
     dir.expect("memlock", "size_bytes=4194304", "ok", "");
     dir.expect("memlock", "mode=odp", "ok", "");
     for mode in ["plain", "contiguous"] {
@@ -85,17 +107,35 @@ fn limits_and_missing_huge_pages_are_named() {
         );
     }
     dir.step("none").exits(2).says("EPERM").says("memlock");
-    dir.step("doctor").exits(0).prints("may pin: 8 MiB").prints("LimitMEMLOCK");
+    dir.step("doctor")
+        .exits(0)
+        .prints("may pin: 8 MiB")
+        .prints("LimitMEMLOCK");
 
     dir.step("empty").exits(2);
     dir.expect("empty", "", "unsupported", "pool is empty");
     dir.step("off").exits(0);
-    dir.expect("off", "mode=contiguous", "unsupported", "transparent huge pages are off");
+    dir.expect(
+        "off",
+        "mode=contiguous",
+        "unsupported",
+        "transparent huge pages are off",
+    );
     dir.step("giant").exits(0);
     dir.expect("giant", "huge_percent=100", "ok", "");
     dir.step("pool").exits(1);
-    dir.expect("pool", "mode=hugetlb-2m size_bytes=8388608 huge_percent=100", "ok", "");
-    dir.expect("pool", "mode=contiguous size_bytes=8388608 huge_percent=100", "ok", "2 MiB hugetlb pool");
+    dir.expect(
+        "pool",
+        "mode=hugetlb-2m size_bytes=8388608 huge_percent=100",
+        "ok",
+        "",
+    );
+    dir.expect(
+        "pool",
+        "mode=contiguous size_bytes=8388608 huge_percent=100",
+        "ok",
+        "2 MiB hugetlb pool",
+    );
     dir.expect("pool", "size_bytes=16777216", "failed", "which has 4 free");
     assert!(dir.read("free").ends_with(" 4\n"));
 
@@ -104,7 +144,9 @@ fn limits_and_missing_huge_pages_are_named() {
     dir.step("full").exits(1).says("ENOSPC").prints("rxe0");
     assert!(!dir.table("full/samples.csv").is_empty());
     assert_eq!(dir.environment("full")["complete"], "false");
-    dir.step("hidden").exits(2).says("/dev/infiniband is missing");
+    dir.step("hidden")
+        .exits(2)
+        .says("/dev/infiniband is missing");
 }
 
 #[test]
@@ -120,7 +162,13 @@ fn two_devices_take_turns() {
     dir.step("both")
         .exits(0)
         .says("rxe0: round 1 of 2\nsecond: round 1 of 2\nrxe0: round 2 of 2\nsecond: round 2");
-    assert_eq!(dir.rows("both/second", "device=second status=ok rounds=2").len(), 7);
+    assert_eq!(
+        dir.rows("both/second", "device=second status=ok rounds=2")
+            .len(),
+        7
+    );
     assert_eq!(dir.environment("both/second")["device_kind"], "software");
-    dir.mrbench("compare both/rxe0 both/second --threshold 1000").exits(0).prints("second, kernel");
+    dir.mrbench("compare both/rxe0 both/second --threshold 1000")
+        .exits(0)
+        .prints("second, kernel");
 }

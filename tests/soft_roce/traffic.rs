@@ -21,28 +21,58 @@ fn remapping_delivers_fresh_data_unless_a_pinned_region_is_reused() {
     );
     dir.step("fresh").exits(0).prints("dontneed");
     assert_eq!(dir.rows("fresh", "status=ok samples=3").len(), 3 * 3 * 8);
-    let mean = |filter: &str| dir.rows("fresh", filter).iter().map(|row| number(row, "mean_ns")).sum::<f64>();
-    assert!((mean("") / mean("op=total") - 2.0).abs() < 1e-4, "the total is the sum of the phases");
+    let mean = |filter: &str| {
+        dir.rows("fresh", filter)
+            .iter()
+            .map(|row| number(row, "mean_ns"))
+            .sum::<f64>()
+    };
+    assert!(
+        (mean("") / mean("op=total") - 2.0).abs() < 1e-4,
+        "the total is the sum of the phases"
+    );
 
-    dir.step("reuse").exits(1).says("stale data: a transfer of 64 KiB differs at byte offset 0");
+    dir.step("reuse")
+        .exits(1)
+        .says("stale data: a transfer of 64 KiB differs at byte offset 0");
     dir.expect("reuse", "mode=odp", "ok", "--reuse");
     dir.expect("reuse", "mode=plain", "failed", "stale data");
     dir.expect("reuse", "mode=contiguous", "failed", "stale data");
 
-    dir.step("first").exits(0).prints("Is ODP cheaper on touched").prints("Is ODP cheaper on untouched");
+    dir.step("first")
+        .exits(0)
+        .prints("Is ODP cheaper on touched")
+        .prints("Is ODP cheaper on untouched");
     for mode in ["plain", "odp", "contiguous"] {
-        assert_eq!(dir.rows("first", &format!("mode={mode} status=ok")).len(), 2 * 2 * 5);
+        assert_eq!(
+            dir.rows("first", &format!("mode={mode} status=ok")).len(),
+            2 * 2 * 5
+        );
     }
     dir.expect("first", "mode=odp-implicit", "unsupported", "no implicit");
-    let rdma_core: u32 = dir.environment("first")["libibverbs"].split('.').nth(2).unwrap().parse().unwrap();
-    let (status, note) = if rdma_core < 59 { ("unsupported", "rdma-core 59") } else { ("ok", "") };
+    let rdma_core: u32 = dir.environment("first")["libibverbs"]
+        .split('.')
+        .nth(2)
+        .unwrap()
+        .parse()
+        .unwrap();
+    let (status, note) = if rdma_core < 59 {
+        ("unsupported", "rdma-core 59")
+    } else {
+        ("ok", "")
+    };
     dir.expect("first", "mode=odp-prefetch", status, note);
 
     dir.step("down").exits(2).says("port 1 of rxe0 is down");
     dir.step("sweep").exits(0);
-    dir.mrbench("compare fresh fresh").exits(0).prints("remap odp unmap");
+    dir.mrbench("compare fresh fresh")
+        .exits(0)
+        .prints("remap odp unmap");
     dir.mrbench("report first -o first.html").exits(0);
-    assert!(dir.read("first.html").contains("first-access-cold: time per call"));
+    assert!(
+        dir.read("first.html")
+            .contains("first-access-cold: time per call")
+    );
 }
 
 #[test]
@@ -90,7 +120,12 @@ fn a_device_comes_back_whole_after_it_is_added_again() {
     dir.step("plain").exits(0);
     assert_eq!(dir.rows("plain", "status=ok note=").len(), 3 * 7);
     dir.step("again").exits(0);
-    dir.expect("again", "samples=25", "ok", "re-registered, and carried a checked transfer again");
+    dir.expect(
+        "again",
+        "samples=25",
+        "ok",
+        "re-registered, and carried a checked transfer again",
+    );
     dir.step("gone").says("rxe0 has gone and not come back");
     dir.expect("gone", "", "failed", "has gone");
 }

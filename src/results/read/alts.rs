@@ -25,32 +25,73 @@ pub fn rows(path: &Path, text: &str) -> Result<Option<Vec<(u64, Row)>>> {
     if !text.lines().any(|line| measurement(line).is_some()) {
         return Ok(None);
     }
-    let cell = Cell { workload: "sweep".into(), mode: "plain".into(), threads: 1, ..Cell::default() };
-    let mut template = Row { cell, ..Row::default() };
+    let cell = Cell {
+        workload: "sweep".into(),
+        mode: "plain".into(),
+        threads: 1,
+        ..Cell::default()
+    };
+    let mut template = Row {
+        cell,
+        ..Row::default()
+    };
     let mut rows = Vec::new();
     for (line, number) in text.lines().zip(1..) {
         let line = &line.split_whitespace().collect::<Vec<_>>().join(" ");
         let mut add = |size, op: &str, row: Row| {
-            rows.push((number, Row { cell: Cell { size, op: op.into(), ..row.cell }, ..row }))
+            rows.push((
+                number,
+                Row {
+                    cell: Cell {
+                        size,
+                        op: op.into(),
+                        ..row.cell
+                    },
+                    ..row
+                },
+            ))
         };
         if let Some(heading) = line.strip_prefix("# mode ") {
             read_heading(heading, &mut template)
                 .ok_or_else(|| at(path, number, "this '# mode' line has been damaged"))?;
-        } else if let Some((size, note)) =
-            line.strip_prefix("# size ").and_then(|rest| rest.split_once(" failed: "))
+        } else if let Some((size, note)) = line
+            .strip_prefix("# size ")
+            .and_then(|rest| rest.split_once(" failed: "))
         {
-            let size =
-                hexadecimal(size).ok_or_else(|| at(path, number, "this '# size' line has been damaged"))?;
+            let size = hexadecimal(size)
+                .ok_or_else(|| at(path, number, "this '# size' line has been damaged"))?;
             for op in ["reg", "dereg"] {
-                add(size, op, Row { status: Status::Failed, note: note.into(), ..template.clone() });
+                add(
+                    size,
+                    op,
+                    Row {
+                        status: Status::Failed,
+                        note: note.into(),
+                        ..template.clone()
+                    },
+                );
             }
         } else if let Some(words) = measurement(line) {
             let (size, times) = read_measurement(&words).ok_or_else(|| {
-                at(path, number, "expected 'sz 0xSIZE reg MICROSECONDS dereg MICROSECONDS'")
+                at(
+                    path,
+                    number,
+                    "expected 'sz 0xSIZE reg MICROSECONDS dereg MICROSECONDS'",
+                )
             })?;
             for (op, us) in ["reg", "dereg"].into_iter().zip(times) {
-                let stats = Stats { mean: Some(us as f64 * RESOLUTION_NS), ..Stats::default() };
-                add(size, op, Row { stats, ..template.clone() });
+                let stats = Stats {
+                    mean: Some(us as f64 * RESOLUTION_NS),
+                    ..Stats::default()
+                };
+                add(
+                    size,
+                    op,
+                    Row {
+                        stats,
+                        ..template.clone()
+                    },
+                );
             }
         }
     }
@@ -58,8 +99,12 @@ pub fn rows(path: &Path, text: &str) -> Result<Option<Vec<(u64, Row)>>> {
 }
 
 fn read_measurement(words: &[&str]) -> Option<(u64, [u64; 2])> {
-    let [size, "reg", reg, "dereg", dereg, ..] = words else { return None };
-    let size = hexadecimal(size).or(size.parse().ok()).filter(|&size| size > 0)?;
+    let [size, "reg", reg, "dereg", dereg, ..] = words else {
+        return None;
+    };
+    let size = hexadecimal(size)
+        .or(size.parse().ok())
+        .filter(|&size| size > 0)?;
     Some((size, [reg.parse().ok()?, dereg.parse().ok()?]))
 }
 
@@ -69,7 +114,10 @@ fn read_heading(heading: &str, template: &mut Row) -> Option<()> {
     let (device, rest) = rest.split_once(", kernel ")?;
     let (kernel, rest) = rest.split_once(", ")?;
     template.clock = Clock::named(rest.split_once(" clock")?.0)?;
-    template.cell.offset = rest.split_once(", offset ").map_or(Some(0), |(_, offset)| offset.parse().ok())?;
-    (template.cell.mode, template.device, template.kernel) = (mode.into(), device.into(), kernel.into());
+    template.cell.offset = rest
+        .split_once(", offset ")
+        .map_or(Some(0), |(_, offset)| offset.parse().ok())?;
+    (template.cell.mode, template.device, template.kernel) =
+        (mode.into(), device.into(), kernel.into());
     Some(())
 }

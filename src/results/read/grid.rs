@@ -20,7 +20,10 @@ pub struct Grid<'a> {
 
 /// `Mean (ns)`, `mean_ns` and `MeanNs` are one name.
 fn normal(name: &str) -> String {
-    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+    name.chars()
+        .filter(|c| c.is_alphanumeric())
+        .flat_map(char::to_lowercase)
+        .collect()
 }
 
 fn reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
@@ -35,7 +38,16 @@ impl<'a> Grid<'a> {
     /// Takes as the header the first line, and the delimiter, that give the most `known` columns.
     pub fn find(path: &'a Path, text: &'a str, known: &[&str]) -> Result<Self> {
         let known: Vec<_> = known.iter().map(|name| normal(name)).collect();
-        let mut best = (0, Self { path, text, header_line: 1, delimiter: b',', names: Vec::new() });
+        let mut best = (
+            0,
+            Self {
+                path,
+                text,
+                header_line: 1,
+                delimiter: b',',
+                names: Vec::new(),
+            },
+        );
         let mut start = 0;
         for (line, header_line) in text.split_inclusive('\n').take(PREAMBLE).zip(1..) {
             for delimiter in b",;\t|"
@@ -43,12 +55,24 @@ impl<'a> Grid<'a> {
                 .copied()
                 .filter(|&delimiter| line.contains(char::from(delimiter)) || delimiter == b',')
             {
-                let record =
-                    reader(line, delimiter).records().next().and_then(Result::ok).unwrap_or_default();
+                let record = reader(line, delimiter)
+                    .records()
+                    .next()
+                    .and_then(Result::ok)
+                    .unwrap_or_default();
                 let names: Vec<_> = record.iter().map(normal).collect();
                 let score = known.iter().filter(|name| names.contains(name)).count();
                 if score > best.0 {
-                    best = (score, Self { path, text: &text[start..], header_line, delimiter, names });
+                    best = (
+                        score,
+                        Self {
+                            path,
+                            text: &text[start..],
+                            header_line,
+                            delimiter,
+                            names,
+                        },
+                    );
                 }
             }
             if best.0 == known.len() {
@@ -57,9 +81,16 @@ impl<'a> Grid<'a> {
             start += line.len();
         }
         let grid = best.1;
-        match known.iter().find(|&name| grid.names.iter().filter(|&other| other == name).count() > 1) {
-            Some(twice) => Err(at(path, grid.header_line, format!("two columns are named {twice}"))
-                .hint("remove or rename one")),
+        match known
+            .iter()
+            .find(|&name| grid.names.iter().filter(|&other| other == name).count() > 1)
+        {
+            Some(twice) => Err(at(
+                path,
+                grid.header_line,
+                format!("two columns are named {twice}"),
+            )
+            .hint("remove or rename one")),
             None => Ok(grid),
         }
     }
@@ -70,7 +101,10 @@ impl<'a> Grid<'a> {
     }
 
     pub fn require<const N: usize>(&self, names: [&str; N]) -> Result<[usize; N]> {
-        let missing: Vec<_> = names.into_iter().filter(|name| self.column(name).is_none()).collect();
+        let missing: Vec<_> = names
+            .into_iter()
+            .filter(|name| self.column(name).is_none())
+            .collect();
         if missing.is_empty() {
             Ok(names.map(|name| self.column(name).unwrap_or(0)))
         } else {
@@ -79,29 +113,54 @@ impl<'a> Grid<'a> {
     }
 
     pub fn lacks(&self, columns: &[&str]) -> Error {
-        let cause = if self.text.trim().is_empty() { "the file is empty, so it" } else { "the header" };
-        at(self.path, self.header_line, format!("{cause} lacks these columns: {}", columns.join(", ")))
+        let cause = if self.text.trim().is_empty() {
+            "the file is empty, so it"
+        } else {
+            "the header"
+        };
+        at(
+            self.path,
+            self.header_line,
+            format!("{cause} lacks these columns: {}", columns.join(", ")),
+        )
     }
 
     /// Visits each line of data: not empty rows, comments, or the header said again.
     pub fn each(&self, mut visit: impl FnMut(&Line) -> Result<()>) -> Result<()> {
         let mut reader = reader(self.text, self.delimiter);
-        let mut line = Line { path: self.path, number: self.header_line, record: StringRecord::new() };
+        let mut line = Line {
+            path: self.path,
+            number: self.header_line,
+            record: StringRecord::new(),
+        };
         let mut counted = 0;
         loop {
             // The reader skips empty lines without telling, so lines are counted here.
             let rest = &self.text.as_bytes()[reader.position().byte() as usize..];
-            let start = self.text.len() - rest.len() + rest.iter().take_while(|&&byte| byte == b'\n').count();
-            line.number +=
-                self.text.as_bytes()[counted..start].iter().filter(|&&byte| byte == b'\n').count() as u64;
+            let start = self.text.len() - rest.len()
+                + rest.iter().take_while(|&&byte| byte == b'\n').count();
+            line.number += self.text.as_bytes()[counted..start]
+                .iter()
+                .filter(|&&byte| byte == b'\n')
+                .count() as u64;
             counted = start;
-            if !reader.read_record(&mut line.record).map_err(|error| line.error(error))? {
+            if !reader
+                .read_record(&mut line.record)
+                .map_err(|error| line.error(error))?
+            {
                 return Ok(());
             }
-            let mut filled =
-                line.record.iter().map(str::trim).enumerate().filter(|(_, field)| !field.is_empty());
-            let is_name =
-                |(column, field)| self.names.get(column).is_some_and(|name: &String| *name == normal(field));
+            let mut filled = line
+                .record
+                .iter()
+                .map(str::trim)
+                .enumerate()
+                .filter(|(_, field)| !field.is_empty());
+            let is_name = |(column, field)| {
+                self.names
+                    .get(column)
+                    .is_some_and(|name: &String| *name == normal(field))
+            };
             if line.record[0].starts_with('#') || filled.clone().all(is_name) {
                 continue;
             }
@@ -113,7 +172,9 @@ impl<'a> Grid<'a> {
             }
             let at_end = reader.position().byte() as usize == self.text.len();
             let open_quote = at_end && self.text[start..].matches('"').count() % 2 == 1;
-            if open_quote || (at_end && (2..columns).contains(&fields) && !self.text.ends_with('\n')) {
+            if open_quote
+                || (at_end && (2..columns).contains(&fields) && !self.text.ends_with('\n'))
+            {
                 return Err(line
                     .error("the file ends in the middle of this row")
                     .hint("it was cut short, or a quote is not closed"));
@@ -132,13 +193,24 @@ pub struct Line<'a> {
 impl Line<'_> {
     /// Trimmed, and without the apostrophe that guards a formula. Empty for a missing column.
     pub fn text(&self, column: Option<usize>) -> &str {
-        let field = column.and_then(|column| self.record.get(column)).unwrap_or_default().trim();
-        field.strip_prefix('\'').filter(|_| summary::is_guarded(field)).unwrap_or(field)
+        let field = column
+            .and_then(|column| self.record.get(column))
+            .unwrap_or_default()
+            .trim();
+        field
+            .strip_prefix('\'')
+            .filter(|_| summary::is_guarded(field))
+            .unwrap_or(field)
     }
 
     /// A row of units, a rule, a remark or a spreadsheet's total.
     pub fn is_decoration(&self) -> bool {
-        let first = self.record.iter().map(normal).find(|field| !field.is_empty()).unwrap_or_default();
+        let first = self
+            .record
+            .iter()
+            .map(normal)
+            .find(|field| !field.is_empty())
+            .unwrap_or_default();
         !self.record.as_slice().contains(char::is_numeric)
             || ["total", "sum", "grandtotal"].contains(&first.as_str())
     }

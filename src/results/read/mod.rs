@@ -40,7 +40,10 @@ pub fn load(path: &Path, detail: Detail) -> Result<Vec<Run>> {
 
 fn measured(path: &Path, runs: Vec<Run>) -> Result<Vec<Run>> {
     if runs.is_empty() {
-        return Err(Error::new(format!("{} holds no measurements", path.display())));
+        return Err(Error::new(format!(
+            "{} holds no measurements",
+            path.display()
+        )));
     }
     Ok(runs)
 }
@@ -51,14 +54,22 @@ pub fn locate(path: &Path) -> Result<Vec<PathBuf>> {
         match depth {
             _ if path.join(SUMMARY).is_file() => vec![path],
             0 => Vec::new(),
-            _ => files::entries(path).into_iter().flat_map(|entry| below(entry, depth - 1)).collect(),
+            _ => files::entries(path)
+                .into_iter()
+                .flat_map(|entry| below(entry, depth - 1))
+                .collect(),
         }
     }
     path.metadata().tried_on("read", path)?;
-    Some(below(path.into(), DEPTH)).filter(|found| !found.is_empty()).ok_or_else(|| {
-        Error::new(format!("there is no {SUMMARY} in or below {}", path.display()))
+    Some(below(path.into(), DEPTH))
+        .filter(|found| !found.is_empty())
+        .ok_or_else(|| {
+            Error::new(format!(
+                "there is no {SUMMARY} in or below {}",
+                path.display()
+            ))
             .hint("name a run folder or a folder of runs")
-    })
+        })
 }
 
 /// One run folder. Empty if the run was stopped before its first row.
@@ -86,13 +97,26 @@ fn file(path: &Path) -> Result<Vec<Run>> {
     let source = |row: &Row| (row.device.clone(), row.kernel.clone(), row.clock);
     let sources = distinct(rows.iter().map(|(_, row)| source(row)));
     let place: std::collections::HashMap<_, _> = sources.iter().zip(0..).collect();
-    let mut runs = vec![Run { path: path.into(), resolution_ns, ..Run::default() }; sources.len()];
+    let mut runs = vec![
+        Run {
+            path: path.into(),
+            resolution_ns,
+            ..Run::default()
+        };
+        sources.len()
+    ];
     let mut seen = std::collections::HashMap::new();
     for (line, row) in rows {
         let run: usize = place[&source(&row)];
         if let Some(earlier) = seen.insert((run, row.cell.clone()), line) {
-            return Err(at(path, line, format!("{} is already on line {earlier}", row.cell))
-                .hint("keep one row per cell; to pool repeats, give each a folder and name their parent"));
+            return Err(at(
+                path,
+                line,
+                format!("{} is already on line {earlier}", row.cell),
+            )
+            .hint(
+                "keep one row per cell; to pool repeats, give each a folder and name their parent",
+            ));
         }
         runs[run].rows.push(row);
     }
@@ -117,7 +141,10 @@ fn environment(path: &Path) -> Result<Environment> {
     let [key, value] = grid.require(["key", "value"])?;
     let mut pairs = Vec::new();
     grid.each(|line| {
-        pairs.push((line.text(Some(key)).to_owned(), line.text(Some(value)).to_owned()));
+        pairs.push((
+            line.text(Some(key)).to_owned(),
+            line.text(Some(value)).to_owned(),
+        ));
         Ok(())
     })?;
     let environment = Environment::from_pairs(pairs);

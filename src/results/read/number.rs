@@ -20,14 +20,20 @@ struct Parts<'a> {
 
 impl<'a> Parts<'a> {
     fn of(text: &'a str) -> Self {
-        let (mantissa, exponent) = text.split_once(['e', 'E']).map_or((text, None), |(m, e)| (m, Some(e)));
+        let (mantissa, exponent) = text
+            .split_once(['e', 'E'])
+            .map_or((text, None), |(m, e)| (m, Some(e)));
         const SPACERS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’'];
         let spaced = mantissa.contains(SPACERS) && {
             let whole = mantissa.split(['.', ',']).next().unwrap_or_default();
             is_grouped(whole.split(SPACERS))
         };
         Self {
-            mantissa: if spaced { mantissa.replace(SPACERS, "").into() } else { mantissa.into() },
+            mantissa: if spaced {
+                mantissa.replace(SPACERS, "").into()
+            } else {
+                mantissa.into()
+            },
             exponent,
         }
     }
@@ -69,7 +75,10 @@ fn is_grouped<'a>(groups: impl Iterator<Item = &'a str>) -> bool {
 
 impl Style {
     pub fn new(delimiter: u8) -> Self {
-        Self { comma_separated: delimiter == b',', ..Self::default() }
+        Self {
+            comma_separated: delimiter == b',',
+            ..Self::default()
+        }
     }
 
     pub fn observe(&mut self, text: &str, whole: bool) {
@@ -89,7 +98,10 @@ impl Style {
 
     /// The decimal mark for a number such as `1.234`, which does not settle it.
     fn mark(&self, mantissa: &str) -> Option<char> {
-        match (self.point || self.grouping_comma, self.comma || self.grouping_point) {
+        match (
+            self.point || self.grouping_comma,
+            self.comma || self.grouping_point,
+        ) {
             (true, false) => Some('.'),
             (false, true) => Some(','),
             (false, false) if self.comma_separated && mantissa.contains('.') => Some('.'),
@@ -121,7 +133,12 @@ impl Style {
         if let Some(exponent) = parts.exponent {
             plain = format!("{plain}e{exponent}");
         }
-        plain.parse().ok().filter(|value| (0.0..1e19).contains(value)).map(Some).ok_or(NOT_A_NUMBER)
+        plain
+            .parse()
+            .ok()
+            .filter(|value| (0.0..1e19).contains(value))
+            .map(Some)
+            .ok_or(NOT_A_NUMBER)
     }
 
     pub fn whole(&self, text: &str) -> Result<Option<u64>, &'static str> {
@@ -137,11 +154,16 @@ impl Style {
     /// A size. A spreadsheet shortens 1073741824 to 1.07E+09, so a number in that form is taken
     /// for the round binary size that it could have come from, if there is exactly one.
     pub fn size(&self, text: &str) -> Result<Option<u64>, &'static str> {
-        let Some(value) = self.whole(text)? else { return Ok(None) };
+        let Some(value) = self.whole(text)? else {
+            return Ok(None);
+        };
         let parts = Parts::of(text);
-        let digits =
-            parts.mantissa.trim_start_matches(['0', '.', ',']).bytes().filter(u8::is_ascii_digit).count()
-                as u32;
+        let digits = parts
+            .mantissa
+            .trim_start_matches(['0', '.', ','])
+            .bytes()
+            .filter(u8::is_ascii_digit)
+            .count() as u32;
         let lost = (value.max(1).ilog10() + 1).saturating_sub(digits);
         // A mantissa such as that of 1e+06 or 1.00E+06 is a round decimal size, written in full.
         let round_decimal = value.to_string().trim_end_matches('0').len() == 1 && digits <= 3;
@@ -149,11 +171,20 @@ impl Style {
             return Ok(Some(value));
         }
         let slack = 10u64.pow(lost) / 2;
-        let candidates = [1u64, 3, 5, 7].into_iter().flat_map(|odd| (0..60).map(move |shift| odd << shift));
-        match candidates.filter(|size| size.abs_diff(value) <= slack).collect::<Vec<_>>()[..] {
+        let candidates = [1u64, 3, 5, 7]
+            .into_iter()
+            .flat_map(|odd| (0..60).map(move |shift| odd << shift));
+        match candidates
+            .filter(|size| size.abs_diff(value) <= slack)
+            .collect::<Vec<_>>()[..]
+        {
             [size] => Ok(Some(size)),
-            _ if value.to_string().trim_end_matches('0').len() as u32 + 2 <= digits => Ok(Some(value)),
-            _ => Err("has lost digits; format the column as a number with no decimals, and save it again"),
+            _ if value.to_string().trim_end_matches('0').len() as u32 + 2 <= digits => {
+                Ok(Some(value))
+            }
+            _ => Err(
+                "has lost digits; format the column as a number with no decimals, and save it again",
+            ),
         }
     }
 }
@@ -187,7 +218,10 @@ mod tests {
         let mut style = Style::new(b';');
         assert!(style.real("1.234").unwrap_err().contains("ambiguous"));
         style.observe("12,5", false);
-        assert_eq!([style.real("1.234"), style.real("1,234")], [Ok(Some(1234.0)), Ok(Some(1.234))]);
+        assert_eq!(
+            [style.real("1.234"), style.real("1,234")],
+            [Ok(Some(1234.0)), Ok(Some(1.234))]
+        );
         for nonsense in ["1.2.3", "12 34", "-5", "inf", "1e999", "1,23,4", "."] {
             assert!(style.real(nonsense).is_err(), "{nonsense}");
         }

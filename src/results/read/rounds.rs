@@ -13,7 +13,9 @@ pub fn attach(run: &mut Run) -> Result<()> {
     let mut cells = medians(&run.path.join(SAMPLES), &Cell::COLUMNS, Columns::cell)?;
     let mut strays = 0;
     for row in &mut run.rows {
-        let (Some(rounds), Some(median)) = (cells.remove(&row.cell), row.stats.median) else { continue };
+        let (Some(rounds), Some(median)) = (cells.remove(&row.cell), row.stats.median) else {
+            continue;
+        };
         // The median of all calls lies among those of the rounds, unless one file was edited.
         if rounds.iter().any(|&round| round <= median * 1.02)
             && rounds.iter().any(|&round| round >= median / 1.02)
@@ -30,7 +32,9 @@ pub fn attach(run: &mut Run) -> Result<()> {
         ));
     }
     let name = |columns: &Columns, line: &Line| Ok(columns.text(line, "loop").to_owned());
-    run.control = medians(&run.path.join(CONTROL), &["loop"], name)?.into_iter().collect();
+    run.control = medians(&run.path.join(CONTROL), &["loop"], name)?
+        .into_iter()
+        .collect();
     run.timeline = timeline(&run.path.join(TIMELINE))?;
     Ok(())
 }
@@ -44,7 +48,10 @@ fn timeline(path: &Path) -> Result<Vec<Window>> {
             size: whole("size_bytes")?,
             round: whole("round")?,
             elapsed_ns: whole("elapsed_ns")?,
-            medians: [columns.real(line, "reg_median_ns")?, columns.real(line, "dereg_median_ns")?],
+            medians: [
+                columns.real(line, "reg_median_ns")?,
+                columns.real(line, "dereg_median_ns")?,
+            ],
             pinned_bytes: whole("pinned_bytes")?,
             mappings: whole("mappings")?,
         });
@@ -60,16 +67,30 @@ fn medians<K: Eq + std::hash::Hash>(
     key: impl Fn(&Columns, &Line) -> Result<K>,
 ) -> Result<HashMap<K, Vec<f64>>> {
     let mut calls: HashMap<K, BTreeMap<_, Vec<f64>>> = HashMap::new();
-    each_line(path, &[key_columns, &["round", "ns"]].concat(), |columns, line| {
-        let round =
-            calls.entry(key(columns, line)?).or_default().entry(columns.whole(line, "round")?).or_default();
-        round.extend(columns.real(line, "ns")?);
-        Ok(())
-    })?;
+    each_line(
+        path,
+        &[key_columns, &["round", "ns"]].concat(),
+        |columns, line| {
+            let round = calls
+                .entry(key(columns, line)?)
+                .or_default()
+                .entry(columns.whole(line, "round")?)
+                .or_default();
+            round.extend(columns.real(line, "ns")?);
+            Ok(())
+        },
+    )?;
     let per_round = |rounds: BTreeMap<_, Vec<f64>>| {
-        rounds.into_values().filter_map(stats::median).filter(|&ns| ns > 0.0).collect()
+        rounds
+            .into_values()
+            .filter_map(stats::median)
+            .filter(|&ns| ns > 0.0)
+            .collect()
     };
-    Ok(calls.into_iter().map(|(key, rounds)| (key, per_round(rounds))).collect())
+    Ok(calls
+        .into_iter()
+        .map(|(key, rounds)| (key, per_round(rounds)))
+        .collect())
 }
 
 /// Visits the lines of a file that has these columns. A file that is not there has none.
@@ -80,7 +101,10 @@ fn each_line(
 ) -> Result<()> {
     let length = path.metadata().map_or(0, |metadata| metadata.len());
     if length > text::SAMPLES_LIMIT {
-        console::warn(format!("{} is too large to read, so the summary alone is used", path.display()));
+        console::warn(format!(
+            "{} is too large to read, so the summary alone is used",
+            path.display()
+        ));
     }
     if length == 0 || length > text::SAMPLES_LIMIT {
         return Ok(());
@@ -89,7 +113,9 @@ fn each_line(
     // A process that was killed may have left part of a line.
     let text = text.rfind('\n').map_or(&text[..], |end| &text[..=end]);
     let grid = Grid::find(path, text, names)?;
-    names.iter().try_for_each(|&name| grid.require([name]).map(drop))?;
+    names
+        .iter()
+        .try_for_each(|&name| grid.require([name]).map(drop))?;
     let columns = Columns::new(&grid, names)?;
     grid.each(|line| visit(&columns, line))
 }

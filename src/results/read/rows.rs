@@ -9,21 +9,35 @@ use crate::units;
 use std::collections::HashMap;
 use std::path::Path;
 
-const WHOLE: [&str; 7] = ["size_bytes", "offset", "threads", "held", "rounds", "samples", "round"];
+const WHOLE: [&str; 7] = [
+    "size_bytes",
+    "offset",
+    "threads",
+    "held",
+    "rounds",
+    "samples",
+    "round",
+];
 
 /// Each row, with its line number.
 pub fn read(path: &Path, text: &str) -> Result<Vec<(u64, Row)>> {
     let known: Vec<_> = summary::columns().collect();
     let grid = Grid::find(path, text, &known)?;
-    let mut missing: Vec<_> =
-        ["size_bytes", "mode"].into_iter().filter(|name| grid.column(name).is_none()).collect();
-    if grid.column("mean_ns").or(grid.column("median_ns")).is_none() {
+    let mut missing: Vec<_> = ["size_bytes", "mode"]
+        .into_iter()
+        .filter(|name| grid.column(name).is_none())
+        .collect();
+    if grid
+        .column("mean_ns")
+        .or(grid.column("median_ns"))
+        .is_none()
+    {
         missing.push("mean_ns or median_ns");
     }
     if !missing.is_empty() {
-        return Err(grid
-            .lacks(&missing)
-            .hint("a table needs size_bytes, mode, and mean_ns or median_ns; ALTS logs are read too"));
+        return Err(grid.lacks(&missing).hint(
+            "a table needs size_bytes, mode, and mean_ns or median_ns; ALTS logs are read too",
+        ));
     }
     let columns = Columns::new(&grid, &known)?;
     let mut rows: Vec<(u64, Row)> = Vec::new();
@@ -45,16 +59,22 @@ pub struct Columns {
 
 impl Columns {
     pub fn new(grid: &Grid, names: &[&'static str]) -> Result<Self> {
-        let places: HashMap<_, _> =
-            names.iter().filter_map(|&name| Some((name, grid.column(name)?))).collect();
+        let places: HashMap<_, _> = names
+            .iter()
+            .filter_map(|&name| Some((name, grid.column(name)?)))
+            .collect();
         let is_real = |name: &str| name == "ns" || name.ends_with("_ns") || name == "gib_per_s";
-        let numeric = places.iter().filter(|(name, _)| WHOLE.contains(name) || is_real(name));
-        let numeric: Vec<_> = numeric.map(|(name, &place)| (place, WHOLE.contains(name))).collect();
+        let numeric = places
+            .iter()
+            .filter(|(name, _)| WHOLE.contains(name) || is_real(name));
+        let numeric: Vec<_> = numeric
+            .map(|(name, &place)| (place, WHOLE.contains(name)))
+            .collect();
         let mut style = Style::new(grid.delimiter);
         grid.each(|line| {
-            numeric
-                .iter()
-                .for_each(|&(place, whole)| style.observe(without_ns(line.text(Some(place))), whole));
+            numeric.iter().for_each(|&(place, whole)| {
+                style.observe(without_ns(line.text(Some(place))), whole)
+            });
             Ok(())
         })?;
         Ok(Self { places, style })
@@ -127,12 +147,18 @@ impl Columns {
             "ok" | "" if timed => Status::Ok,
             "failed" | "" => Status::Failed,
             "unsupported" => Status::Unsupported,
-            other => return Err(line.error(format!("status '{other:.60}' is not ok, unsupported or failed"))),
+            other => {
+                return Err(line.error(format!(
+                    "status '{other:.60}' is not ok, unsupported or failed"
+                )));
+            }
         };
         let clock = match self.text(line, "clock") {
             "" => above.map_or(Clock::Unknown, |row| row.clock),
             name => Clock::named(name).ok_or_else(|| {
-                line.error(format!("clock '{name:.60}' is not native, emulated or counted"))
+                line.error(format!(
+                    "clock '{name:.60}' is not native, emulated or counted"
+                ))
             })?,
         };
         let or_above = |name, above: Option<&String>| match self.text(line, name) {
@@ -150,8 +176,9 @@ impl Columns {
             samples: self.whole(line, "samples")?,
             stats,
             first: real("first_ns")?,
-            huge_percent: self
-                .number(line, "huge_percent", |style, text| style.real(text.trim_end_matches(['%', ' '])))?,
+            huge_percent: self.number(line, "huge_percent", |style, text| {
+                style.real(text.trim_end_matches(['%', ' ']))
+            })?,
             round_medians: Vec::new(),
         })
     }

@@ -15,19 +15,29 @@ pub fn read(path: &Path, limit: u64) -> Result<String> {
     let mut bytes = Vec::new();
     if stated <= limit {
         // A pipe states no length, so the limit applies to the reading as well.
-        file.take(limit + 1).read_to_end(&mut bytes).tried_on("read", path)?;
+        file.take(limit + 1)
+            .read_to_end(&mut bytes)
+            .tried_on("read", path)?;
     }
     if stated.max(bytes.len() as u64) > limit {
-        return Err(Error::new(format!("{} is over the limit of {}", path.display(), units::size(limit)))
-            .hint("check that it is the right file, or split it"));
+        return Err(Error::new(format!(
+            "{} is over the limit of {}",
+            path.display(),
+            units::size(limit)
+        ))
+        .hint("check that it is the right file, or split it"));
     }
     if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xd0\xcf\x11\xe0") {
-        return Err(Error::new(format!("{} is a workbook or an archive", path.display()))
-            .hint("save the sheet as CSV"));
+        return Err(
+            Error::new(format!("{} is a workbook or an archive", path.display()))
+                .hint("save the sheet as CSV"),
+        );
     }
     let text = without_debris(decode(bytes));
     Ok(if text.contains('\r') {
-        text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n")
+        text.replace("\r\r\n", "\n")
+            .replace("\r\n", "\n")
+            .replace('\r', "\n")
     } else {
         text
     })
@@ -36,7 +46,10 @@ pub fn read(path: &Path, limit: u64) -> Result<String> {
 fn decode(bytes: Vec<u8>) -> String {
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(
-            &bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect::<Vec<_>>(),
+            &bytes
+                .chunks_exact(2)
+                .map(|pair| unit([pair[0], pair[1]]))
+                .collect::<Vec<_>>(),
         )
     };
     match bytes[..] {
@@ -57,9 +70,15 @@ fn without_debris(text: String) -> String {
     let mut parts = text.split("\u{1b}[");
     let first = parts.next().unwrap_or_default();
     let rest = parts.map(|part| {
-        part.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';').strip_prefix('m').unwrap_or(part)
+        part.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';')
+            .strip_prefix('m')
+            .unwrap_or(part)
     });
-    [first].into_iter().chain(rest).collect::<String>().replace(['\u{feff}', '\0'], "")
+    [first]
+        .into_iter()
+        .chain(rest)
+        .collect::<String>()
+        .replace(['\u{feff}', '\0'], "")
 }
 
 /// Full-width letters and digits as their ASCII twins.
@@ -67,6 +86,12 @@ pub fn narrow(text: &str) -> Cow<'_, str> {
     if text.is_ascii() {
         return text.into();
     }
-    let twin = |c: char| if ('！'..='～').contains(&c) { char::from((c as u32 - 0xfee0) as u8) } else { c };
+    let twin = |c: char| {
+        if ('！'..='～').contains(&c) {
+            char::from((c as u32 - 0xfee0) as u8)
+        } else {
+            c
+        }
+    };
     text.chars().map(twin).collect()
 }

@@ -21,8 +21,13 @@ use std::time::Duration;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Role {
     Loopback,
-    Client { host: String },
-    Server { bind: Option<IpAddr>, wait: Duration },
+    Client {
+        host: String,
+    },
+    Server {
+        bind: Option<IpAddr>,
+        wait: Duration,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,18 +47,28 @@ impl Pingpong {
 
     /// A server sees no round trip, only the cycle from one reply to the next.
     fn op(&self) -> &'static str {
-        if self.is_server() { "cycle" } else { "round-trip" }
+        if self.is_server() {
+            "cycle"
+        } else {
+            "round-trip"
+        }
     }
 
     pub fn ops(&self) -> Vec<&'static str> {
-        if self.remap { remap::ops(self.reuse, Some(self.op())) } else { vec![self.op()] }
+        if self.remap {
+            remap::ops(self.reuse, Some(self.op()))
+        } else {
+            vec![self.op()]
+        }
     }
 
     pub fn measure(&self, bench: &Bench, case: &Case, sheet: &mut Sheet) -> Result<()> {
         let device = bench.device(case.mode)?;
         device.info.check_traffic(case.mode)?;
         // Whatever is wrong with this end shows before the peer is kept waiting.
-        let most = QueuePair::new(device, &self.link, self.rx_depth, None)?.port.max_message;
+        let most = QueuePair::new(device, &self.link, self.rx_depth, None)?
+            .port
+            .max_message;
         if case.size > most {
             return Err(Error::unsupported(format!(
                 "a ping is one message, and this port's largest is {}",
@@ -64,11 +79,16 @@ impl Pingpong {
         let mut peer = match &self.role {
             Role::Loopback => return self.loopback(bench, case, sheet),
             Role::Client { host } => Peer::connect(host, self.tcp_port, self.link.timeout)?,
-            Role::Server { bind, wait } => Peer::accept(*bind, self.tcp_port, *wait, self.link.timeout)?,
+            Role::Server { bind, wait } => {
+                Peer::accept(*bind, self.tcp_port, *wait, self.link.timeout)?
+            }
         };
         let mut qp = QueuePair::new(device, &self.link, self.rx_depth, peer.local_ip())?;
         let iters = bench.settings.pace.most + 1;
-        let terms = format!("size {}, {iters} iterations, remap {}", case.size, self.remap);
+        let terms = format!(
+            "size {}, {iters} iterations, remap {}",
+            case.size, self.remap
+        );
         let outcome = if self.is_server() && self.remap {
             self.greet(&mut peer, &mut qp, &terms, sheet)
                 .and_then(|()| self.serve_remapping(bench, case, &qp, &peer, sheet))
@@ -84,20 +104,32 @@ impl Pingpong {
                         peer.meet()?;
                     }
                     let ns = round_trip(&qp, outbox, inbox, || Ok(()), || peer.alive())?;
-                    if peer.is_mrbench { transfer::check(inbox.1, index).map(|()| ns) } else { Ok(ns) }
+                    if peer.is_mrbench {
+                        transfer::check(inbox.1, index).map(|()| ns)
+                    } else {
+                        Ok(ns)
+                    }
                 })
             })
         };
         peer.part(outcome)
     }
 
-    fn greet(&self, peer: &mut Peer, qp: &mut QueuePair, terms: &str, sheet: &mut Sheet) -> Result<()> {
+    fn greet(
+        &self,
+        peer: &mut Peer,
+        qp: &mut QueuePair,
+        terms: &str,
+        sheet: &mut Sheet,
+    ) -> Result<()> {
         peer.handshake(qp, self.is_server(), self.link.mtu, terms)?;
         sheet.note(format!("--mtu {}", qp.port.mtu));
         if !peer.is_mrbench {
             sheet.note("the peer is ibv_rc_pingpong, whose data is not checked");
         } else if self.is_server() {
-            sheet.note("a cycle includes the client's work between pings; the client has the round trip");
+            sheet.note(
+                "a cycle includes the client's work between pings; the client has the round trip",
+            );
         }
         Ok(())
     }
@@ -116,7 +148,14 @@ impl Pingpong {
         mut exchange: impl FnMut(Place, u64) -> Result<u64>,
     ) -> Result<()> {
         if self.remap {
-            return Cycle { bench, case, reuse: self.reuse, op: self.op(), salt: 0 }.repeat(sheet, exchange);
+            return Cycle {
+                bench,
+                case,
+                reuse: self.reuse,
+                op: self.op(),
+                salt: 0,
+            }
+            .repeat(sheet, exchange);
         }
         with_buffer(bench, case, sheet, |outbox, sheet| {
             bench.settings.pace.iterations().try_for_each(|index| {
@@ -127,15 +166,21 @@ impl Pingpong {
     }
 
     fn loopback(&self, bench: &Bench, case: &Case, sheet: &mut Sheet) -> Result<()> {
-        let [client, server] = QueuePair::loopback(bench.device(case.mode)?, &self.link, self.rx_depth)?;
+        let [client, server] =
+            QueuePair::loopback(bench.device(case.mode)?, &self.link, self.rx_depth)?;
         sheet.note(format!("--mtu {}", client.port.mtu));
         with_buffer(bench, case, sheet, |inbox, sheet| {
             with_buffer(bench, case, sheet, |echo, sheet| {
                 self.stock(&client, inbox)?;
                 self.stock(&server, echo)?;
                 self.ping(bench, case, sheet, |outbox, index| {
-                    let ns =
-                        round_trip(&client, outbox, inbox, || reply(&server, echo, || Ok(())), || Ok(()))?;
+                    let ns = round_trip(
+                        &client,
+                        outbox,
+                        inbox,
+                        || reply(&server, echo, || Ok(())),
+                        || Ok(()),
+                    )?;
                     server.wait([1, 0], case.size, || Ok(()))?;
                     server.expect(echo.0, echo.1)?;
                     transfer::check(inbox.1, index).map(|()| ns)
@@ -161,7 +206,11 @@ impl Pingpong {
             sheet.add([(self.op(), now.since(previous))]);
             (previous, last) = (now, index);
         }
-        if peer.is_mrbench { transfer::check(echo.1, last) } else { Ok(()) }
+        if peer.is_mrbench {
+            transfer::check(echo.1, last)
+        } else {
+            Ok(())
+        }
     }
 
     fn serve_remapping(
@@ -218,7 +267,9 @@ fn round_trip(
         server()?;
         qp.wait([1, 1], outbox.1.length(), peer)
     });
-    result.and_then(|()| qp.expect(inbox.0, inbox.1)).map(|()| ns)
+    result
+        .and_then(|()| qp.expect(inbox.0, inbox.1))
+        .map(|()| ns)
 }
 
 /// Waits for a ping, and starts to send it back.

@@ -22,8 +22,13 @@ pub struct Peer {
 }
 
 fn has(socket: impl AsFd, flags: PollFlags, wait_ms: i64) -> bool {
-    poll(&mut [PollFd::new(&socket, flags)], Some(&Timespec { tv_sec: 0, tv_nsec: wait_ms * 1_000_000 }))
-        == Ok(1)
+    poll(
+        &mut [PollFd::new(&socket, flags)],
+        Some(&Timespec {
+            tv_sec: 0,
+            tv_nsec: wait_ms * 1_000_000,
+        }),
+    ) == Ok(1)
 }
 
 /// False if nothing came before the deadline.
@@ -40,8 +45,10 @@ fn readable(socket: impl AsFd, deadline: Instant) -> Result<bool> {
 impl Peer {
     /// Keeps trying until the timeout, so that the two ends can be started in either order.
     pub fn connect(host: &str, port: u16, timeout: Duration) -> Result<Self> {
-        let addresses: Vec<_> =
-            (host, port).to_socket_addrs().tried(&format!("find the host '{host}'"))?.collect();
+        let addresses: Vec<_> = (host, port)
+            .to_socket_addrs()
+            .tried(&format!("find the host '{host}'"))?
+            .collect();
         let deadline = Instant::now() + timeout;
         let mut last = io::Error::from(io::ErrorKind::NotFound);
         while Instant::now() < deadline {
@@ -54,18 +61,34 @@ impl Peer {
             }
             signals::sleep(Duration::from_millis(100));
         }
-        Err(Error::os(format_args!("reach {host} on port {port} within {timeout:?}"), &last)
-            .hint("start mrbench pingpong or ibv_rc_pingpong there, with the same --port"))
+        Err(Error::os(
+            format_args!("reach {host} on port {port} within {timeout:?}"),
+            &last,
+        )
+        .hint("start mrbench pingpong or ibv_rc_pingpong there, with the same --port"))
     }
 
-    pub fn accept(bind: Option<IpAddr>, port: u16, wait: Duration, timeout: Duration) -> Result<Self> {
-        let choices =
-            bind.map_or(vec![Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()], |ip| vec![ip]);
-        let choices: Vec<_> = choices.into_iter().map(|ip| SocketAddr::new(ip, port)).collect();
+    pub fn accept(
+        bind: Option<IpAddr>,
+        port: u16,
+        wait: Duration,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let choices = bind.map_or(
+            vec![Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()],
+            |ip| vec![ip],
+        );
+        let choices: Vec<_> = choices
+            .into_iter()
+            .map(|ip| SocketAddr::new(ip, port))
+            .collect();
         let listener = TcpListener::bind(&choices[..])
             .tried(&format!("listen on port {port}"))
             .map_err(|error| error.hint("choose another --port or --bind"))?;
-        console::say(format!("waiting for a client on {}", listener.local_addr().tried("listen")?));
+        console::say(format!(
+            "waiting for a client on {}",
+            listener.local_addr().tried("listen")?
+        ));
         if !readable(&listener, Instant::now() + wait)? {
             return Err(Error::new(format!("no client came within {wait:?}")).hint(
                 "run mrbench pingpong HOST on the other end, allow longer with --timeout, or use --loopback",
@@ -79,7 +102,11 @@ impl Peer {
             .set_nodelay(true)
             .and_then(|()| stream.set_write_timeout(Some(timeout)))
             .tried("set up the connection")?;
-        Ok(Self { stream, timeout, is_mrbench: false })
+        Ok(Self {
+            stream,
+            timeout,
+            is_mrbench: false,
+        })
     }
 
     pub fn local_ip(&self) -> Option<IpAddr> {
@@ -94,13 +121,18 @@ impl Peer {
         let (mut bytes, mut filled) = ([0; N], 0);
         while filled < N {
             if !readable(&self.stream, deadline)? {
-                return Err(Error::new(format!("the peer did not send {what} within {:?}", self.timeout))
-                    .hint("--timeout allows longer"));
+                return Err(Error::new(format!(
+                    "the peer did not send {what} within {:?}",
+                    self.timeout
+                ))
+                .hint("--timeout allows longer"));
             }
             match (&self.stream).read(&mut bytes[filled..]) {
                 Ok(0) | Err(_) => {
-                    return Err(Error::new(format!("the peer hung up before it had sent {what}"))
-                        .hint("see its own output"));
+                    return Err(
+                        Error::new(format!("the peer hung up before it had sent {what}"))
+                            .hint("see its own output"),
+                    );
                 }
                 Ok(count) => filled += count,
             }
@@ -139,8 +171,13 @@ impl Peer {
         }
         let message = self.read("a whole handshake", deadline)?;
         // Nothing more is due until this end has answered.
-        if has(&self.stream, PollFlags::IN, 0) && self.stream.peek(&mut [0]).is_ok_and(|count| count > 0) {
-            return Err(malformed(&format!("oversized: more than {} bytes", wire::LENGTH)));
+        if has(&self.stream, PollFlags::IN, 0)
+            && self.stream.peek(&mut [0]).is_ok_and(|count| count > 0)
+        {
+            return Err(malformed(&format!(
+                "oversized: more than {} bytes",
+                wire::LENGTH
+            )));
         }
         let (remote, offered) = wire::decode(&message).ok_or_else(|| malformed("malformed"))?;
         qp.port.mtu = qp.port.mtu.min(offered.or(mtu).unwrap_or(wire::THEIR_MTU));
@@ -182,7 +219,9 @@ impl Peer {
         if !self.is_mrbench || !has(&self.stream, PollFlags::RDHUP, 0) {
             return Ok(());
         }
-        let last_words = std::iter::from_fn(|| self.read_line("").ok()).take(2).find(|line| line != READY);
+        let last_words = std::iter::from_fn(|| self.read_line("").ok())
+            .take(2)
+            .find(|line| line != READY);
         Err(last_words.map_or_else(
             || Error::new("the peer died midway").hint("see its own output"),
             |line| failed(&line),

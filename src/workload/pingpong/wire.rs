@@ -18,24 +18,41 @@ pub fn marked(sequence: u32, mtu: u32) -> u32 {
 }
 
 pub fn encode(address: &Address) -> Vec<u8> {
-    let Address { lid, number, sequence, gid } = address;
-    format!("{lid:04x}:{number:06x}:{sequence:06X}:{:032x}\0", gid.to_bits()).into()
+    let Address {
+        lid,
+        number,
+        sequence,
+        gid,
+    } = address;
+    format!(
+        "{lid:04x}:{number:06x}:{sequence:06X}:{:032x}\0",
+        gid.to_bits()
+    )
+    .into()
 }
 
 /// The address, and if it came from mrbench, the MTU offered.
 pub fn decode(message: &[u8; LENGTH]) -> Option<(Address, Option<u32>)> {
     let text = std::str::from_utf8(message).ok()?.strip_suffix('\0')?;
     let fields: [&str; 4] = text.split(':').collect::<Vec<_>>().try_into().ok()?;
-    if fields.map(str::len) != [4, 6, 6, 32] || !fields.concat().bytes().all(|byte| byte.is_ascii_hexdigit())
+    if fields.map(str::len) != [4, 6, 6, 32]
+        || !fields.concat().bytes().all(|byte| byte.is_ascii_hexdigit())
     {
         return None;
     }
-    let [lid, number, sequence, gid] = fields.map(|field| u128::from_str_radix(field, 16).unwrap_or(0));
-    let address =
-        Address { lid: lid as u16, number: number as u32, sequence: sequence as u32, gid: gid.into() };
+    let [lid, number, sequence, gid] =
+        fields.map(|field| u128::from_str_radix(field, 16).unwrap_or(0));
+    let address = Address {
+        lid: lid as u16,
+        number: number as u32,
+        sequence: sequence as u32,
+        gid: gid.into(),
+    };
     Some((
         address,
-        fields[2].starts_with(|c| ('A'..='E').contains(&c)).then(|| 1 << ((address.sequence >> 20) - 2)),
+        fields[2]
+            .starts_with(|c| ('A'..='E').contains(&c))
+            .then(|| 1 << ((address.sequence >> 20) - 2)),
     ))
 }
 
