@@ -1,7 +1,7 @@
 fn main() {
-    println!("cargo::rerun-if-changed=src/device/inline.c");
+    println!("cargo::rerun-if-changed=src/device/backends/verbs/inline.c");
     cc::Build::new()
-        .file("src/device/inline.c")
+        .file("src/device/backends/verbs/inline.c")
         .warnings(true)
         .compile("mrbench_inline");
 }

@@ -1,4 +1,4 @@
-//! The criterion sweep. Settings come from the `MRBENCH_*` variables; see docs/commands.md.
+//! The criterion sweep. Settings come from the `MRBENCH_*` variables; see docs/sweep.md.
 
 use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput};
 use mrbench::harness;

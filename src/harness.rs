@@ -1,15 +1,13 @@
 //! What the criterion harness in `benches/` needs: the sweep's cases, its timed loop and its writer.
 
-use crate::cli::options::{self, Common};
-use crate::error::{Error, Result};
-use crate::host::environment;
+use crate::device::Info;
+use crate::model::{self, Clock, Error, Measurement, Result, Tally, units};
 use crate::render::{self, Format};
-use crate::results::{Clock, Folder, Sheet, Tally};
-use crate::run::{self, Progress, worker};
-use crate::workload::sweep::{self, Sweep};
-use crate::workload::{Bench, Case, Workload};
-use crate::{console, signals, units};
-use clap::ValueEnum;
+use crate::run::{self, Progress, Recording};
+use crate::sys::{console, host, signals};
+use crate::workload::kinds::sweep::{self, Prepared};
+use crate::workload::{self, Bench, Case, Request, counted, modes};
+use std::cell::OnceCell;
 use std::panic::{self, AssertUnwindSafe};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -33,7 +31,7 @@ pub type Routine<'a> = &'a mut dyn FnMut(u64) -> Duration;
 
 /// Whether this process runs in an emulator, where everything but the timed calls should be cut short.
 pub fn emulated() -> bool {
-    environment::clock() != Clock::Native
+    host::clock() != Clock::Native
 }
 
 /// Offers `each` every benchmark that the `MRBENCH_*` variables select. Nothing is opened or mapped
@@ -46,101 +44,102 @@ pub fn run(keep: bool, mut each: impl FnMut(&Benchmark, Routine)) -> ExitCode {
     }))
 }
 
-fn request() -> Result<Common> {
-    fn read<T>(name: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
-        let value = std::env::var_os(name).filter(|value| !value.is_empty());
-        let named = |error: Error| Error::new(format!("{name}: {error}"));
-        value
-            .map(|value| parse(&value.to_string_lossy()).map_err(named))
-            .transpose()
-    }
-    let mode = |name: &str| {
-        crate::mode::Mode::from_str(name.trim(), true).map_err(|_| {
-            let known: Vec<_> = crate::mode::Mode::value_variants()
-                .iter()
-                .map(ToString::to_string)
-                .collect();
-            Error::new(format!("there is no mode named '{name}'"))
-                .hint(format!("choose from: {}", known.join(", ")))
-        })
+fn variable<T>(name: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
+    let Some(value) = std::env::var_os(name).filter(|value| !value.is_empty()) else {
+        return Ok(None);
     };
-    let mut request = Common::default();
-    request
-        .selection
+    parse(&value.to_string_lossy())
+        .map(Some)
+        .map_err(|error| Error::new(format!("{name}: {error}")))
+}
+
+fn request() -> Result<Request> {
+    let mut request = Request::default();
+    let Request {
+        selection, storage, ..
+    } = &mut request;
+    selection
         .device
-        .extend(read("MRBENCH_DEVICE", |name| Ok(name.to_owned()))?);
-    request.selection.modes =
-        read("MRBENCH_MODES", |list| list.split(',').map(mode).collect())?.unwrap_or_default();
-    request.selection.sizes = read("MRBENCH_SIZES", units::parse_sizes)?;
-    request.selection.offset = read("MRBENCH_OFFSET", options::parse_offset)?.unwrap_or(0);
-    request.storage.label = read("MRBENCH_LABEL", |label| Ok(label.to_owned()))?;
-    request.storage.out = std::env::var_os("MRBENCH_OUT")
+        .extend(variable("MRBENCH_DEVICE", |name| Ok(name.to_owned()))?);
+    selection.modes = variable("MRBENCH_MODES", |list| {
+        list.split(',').map(modes::parse).collect()
+    })?
+    .unwrap_or_default();
+    selection.sizes = variable("MRBENCH_SIZES", units::parse_sizes)?;
+    selection.offset = variable("MRBENCH_OFFSET", workload::parse_offset)?.unwrap_or(0);
+    storage.label = variable("MRBENCH_LABEL", |label| Ok(label.to_owned()))?;
+    storage.out = std::env::var_os("MRBENCH_OUT")
         .filter(|path| !path.is_empty())
         .map(Into::into);
-    request.storage.force = read("MRBENCH_FORCE", |value| Ok(value != "0"))?.unwrap_or(false);
+    storage.force = variable("MRBENCH_FORCE", |value| Ok(value != "0"))?.unwrap_or(false);
     Ok(request)
 }
 
 /// What exists once the first routine has been called.
-struct Session {
+struct Opened {
     bench: Bench,
-    device: crate::device::Info,
+    device: Info,
 }
 
 /// Unwinds out of criterion, which has no other way to abandon a benchmark.
 struct Abandon;
 
+fn abandon() -> ! {
+    panic::resume_unwind(Box::new(Abandon))
+}
+
 fn sweep(keep: bool, each: &mut dyn FnMut(&Benchmark, Routine)) -> Result<u8> {
-    let cases = request()?.cases(&Workload::Sweep, sweep::DEFAULT_SIZES)?;
-    let session = std::cell::OnceCell::new();
-    let mut folder = None;
+    let cases = sweep::cases(&request()?)?;
+    let opened = OnceCell::new();
+    let mut recording = None;
     let mut progress = Progress::new(0, true);
     let mut outcome = Ok(());
     for (index, case) in cases.iter().enumerate() {
-        let mut open = || session.get_or_init(|| open(&cases, keep, &mut folder));
-        let sheet = measure(case, &mut open, each);
-        if let Some(Err(error)) = session.get() {
+        let measured = measure(
+            case,
+            &mut || opened.get_or_init(|| open(&cases, keep, &mut recording)),
+            each,
+        );
+        if let Some(Err(error)) = opened.get() {
             return Err(error.clone());
         }
-        if let Some(sheet) = sheet {
-            sheet.error.iter().for_each(|error| progress.failure(error));
-            outcome = folder
-                .as_mut()
-                .map_or(Ok(()), |folder: &mut Folder| folder.add(index, 1, &sheet));
+        if let Some(measurement) = measured {
+            measurement
+                .error
+                .iter()
+                .for_each(|error| progress.failure(error));
+            if let Some(recording) = &mut recording {
+                outcome = recording.add(index, 1, &measurement);
+            }
         }
         outcome = outcome.and_then(|()| signals::check());
         if outcome.is_err() {
             break;
         }
     }
-    let Some(folder) = folder else {
+    let Some(recording) = recording else {
         return Ok(signals::exit_code().unwrap_or(0));
     };
-    let runs = [run::finish(
-        folder,
-        outcome.inspect_err(|error| console::say(error)).is_ok(),
-    )];
+    let runs = [recording.finish(outcome.inspect_err(|error| console::say(error)).is_ok())];
     console::print(render::runs(&runs, Format::Table))?;
     run::announce(&runs[0]);
     Ok(run::exit_code(&runs))
 }
 
-fn open(cases: &[Case], keep: bool, folder: &mut Option<Folder>) -> Result<Session> {
+fn open(cases: &[Case], keep: bool, recording: &mut Option<Recording>) -> Result<Opened> {
     let mut plan = request()?.plan(cases.to_vec(), 1)?;
     plan.facts.set("front", "criterion");
     plan.facts.set("seed", "");
     signals::catch()?;
     if keep {
-        *folder = plan.folders()?.pop();
+        *recording = Recording::begin_all(&plan)?.pop();
     }
     let device = plan.devices.remove(0);
     console::say(format!(
-        "measuring {}, kernel {}, {} clock",
-        device.name,
-        environment::kernel(),
-        environment::clock().name()
+        "measuring {}",
+        model::provenance(&device.name, &host::kernel(), host::clock())
     ));
-    Ok(Session {
+    Ok(Opened {
         bench: Bench::new(device.name.clone(), plan.settings, |_| ())?,
         device,
     })
@@ -149,46 +148,32 @@ fn open(cases: &[Case], keep: bool, folder: &mut Option<Folder>) -> Result<Sessi
 /// Offers both ops of a case, on one buffer. None if criterion's filter wants neither.
 fn measure<'a>(
     case: &'a Case,
-    open: &mut dyn FnMut() -> &'a Result<Session>,
+    open: &mut dyn FnMut() -> &'a Result<Opened>,
     each: &mut dyn FnMut(&Benchmark, Routine),
-) -> Option<Sheet> {
-    let (mode, size) = (
-        case.mode.to_string(),
-        units::size(case.size).replace(' ', ""),
-    );
-    let mut ready: Option<(Sheet, Result<Sweep>)> = None;
+) -> Option<Measurement> {
+    let (mode, size) = (case.mode.to_string(), units::compact_size(case.size));
+    let mut under_way = None;
     // Each benchmark makes both calls, but only the op that criterion saw is stored.
     let mut stored = [Tally::default(), Tally::default()];
-    for (slot, op) in ["reg", "dereg"].into_iter().enumerate() {
+    for (slot, op) in case.workload.declaration().ops.iter().enumerate() {
         let mut called = false;
         let mut routine = |calls: u64| {
-            let Ok(session) = open() else {
-                panic::resume_unwind(Box::new(Abandon))
-            };
-            let (sheet, sweep) = ready.get_or_insert_with(|| prepare(session, case));
+            let Ok(opened) = open() else { abandon() };
+            let case = under_way.get_or_insert_with(|| CaseUnderWay::begin(opened, case));
             if !std::mem::replace(&mut called, true) {
-                sheet.series[slot].repeated = Tally::preallocated();
+                case.measurement.series[slot].repeated = Tally::preallocated();
             }
-            let calls = (0..calls).take_while(|_| !signals::interrupted());
-            match sweep
-                .as_ref()
-                .map_err(Error::clone)
-                .and_then(|sweep| sweep.repeat(calls, sheet))
-            {
-                Ok(totals) if !signals::interrupted() => return Duration::from_nanos(totals[slot]),
-                result => sheet.error = result.err().filter(|_| !signals::interrupted()),
-            }
-            panic::resume_unwind(Box::new(Abandon))
+            Duration::from_nanos(case.repeat(calls)[slot])
         };
         let benchmark = Benchmark {
-            op,
+            op: op.name(),
             mode: &mode,
             size: &size,
             bytes: case.size,
         };
         let result = panic::catch_unwind(AssertUnwindSafe(|| each(&benchmark, &mut routine)));
-        if let (true, Some((sheet, _))) = (called, &mut ready) {
-            stored[slot] = std::mem::take(&mut sheet.series[slot].repeated);
+        if let (true, Some(case)) = (called, &mut under_way) {
+            stored[slot] = std::mem::take(&mut case.measurement.series[slot].repeated);
         }
         match result {
             Ok(()) => {}
@@ -196,23 +181,53 @@ fn measure<'a>(
             Err(cause) => panic::resume_unwind(cause),
         }
     }
-    let (mut sheet, _) = ready?;
-    sheet
-        .series
-        .iter_mut()
-        .zip(stored)
-        .for_each(|(series, calls)| series.repeated = calls);
-    Some(sheet)
+    let CaseUnderWay {
+        bench,
+        mut measurement,
+        ..
+    } = under_way?;
+    for (series, calls) in measurement.series.iter_mut().zip(stored) {
+        series.repeated = calls;
+    }
+    bench.collect_findings(&mut measurement);
+    Some(measurement)
 }
 
-/// Maps the buffer and makes the first call, which criterion never sees.
-fn prepare<'a>(session: &'a Session, case: &'a Case) -> (Sheet, Result<Sweep<'a>>) {
-    let mut sheet = Sheet::new(case.cells(&session.device, &session.bench.settings));
-    session.bench.settings.annotate(case, &mut sheet);
-    if environment::clock() == Clock::Counted {
-        worker::settle();
+struct CaseUnderWay<'a> {
+    bench: &'a Bench,
+    prepared: Result<Prepared<'a>>,
+    measurement: Measurement,
+}
+
+impl<'a> CaseUnderWay<'a> {
+    /// Maps the buffer and makes the first call, which criterion never sees.
+    fn begin(Opened { bench, device }: &'a Opened, case: &'a Case) -> Self {
+        let mut measurement = Measurement::new(case.cells(device, &bench.settings));
+        case.annotate(&bench.settings, &mut measurement);
+        counted::settle();
+        let prepared = Prepared::new(bench, case, &mut measurement)
+            .and_then(|mut prepared| prepared.repeat(0..1, &mut measurement).map(|_| prepared));
+        Self {
+            bench,
+            prepared,
+            measurement,
+        }
     }
-    let sweep = Sweep::new(&session.bench, case, &mut sheet);
-    let sweep = sweep.and_then(|sweep| sweep.repeat(0..1, &mut sheet).map(|_| sweep));
-    (sheet, sweep)
+
+    /// Returns the total time of each op, or abandons the benchmark.
+    fn repeat(&mut self, calls: u64) -> [u64; 2] {
+        let calls = (0..calls).take_while(|_| !signals::interrupted());
+        let totals = match &mut self.prepared {
+            Ok(prepared) => prepared.repeat(calls, &mut self.measurement),
+            Err(error) => Err(error.clone()),
+        };
+        match totals {
+            _ if signals::interrupted() => abandon(),
+            Ok(totals) => totals,
+            Err(error) => {
+                self.measurement.error = Some(error);
+                abandon()
+            }
+        }
+    }
 }

@@ -3,23 +3,26 @@
 //! The interface is the `mrbench` command and the files that it writes. This library exists so
 //! that the command and `cargo bench` share one timed loop and one writer: [`main`] is the first,
 //! and [`harness`] serves the second.
+//!
+//! The modules are layers; docs/development.md draws them.
 
 mod analysis;
 mod cli;
-mod console;
 mod device;
-mod error;
+mod doctor;
 pub mod harness;
-mod host;
 mod lab;
 mod memory;
-mod mode;
+mod model;
+mod probe;
 mod render;
-mod results;
 mod run;
-mod signals;
-mod units;
+mod store;
+mod sys;
 mod workload;
+
+#[cfg(test)]
+mod architecture;
 
 pub use cli::main;
 

@@ -1,16 +1,21 @@
 //! What to do about the cost, worked out from measured cells alone.
 
-use super::Side;
+use super::caveat::caveat;
 use super::fit::Fit;
-use crate::results::{Clock, Row, distinct};
+use super::pooled::PooledRuns;
+use crate::memory;
+use crate::model::units::three_digits;
+use crate::model::{Clock, Mode, Op, Row};
+use crate::workload::{self, Axis, Role};
+use itertools::Itertools;
 use serde::Serialize;
+use std::collections::BTreeMap;
 
 #[derive(Serialize)]
 pub struct Advice {
     pub name: String,
     pub device: String,
     pub kernel: String,
-    #[serde(serialize_with = "clock_name")]
     pub clock: Clock,
     /// Present unless the figures are a NIC's.
     pub caveat: Option<String>,
@@ -22,21 +27,17 @@ pub struct Advice {
     pub ucx: Option<Ucx>,
 }
 
-fn clock_name<S: serde::Serializer>(clock: &Clock, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(clock.name())
-}
-
 #[derive(Serialize)]
 pub struct ModeFit {
-    pub mode: String,
-    pub op: String,
+    pub mode: Mode,
+    pub op: Op,
     #[serde(flatten)]
     pub fit: Fit,
 }
 
 #[derive(Serialize)]
 pub struct Crossover {
-    pub mode: String,
+    pub mode: Mode,
     /// From this measured size up, registering and deregistering costs less than copying.
     pub from_bytes: Option<u64>,
     pub measured_bytes: (u64, u64),
@@ -71,164 +72,204 @@ pub struct Ucx {
     pub max_error: f64,
 }
 
-struct Cells<'a>(&'a [Row]);
+/// One cost for each size.
+type Costs = BTreeMap<u64, f64>;
 
-impl<'a> Cells<'a> {
-    fn of(&self, workload: &'a str, op: &'a str) -> impl Iterator<Item = (&'a Row, f64)> + use<'a> {
-        let rows = self
-            .0
-            .iter()
-            .filter(move |row| row.cell.workload == workload && row.cell.op == op);
-        rows.filter_map(|row| Some((row, row.typical()?)))
-    }
+/// One thread's cost for a size, and the largest size measured that it rests on.
+struct Estimate {
+    ns: f64,
+    measured_bytes: u64,
+}
 
-    /// One cost for each size, rising. Of several offsets, the smallest is used.
-    fn points(&self, workload: &'a str, mode: &str, op: &'a str) -> Vec<(u64, f64)> {
-        let mut rows: Vec<_> = self
-            .of(workload, op)
-            .filter(|(row, _)| row.cell.mode == mode)
-            .collect();
-        rows.sort_by_key(|(row, _)| (row.cell.size, row.cell.offset));
-        rows.dedup_by_key(|(row, _)| row.cell.size);
-        rows.into_iter()
-            .map(|(row, ns)| (row.cell.size, ns))
-            .collect()
-    }
+/// A run's rows that have a figure, by what their workloads declare.
+struct Figures<'a> {
+    core: Vec<&'a Row>,
+    copies: Vec<&'a Row>,
+    threaded: Vec<&'a Row>,
+}
 
-    fn crossover(&self, mode: &str) -> Option<Crossover> {
-        let [reg, dereg] = ["reg", "dereg"].map(|op| self.points("sweep", mode, op));
-        let at = |points: &[(u64, f64)], size| {
-            Some(points[points.binary_search_by_key(&size, |point| point.0).ok()?].1)
+impl<'a> Figures<'a> {
+    fn of(rows: &'a [Row]) -> Self {
+        let mut figures = Self {
+            core: Vec::new(),
+            copies: Vec::new(),
+            threaded: Vec::new(),
         };
-        let copies = self.points("copy", "plain", "copy").into_iter();
-        let wins: Vec<_> = copies
-            .filter_map(|(size, copy)| Some((size, at(&reg, size)? + at(&dereg, size)? < copy)))
-            .collect();
-        let from_bytes = wins
+        for row in rows.iter().filter(|row| row.typical().is_some()) {
+            let declared = workload::declared(&row.cell.workload);
+            match declared.role {
+                Role::Core => figures.core.push(row),
+                Role::Control if declared.ops.contains(&row.cell.op) => figures.copies.push(row),
+                _ if declared.axis == Axis::Threads && row.cell.op == Op::REG => {
+                    figures.threaded.push(row)
+                }
+                _ => {}
+            }
+        }
+        figures
+    }
+
+    fn registrations(&self) -> impl Iterator<Item = &'a Row> {
+        self.core
             .iter()
-            .rev()
-            .take_while(|(_, wins)| *wins)
-            .last()
-            .map(|&(size, _)| size);
+            .copied()
+            .filter(|row| row.cell.op == Op::REG)
+    }
+
+    fn costs(&self, mode: &Mode, op: &Op) -> Costs {
+        by_size(
+            self.core
+                .iter()
+                .copied()
+                .filter(|row| row.cell.mode == *mode && row.cell.op == *op),
+        )
+    }
+
+    fn fit(&self, mode: &Mode, op: &Op, may_split: bool) -> Option<Fit> {
+        Fit::of(&self.costs(mode, op).into_iter().collect_vec(), may_split)
+    }
+
+    fn crossover(&self, mode: &Mode) -> Option<Crossover> {
+        let (reg, dereg) = (self.costs(mode, &Op::REG), self.costs(mode, &Op::DEREG));
+        let copies = by_size(
+            self.copies
+                .iter()
+                .copied()
+                .filter(|row| row.cell.mode == Mode::REFERENCE),
+        );
+        let wins = copies
+            .into_iter()
+            .filter_map(|(size, copy)| Some((size, reg.get(&size)? + dereg.get(&size)? < copy)));
+        let wins: BTreeMap<u64, bool> = wins.collect();
         Some(Crossover {
-            mode: mode.into(),
-            from_bytes,
-            measured_bytes: (wins.first()?.0, wins.last()?.0),
+            mode: mode.clone(),
+            from_bytes: wins
+                .iter()
+                .rev()
+                .take_while(|&(_, &wins)| wins)
+                .last()
+                .map(|(&size, _)| size),
+            measured_bytes: wins.keys().copied().minmax().into_option()?,
         })
     }
 
-    /// The `threads` workload's registrations of the largest size in this mode: threads, size, cost.
-    fn threaded(&self, mode: &str) -> Vec<(u64, u64, f64)> {
-        let rows = || {
-            self.of("threads", "reg")
-                .filter(|(row, _)| row.cell.mode == mode)
-        };
-        let largest = rows().map(|(row, _)| row.cell.size).max();
-        rows()
-            .filter(|(row, _)| Some(row.cell.size) == largest)
-            .map(|(row, ns)| (row.cell.threads, row.cell.size, ns))
-            .collect()
+    /// The registrations by several threads, at the largest size measured in this mode.
+    fn threaded(&self, mode: &Mode) -> Vec<&'a Row> {
+        self.threaded
+            .iter()
+            .copied()
+            .filter(|row| row.cell.mode == *mode)
+            .max_set_by_key(|row| row.cell.size)
     }
 
-    /// One thread's cost for `size`, and the largest size that it rests on: by the sweep's fit or,
-    /// without a sweep, in proportion to the `threads` workload.
-    fn cost(&self, mode: &str, size: u64) -> Option<(f64, u64)> {
-        let fitted = Fit::of(&self.points("sweep", mode, "reg"), true)
-            .map(|fit| (fit.predict(size), fit.largest_bytes));
-        fitted.or_else(|| {
-            let (_, measured, ns) = self
-                .threaded(mode)
-                .into_iter()
-                .find(|&(threads, ..)| threads == 1)?;
-            Some((ns * size as f64 / measured as f64, measured))
+    /// By the sweep's fit or, without a sweep, in proportion to what one thread took.
+    fn estimate(&self, mode: &Mode, size: u64) -> Option<Estimate> {
+        if let Some(fit) = self.fit(mode, &Op::REG, true) {
+            return Some(Estimate {
+                ns: fit.predict(size),
+                measured_bytes: fit.largest_bytes,
+            });
+        }
+        let alone = self
+            .threaded(mode)
+            .into_iter()
+            .find(|row| row.cell.threads == 1)?;
+        Some(Estimate {
+            ns: alone.typical()? * size as f64 / alone.cell.size as f64,
+            measured_bytes: alone.cell.size,
+        })
+    }
+
+    /// What the fastest number of threads would make of `plain_ns`.
+    fn with_threads(&self, plain_ns: f64) -> Option<Threads> {
+        let rows = self.threaded(&Mode::REFERENCE);
+        let alone = rows.iter().find(|row| row.cell.threads == 1)?.typical()?;
+        let several = rows
+            .iter()
+            .filter(|row| row.cell.threads > 1)
+            .filter_map(|row| Some((&row.cell, row.typical()?)));
+        let (cell, ns) = several.min_by(|(_, a), (_, b)| a.total_cmp(b))?;
+        Some(Threads {
+            count: cell.threads,
+            speed_up: alone / ns,
+            measured_bytes: cell.size,
+            ns: plain_ns * ns / alone,
         })
     }
 
     fn projection(&self, size: u64) -> Option<Projection> {
-        let (plain_ns, largest) = self.cost("plain", size)?;
-        let huge = ["contiguous", "hugetlb-2m", "hugetlb-1g"]
-            .into_iter()
-            .find_map(|mode| self.cost(mode, size));
-        let threaded = self.threaded("plain");
-        let alone = threaded.iter().find(|&&(threads, ..)| threads == 1);
-        let fastest = threaded
-            .iter()
-            .filter(|&&(threads, ..)| threads > 1)
-            .min_by(|a, b| a.2.total_cmp(&b.2));
-        let threads = alone
-            .zip(fastest)
-            .map(|(alone, &(count, measured_bytes, ns))| Threads {
-                count,
-                speed_up: alone.2 / ns,
-                measured_bytes,
-                ns: plain_ns * ns / alone.2,
-            });
-        let largest = huge.map_or(largest, |huge| huge.1.min(largest));
+        let plain = self.estimate(&Mode::REFERENCE, size)?;
+        let mut huge_kinds = memory::ALL.iter().filter(|source| source.is_huge());
+        let huge = huge_kinds.find_map(|source| self.estimate(&Mode::pinned(source.name()), size));
+        let largest = huge.as_ref().map_or(plain.measured_bytes, |huge| {
+            huge.measured_bytes.min(plain.measured_bytes)
+        });
         Some(Projection {
             size_bytes: size,
             extrapolated: size > largest,
             largest_measured_bytes: largest,
-            plain_ns,
-            huge_pages_ns: huge.map(|huge| huge.0),
-            threads,
+            plain_ns: plain.ns,
+            huge_pages_ns: huge.map(|huge| huge.ns),
+            threads: self.with_threads(plain.ns),
+        })
+    }
+
+    fn ucx(&self) -> Option<Ucx> {
+        let fit = self.fit(&Mode::REFERENCE, &Op::REG, false)?;
+        Some(Ucx {
+            overhead: format!("{}us", three_digits(fit.segments[0].fixed_ns / 1000.0)),
+            growth: format!("{}ns", three_digits(fit.segments[0].per_byte_ns)),
+            max_error: fit.max_error,
         })
     }
 }
 
-/// None if the side has too few cells to say anything. `size` is the buffer to project for.
-pub fn advise(side: &Side, size: u64) -> Option<Advice> {
-    let (run, cells) = (&side.run, Cells(&side.run.rows));
-    let modes = distinct(
-        cells
-            .of("sweep", "reg")
-            .map(|(row, _)| row.cell.mode.as_str()),
-    );
-    let fit = |mode: &str, op: &'static str| {
-        Some(ModeFit {
-            mode: mode.into(),
-            op: op.into(),
-            fit: Fit::of(&cells.points("sweep", mode, op), true)?,
-        })
-    };
+/// Of several offsets, the smallest is used.
+fn by_size<'a>(rows: impl Iterator<Item = &'a Row>) -> Costs {
+    let rows = rows
+        .sorted_by_key(|row| row.cell.offset)
+        .unique_by(|row| row.cell.size);
+    rows.filter_map(|row| Some((row.cell.size, row.typical()?)))
+        .collect()
+}
+
+/// None if the runs have too few cells to say anything. `size` is the buffer to project for.
+pub fn advise(runs: &PooledRuns, size: u64) -> Option<Advice> {
+    let (run, figures) = (&runs.run, Figures::of(&runs.run.rows));
     // Instructions are not time: UCX cannot use them, and they miss the cache misses that a copy consists of.
-    let is_time = run.clock() != Clock::Counted;
-    let ucx = Fit::of(&cells.points("sweep", "plain", "reg"), false)
-        .filter(|_| is_time)
-        .map(|fit| Ucx {
-            overhead: format!(
-                "{}us",
-                crate::units::three_digits(fit.segments[0].fixed_ns / 1000.0)
-            ),
-            growth: format!(
-                "{}ns",
-                crate::units::three_digits(fit.segments[0].per_byte_ns)
-            ),
-            max_error: fit.max_error,
-        });
-    let pinned = modes
-        .iter()
-        .filter(|mode| is_time && !mode.starts_with("odp"));
-    let advice = Advice {
-        name: side.name.clone(),
+    let is_time = run.clock().is_time();
+    let (mut fits, mut crossovers) = (Vec::new(), Vec::new());
+    for mode in figures.registrations().map(|row| &row.cell.mode).unique() {
+        for op in [Op::REG, Op::DEREG] {
+            fits.extend(figures.fit(mode, &op, true).map(|fit| ModeFit {
+                mode: mode.clone(),
+                op,
+                fit,
+            }));
+        }
+        if is_time && !mode.registration.is_on_demand() {
+            crossovers.extend(figures.crossover(mode));
+        }
+    }
+    let projection = figures.projection(size);
+    if fits.is_empty() && crossovers.is_empty() && projection.is_none() {
+        return None;
+    }
+    Some(Advice {
+        name: runs.name.clone(),
         device: run.device().into(),
         kernel: run.kernel().into(),
         clock: run.clock(),
-        caveat: run.caveat(),
-        options: distinct(
-            cells
-                .of("sweep", "reg")
-                .flat_map(|(row, _)| row.noted_options())
-                .map(String::from),
-        ),
-        fits: modes
-            .iter()
-            .flat_map(|mode| [fit(mode, "reg"), fit(mode, "dereg")])
-            .flatten()
+        caveat: caveat(run),
+        options: figures
+            .registrations()
+            .flat_map(Row::flags)
+            .unique()
+            .map(String::from)
             .collect(),
-        crossovers: pinned.filter_map(|mode| cells.crossover(mode)).collect(),
-        projection: cells.projection(size),
-        ucx,
-    };
-    (!advice.fits.is_empty() || !advice.crossovers.is_empty() || advice.projection.is_some())
-        .then_some(advice)
+        fits,
+        crossovers,
+        projection,
+        ucx: figures.ucx().filter(|_| is_time),
+    })
 }

@@ -1,6 +1,7 @@
 //! What else differed between runs.
 
-use crate::results::{Environment, distinct};
+use crate::model::Environment;
+use itertools::Itertools;
 
 pub struct Difference {
     pub key: String,
@@ -9,48 +10,41 @@ pub struct Difference {
 }
 
 /// Keys that differ between any two runs, and so explain nothing.
-pub fn is_incidental(key: &str) -> bool {
-    [
-        "time",
-        "seed",
-        "boot_id",
-        "command_line",
-        "label",
-        "rank",
-        "complete",
-        "clock_overhead_ns",
-    ]
-    .contains(&key)
-}
+const INCIDENTAL: [&str; 8] = [
+    "time",
+    "seed",
+    "boot_id",
+    "command_line",
+    "label",
+    "rank",
+    "complete",
+    "clock_overhead_ns",
+];
 
-/// None unless every side has a record: a bare summary says nothing of its machine.
+/// None unless every run has a record: a bare summary says nothing of its machine.
 pub fn differences(environments: &[&Environment]) -> Option<Vec<Difference>> {
     environments
         .iter()
-        .all(|environment| environment.iter().next().is_some())
-        .then(|| {
-            let keys = distinct(
-                environments
-                    .iter()
-                    .flat_map(|environment| environment.iter().map(|(key, _)| key)),
-            );
-            let difference = |key: &str| Difference {
+        .all(|environment| !environment.is_empty())
+        .then(|| differing_keys(environments))
+}
+
+pub fn differing_keys(environments: &[&Environment]) -> Vec<Difference> {
+    let mut found = Vec::new();
+    for key in environments
+        .iter()
+        .flat_map(|environment| environment.keys())
+        .unique()
+    {
+        let values = environments
+            .iter()
+            .map(|environment| environment.get(key).unwrap_or_default());
+        if !INCIDENTAL.contains(&key) && !values.clone().all_equal() {
+            found.push(Difference {
                 key: key.into(),
-                values: environments
-                    .iter()
-                    .map(|environment| environment.get(key).unwrap_or_default().into())
-                    .collect(),
-            };
-            let all = keys
-                .into_iter()
-                .filter(|key| !is_incidental(key))
-                .map(difference);
-            all.filter(|difference| {
-                difference
-                    .values
-                    .iter()
-                    .any(|value| *value != difference.values[0])
-            })
-            .collect()
-        })
+                values: values.map(String::from).collect(),
+            });
+        }
+    }
+    found
 }

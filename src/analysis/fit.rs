@@ -66,19 +66,16 @@ fn best(choices: impl Iterator<Item = Vec<Segment>>, points: &Points) -> Vec<Seg
 
 /// The best line with neither part negative.
 fn line(points: &Points) -> Segment {
-    let sum = |term: &dyn Fn(f64, f64) -> f64| {
-        points
-            .iter()
-            .map(|&(size, ns)| term(1.0 / ns, size as f64 / ns))
-            .sum::<f64>()
-    };
-    let (uu, uv, vv, u, v) = (
-        sum(&|u, _| u * u),
-        sum(&|u, v| u * v),
-        sum(&|_, v| v * v),
-        sum(&|u, _| u),
-        sum(&|_, v| v),
-    );
+    // Dividing each equation by its cost makes the error relative: fixed * u + slope * v = 1.
+    let (mut uu, mut uv, mut vv, mut u, mut v) = (0.0, 0.0, 0.0, 0.0, 0.0);
+    for &(size, ns) in points {
+        let (this_u, this_v) = (1.0 / ns, size as f64 / ns);
+        uu += this_u * this_u;
+        uv += this_u * this_v;
+        vv += this_v * this_v;
+        u += this_u;
+        v += this_v;
+    }
     let determinant = uu * vv - uv * uv;
     let free = (
         (u * vv - v * uv) / determinant,
@@ -106,30 +103,32 @@ fn segments(points: &Points, may_split: bool) -> Vec<Segment> {
     if !may_split || points.len() < 6 || max_error(&one, points) <= GOOD_ENOUGH {
         return one;
     }
-    let split = |at: usize| {
-        let (lower, upper) = (line(&points[..at]), line(&points[at..]));
-        let (below, above) = (points[at - 1].0 as f64, points[at].0 as f64);
-        // The segments change where their lines cross, if that lies between the two sizes.
-        let crossing = (upper.fixed_ns - lower.fixed_ns) / (lower.per_byte_ns - upper.per_byte_ns);
-        let from = if below + 1.0 < crossing && crossing < above {
-            crossing
-        } else {
-            (below * above).sqrt().ceil()
-        };
-        vec![
-            lower,
-            Segment {
-                from_bytes: from as u64,
-                ..upper
-            },
-        ]
-    };
-    let two = best((3..=points.len() - 3).map(split), points);
+    let two = best((3..=points.len() - 3).map(|at| split(points, at)), points);
     if max_error(&two, points) < 0.75 * max_error(&one, points) {
         two
     } else {
         one
     }
+}
+
+/// A line for the points before `at`, and one for the rest.
+fn split(points: &Points, at: usize) -> Vec<Segment> {
+    let (lower, upper) = (line(&points[..at]), line(&points[at..]));
+    let [below, above] = [points[at - 1], points[at]].map(|(size, _)| size as f64);
+    // The segments change where their lines cross, if that lies between the two sizes.
+    let crossing = (upper.fixed_ns - lower.fixed_ns) / (lower.per_byte_ns - upper.per_byte_ns);
+    let from = if below + 1.0 < crossing && crossing < above {
+        crossing
+    } else {
+        (below * above).sqrt().ceil()
+    };
+    vec![
+        lower,
+        Segment {
+            from_bytes: from as u64,
+            ..upper
+        },
+    ]
 }
 
 impl Fit {

@@ -1,34 +1,49 @@
 //! Many hosts' runs against their own median.
 
-use super::differences::is_incidental;
-use crate::error::{Error, Result};
-use crate::results::{Cell, Clock, Environment, Run, distinct, stats};
-use crate::units::MIB;
-use serde::Serialize;
-use std::collections::HashMap;
+use super::caveat::caveat;
+use super::differences::{Difference, differing_keys};
+use crate::model::units::MIB;
+use crate::model::{Cell, Clock, Environment, Error, Result, Run, stats};
+use crate::sys::files;
+use indexmap::IndexSet;
+use itertools::Itertools;
+use serde::{Serialize, Serializer};
+use std::collections::BTreeMap;
 
 /// How many robust standard deviations above the median make an outlier (Iglewicz and Hoaglin's rule).
 const FAR: f64 = 3.5;
 /// With fewer runs there is no majority to differ from.
 pub const FEWEST: usize = 3;
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Member {
     pub host: String,
     pub rank: Option<String>,
     pub folder: String,
     pub device: String,
     pub kernel: String,
-    pub clock: &'static str,
+    pub clock: Clock,
     /// The geometric mean of its cells over the fleet's medians.
     pub ratio: Option<f64>,
-    /// The part in which it stands out, or else its slowest, with that part's ratio.
-    pub worst: Option<(String, f64)>,
+    /// The part in which it stands out, or else its slowest.
+    pub worst: Option<PartRatio>,
     /// Cells that it failed or lacks the support for, and that most of the fleet measured.
     pub missing_cells: usize,
     pub outlier: bool,
     pub incomplete: bool,
     pub differs: Vec<Deviation>,
+}
+
+/// A part is one line's small sizes, or its large ones.
+pub struct PartRatio {
+    pub part: String,
+    pub ratio: f64,
+}
+
+impl Serialize for PartRatio {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (&self.part, self.ratio).serialize(serializer)
+    }
 }
 
 #[derive(Serialize)]
@@ -38,55 +53,58 @@ pub struct Deviation {
     pub majority: String,
 }
 
+/// One run's figure for the cell with this index, if it has one.
+struct Figure {
+    cell: usize,
+    ns: Option<f64>,
+}
+
+/// One run's ratios to the fleet's medians, by the index of the part.
+type PartRatios = BTreeMap<usize, f64>;
+
 /// Keeps only the medians of each run, so that thousands fit in memory.
 #[derive(Default)]
 pub struct Fleet {
-    cells: HashMap<Cell, usize>,
-    /// For each run, each cell's number and its figure if it has one.
-    figures: Vec<Vec<(usize, Option<f64>)>>,
+    cells: IndexSet<Cell>,
+    figures: Vec<Vec<Figure>>,
     environments: Vec<Environment>,
     members: Vec<Member>,
-    clock: Clock,
-    pub caveats: Vec<String>,
+    pub caveats: IndexSet<String>,
 }
 
 impl Fleet {
     pub fn add(&mut self, run: Run) -> Result<()> {
-        if let Some(first) = self.members.first().filter(|_| run.clock() != self.clock) {
+        if let Some(first) = self
+            .members
+            .first()
+            .filter(|first| first.clock != run.clock())
+        {
+            let (path, own, theirs) = (run.path.display(), run.clock().name(), first.clock.name());
             return Err(Error::new(format!(
-                "{} has the {} clock, and {} the {}",
-                run.path.display(),
-                run.clock().name(),
-                first.folder,
-                first.clock
+                "{path} has the {own} clock, and {} the {theirs}",
+                first.folder
             ))
             .hint("a fleet's runs must share one clock"));
         }
-        self.clock = run.clock();
-        self.caveats = distinct(self.caveats.drain(..).chain(run.caveat()));
+        self.caveats.extend(caveat(&run));
         self.members.push(Member {
             host: run
                 .environment
                 .get("host")
-                .map_or_else(|| crate::host::files::name(&run.path), String::from),
+                .map_or_else(|| files::name(&run.path), String::from),
             rank: run.environment.get("rank").map(String::from),
             folder: run.path.display().to_string(),
             device: run.device().into(),
             kernel: run.kernel().into(),
-            clock: run.clock().name(),
-            ratio: None,
-            worst: None,
-            missing_cells: 0,
-            outlier: false,
+            clock: run.clock(),
             incomplete: run.is_incomplete(),
-            differs: Vec::new(),
+            ..Member::default()
         });
-        let mut figures = Vec::with_capacity(run.rows.len());
-        for row in run.rows {
-            let (next, figure) = (self.cells.len(), row.typical());
-            figures.push((*self.cells.entry(row.cell).or_insert(next), figure));
-        }
-        self.figures.push(figures);
+        let figures = run.rows.iter().map(|row| Figure {
+            cell: self.cells.insert_full(row.cell.clone()).0,
+            ns: row.typical(),
+        });
+        self.figures.push(figures.collect());
         self.environments.push(run.environment);
         Ok(())
     }
@@ -94,57 +112,28 @@ impl Fleet {
     /// Outliers first, then from slowest to fastest. `threshold` is the least slowdown to flag, in percent.
     pub fn rank(mut self, threshold: f64) -> Vec<Member> {
         let medians = self.medians();
-        let (part_names, part_of) = self.parts();
-        let parts: Vec<HashMap<usize, f64>> = self
-            .figures
+        let mut parts = IndexSet::new();
+        let part_of = self
+            .cells
             .iter()
-            .zip(&mut self.members)
-            .map(|(figures, member)| {
-                let common = || {
-                    figures
-                        .iter()
-                        .filter_map(|&(cell, figure)| Some((cell, figure, medians[cell]?)))
-                };
-                let mut ratios: HashMap<usize, Vec<f64>> = HashMap::new();
-                common().for_each(|(cell, figure, median)| {
-                    ratios
-                        .entry(part_of[cell])
-                        .or_default()
-                        .extend(figure.map(|ns| ns / median))
-                });
-                ratios.retain(|_, ratios| !ratios.is_empty());
-                let all: Vec<_> = common()
-                    .filter_map(|(_, figure, median)| Some(figure? / median))
-                    .collect();
-                member.ratio = (!all.is_empty()).then(|| stats::geometric_mean(&all));
-                member.missing_cells = common().filter(|(_, figure, _)| figure.is_none()).count();
-                ratios
-                    .into_iter()
-                    .map(|(part, ratios)| (part, stats::geometric_mean(&ratios)))
-                    .collect()
-            })
-            .collect();
-        let bars: Vec<_> = (0..part_names.len())
-            .map(|part| {
-                let logs = || parts.iter().filter_map(|own| Some(own.get(&part)?.ln()));
-                let centre = stats::median(logs()).unwrap_or(0.0);
-                let deviation =
-                    1.4826 * stats::median(logs().map(|log| (log - centre).abs())).unwrap_or(0.0);
-                (centre + FAR * deviation)
-                    .exp()
-                    .max(1.0 + threshold / 100.0)
-            })
-            .collect();
+            .map(|cell| parts.insert_full(part_name(cell)).0)
+            .collect_vec();
+        let runs = self.figures.iter().zip(&mut self.members);
+        let ratios = runs
+            .map(|(figures, member)| member.set_against(figures, &medians, &part_of))
+            .collect_vec();
+        let bars = (0..parts.len())
+            .map(|part| bar(&ratios, part).max(1.0 + threshold / 100.0))
+            .collect_vec();
         let enough = self.members.len() >= FEWEST;
-        for (member, own) in self.members.iter_mut().zip(&parts) {
-            let scored = own
-                .iter()
-                .map(|(&part, &ratio)| (ratio > bars[part], ratio, part));
-            let worst =
-                scored.max_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)).then(b.2.cmp(&a.2)));
-            member.outlier =
-                enough && (member.missing_cells > 0 || worst.is_some_and(|(far, ..)| far));
-            member.worst = worst.map(|(_, ratio, part)| (part_names[part].clone(), ratio));
+        for (member, own) in self.members.iter_mut().zip(&ratios) {
+            let over_the_bar = slowest(own.iter().filter(|&(&part, &ratio)| ratio > bars[part]));
+            member.outlier = enough && (member.missing_cells > 0 || over_the_bar.is_some());
+            let worst = over_the_bar.or_else(|| slowest(own.iter()));
+            member.worst = worst.map(|part| PartRatio {
+                part: parts[part].clone(),
+                ratio: own[&part],
+            });
         }
         self.find_deviations();
         self.members.sort_by(|a, b| {
@@ -158,80 +147,159 @@ impl Fleet {
     /// The median of each cell that more than half of the fleet measured.
     fn medians(&self) -> Vec<Option<f64>> {
         let mut values = vec![Vec::new(); self.cells.len()];
-        self.figures
-            .iter()
-            .flatten()
-            .for_each(|&(cell, figure)| values[cell].extend(figure));
-        values
-            .into_iter()
-            .map(|values| {
-                if 2 * values.len() > self.members.len() {
-                    stats::median(values)
-                } else {
-                    None
-                }
-            })
-            .collect()
-    }
-
-    /// The parts' names, and each cell's part. Small and large sizes are judged apart, because a
-    /// slow call and a slow page have different causes, and either would be lost in the mean of both.
-    fn parts(&self) -> (Vec<String>, Vec<usize>) {
-        let mut names = vec![String::new(); self.cells.len()];
-        for (cell, &index) in &self.cells {
-            names[index] = format!(
-                "{}, {}",
-                cell.line(),
-                if cell.size < MIB {
-                    "under 1 MiB"
-                } else {
-                    "from 1 MiB"
-                }
-            );
+        for figure in self.figures.iter().flatten() {
+            values[figure.cell].extend(figure.ns);
         }
-        let parts = distinct(names.iter().cloned());
-        let place: HashMap<_, _> = parts.iter().zip(0..).collect();
-        let part_of = names.iter().map(|name| place[name]).collect();
-        (parts, part_of)
+        let medians = values.into_iter().map(|values| {
+            if 2 * values.len() > self.members.len() {
+                stats::median(values)
+            } else {
+                None
+            }
+        });
+        medians.collect()
     }
 
     fn find_deviations(&mut self) {
-        let keys = distinct(
-            self.environments
+        for Difference { key, values } in differing_keys(&self.environments.iter().collect_vec()) {
+            let majority = values
                 .iter()
-                .flat_map(|environment| environment.iter().map(|(key, _)| key)),
-        );
-        for key in keys
-            .into_iter()
-            .filter(|&key| !is_incidental(key) && key != "host")
-        {
-            let values: Vec<_> = self
-                .environments
-                .iter()
-                .map(|environment| environment.get(key).unwrap_or_default())
-                .collect();
-            let mut votes: HashMap<&str, usize> = HashMap::new();
-            values
-                .iter()
-                .for_each(|value| *votes.entry(value).or_default() += 1);
-            let Some((majority, _)) = votes
+                .counts()
                 .into_iter()
-                .find(|&(_, count)| 2 * count > values.len())
-            else {
+                .find(|&(_, votes)| 2 * votes > values.len());
+            let Some((majority, _)) = majority.filter(|_| key != "host") else {
                 continue;
             };
             for (member, value) in self
                 .members
                 .iter_mut()
-                .zip(values)
+                .zip(&values)
                 .filter(|&(_, value)| value != majority)
             {
                 member.differs.push(Deviation {
-                    key: key.into(),
-                    value: value.into(),
-                    majority: majority.into(),
+                    key: key.clone(),
+                    value: value.clone(),
+                    majority: majority.clone(),
                 });
             }
         }
+    }
+}
+
+impl Member {
+    /// Sets the overall ratio and the missing cells, and returns the ratio of each part.
+    fn set_against(
+        &mut self,
+        figures: &[Figure],
+        medians: &[Option<f64>],
+        part_of: &[usize],
+    ) -> PartRatios {
+        let (mut all, mut by_part) = (Vec::new(), BTreeMap::<usize, Vec<f64>>::new());
+        for figure in figures {
+            match (figure.ns, medians[figure.cell]) {
+                (Some(ns), Some(median)) => {
+                    all.push(ns / median);
+                    by_part
+                        .entry(part_of[figure.cell])
+                        .or_default()
+                        .push(ns / median);
+                }
+                (None, Some(_)) => self.missing_cells += 1,
+                (_, None) => {}
+            }
+        }
+        self.ratio = (!all.is_empty()).then(|| stats::geometric_mean(&all));
+        by_part
+            .into_iter()
+            .map(|(part, ratios)| (part, stats::geometric_mean(&ratios)))
+            .collect()
+    }
+}
+
+/// Small and large sizes are judged apart, because a slow call and a slow page have different
+/// causes, and either would be lost in the mean of both.
+fn part_name(cell: &Cell) -> String {
+    format!(
+        "{}, {}",
+        cell.line(),
+        if cell.size < MIB {
+            "under 1 MiB"
+        } else {
+            "from 1 MiB"
+        }
+    )
+}
+
+/// The ratio that is [`FAR`] from the fleet's, by the fleet's own scatter in this part.
+fn bar(ratios: &[PartRatios], part: usize) -> f64 {
+    let logs = ratios.iter().filter_map(|own| Some(own.get(&part)?.ln()));
+    let centre = stats::median(logs.clone()).unwrap_or(0.0);
+    let deviation = 1.4826 * stats::median(logs.map(|log| (log - centre).abs())).unwrap_or(0.0);
+    (centre + FAR * deviation).exp()
+}
+
+/// The part with the highest ratio; of equals, the first.
+fn slowest<'a>(ratios: impl Iterator<Item = (&'a usize, &'a f64)>) -> Option<usize> {
+    ratios
+        .min_by(|(_, a), (_, b)| b.total_cmp(a))
+        .map(|(&part, _)| part)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Row, Stats};
+
+    /// Each host has a cost at 4 KiB and one at 1 GiB, where 0 is no figure. Returns those flagged.
+    fn outliers(hosts: &[[f64; 2]]) -> Vec<String> {
+        let mut fleet = Fleet::default();
+        for (index, costs) in hosts.iter().enumerate() {
+            let rows = [4096, 1 << 30]
+                .into_iter()
+                .zip(costs)
+                .map(|(size, &ns)| Row {
+                    cell: Cell {
+                        size,
+                        ..Cell::default()
+                    },
+                    stats: Stats {
+                        median: Some(ns).filter(|&ns| ns > 0.0),
+                        ..Stats::default()
+                    },
+                    ..Row::default()
+                });
+            fleet
+                .add(Run {
+                    path: index.to_string().into(),
+                    rows: rows.collect(),
+                    ..Run::default()
+                })
+                .unwrap();
+        }
+        let flagged = fleet.rank(25.0).into_iter().filter(|member| member.outlier);
+        flagged
+            .map(|member| format!("{}: {}", member.host, member.worst.unwrap().part))
+            .collect()
+    }
+
+    #[test]
+    fn slow_pages_are_not_hidden_by_fast_calls() {
+        assert_eq!(
+            outliers(&[[10.0, 10.0], [10.0, 10.0], [5.0, 14.0]]),
+            ["2: plain reg, from 1 MiB"]
+        );
+    }
+
+    #[test]
+    fn an_outlier_is_past_both_the_threshold_and_the_fleets_scatter() {
+        assert!(outliers(&[[10.0; 2], [10.0; 2], [12.0; 2]]).is_empty());
+        assert!(outliers(&[[6.0; 2], [8.0; 2], [10.0; 2], [12.0; 2], [15.0; 2]]).is_empty());
+    }
+
+    #[test]
+    fn it_takes_a_majority() {
+        assert!(outliers(&[[10.0; 2], [99.0; 2]]).is_empty());
+        assert_eq!(outliers(&[[10.0; 2], [10.0; 2], [10.0, 0.0]]).len(), 1);
+        assert!(outliers(&[[10.0; 2], [10.0, 0.0], [10.0, 0.0]]).is_empty());
     }
 }

@@ -1,10 +1,37 @@
 //! The Mann-Whitney rank test, exact; its confidence interval; and Holm's correction.
 
-use crate::results::stats;
+use crate::model::stats;
+use itertools::Itertools;
 use std::collections::HashMap;
 
 /// More rounds than this are thinned to evenly spaced ranks, which errs on the side of caution.
 const MOST_ROUNDS: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Interval {
+    pub low: f64,
+    pub high: f64,
+}
+
+impl Interval {
+    pub const ONE: Self = Self {
+        low: 1.0,
+        high: 1.0,
+    };
+
+    /// From the least of the values to the greatest.
+    pub fn around(values: impl IntoIterator<Item = f64>) -> Option<Self> {
+        let (low, high) = values.into_iter().minmax_by(f64::total_cmp).into_option()?;
+        Some(Self { low, high })
+    }
+
+    pub fn including(self, value: f64) -> Self {
+        Self {
+            low: self.low.min(value),
+            high: self.high.max(value),
+        }
+    }
+}
 
 /// Two samples, as the ratio of every new value to every base value.
 pub struct Ratios {
@@ -14,16 +41,7 @@ pub struct Ratios {
 
 impl Ratios {
     pub fn new(base: &[f64], new: &[f64]) -> Self {
-        let thin = |values: &[f64]| {
-            let (all, kept) = (
-                stats::sorted(values.iter().copied()),
-                values.len().min(MOST_ROUNDS),
-            );
-            (0..kept)
-                .map(|i| all[(2 * i + 1) * all.len() / (2 * kept)])
-                .collect::<Vec<_>>()
-        };
-        let (base, new) = (thin(base), thin(new));
+        let (base, new) = (thinned(base), thinned(new));
         let rising = stats::sorted(
             new.iter()
                 .flat_map(|new| base.iter().map(move |base| new / base)),
@@ -38,6 +56,16 @@ impl Ratios {
     pub fn median(&self) -> Option<f64> {
         stats::median(self.rising.iter().copied())
     }
+}
+
+fn thinned(values: &[f64]) -> Vec<f64> {
+    let (all, kept) = (
+        stats::sorted(values.iter().copied()),
+        values.len().min(MOST_ROUNDS),
+    );
+    (0..kept)
+        .map(|i| all[(2 * i + 1) * all.len() / (2 * kept)])
+        .collect()
 }
 
 /// Remembers the null distribution for each pair of sample sizes.
@@ -66,11 +94,11 @@ impl RankTest {
                     rows[j] = next;
                 }
             }
-            let add = |sum: &mut f64, p: &f64| {
-                *sum += p;
-                Some(*sum)
-            };
-            rows[m].iter().scan(0.0, add).collect()
+            let mut cumulative = rows.swap_remove(m);
+            for u in 1..cumulative.len() {
+                cumulative[u] += cumulative[u - 1];
+            }
+            cumulative
         })
     }
 
@@ -90,20 +118,21 @@ impl RankTest {
     }
 
     /// The 95% interval of the ratio. None with too few rounds to have one.
-    pub fn interval(&mut self, ratios: &Ratios) -> Option<(f64, f64)> {
+    pub fn interval(&mut self, ratios: &Ratios) -> Option<Interval> {
         let outside = self
             .cumulative(ratios)
             .partition_point(|&p| p <= 0.025)
             .checked_sub(1)?;
-        Some((
-            ratios.rising[outside],
-            ratios.rising[ratios.rising.len() - 1 - outside],
-        ))
+        Some(Interval {
+            low: ratios.rising[outside],
+            high: ratios.rising[ratios.rising.len() - 1 - outside],
+        })
     }
 }
 
 /// Which p-values are significant, with a chance of at most `alpha` that any of them is a false alarm.
-pub fn holm(p_values: &[f64], alpha: f64) -> Vec<bool> {
+pub fn holm(p_values: impl IntoIterator<Item = f64>, alpha: f64) -> Vec<bool> {
+    let p_values = p_values.into_iter().collect_vec();
     let rising = stats::sorted(p_values.iter().copied());
     let passed = rising
         .iter()
@@ -127,12 +156,15 @@ mod tests {
         // The two-sided 5% critical value for 10 and 10 is 23.
         assert_eq!(
             test.interval(&apart),
-            Some((apart.rising[23], apart.rising[76]))
+            Some(Interval {
+                low: apart.rising[23],
+                high: apart.rising[76]
+            })
         );
         assert_eq!(test.interval(&Ratios::new(&base[..3], &base[..3])), None);
         assert_eq!(test.best_p(&Ratios::new(&[], &base)), 1.0);
         assert_eq!(
-            holm(&[0.04, 0.01, 0.03, 0.005], 0.05),
+            holm([0.04, 0.01, 0.03, 0.005], 0.05),
             [false, true, false, true]
         );
     }

@@ -1,14 +1,13 @@
-use crate::analysis::Side;
+use crate::analysis::PooledRuns;
 use crate::analysis::advice::advise;
-use crate::console;
-use crate::error::{Error, Result};
+use crate::model::units;
+use crate::model::{Error, Result};
 use crate::render::{self, Document, Prose};
-use crate::results::read::{self, Detail};
-use crate::units;
+use crate::store::read::{self, Detail};
+use crate::sys::console;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
-#[group(skip)]
 pub struct Args {
     /// Runs of sweep and of threads; those of one device, kernel and clock are taken together
     #[arg(required = true, value_name = "RUN")]
@@ -33,7 +32,7 @@ impl Args {
             .iter()
             .map(|path| read::load(path, Detail::Summary))
             .collect::<Result<_>>()?;
-        let sides = Side::split(&self.runs[0], runs.concat());
+        let sides = PooledRuns::split(&self.runs[0], runs.concat());
         let found: Vec<_> = sides
             .iter()
             .filter_map(|side| Some((side, advise(side, self.projected.size)?)))

@@ -1,16 +1,16 @@
-use crate::analysis::compare::{Request, compare};
-use crate::analysis::{Side, Verdict};
-use crate::console;
-use crate::error::{Error, Result};
+use crate::analysis::compare::{Criteria, compare};
+use crate::analysis::{ModePair, PooledRuns, Verdict};
+use crate::model::{Error, Result};
 use crate::render::{self, Format};
-use crate::results::read::{self, Detail};
+use crate::store::read::{self, Detail};
+use crate::sys::console;
+use itertools::Itertools;
 use std::path::{Path, PathBuf};
 
 /// `git bisect run` stops on this code, and skips the commit on 125.
 pub const EXIT_ABORT_BISECT: u8 = 128;
 
 #[derive(clap::Args)]
-#[group(skip)]
 #[command(
     after_help = "Exit codes: 0 no regression; 1 regression; 2 bad request or unreadable input; 3 too noisy to tell."
 )]
@@ -55,11 +55,12 @@ pub fn parse_percent(text: &str) -> Result<f64> {
 
 impl Args {
     pub fn run(self) -> Result<u8> {
-        let both = |text: &String| {
-            let (base, new) = text.split_once(':').unwrap_or((text, text));
-            (base.trim().to_lowercase(), new.trim().to_lowercase())
-        };
-        let modes = crate::results::distinct(self.modes.iter().map(both));
+        let modes = self
+            .modes
+            .iter()
+            .map(|text| mode_pair(text))
+            .unique()
+            .collect();
         let verdict =
             self.judging
                 .judge(&side(&self.base)?, &side(&self.new)?, modes, self.format)?;
@@ -67,23 +68,30 @@ impl Args {
     }
 }
 
-fn side(path: &Path) -> Result<Side> {
-    Side::single(path, read::load(path, Detail::Rounds)?)
+/// `A` or `A:B`. Results may hold modes that this program does not know, so any name will do.
+fn mode_pair(text: &str) -> ModePair {
+    let (base, new) = text.split_once(':').unwrap_or((text, text));
+    let [base, new] = [base, new].map(|name| name.trim().to_lowercase().into());
+    ModePair { base, new }
+}
+
+fn side(path: &Path) -> Result<PooledRuns> {
+    PooledRuns::single(path, read::load(path, Detail::Rounds)?)
 }
 
 impl Judging {
     /// Compares, and prints the comparison.
     pub fn judge(
         &self,
-        base: &Side,
-        new: &Side,
-        modes: Vec<(String, String)>,
+        base: &PooledRuns,
+        new: &PooledRuns,
+        modes: Vec<ModePair>,
         format: Format,
     ) -> Result<Verdict> {
         let comparison = compare(
             base,
             new,
-            &Request {
+            &Criteria {
                 threshold: self.threshold.threshold,
                 modes,
             },

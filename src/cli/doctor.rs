@@ -1,8 +1,8 @@
-use crate::console;
-use crate::error::Result;
-use crate::host::checkup::Checkup;
-use crate::render::{Document, Prose, Table};
-use crate::units::rough_size;
+use crate::doctor::{Checkup, document};
+use crate::lab;
+use crate::model::Result;
+use crate::render::Prose;
+use crate::sys::console;
 
 #[derive(clap::Args)]
 #[command(after_help = "Exits 0 if some device can be measured, else 2.")]
@@ -13,85 +13,11 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<u8> {
-        let checkup = Checkup::run();
+        let checkup = Checkup::run(lab::check_tools);
         console::print(
             self.format
                 .show(&document(&checkup), &serde_json::json!(checkup)),
         )?;
-        let usable = checkup
-            .devices
-            .iter()
-            .flat_map(|device| &device.modes)
-            .any(|mode| mode.status == "ok");
-        Ok(if usable { 0 } else { 2 })
+        Ok(if checkup.can_measure() { 0 } else { 2 })
     }
-}
-
-fn document(checkup: &Checkup) -> Document {
-    let mut document = Document::default();
-    let limits = &checkup.limits;
-    document.heading(format!(
-        "Kernel {}, {} clock",
-        checkup.kernel, checkup.clock
-    ));
-    document.list([
-        format!(
-            "memlock limit: {}",
-            limits.memlock_bytes.map_or("none".into(), rough_size)
-        ),
-        format!(
-            "largest buffer that fits in memory: {}",
-            rough_size(limits.largest_buffer_bytes)
-        ),
-        format!(
-            "largest size this process may pin: {}",
-            rough_size(limits.largest_pin_bytes)
-        ),
-    ]);
-    document.list(
-        limits
-            .hugetlb_free_bytes
-            .iter()
-            .map(|(page, free)| format!("{page} hugetlb pool: {} free", rough_size(*free))),
-    );
-    for device in &checkup.devices {
-        let facts = [
-            Some(device.description.to_owned()),
-            device
-                .driver
-                .as_ref()
-                .map(|driver| format!("driver {driver}")),
-            device
-                .firmware
-                .as_ref()
-                .map(|firmware| format!("firmware {firmware}")),
-            device
-                .max_mr_size
-                .map(|size| format!("max_mr_size {}", rough_size(size))),
-            device.max_mr.map(|count| format!("max_mr {count}")),
-        ];
-        document.heading(format!(
-            "{}: {}",
-            device.name,
-            facts.into_iter().flatten().collect::<Vec<_>>().join(", ")
-        ));
-        let rows = device
-            .modes
-            .iter()
-            .map(|mode| vec![mode.mode.clone(), mode.status.into(), mode.note.clone()]);
-        document.table(Table {
-            rows: rows.collect(),
-            ..Table::new(&["mode", "status", "why, and the fix"], 3)
-        });
-    }
-    if !checkup.obstacles.is_empty() {
-        document.heading("Obstacles");
-        document.list(
-            checkup
-                .obstacles
-                .iter()
-                .map(|obstacle| format!("{}: {}", obstacle.problem, obstacle.fix)),
-        );
-    }
-    document
 }

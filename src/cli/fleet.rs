@@ -1,14 +1,13 @@
 use super::compare::parse_percent;
 use crate::analysis::fleet::Fleet;
-use crate::console;
-use crate::error::{Error, Result};
+use crate::model::{Error, Result};
 use crate::render::{self, Format};
-use crate::results::distinct;
-use crate::results::read::{self, Detail};
+use crate::store::read::{self, Detail};
+use crate::sys::console;
+use itertools::Itertools;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
-#[group(skip)]
 #[command(
     after_help = "Exit codes: 0 no outlier; 1 outliers, or runs that could not be read; 2 bad request."
 )]
@@ -31,7 +30,7 @@ impl Args {
             .map(|folder| read::locate(folder))
             .collect::<Result<_>>()?;
         let (mut fleet, mut unreadable) = (Fleet::default(), Vec::new());
-        for path in distinct(paths.concat()) {
+        for path in paths.into_iter().flatten().unique() {
             // One host's damaged folder must not hide the others.
             match read::folder(&path, Detail::Summary) {
                 Ok(runs) if runs.is_empty() => {
@@ -41,7 +40,7 @@ impl Args {
                 Err(error) => unreadable.push(error.one_line()),
             }
         }
-        let caveats = std::mem::take(&mut fleet.caveats);
+        let caveats = fleet.caveats.iter().cloned().collect_vec();
         let members = fleet.rank(self.threshold);
         if members.iter().all(|member| member.ratio.is_none()) {
             let error = Error::new("no cell was measured by most of these runs")

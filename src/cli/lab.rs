@@ -1,20 +1,19 @@
 use super::compare::Judging;
-use crate::analysis::{Side, Verdict};
-use crate::error::{Error, Result};
+use crate::analysis::{PooledRuns, Verdict};
 use crate::lab::{self, EXIT_BROKEN, Finder, Job, Kernel, Machine};
+use crate::model::Clock;
+use crate::model::units::{self, MIB};
+use crate::model::{Error, Result};
 use crate::render::Format;
-use crate::results::Clock;
-use crate::results::read::{self, Detail};
 use crate::run::LAB_SUBFOLDER_VARIABLE;
-use crate::units::{self, MIB};
-use crate::{console, signals};
+use crate::store::read::{self, Detail};
+use crate::sys::{console, signals};
 use clap::value_parser;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
 #[derive(clap::Args)]
-#[group(skip)]
 #[command(
     after_help = "The exit code is the command's or, with several kernels, the comparison's; 124 after --timeout; 125 if the guest failed."
 )]
@@ -146,7 +145,7 @@ impl Args {
                 .collect::<Result<_>>()?;
             let runs = runs.concat();
             if !runs.is_empty() {
-                let mut side = Side::single(kernel.release.as_ref(), runs)?;
+                let mut side = PooledRuns::single(kernel.release.as_ref(), runs)?;
                 side.name = name;
                 sides.push(side);
             }

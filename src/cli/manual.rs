@@ -1,9 +1,7 @@
 //! Shell completions and man pages, made from the same definitions as `--help`.
 
-use super::Cli;
-use crate::console;
-use crate::error::{Context, Result};
-use clap::CommandFactory;
+use crate::model::{Context, Result};
+use crate::sys::console;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -12,9 +10,8 @@ pub struct Completions {
 }
 
 impl Completions {
-    pub fn run(self) -> Result<u8> {
+    pub fn run(self, all: clap::Command) -> Result<u8> {
         // The generator would offer hidden commands too.
-        let all = Cli::command();
         let mut visible = clap::Command::new("mrbench")
             .version(env!("CARGO_PKG_VERSION"))
             .args(all.get_arguments())
@@ -36,15 +33,15 @@ pub struct Man {
 }
 
 impl Man {
-    pub fn run(self) -> Result<u8> {
+    pub fn run(self, all: clap::Command) -> Result<u8> {
         if let Some(folder) = self.out {
             std::fs::create_dir_all(&folder).tried_on("create", &folder)?;
-            return clap_mangen::generate_to(Cli::command(), &folder)
+            return clap_mangen::generate_to(all, &folder)
                 .tried_on("write in", &folder)
                 .map(|()| 0);
         }
         let mut page = Vec::new();
-        clap_mangen::Man::new(Cli::command())
+        clap_mangen::Man::new(all)
             .render(&mut page)
             .tried("make the man page")?;
         console::print(page).map(|()| 0)

@@ -1,53 +1,24 @@
 //! The command line: one file per subcommand, arguments in and an exit code out.
 
 mod advise;
-mod ceiling;
-mod churn;
 mod compare;
 mod doctor;
-mod first_access;
 mod fleet;
-mod held;
 mod lab;
-mod link;
 mod manual;
-pub mod options;
-mod pingpong;
-mod remap;
-mod reopen;
+mod measure;
 mod report;
-mod sweep;
-mod threads;
 
-use crate::error::Result;
-use crate::{console, run};
-use clap::{Parser, Subcommand};
+use crate::model::{Error, Result};
+use crate::run;
+use crate::sys::{console, signals};
+use clap::{ArgMatches, FromArgMatches, Subcommand};
+use measure::MeasuringCommand;
 use std::process::ExitCode;
 
-/// Measures what RDMA memory registration costs. With no command, runs the sweep.
-#[derive(Parser)]
-#[command(
-    name = "mrbench",
-    version,
-    args_conflicts_with_subcommands = true,
-    max_term_width = 110
-)]
-#[command(
-    after_help = "Exit codes of the measuring commands: 0 every supported case was measured; \
-    1 some failed, and the rest is saved; 2 bad request, or nothing could be measured; \
-    128 + the signal if interrupted."
-)]
-struct Cli {
-    #[command(subcommand)]
-    command: Option<Command>,
-    #[command(flatten)]
-    sweep: sweep::Args,
-}
-
+/// The commands that are listed right after the default one.
 #[derive(Subcommand)]
-enum Command {
-    /// Time registration and deregistration over sizes and modes
-    Sweep(sweep::Args),
+enum MainCommand {
     /// List devices, modes and limits, with the fix for each obstacle
     Doctor(doctor::Args),
     /// Run a command against Soft-RoCE in a throw-away virtual machine
@@ -56,22 +27,11 @@ enum Command {
     Compare(compare::Args),
     /// Write charts, tables and verdicts as one HTML file, or the main chart as SVG
     Report(report::Args),
-    /// Time send and receive round trips, with a peer or in one process
-    Pingpong(pingpong::Args),
-    /// Time each phase of mapping, registering, sending and unmapping at one address
-    Remap(remap::Args),
-    /// Time registration with the first transfers, where on-demand paging pays
-    FirstAccess(first_access::Args),
-    /// Time opening the device and closing it again
-    Reopen(reopen::Args),
-    /// Time registering one large buffer with several threads
-    Threads(threads::Args),
-    /// Time one more registration while many regions are held
-    Held(held::Args),
-    /// Register and deregister for a long time, and watch for drift and leaks
-    Churn(churn::Args),
-    /// Find the largest region and total that can be registered, and the limit
-    Ceiling(ceiling::Args),
+}
+
+/// The commands that are listed after the workloads' own.
+#[derive(Subcommand)]
+enum OtherCommand {
     /// Fit the measured costs, and say what to do about them
     Advise(advise::Args),
     /// Rank many hosts' runs against their median, and flag the outliers
@@ -90,29 +50,67 @@ enum Command {
     },
 }
 
-impl Command {
+impl MainCommand {
     fn run(self) -> Result<u8> {
         match self {
-            Self::Sweep(args) => args.run(),
             Self::Doctor(args) => args.run(),
             Self::Lab(args) => args.run(),
             Self::Compare(args) => args.run(),
             Self::Report(args) => args.run(),
-            Self::Pingpong(args) => args.run(),
-            Self::Remap(args) => args.run(),
-            Self::FirstAccess(args) => args.run(),
-            Self::Reopen(args) => args.run(),
-            Self::Threads(args) => args.run(),
-            Self::Held(args) => args.run(),
-            Self::Churn(args) => args.run(),
-            Self::Ceiling(args) => args.run(),
+        }
+    }
+}
+
+impl OtherCommand {
+    fn run(self) -> Result<u8> {
+        match self {
             Self::Advise(args) => args.run(),
             Self::Fleet(args) => args.run(),
-            Self::Completions(args) => args.run(),
-            Self::Man(args) => args.run(),
+            Self::Completions(args) => args.run(command()),
+            Self::Man(args) => args.run(command()),
             Self::Round { parent } => run::worker::serve(parent).map(|()| 0),
             Self::Tether { parent, command } => crate::lab::tether(parent, &command),
         }
+    }
+}
+
+fn command() -> clap::Command {
+    let subcommand = |own: MeasuringCommand| own.define(clap::Command::new(own.name));
+    let top = MeasuringCommand::default().define(clap::Command::new("mrbench"));
+    let top =
+        MainCommand::augment_subcommands(top.subcommand(subcommand(MeasuringCommand::default())));
+    let top = top.subcommands(
+        MeasuringCommand::all()
+            .filter(|own| !own.is_default)
+            .map(subcommand),
+    );
+    OtherCommand::augment_subcommands(top)
+        .about("Measures what RDMA memory registration costs. With no command, runs the sweep")
+        .version(env!("CARGO_PKG_VERSION"))
+        .args_conflicts_with_subcommands(true)
+        .max_term_width(110)
+        .after_help(
+            "Exit codes of the measuring commands: 0 every supported case was measured; \
+             1 some failed, and the rest is saved; 2 bad request, or nothing could be measured; \
+             128 + the signal if interrupted.",
+        )
+}
+
+fn dispatch(matches: &ArgMatches) -> Result<u8> {
+    let unparsed = |error: clap::Error| Error::new(error.to_string());
+    let Some((name, own_matches)) = matches.subcommand() else {
+        return MeasuringCommand::default().run(matches);
+    };
+    if let Some(measuring) = MeasuringCommand::all().find(|own| own.name == name) {
+        measuring.run(own_matches)
+    } else if MainCommand::has_subcommand(name) {
+        MainCommand::from_arg_matches(matches)
+            .map_err(unparsed)?
+            .run()
+    } else {
+        OtherCommand::from_arg_matches(matches)
+            .map_err(unparsed)?
+            .run()
     }
 }
 
@@ -127,33 +125,28 @@ pub fn main() -> ExitCode {
     } else {
         2
     };
-    let cli = match Cli::try_parse() {
-        Ok(cli) => cli,
+    let matches = match command().try_get_matches() {
+        Ok(matches) => matches,
         Err(error) => {
             let _ = error.print();
             return ExitCode::from(if error.use_stderr() { refused } else { 0 });
         }
     };
-    ExitCode::from(
-        cli.command
-            .unwrap_or(Command::Sweep(cli.sweep))
-            .run()
-            .unwrap_or_else(|error| {
-                console::say(format!("error: {error}"));
-                crate::signals::exit_code().unwrap_or(refused)
-            }),
-    )
+    ExitCode::from(dispatch(&matches).unwrap_or_else(|error| {
+        console::say(format!("error: {error}"));
+        signals::exit_code().unwrap_or(refused)
+    }))
 }
 
 #[test]
 fn the_arguments_are_consistent() {
-    <Cli as clap::CommandFactory>::command().debug_assert();
+    command().debug_assert();
 }
 
 #[test]
 fn every_command_in_the_docs_parses() {
     let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
-    let mut pages = crate::host::files::entries(root.join("docs"));
+    let mut pages = crate::sys::files::entries(root.join("docs"));
     pages.extend(["README.md", "results/README.md"].map(|page| root.join(page)));
     let text: String = pages
         .iter()
@@ -171,7 +164,8 @@ fn every_command_in_the_docs_parses() {
             .unwrap_or(words.len());
         // In `mrbench lab -- mrbench sweep` and `srun mrbench sweep` too.
         for start in (0..end).filter(|&at| words[at] == "mrbench") {
-            Cli::try_parse_from(&words[start..end])
+            command()
+                .try_get_matches_from(&words[start..end])
                 .map(drop)
                 .unwrap_or_else(|error| panic!("{words:?}: {error}"));
             checked += 1;

@@ -1,18 +1,17 @@
 use super::advise::Projected;
 use super::compare::Threshold;
-use crate::analysis::Side;
-use crate::analysis::compare::Request;
-use crate::console;
-use crate::error::{Context, Error, Result};
+use crate::analysis::PooledRuns;
+use crate::analysis::compare::Criteria;
+use crate::model::{Context, Error, Result};
 use crate::render::report;
-use crate::results::read::{self, Detail};
+use crate::store::read::{self, Detail};
+use crate::sys::console;
 use std::path::PathBuf;
 
 /// As many as there are colours and kinds of dash.
 const MOST_SIDES: usize = 8;
 
 #[derive(clap::Args)]
-#[group(skip)]
 pub struct Args {
     /// Run folders, files of results, or folders of runs; the later ones are compared with the first
     #[arg(required = true, value_name = "RUN")]
@@ -49,14 +48,14 @@ impl Args {
             ))
             .hint("name their folder to pool them, or rank them with mrbench fleet"));
         }
-        let request = Request {
+        let criteria = Criteria {
             threshold: self.threshold.threshold,
             modes: Vec::new(),
         };
         let text = if extension == "svg" {
-            report::svg(&sides, &request)?
+            report::svg(&sides, &criteria)?
         } else {
-            report::html(&sides, &request, self.projected.size)
+            report::html(&sides, &criteria, self.projected.size)
         };
         let folder = self.out.parent().map_or(Ok(()), std::fs::create_dir_all);
         folder
@@ -68,10 +67,10 @@ impl Args {
 }
 
 /// A side for each path, or several where a path holds several devices or kernels. No two share a name.
-fn sides(paths: &[PathBuf]) -> Result<Vec<Side>> {
+fn sides(paths: &[PathBuf]) -> Result<Vec<PooledRuns>> {
     let mut sides = Vec::new();
     for path in paths {
-        sides.extend(Side::split(path, read::load(path, Detail::Rounds)?));
+        sides.extend(PooledRuns::split(path, read::load(path, Detail::Rounds)?));
     }
     let names: Vec<_> = sides.iter().map(|side| side.name.clone()).collect();
     for (side, number) in sides.iter_mut().zip(1..) {

@@ -2,8 +2,8 @@
 //! state is not touched, and no root is needed.
 
 use super::tools;
-use crate::error::{Context, Error, Result};
-use crate::host::files;
+use crate::model::{Context, Error, Result};
+use crate::sys::files;
 use std::fs;
 use std::path::{Path, PathBuf};
 

@@ -1,26 +1,39 @@
 //! The guest's initramfs: busybox, the kernel's modules, and three scripts.
 
-use super::{Job, Kernel, tools};
-use crate::error::{Context, Result};
+use super::kernel::Kernel;
+use super::shares::Job;
+use super::tools;
+use crate::model::{Context, Result};
 use std::ffi::{OsStr, OsString};
+use std::io::Cursor;
 use std::os::unix::ffi::OsStrExt;
 
 const FOLDER: u32 = 0o040_755;
 const FILE: u32 = 0o100_755;
 
 pub fn initramfs(kernel: &Kernel, job: &Job, counted: bool) -> Result<Vec<u8>> {
-    let mut archive = Cpio::default();
-    archive.add("bin", FOLDER, b"");
-    archive.add("bin/busybox", FILE, &tools::busybox()?);
-    archive.add("modules", FOLDER, b"");
+    let mut entries = vec![
+        ("bin".to_owned(), FOLDER, Vec::new()),
+        ("bin/busybox".into(), FILE, tools::busybox()?),
+        ("init".into(), FILE, include_bytes!("init.sh").into()),
+        ("settings.sh".into(), FILE, settings(job, counted)?),
+        ("job.sh".into(), FILE, job_script(job)),
+        ("modules".into(), FOLDER, Vec::new()),
+    ];
     for (order, (name, contents)) in kernel.modules.iter().enumerate() {
-        archive.add(&format!("modules/{order:03}-{name}.ko"), FILE, contents);
+        entries.push((
+            format!("modules/{order:03}-{name}.ko"),
+            FILE,
+            contents.clone(),
+        ));
     }
-    archive.add("init", FILE, include_bytes!("init.sh"));
-    archive.add("settings.sh", FILE, &settings(job, counted)?);
-    archive.add("job.sh", FILE, &job_script(job));
-    archive.add("TRAILER!!!", 0, b"");
-    Ok(archive.0)
+    let entries = entries.into_iter().map(|(name, mode, contents)| {
+        (
+            cpio::NewcBuilder::new(&name).mode(mode),
+            Cursor::new(contents),
+        )
+    });
+    cpio::write_cpio(entries, Vec::new()).tried("make the guest's boot archive")
 }
 
 pub fn share_tag(index: usize) -> String {
@@ -65,33 +78,8 @@ fn job_script(job: &Job) -> Vec<u8> {
 
 /// Any bytes as one word of a POSIX shell.
 fn quote(word: impl AsRef<OsStr>) -> Vec<u8> {
-    let parts: Vec<_> = word
-        .as_ref()
-        .as_bytes()
-        .split(|&byte| byte == b'\'')
-        .collect();
-    [b"'".as_slice(), &parts.join(br"'\''".as_slice()), b"'"].concat()
-}
-
-/// An archive in the kernel's "newc" format.
-#[derive(Default)]
-struct Cpio(Vec<u8>);
-
-impl Cpio {
-    fn add(&mut self, name: &str, mode: u32, contents: &[u8]) {
-        let (inode, size, name_size) = (
-            self.0.len() as u32,
-            contents.len() as u32,
-            name.len() as u32 + 1,
-        );
-        let fields = [inode, mode, 0, 0, 1, 0, size, 0, 0, 0, 0, name_size, 0];
-        let header = format!(
-            "070701{}{name}\0",
-            fields.map(|field| format!("{field:08x}")).concat()
-        );
-        for part in [header.as_bytes(), contents] {
-            self.0.extend_from_slice(part);
-            self.0.resize(self.0.len().next_multiple_of(4), 0);
-        }
-    }
+    let quoted = shlex::bytes::try_quote(word.as_ref().as_bytes());
+    quoted
+        .expect("paths, arguments and variables hold no NUL")
+        .into_owned()
 }

@@ -3,10 +3,10 @@
 use super::archive::Archive;
 use super::modules::{self, Module};
 use super::tools;
-use crate::console;
-use crate::error::{Context, Error, Result};
-use crate::host::{environment, files};
-use crate::results::distinct;
+use crate::model::{Context, Error, Result};
+use crate::sys::console;
+use crate::sys::{files, host};
+use itertools::Itertools;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
@@ -133,7 +133,7 @@ impl Finder {
         let path = Path::new(wanted);
         let is_version = wanted.starts_with(|c: char| c.is_ascii_digit()) && !wanted.contains('/');
         if wanted == "host" {
-            Kernel::installed(Path::new("/"), &environment::kernel()).map_err(|error| {
+            Kernel::installed(Path::new("/"), &host::kernel()).map_err(|error| {
                 error.hint(
                     "--kernel host boots the running kernel's files from /boot and /lib/modules",
                 )
@@ -187,11 +187,11 @@ impl Finder {
         let release = newest(&releases, series.unwrap_or(DEFAULT_SERIES))
             .or_else(fallback)
             .ok_or_else(|| {
-                let known = distinct(
-                    releases
-                        .iter()
-                        .map(|release| release.split('.').take(2).collect::<Vec<_>>().join(".")),
-                );
+                let known: Vec<_> = releases
+                    .iter()
+                    .map(|release| release.split('.').take(2).join("."))
+                    .unique()
+                    .collect();
                 Error::new(format!(
                     "Debian's archive has no kernel {}",
                     series.unwrap_or("at all")
@@ -247,11 +247,12 @@ fn with_siblings(package: &Path) -> Result<Vec<PathBuf>> {
     let siblings = rest
         .iter()
         .flat_map(|rest| parts.map(|part| package.with_file_name(format!("{part}{rest}"))));
-    Ok(distinct(
-        [package.clone()]
-            .into_iter()
-            .chain(siblings.filter(|sibling| sibling.is_file())),
-    ))
+    let present = siblings.filter(|sibling| sibling.is_file());
+    Ok([package.clone()]
+        .into_iter()
+        .chain(present)
+        .unique()
+        .collect())
 }
 
 fn version(release: &str) -> Vec<u64> {

@@ -1,8 +1,8 @@
 //! What the guest needs from a kernel: its config options, and the modules that provide them.
 
 use super::tools;
-use crate::error::{Context, Error, Result};
-use crate::host::files;
+use crate::model::{Context, Error, Result};
+use crate::sys::files;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 

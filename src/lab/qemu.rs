@@ -1,11 +1,13 @@
 //! One boot: start QEMU, pass the job's output on, and collect its exit code.
 
-use super::{Job, Kernel, image, tools};
-use crate::error::{Context, Error, Result};
-use crate::host::{environment, files};
-use crate::results::Clock;
-use crate::units::MIB;
-use crate::{console, signals};
+use super::kernel::Kernel;
+use super::shares::Job;
+use super::{image, tools};
+use crate::model::Clock;
+use crate::model::units::MIB;
+use crate::model::{Context, Error, Result};
+use crate::sys::{console, signals};
+use crate::sys::{files, host};
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -51,7 +53,7 @@ impl Machine {
             .tempdir();
         let scratch = scratch.tried("make a temporary folder")?;
         let control = scratch.path();
-        let initramfs = image::initramfs(kernel, job, self.clock == Clock::Counted)?;
+        let initramfs = image::initramfs(kernel, job, !self.clock.is_time())?;
         for (name, contents) in [
             ("kernel", &kernel.image[..]),
             ("initramfs", &initramfs),
@@ -89,7 +91,7 @@ impl Machine {
     fn start(&self, control: &Path, job: &Job) -> Result<Child> {
         let mut parameters = format!(
             "console=ttyS0 quiet panic=-1 {}{}",
-            environment::CLOCK_PARAMETER,
+            host::CLOCK_PARAMETER,
             self.clock.name()
         );
         let mut qemu = tools::tethered(tools::QEMU)?;
@@ -116,7 +118,7 @@ impl Machine {
             "-m",
             &(self.memory / MIB).to_string(),
         ]);
-        if self.clock == Clock::Counted {
+        if !self.clock.is_time() {
             qemu.args(["-icount", "shift=0,sleep=off"]);
             parameters += " tsc=reliable nokaslr";
         }

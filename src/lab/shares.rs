@@ -1,9 +1,9 @@
 //! What the guest is to run, and which of the host's folders it may write in.
 
-use crate::error::{Context, Error, Result};
-use crate::host::{environment, files};
-use crate::results::Clock;
+use crate::model::Clock;
+use crate::model::{Context, Error, Result};
 use crate::run::LAB_RUNS_VARIABLE;
+use crate::sys::{files, host};
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -75,10 +75,7 @@ impl Job {
         );
         variables.insert("PATH".into(), path);
         variables.insert(LAB_RUNS_VARIABLE.into(), "/run/mrbench/runs".into());
-        variables.insert(
-            environment::TIME_VARIABLE.into(),
-            environment::now().to_string().into(),
-        );
+        variables.insert(host::TIME_VARIABLE.into(), host::now().to_string().into());
         Ok(Self {
             command,
             folder,

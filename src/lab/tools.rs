@@ -1,7 +1,7 @@
 //! The host programs that the lab runs. None of them outlives mrbench.
 
-use crate::error::{Context, Error, Result};
-use crate::signals;
+use crate::model::{Context, Error, Result};
+use crate::sys::signals;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -12,24 +12,21 @@ pub const QEMU: &str = "qemu-system-x86_64";
 pub const TETHER_COMMAND: &str = "internal-tether";
 
 pub fn find(program: &str) -> Result<PathBuf> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let folders = std::env::split_paths(&path).chain(["/usr/sbin".into(), "/sbin".into()]);
-    folders
-        .map(|folder| folder.join(program))
-        .find(|file| file.is_file())
-        .ok_or_else(|| {
-            let package = match program {
-                QEMU => "qemu-system-x86",
-                "busybox" => "busybox-static",
-                "rdma" => "iproute2",
-                "xz" => "xz-utils",
-                "dpkg-deb" => "dpkg",
-                "apt-get" | "apt-cache" => "apt",
-                other => other,
-            };
-            Error::new(format!("the lab needs {program}, which is not on the PATH"))
-                .hint(format!("install it (Debian's package is {package})"))
-        })
+    let mut path = std::env::var_os("PATH").unwrap_or_default();
+    path.push(":/usr/sbin:/sbin");
+    which::which_in(program, Some(path), ".").map_err(|_| {
+        let package = match program {
+            QEMU => "qemu-system-x86",
+            "busybox" => "busybox-static",
+            "rdma" => "iproute2",
+            "xz" => "xz-utils",
+            "dpkg-deb" => "dpkg",
+            "apt-get" | "apt-cache" => "apt",
+            other => other,
+        };
+        Error::new(format!("the lab needs {program}, which is not on the PATH"))
+            .hint(format!("install it (Debian's package is {package})"))
+    })
 }
 
 /// The guest's shell and tools. It runs before any library is reachable, so it must be static.

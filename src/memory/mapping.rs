@@ -1,107 +1,61 @@
-//! An anonymous mapping, aligned to its page size and fenced off from its neighbours.
+//! A mapping that is aligned to its page size and fenced off from its neighbours.
 
-use super::backing::{Backing, Pool, Source, THP_SETTINGS};
-use super::{layout, page_size, proof};
-use crate::error::{Context, Error, Result};
-use crate::host::limits::Room;
-use crate::signals;
-use crate::units::{self, MIB};
-use std::cell::Cell;
+use super::bytes;
+use super::extent::Extent;
+use super::headroom::Headroom;
+use super::source::{Backing, Residency, Source};
+use crate::model::units::{self, MIB};
+use crate::model::{Context, Error, Result};
+use crate::sys::{files, signals};
+use rustix::io::Errno;
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use std::io;
-use std::marker::PhantomData;
-use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
+use std::ptr::with_exposed_provenance_mut;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-/// Part of a live mapping: what a device registers.
-#[derive(Clone, Copy)]
-pub struct Extent<'a> {
-    address: usize,
-    length: usize,
-    mapping: PhantomData<&'a ()>,
-}
-
-impl Extent<'_> {
-    pub fn address(self) -> usize {
-        self.address
-    }
-
-    pub fn length(self) -> u64 {
-        self.length as u64
-    }
-
-    pub fn part(self, start: u64, length: u64) -> Self {
-        assert!(start + length <= self.length(), "extent out of range");
-        Self {
-            address: self.address + start as usize,
-            length: length as usize,
-            ..self
-        }
-    }
-
-    /// Consecutive parts of `length` bytes; the last may be shorter.
-    pub fn pieces(self, length: u64) -> impl Iterator<Item = Self> {
-        let starts = (0..self.length()).step_by(length as usize);
-        starts.map(move |start| self.part(start, length.min(self.length() - start)))
-    }
-
-    /// Faults the pages in as a program would: by writing to each.
-    pub fn touch(self) {
-        for address in (self.address..self.address + self.length).step_by(page_size() as usize) {
-            // SAFETY: the borrowed mapping covers this address; the store is atomic, so
-            // threads that touch one page do not race.
-            unsafe { AtomicU8::from_ptr(address as *mut u8) }.store(1, Ordering::Relaxed);
-        }
-    }
-
-    fn advise(self, advice: libc::c_int) -> io::Result<()> {
-        // SAFETY: the range is ours, and no Rust reference points into it.
-        check(unsafe { libc::madvise(self.address as *mut _, self.length, advice) })
-    }
-}
-
+/// Owns its pages. Whatever changes them, or takes them away, needs `&mut self`.
 pub struct Mapping {
-    address: usize,
-    length: usize,
-    source: Source,
+    extent: Extent,
+    backing: Box<dyn Backing>,
     /// False between `unmap` and `map`, when the range is not ours to touch.
-    mapped: Cell<bool>,
-    /// Held for the sake of a fixed layout.
-    sponges: Vec<Self>,
+    mapped: bool,
+    /// Other mappings that must live as long as this one.
+    companions: Vec<Self>,
 }
 
 impl Mapping {
     /// At least `length` bytes, not yet touched. Refused if touching them would not fit in memory.
-    pub fn untouched(backing: Backing, length: u64) -> Result<Self> {
-        Self::first_that_works(backing, length, |_| Ok(()))
+    pub fn untouched(source: &dyn Source, length: u64) -> Result<Self> {
+        Self::first_that_works(source, length, |_| Ok(()))
     }
 
-    /// At least `length` bytes, resident and proven to have the backing asked for.
-    pub fn touched(backing: Backing, length: u64) -> Result<Self> {
-        let attempt = || {
-            Self::first_that_works(backing, length, |mapping| {
-                mapping.sponges = layout::populate(mapping, mapping.source)?;
-                mapping.prove().map(drop)
-            })
-        };
-        let mut mapping = attempt()?;
-        for _ in 0..3 {
-            // A buffer with the wrong layout becomes one more sponge for the next.
-            let Some(Ok(next)) = layout::is_wrong(&mapping).then(attempt) else {
-                break;
-            };
-            let wrong = std::mem::replace(&mut mapping, next);
-            mapping.sponges.push(wrong);
-        }
-        Ok(mapping)
+    /// At least `length` bytes, resident and proven to be of the kind asked for.
+    pub fn touched(source: &dyn Source, length: u64) -> Result<Self> {
+        Self::touched_by(source, length, |mapping| mapping.populate(mapping.extent))
     }
 
-    fn first_that_works(
-        backing: Backing,
+    /// As `touched`, where the caller chooses the order in which the pages become resident.
+    pub fn touched_by(
+        source: &dyn Source,
         length: u64,
-        then: impl Fn(&mut Self) -> Result<()>,
+        populate: impl Fn(&mut Self) -> Result<()>,
+    ) -> Result<Self> {
+        Self::first_that_works(source, length, |mapping| {
+            populate(mapping)?;
+            mapping.prove().map(drop)
+        })
+    }
+
+    /// If no backing works, the error is that of the best.
+    fn first_that_works(
+        source: &dyn Source,
+        length: u64,
+        prepare: impl Fn(&mut Self) -> Result<()>,
     ) -> Result<Self> {
         let mut errors = Vec::new();
-        for source in backing.sources()? {
-            match Self::create(source, length).and_then(|mut new| then(&mut new).map(|()| new)) {
+        for backing in source.backings(length)? {
+            match Self::create(backing, length).and_then(|mut new| prepare(&mut new).map(|()| new))
+            {
                 Ok(mapping) => return Ok(mapping),
                 Err(error) => errors.push(error),
             }
@@ -109,110 +63,123 @@ impl Mapping {
         Err(errors.swap_remove(0))
     }
 
-    pub(super) fn create(source: Source, length: u64) -> Result<Self> {
-        let length = length.next_multiple_of(source.page());
-        if !matches!(source, Source::Pool(_)) {
-            Room::now().check(length)?;
+    fn create(backing: Box<dyn Backing>, length: u64) -> Result<Self> {
+        let length = length.next_multiple_of(backing.page_size());
+        if backing.pool_free_bytes().is_none() {
+            Headroom::now().check(length)?;
         }
-        let fail = |cause: io::Error| {
-            let error = Error::os(format_args!("map {}", units::size(length)), &cause);
-            let Source::Pool(page) = source else {
-                return error.hint("check ulimit -v and vm.overcommit_memory");
-            };
-            let Ok(pool) = Pool::stocked(page) else {
-                return error;
-            };
-            let (needed, size) = (length / page, units::size(page));
-            error
-                .hint(format!(
-                    "that takes {needed} pages of the {size} hugetlb pool, which has {} free",
-                    pool.free
-                ))
-                .hint(pool.fix(pool.total + needed.saturating_sub(pool.free)))
+        let extent = Extent { address: 0, length };
+        let mut mapping = Self {
+            extent,
+            backing,
+            mapped: false,
+            companions: Vec::new(),
         };
-        let address = vacancy(length as usize, source.page() as usize).map_err(fail)?;
-        let mapping = Self {
-            address,
-            length: length as usize,
-            source,
-            mapped: Cell::new(false),
-            sponges: Vec::new(),
-        };
-        mapping.map().map_err(fail)?;
-        Ok(mapping)
+        let mapped = vacant_address(length, mapping.page_size()).and_then(|address| {
+            mapping.extent.address = address;
+            mapping.map()
+        });
+        match mapped {
+            Ok(()) => Ok(mapping),
+            Err(cause) => {
+                let error = Error::os(format_args!("map {}", units::size(length)), &cause);
+                Err(mapping.backing.explain(error, length))
+            }
+        }
     }
 
     /// Maps fresh pages at this mapping's address, and fails if they land anywhere else.
-    pub fn map(&self) -> io::Result<()> {
-        let mut flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
-        if let Source::Pool(page) = self.source {
-            flags |= libc::MAP_HUGETLB | (page.ilog2() as libc::c_int) << libc::MAP_HUGE_SHIFT;
-        }
-        let address = mmap(
-            self.address,
-            self.length,
-            libc::PROT_READ | libc::PROT_WRITE,
-            flags,
-        )?;
-        if address != self.address {
+    pub fn map(&mut self) -> io::Result<()> {
+        let Extent { address, length } = self.extent;
+        let flags = self.backing.flags().difference(MapFlags::FIXED) | MapFlags::FIXED_NOREPLACE;
+        let (wanted, access) = (pointer(address), ProtFlags::READ | ProtFlags::WRITE);
+        // SAFETY: without MAP_FIXED, no existing mapping is replaced.
+        let got = unsafe {
+            match self.backing.file() {
+                Some(file) => mm::mmap(wanted, length as usize, access, flags, file, 0),
+                None => mm::mmap_anonymous(wanted, length as usize, access, flags),
+            }
+        }?;
+        if got.expose_provenance() as u64 != address {
             // Before Linux 4.17, MAP_FIXED_NOREPLACE is only a hint.
-            munmap(address, self.length)?;
-            return Err(io::Error::from_raw_os_error(libc::EEXIST));
+            // SAFETY: the range has just been mapped, and nothing refers to it.
+            unsafe { mm::munmap(got, length as usize) }?;
+            return Err(Errno::EXIST.into());
         }
-        self.mapped.set(true);
-        match self.source {
-            // A kernel without THP refuses the advice, and does not need it. `prove` has the last word.
-            Source::Base => self.whole().advise(libc::MADV_NOHUGEPAGE).or(Ok(())),
-            Source::Transparent => self.whole().advise(libc::MADV_HUGEPAGE),
-            Source::Pool(_) => Ok(()),
+        self.mapped = true;
+        if let Some(advice) = self.backing.advice() {
+            // A kernel without THP refuses advice about it. `prove` has the last word.
+            let _ = self.advise(self.extent, advice);
         }
+        Ok(())
     }
 
-    /// Gives the range back to the kernel. Nothing may touch it until `map` has run again.
-    pub fn unmap(&self) -> io::Result<()> {
-        if self.mapped.replace(false) {
-            munmap(self.address, self.length)
-        } else {
-            Ok(())
+    /// Gives the range back to the kernel, until `map` is called again.
+    pub fn unmap(&mut self) -> io::Result<()> {
+        if std::mem::take(&mut self.mapped) {
+            // SAFETY: the range is ours, and `&mut self` means that no slice of it is alive.
+            unsafe { mm::munmap(pointer(self.extent.address), self.extent.length as usize) }?;
         }
+        Ok(())
     }
 
     /// Puts untouched pages at the same address.
-    pub fn renew(&self) -> Result<()> {
+    pub fn renew(&mut self) -> Result<()> {
         self.unmap()
             .and_then(|()| self.map())
             .tried("map a fresh buffer")
     }
 
     /// Frees the pages and keeps the mapping.
-    pub fn discard(&self) -> io::Result<()> {
-        self.whole().advise(libc::MADV_DONTNEED)
+    pub fn discard(&mut self) -> io::Result<()> {
+        Ok(self.advise(self.extent, Advice::LinuxDontNeed)?)
     }
 
-    pub fn whole(&self) -> Extent<'_> {
-        assert!(self.mapped.get(), "use of an unmapped buffer");
-        Extent {
-            address: self.address,
-            length: self.length,
-            mapping: PhantomData,
-        }
+    fn advise(&mut self, part: Extent, advice: Advice) -> Result<(), Errno> {
+        let bytes = self.bytes_mut(part);
+        let (start, length) = (bytes.as_mut_ptr().cast(), bytes.len());
+        // SAFETY: the range is ours, and is borrowed exclusively.
+        unsafe { mm::madvise(start, length, advice) }
     }
 
-    pub fn extent(&self, start: u64, length: u64) -> Extent<'_> {
-        self.whole().part(start, length)
+    pub fn extent(&self) -> Extent {
+        self.extent
     }
 
-    /// Makes `extent` resident in steps, checking before each that memory is still there:
+    pub fn bytes(&self, part: Extent) -> &[u8] {
+        // SAFETY: the part is mapped, and `&self` keeps it so and keeps writers away.
+        unsafe { std::slice::from_raw_parts(self.start_of(part), part.length as usize) }
+    }
+
+    pub fn bytes_mut(&mut self, part: Extent) -> &mut [u8] {
+        // SAFETY: the part is mapped, and `&mut self` keeps it so and makes this the only slice.
+        unsafe { std::slice::from_raw_parts_mut(self.start_of(part), part.length as usize) }
+    }
+
+    /// Panics unless all of `part` is mapped now, and ours.
+    fn start_of(&self, part: Extent) -> *mut u8 {
+        let room = part
+            .address
+            .checked_sub(self.extent.address)
+            .and_then(|start| self.extent.length.checked_sub(start));
+        assert!(
+            self.mapped && room.is_some_and(|room| part.length <= room),
+            "not part of a mapped buffer"
+        );
+        pointer(part.address).cast()
+    }
+
+    /// Makes `part` resident in steps, checking before each that memory is still there:
     /// other processes, such as the other ranks of a job, may be taking it too.
-    pub fn populate(&self, extent: Extent) -> Result<()> {
-        for (index, step) in extent.pieces(self.source.page().max(256 * MIB)).enumerate() {
+    pub fn populate(&mut self, part: Extent) -> Result<()> {
+        for (index, step) in part.pieces(self.page_size().max(256 * MIB)).enumerate() {
             signals::check()?;
-            if index > 0 && self.pool_page().is_none() {
-                Room::now().check(step.length())?;
+            if index > 0 && self.pool_free_bytes().is_none() {
+                Headroom::now().check(step.length)?;
             }
-            match step.advise(libc::MADV_POPULATE_WRITE) {
+            match self.advise(step, Advice::LinuxPopulateWrite) {
                 // Linux 5.14 brought this advice, which gives an error where a write gives SIGBUS.
-                Err(error) if error.raw_os_error() == Some(libc::EINVAL) => step.touch(),
+                Err(Errno::INVAL) => bytes::touch(self.bytes_mut(step)),
                 other => other.tried("fault the buffer in").map_err(|error| {
                     error.hint(
                         "check the cgroup's hugetlb limit, and the pool of the chosen NUMA node",
@@ -223,40 +190,33 @@ impl Mapping {
         Ok(())
     }
 
-    /// The share of the mapping in huge pages, in percent. An error unless it is all or none, as asked.
+    /// The share of the mapping in huge pages, in percent. An error unless that is as promised.
     pub fn prove(&self) -> Result<f64> {
-        self.prove_first(self.length as u64)
+        self.prove_first(self.extent.length)
     }
 
     /// As `prove`, where only the first `length` bytes have been touched.
     pub fn prove_first(&self, length: u64) -> Result<f64> {
-        let smaps = std::fs::read("/proc/self/smaps")
-            .tried("read /proc/self/smaps to prove the backing")?;
-        let range = self.address..self.address + self.length;
-        let huge = proof::huge_bytes(&String::from_utf8_lossy(&smaps), &range);
-        let percent = (100.0 * huge as f64 / length as f64).min(100.0);
-        let shown = percent.floor();
-        match self.source {
-            Source::Base if huge > 0 => Err(Error::new(format!(
-                "{shown}% of a buffer of base pages is in huge pages, despite MADV_NOHUGEPAGE"
-            ))),
-            Source::Transparent | Source::Pool(_) if huge < length => Err(Error::new(format!(
-                "only {shown}% of the buffer got huge pages"
-            ))
-            .hint(format!(
-                "memory is fragmented or {THP_SETTINGS}/defrag forbids compaction; \
-                     as root: sysctl vm.compact_memory=1, or fill a pool with vm.nr_hugepages"
-            ))),
-            _ => Ok(percent),
-        }
+        let smaps = files::parsed("/proc/self/smaps")
+            .ok_or_else(|| Error::new("cannot read /proc/self/smaps to prove the backing"))?;
+        let found = Residency::of(&smaps, self.extent, length);
+        self.backing.prove(&found).map(|()| found.huge_percent())
     }
 
-    /// The page size, if the pages come from a hugetlb pool.
-    pub fn pool_page(&self) -> Option<u64> {
-        match self.source {
-            Source::Pool(page) => Some(page),
-            _ => None,
-        }
+    pub fn keep_alive(&mut self, companion: Self) {
+        self.companions.push(companion);
+    }
+
+    pub fn page_size(&self) -> u64 {
+        self.backing.page_size()
+    }
+
+    pub fn pool_free_bytes(&self) -> Option<u64> {
+        self.backing.pool_free_bytes()
+    }
+
+    pub fn remark(&self) -> Option<String> {
+        self.backing.remark()
     }
 }
 
@@ -266,53 +226,46 @@ impl Drop for Mapping {
     }
 }
 
+fn pointer(address: u64) -> *mut std::ffi::c_void {
+    with_exposed_provenance_mut(address as usize)
+}
+
 /// Finds a free, aligned range with a gap on each side, so that it merges with no other mapping
 /// and smaps describes it alone. The search starts far below where the kernel puts `malloc`'s
 /// mappings, so that none of them takes the range while it is unmapped.
-fn vacancy(length: usize, align: usize) -> io::Result<usize> {
-    static NEXT: AtomicUsize = AtomicUsize::new(0);
-    const ARENA: usize = 1 << 44;
-    let padded = length + 2 * align.max(2 * MIB as usize);
-    let hint = ARENA
-        + NEXT.fetch_add(padded.next_multiple_of(2 * MIB as usize), Ordering::Relaxed) % ARENA;
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-    let start = mmap(hint, padded, libc::PROT_NONE, flags)?;
-    munmap(start, padded)?;
-    Ok((start + 1).next_multiple_of(align.max(2 * MIB as usize)))
-}
-
-fn mmap(address: usize, length: usize, protection: i32, flags: i32) -> io::Result<usize> {
-    // SAFETY: no caller passes MAP_FIXED, so no existing mapping is replaced.
-    match unsafe { libc::mmap(address as *mut _, length, protection, flags, -1, 0) } {
-        libc::MAP_FAILED => Err(io::Error::last_os_error()),
-        mapped => Ok(mapped as usize),
-    }
-}
-
-fn munmap(address: usize, length: usize) -> io::Result<()> {
-    // SAFETY: callers pass only ranges that `mmap` gave them, and no Rust reference points into those.
-    check(unsafe { libc::munmap(address as *mut _, length) })
-}
-
-fn check(status: libc::c_int) -> io::Result<()> {
-    if status == 0 {
-        Ok(())
-    } else {
-        Err(io::Error::last_os_error())
-    }
+fn vacant_address(length: u64, page_size: u64) -> io::Result<u64> {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    const ARENA: u64 = 1 << 44;
+    let gap = page_size.max(2 * MIB);
+    let padded = length + 2 * gap;
+    let hint = ARENA + NEXT.fetch_add(padded.next_multiple_of(2 * MIB), Ordering::Relaxed) % ARENA;
+    let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
+    // SAFETY: without MAP_FIXED no mapping is replaced, and the new one is never referred to.
+    let start = unsafe {
+        let start = mm::mmap_anonymous(pointer(hint), padded as usize, ProtFlags::empty(), flags)?;
+        mm::munmap(start, padded as usize)?;
+        start.addr() as u64
+    };
+    Ok((start + 1).next_multiple_of(gap))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::memory::source_of;
+    use crate::model::Mode;
+
+    fn source(name: &'static str) -> &'static dyn Source {
+        source_of(&Mode::pinned(name)).unwrap()
+    }
 
     #[test]
     fn base_pages_stay_small_and_untouched_huge_pages_prove_nothing() {
         assert_eq!(
-            Mapping::touched(Backing::Base, 8 * MIB).unwrap().prove(),
+            Mapping::touched(source("plain"), 8 * MIB).unwrap().prove(),
             Ok(0.0)
         );
-        let untouched = Mapping::create(Source::Transparent, 4 * MIB).unwrap();
+        let untouched = Mapping::untouched(source("contiguous"), 4 * MIB).unwrap();
         assert!(
             untouched
                 .prove()
@@ -324,7 +277,16 @@ mod tests {
 
     #[test]
     fn more_than_the_host_has_is_refused() {
-        let error = Mapping::touched(Backing::Base, 60 << 40).err().unwrap();
+        let error = Mapping::touched(source("plain"), 60 << 40).err().unwrap();
         assert!(error.to_string().contains("does not fit in memory"));
+    }
+
+    #[test]
+    #[should_panic = "not part of a mapped buffer"]
+    fn an_extent_that_outlives_its_pages_reaches_no_bytes() {
+        let mut mapping = Mapping::untouched(source("plain"), 1).unwrap();
+        let extent = mapping.extent();
+        mapping.unmap().unwrap();
+        mapping.bytes(extent);
     }
 }

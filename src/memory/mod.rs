@@ -1,19 +1,19 @@
-//! Buffers whose page backing is chosen, and then proven.
+//! Buffers whose kind of memory is chosen, and then proven.
 #![allow(unsafe_code)]
 
-mod backing;
-mod cache;
-mod layout;
+pub mod bytes;
+mod extent;
+mod headroom;
+mod kinds;
 mod mapping;
 mod numa;
-mod pattern;
-mod proof;
+pub mod pattern;
+mod pooled;
+mod source;
 
-pub use backing::{Backing, Pool, THP_SETTINGS};
-pub use layout::fix_layout;
-pub use mapping::{Extent, Mapping};
-pub use numa::{bind_to_node, bound_node};
-
-pub fn page_size() -> u64 {
-    rustix::param::page_size() as u64
-}
+pub use extent::Extent;
+pub use headroom::Headroom;
+pub use kinds::{ALL, default_huge, source_of};
+pub use mapping::Mapping;
+pub use numa::bind_to_node;
+pub use source::Source;

@@ -1,6 +1,6 @@
 //! This process's NUMA memory policy.
 
-use crate::error::{Error, Result};
+use crate::model::{Error, Result};
 use std::io;
 use std::sync::OnceLock;
 

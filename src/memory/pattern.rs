@@ -1,8 +1,6 @@
 //! Data that shows whether a transfer worked: it depends on the position, and every byte of it
 //! differs from one seed to the next.
 
-use super::Extent;
-
 const STEP: u64 = 0x9e37_79b9_7f4a_7c15;
 
 fn words(seed: u64) -> impl Iterator<Item = [u8; 8]> {
@@ -10,31 +8,7 @@ fn words(seed: u64) -> impl Iterator<Item = [u8; 8]> {
     (0u64..).map(move |index| (index.wrapping_mul(STEP) ^ mask).to_le_bytes())
 }
 
-impl Extent<'_> {
-    pub fn fill(self, seed: u64) {
-        // SAFETY: the borrowed mapping covers the range, no other reference to it exists, and
-        // callers fill only while no transfer or other thread is using it.
-        fill(
-            unsafe {
-                std::slice::from_raw_parts_mut(self.address() as *mut u8, self.length() as usize)
-            },
-            seed,
-        );
-    }
-
-    /// The offset of the first byte that `fill(seed)` would not have written.
-    pub fn first_mismatch(self, seed: u64) -> Option<usize> {
-        // SAFETY: the borrowed mapping covers the range, and callers check only finished transfers.
-        first_mismatch(
-            unsafe {
-                std::slice::from_raw_parts(self.address() as *const u8, self.length() as usize)
-            },
-            seed,
-        )
-    }
-}
-
-fn fill(bytes: &mut [u8], seed: u64) {
+pub fn fill(bytes: &mut [u8], seed: u64) {
     let (whole, rest) = bytes.as_chunks_mut::<8>();
     let mut words = words(seed);
     whole
@@ -46,7 +20,8 @@ fn fill(bytes: &mut [u8], seed: u64) {
         .for_each(|(slot, byte)| *slot = byte);
 }
 
-fn first_mismatch(bytes: &[u8], seed: u64) -> Option<usize> {
+/// The offset of the first byte that [`fill`] would not have written.
+pub fn first_mismatch(bytes: &[u8], seed: u64) -> Option<usize> {
     let good = bytes
         .as_chunks::<8>()
         .0

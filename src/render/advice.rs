@@ -1,14 +1,14 @@
 //! Advice in plain sentences.
 
-use super::Document;
-use crate::analysis::Side;
+use super::document::Document;
+use crate::analysis::PooledRuns;
 use crate::analysis::advice::{Advice, Crossover, ModeFit, Projection};
 use crate::analysis::fit::Segment;
-use crate::results::Clock;
-use crate::units::{self, three_digits};
+use crate::model::Clock;
+use crate::model::units::{self, three_digits};
 
-pub fn advice(side: &Side, advice: &Advice, document: &mut Document) {
-    document.heading(format!("Advice from {}", side.title()));
+pub fn advice(runs: &PooledRuns, advice: &Advice, document: &mut Document) {
+    document.heading(format!("Advice from {}", runs.title()));
     let caveat = advice
         .caveat
         .iter()
@@ -18,10 +18,13 @@ pub fn advice(side: &Side, advice: &Advice, document: &mut Document) {
     document.list(
         caveat
             .chain(options)
-            .chain(side.warning().map(|warning| format!("Warning: {warning}."))),
+            .chain(runs.warning().map(|warning| format!("Warning: {warning}."))),
     );
 
-    let on_demand = advice.fits.iter().any(|fit| fit.mode.starts_with("odp"));
+    let on_demand = advice
+        .fits
+        .iter()
+        .any(|fit| fit.mode.registration.is_on_demand());
     let deferred = on_demand.then(|| {
         "ODP pays again in page faults, which these costs leave out; mrbench first-access has them.".into()
     });
@@ -34,7 +37,7 @@ pub fn advice(side: &Side, advice: &Advice, document: &mut Document) {
     );
 
     document.list(advice.crossovers.iter().map(crossover));
-    if advice.crossovers.is_empty() && advice.clock != Clock::Counted {
+    if advice.crossovers.is_empty() && advice.clock.is_time() {
         document.list([
             "To set registering against copying, run mrbench sweep in plain mode, which times copies too."
                 .into(),
@@ -46,15 +49,22 @@ pub fn advice(side: &Side, advice: &Advice, document: &mut Document) {
             .iter()
             .flat_map(|found| projection(found, advice.clock)),
     );
-    match &advice.ucx {
-        Some(ucx) => document.list([
-            format!("As UCX's settings, from one line through plain reg (off by up to {}; its defaults are 16us and 0.06ns):", percent(ucx.max_error)),
-            format!("UCX_IB_MEM_REG_OVERHEAD={} UCX_IB_MEM_REG_GROWTH={}", ucx.overhead, ucx.growth),
-        ]),
-        None if advice.clock == Clock::Counted => {
-            document.list(["Instruction counts are not times, so they give no UCX settings and no verdict on copying.".into()]);
-        }
-        None => {}
+    if let Some(ucx) = &advice.ucx {
+        document.list([
+            format!(
+                "As UCX's settings, from one line through plain reg (off by up to {}; \
+                 its defaults are 16us and 0.06ns):",
+                percent(ucx.max_error)
+            ),
+            format!(
+                "UCX_IB_MEM_REG_OVERHEAD={} UCX_IB_MEM_REG_GROWTH={}",
+                ucx.overhead, ucx.growth
+            ),
+        ]);
+    } else if !advice.clock.is_time() {
+        let why = "Instruction counts are not times, so they give no UCX settings \
+            and no verdict on copying.";
+        document.list([why.into()]);
     }
 }
 
@@ -63,33 +73,32 @@ fn percent(share: f64) -> String {
 }
 
 fn cost(ModeFit { mode, op, fit }: &ModeFit, clock: Clock) -> String {
-    let unit = if clock == Clock::Counted {
-        "instr"
-    } else {
-        "ns"
-    };
-    let part = |segment: &Segment| {
-        let from = if segment.from_bytes > 0 {
-            format!("above {}, ", units::rough_size(segment.from_bytes))
-        } else {
-            String::new()
-        };
-        format!(
-            "{from}{} + {} {unit} per byte",
-            clock.show(segment.fixed_ns),
-            three_digits(segment.per_byte_ns)
-        )
-    };
     let unseen = fit
         .holdout_error
         .map(|error| format!("; {} on sizes left out", percent(error)))
         .unwrap_or_default();
-    let parts: Vec<_> = fit.segments.iter().map(part).collect();
+    let parts: Vec<_> = fit
+        .segments
+        .iter()
+        .map(|segment| formula(segment, clock))
+        .collect();
     format!(
         "{mode} {op} costs {} (off by up to {}{unseen}).",
         parts.join("; "),
         percent(fit.max_error)
     )
+}
+
+fn formula(segment: &Segment, clock: Clock) -> String {
+    let (fixed, per_byte) = (
+        clock.show(segment.fixed_ns),
+        three_digits(segment.per_byte_ns),
+    );
+    let formula = format!("{fixed} + {per_byte} {} per byte", clock.unit());
+    match segment.from_bytes {
+        0 => formula,
+        from => format!("above {}, {formula}", units::rough_size(from)),
+    }
 }
 
 fn crossover(

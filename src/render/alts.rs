@@ -1,41 +1,48 @@
 //! The lines that the Windows ALTS test `register_var_mem` printed.
 
-use crate::results::{Clock, Row, Run, Status, distinct};
+use crate::model::{Op, Row, Run, Status, group_by};
+use crate::workload::{self, Role};
+use itertools::Itertools;
 
 /// Per mode, a `#` line that says what was measured, then averages in whole microseconds.
 pub fn alts(run: &Run) -> String {
-    let unit = if run.clock() == Clock::Counted {
-        "thousands of instructions"
-    } else {
+    let unit = if run.clock().is_time() {
         "microseconds"
+    } else {
+        "thousands of instructions"
     };
-    let sweep = || run.rows.iter().filter(|row| row.cell.workload == "sweep");
-    let mean = |row: &Row| {
-        row.stats
-            .mean
-            .filter(|_| row.status == Status::Ok)
-            .map(|ns| (ns / 1000.0).round())
-    };
-    let offset = sweep()
-        .find(|row| row.cell.offset > 0)
-        .map(|row| format!(", offset {}", row.cell.offset))
-        .unwrap_or_default();
+    let core = run
+        .rows
+        .iter()
+        .filter(|row| workload::declared(&row.cell.workload).role == Role::Core);
     let mut text = String::new();
-    for mode in distinct(sweep().map(|row| &row.cell.mode)) {
-        text += &format!("# mode {mode}: {}, {unit}{offset}\n", run.provenance());
-        let of = |op: &'static str| {
-            sweep().filter(move |row| row.cell.mode == *mode && row.cell.op == op)
+    for (mode, rows) in group_by(core, |&row| &row.cell.mode) {
+        let offset = match rows[0].cell.offset {
+            0 => String::new(),
+            offset => format!(", offset {offset}"),
         };
-        let lines = of("reg")
-            .zip(of("dereg"))
-            .map(|(reg, dereg)| match (mean(reg), mean(dereg)) {
-                (Some(up), Some(down)) => {
-                    format!("sz {:#x} \treg {up} \tdereg {down}\n", reg.cell.size)
-                }
-                _ if reg.status == Status::Unsupported => format!("# unsupported: {}\n", reg.note),
-                _ => format!("# size {:#x} failed: {}\n", reg.cell.size, reg.note),
-            });
-        text.extend(distinct(lines));
+        text += &format!("# mode {mode}: {}, {unit}{offset}\n", run.provenance());
+        let (regs, deregs): (Vec<&Row>, Vec<&Row>) =
+            rows.iter().partition(|row| row.cell.op == Op::REG);
+        text.extend(
+            regs.into_iter()
+                .zip(deregs)
+                .map(|(reg, dereg)| line(reg, dereg))
+                .unique(),
+        );
     }
     text
+}
+
+fn line(reg: &Row, dereg: &Row) -> String {
+    match [reg, dereg].map(|row| {
+        row.stats
+            .mean
+            .filter(|_| row.is_ok())
+            .map(|ns| (ns / 1000.0).round())
+    }) {
+        [Some(up), Some(down)] => format!("sz {:#x} \treg {up} \tdereg {down}\n", reg.cell.size),
+        _ if reg.status == Status::Unsupported => format!("# unsupported: {}\n", reg.note()),
+        _ => format!("# size {:#x} failed: {}\n", reg.cell.size, reg.note()),
+    }
 }

@@ -1,7 +1,7 @@
 //! A chart's axis: where a value goes, and what the ticks say.
 
-use crate::results::Clock;
-use crate::units;
+use crate::model::units;
+use crate::model::{Clock, stats};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Unit {
@@ -36,10 +36,8 @@ impl Unit {
     pub fn label(self, value: f64) -> String {
         let text = match self {
             Self::Bytes => units::rough_size(value as u64),
-            Self::Cost(Clock::Counted) | Self::Elapsed(Clock::Counted) | Self::Count => {
-                units::count(value)
-            }
-            Self::Cost(_) | Self::Elapsed(_) => units::duration(value),
+            Self::Cost(clock) | Self::Elapsed(clock) if clock.is_time() => units::duration(value),
+            Self::Cost(_) | Self::Elapsed(_) | Self::Count => units::count(value),
             Self::Number | Self::Ratio => units::three_digits(value),
         };
         let (digits, unit) = text.split_at(
@@ -60,16 +58,15 @@ impl Unit {
 
 impl Axis {
     pub fn new(unit: Unit, values: &[f64]) -> Self {
-        let usable = || {
+        let mut measured = stats::sorted(
             values
                 .iter()
                 .copied()
-                .filter(|&value| unit.scale(value).is_finite())
-        };
-        let (mut low, mut high) = (
-            usable().reduce(f64::min).unwrap_or(1.0),
-            usable().reduce(f64::max).unwrap_or(1.0),
+                .filter(|&value| unit.scale(value).is_finite()),
         );
+        measured.dedup();
+        let mut low = measured.first().copied().unwrap_or(1.0);
+        let mut high = measured.last().copied().unwrap_or(1.0);
         match unit {
             Unit::Ratio => (low, high) = (low.min(0.9), high.max(1.1)),
             Unit::Elapsed(_) => low = 0.0,
@@ -87,47 +84,40 @@ impl Axis {
         };
         let padding = ((axis.high - axis.low) * 0.04).max(0.02);
         (axis.low, axis.high) = (axis.low - padding, axis.high + padding);
+        let most = if matches!(unit, Unit::Bytes | Unit::Count | Unit::Elapsed(_)) {
+            7
+        } else {
+            9
+        };
+        let choices = axis.tick_choices(measured, high);
+        axis.ticks = choices
+            .into_iter()
+            .find(|ticks| ticks.len() <= most)
+            .unwrap_or_default();
+        axis
+    }
 
-        let shown = |ticks: Vec<f64>| {
-            ticks
-                .into_iter()
-                .filter(|&tick| (0.0..=1.0).contains(&axis.place(tick)))
-                .collect::<Vec<_>>()
-        };
-        let decades = |steps: &[f64]| {
-            shown(
-                (-12..20)
-                    .flat_map(|power| steps.iter().map(move |step| step * 10f64.powi(power)))
-                    .collect(),
-            )
-        };
-        let every =
-            |ticks: Vec<f64>, step: usize| ticks.into_iter().step_by(step).collect::<Vec<_>>();
-        let mut measured = crate::results::stats::sorted(usable());
-        measured.dedup();
-        // From the finest set of ticks to the coarsest.
-        let choices: Vec<Vec<f64>> = match unit {
+    /// From the finest set of ticks to the coarsest.
+    fn tick_choices(&self, measured: Vec<f64>, high: f64) -> Vec<Vec<f64>> {
+        match self.unit {
             Unit::Bytes => {
-                let powers = [1, 2, 5, 10].map(|step| {
-                    shown(
-                        (0..64)
-                            .step_by(step)
-                            .map(|power| 2f64.powi(power))
-                            .collect(),
-                    )
-                });
-                let own = (measured.len() == 1).then_some(measured);
-                own.into_iter().chain(powers).collect()
+                let powers = [1, 2, 5, 10]
+                    .map(|step| self.visible((0..64).step_by(step).map(|power| 2f64.powi(power))));
+                (measured.len() == 1)
+                    .then_some(measured)
+                    .into_iter()
+                    .chain(powers)
+                    .collect()
             }
-            Unit::Count => vec![measured, decades(&[1.0])],
+            Unit::Count => vec![measured, self.in_each_decade(&[1.0])],
             Unit::Elapsed(_) => {
                 let steps =
                     [0.1, 0.2, 0.5, 1.0, 2.0].map(|step| step * 10f64.powf(high.log10().floor()));
                 steps
-                    .map(|step| shown((0..100).map(|index| f64::from(index) * step).collect()))
+                    .map(|step| self.visible((0..100).map(|index| f64::from(index) * step)))
                     .into()
             }
-            _ => {
+            Unit::Cost(_) | Unit::Number | Unit::Ratio => {
                 let fine = [
                     1.0, 1.1, 1.2, 1.3, 1.5, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0,
                 ];
@@ -136,23 +126,31 @@ impl Axis {
                     &[1.0, 1.5, 2.0, 3.0, 5.0, 7.0],
                     &[1.0, 2.0, 5.0],
                     &[1.0],
-                ]
-                .map(decades);
-                sets.into_iter()
-                    .chain([2, 4].map(|step| every(decades(&[1.0]), step)))
+                ];
+                let sparse = [2, 4].map(|step| {
+                    self.in_each_decade(&[1.0])
+                        .into_iter()
+                        .step_by(step)
+                        .collect()
+                });
+                sets.map(|steps| self.in_each_decade(steps))
+                    .into_iter()
+                    .chain(sparse)
                     .collect()
             }
-        };
-        let most = if matches!(unit, Unit::Bytes | Unit::Count | Unit::Elapsed(_)) {
-            7
-        } else {
-            9
-        };
-        axis.ticks = choices
-            .into_iter()
-            .find(|ticks| ticks.len() <= most)
-            .unwrap_or_default();
-        axis
+        }
+    }
+
+    fn in_each_decade(&self, steps: &[f64]) -> Vec<f64> {
+        self.visible(
+            (-12..20).flat_map(|power| steps.iter().map(move |step| step * 10f64.powi(power))),
+        )
+    }
+
+    fn visible(&self, ticks: impl Iterator<Item = f64>) -> Vec<f64> {
+        ticks
+            .filter(|&tick| (0.0..=1.0).contains(&self.place(tick)))
+            .collect()
     }
 
     /// From 0 at the low end to 1 at the high end.

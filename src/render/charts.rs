@@ -1,208 +1,65 @@
-//! Which charts a workload's cells make. A chart runs along whichever of threads, regions held and
-//! size was varied. Only churn, which runs along time, and ceiling, whose results are sizes, differ.
+//! Which charts a workload's cells make, by the axis and the figure that it declares.
 
 use super::axis::Unit;
-use super::svg::{Chart, Line, Panel, Point, Spread};
-use crate::analysis::Side;
+use super::svg::{Chart, Line, Panel, Point, Quantity};
 use crate::analysis::compare::Comparison;
-use crate::results::{Cell, Clock, Row, Status, Window, distinct};
-use crate::units;
+use crate::analysis::{Interval, PooledRuns, caveat};
+use crate::model::{Cell, Clock, Op, Row, Status, Window, units};
+use crate::workload::{self, Axis, Declaration, Figure};
+use itertools::Itertools;
 
-/// Runs of one clock, and the workload to draw.
-pub struct Subject<'a> {
-    sides: &'a [&'a Side],
+/// One workload's cells, in runs of one clock.
+pub struct Charts<'a> {
+    sides: &'a [&'a PooledRuns],
     workload: &'a str,
-    along: Along,
+    declared: &'static Declaration,
+    /// What the cells run along. A timeline has a chart of its own, so this is never `Elapsed`.
+    along: Axis,
     /// Each line's name within a run. Its place here is its colour.
     names: Vec<String>,
     several_sizes: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Along {
-    Size,
-    Threads,
-    Held,
+/// What to draw for one cell.
+struct Mark<'a> {
+    cell: &'a Cell,
+    /// None for a failure.
+    y: Option<f64>,
+    band: Option<Interval>,
 }
 
-impl<'a> Subject<'a> {
-    pub fn new(sides: &'a [&'a Side], workload: &'a str) -> Self {
-        let mut subject = Self {
+impl<'a> Charts<'a> {
+    pub fn new(sides: &'a [&'a PooledRuns], workload: &'a str) -> Self {
+        let declared = workload::declared(workload);
+        let mut charts = Self {
             sides,
             workload,
-            along: Along::Size,
+            declared,
+            along: declared.axis,
             names: Vec::new(),
             several_sizes: false,
         };
-        let cells: Vec<_> = sides
-            .iter()
-            .flat_map(|side| subject.rows(side))
-            .map(|row| &row.cell)
-            .collect();
-        let count =
-            |key: fn(&Cell) -> (u64, u64)| distinct(cells.iter().map(|cell| key(cell))).len();
-        let sizes = count(|cell| (cell.size, 0));
-        if count(|cell| (cell.size, cell.threads)) > sizes {
-            subject.along = Along::Threads;
-        } else if count(|cell| (cell.size, cell.held)) > sizes || workload == "ceiling" {
-            subject.along = Along::Held;
+        let cells = charts.all_rows().map(|row| &row.cell).collect_vec();
+        if !charts.is_capacity() {
+            // A run need not vary the declared axis, and an unknown workload declares none.
+            let mut candidates = [declared.axis, Axis::Threads, Axis::Held].into_iter();
+            charts.along = candidates
+                .find(|&axis| varies(&cells, axis))
+                .unwrap_or(Axis::Size);
+            charts.several_sizes = !cells.iter().map(|cell| cell.size).all_equal();
         }
-        subject.several_sizes = sizes > 1 && workload != "ceiling";
-        subject.names = distinct(cells.iter().map(|cell| subject.line_name(cell)));
-        subject
-    }
-
-    fn rows(&self, side: &'a Side) -> impl Iterator<Item = &'a Row> + use<'a> {
-        let workload = self.workload;
-        side.run
-            .rows
+        charts.names = cells
             .iter()
-            .filter(move |row| row.cell.workload == workload && row.status != Status::Unsupported)
-    }
-
-    fn clock(&self) -> Clock {
-        self.sides[0].clock()
-    }
-
-    fn line_name(&self, cell: &Cell) -> String {
-        let size = (self.along != Along::Size && self.several_sizes)
-            .then(|| format!(", {}", units::size(cell.size)));
-        let offset = (cell.offset > 0).then(|| format!(", offset {}", cell.offset));
-        format!(
-            "{}{}{}",
-            cell.mode,
-            size.unwrap_or_default(),
-            offset.unwrap_or_default()
-        )
-    }
-
-    fn x(&self, cell: &Cell) -> f64 {
-        (match self.along {
-            Along::Size => cell.size,
-            Along::Threads => cell.threads,
-            Along::Held => cell.held,
-        }) as f64
-    }
-
-    fn panel(&self, title: String, y: (String, Unit), lines: Vec<Line>) -> Panel {
-        let x = match self.along {
-            Along::Size => ("size".into(), Unit::Bytes),
-            Along::Threads => ("threads".into(), Unit::Count),
-            Along::Held => ("regions held".into(), Unit::Count),
-        };
-        Panel { title, x, y, lines }
-    }
-
-    fn ops(&self) -> Vec<&'a String> {
-        distinct(
-            self.sides
-                .iter()
-                .flat_map(|side| self.rows(side))
-                .map(|row| &row.cell.op),
-        )
-    }
-
-    /// The lines that one run's points make. Colour is the mode and dashes are the run, unless
-    /// there is only one mode.
-    fn lines(&self, side: usize, points: Vec<(&Cell, Option<f64>, Spread)>) -> Vec<Line> {
-        let line = |(index, name): (usize, &String)| {
-            let own = points
-                .iter()
-                .filter(|(cell, ..)| self.line_name(cell) == *name);
-            let mut points: Vec<_> = own
-                .map(|&(cell, y, spread)| Point {
-                    x: self.x(cell),
-                    y,
-                    spread,
-                })
-                .collect();
-            points.sort_by(|a, b| a.x.total_cmp(&b.x));
-            let (colour, dash) = if self.names.len() == 1 {
-                (side, 0)
-            } else {
-                (index, side)
-            };
-            let name = if self.sides.len() > 1 {
-                format!("{name}, {}", self.sides[side].name)
-            } else {
-                name.clone()
-            };
-            Line {
-                name,
-                colour,
-                dash,
-                points,
-            }
-        };
-        self.names
-            .iter()
-            .enumerate()
-            .map(line)
-            .filter(|line| !line.points.is_empty())
-            .collect()
-    }
-
-    fn panels(
-        &self,
-        y: (String, Unit),
-        point: impl Fn(&Row) -> (Option<f64>, Spread),
-    ) -> Vec<Panel> {
-        let panel = |op: &String| {
-            let lines = self.sides.iter().enumerate().flat_map(|(index, side)| {
-                let rows = self.rows(side).filter(|row| row.cell.op == *op);
-                let points = rows
-                    .map(|row| (row, point(row)))
-                    .filter(|(row, (y, _))| y.is_some() || row.status == Status::Failed);
-                self.lines(
-                    index,
-                    points
-                        .map(|(row, (y, spread))| (&row.cell, y, spread))
-                        .collect(),
-                )
-            });
-            self.panel(op.clone(), y.clone(), lines.collect())
-        };
-        self.ops()
-            .into_iter()
-            .map(panel)
-            .filter(|panel| !panel.lines.is_empty())
-            .collect()
-    }
-
-    fn chart(&self, what: &str, key: &str, panels: Vec<Panel>) -> Option<Chart> {
-        let only_size = self.rows(self.sides[0]).next().filter(|_| {
-            self.along != Along::Size && !self.several_sizes && self.workload != "ceiling"
-        });
-        let size = only_size
-            .map(|row| format!(" of {}", units::size(row.cell.size)))
-            .unwrap_or_default();
-        let source = |side: &&Side| {
-            [
-                &[side.title().as_str()],
-                &distinct(self.rows(side).flat_map(Row::noted_options))[..],
-            ]
-            .concat()
-            .join(", ")
-        };
-        let caveats = distinct(self.sides.iter().filter_map(|side| side.run.caveat()));
-        let subtitles = self
-            .sides
-            .iter()
-            .map(source)
-            .chain(caveats)
-            .chain([key.into()])
+            .map(|cell| charts.line_name(cell))
+            .unique()
             .collect();
-        (!panels.is_empty()).then(|| Chart {
-            title: format!("{}{size}: {what}", self.workload),
-            subtitles,
-            panels,
-        })
+        charts
     }
 
     /// The main chart first.
-    pub fn charts(&self, comparisons: &[Comparison]) -> Vec<Chart> {
+    pub fn draw(&self, comparisons: &[Comparison]) -> Vec<Chart> {
         let charts = match self.timeline() {
-            _ if self.workload == "ceiling" => [self.reach(), None],
+            _ if self.is_capacity() => [self.capacity(), None],
             Some(timeline) => [
                 Some(timeline),
                 self.cost(comparisons).filter(|_| !comparisons.is_empty()),
@@ -212,9 +69,11 @@ impl<'a> Subject<'a> {
         charts.into_iter().flatten().collect()
     }
 
-    fn reach(&self) -> Option<Chart> {
-        let panels = self.panels(("size reached".into(), Unit::Bytes), |row| {
-            (row.typical().map(|_| row.cell.size as f64), None)
+    fn capacity(&self) -> Option<Chart> {
+        let panels = self.panels(Quantity::new("size reached", Unit::Bytes), |row| Mark {
+            cell: &row.cell,
+            y: row.typical().map(|_| row.cell.size as f64),
+            band: None,
         });
         self.chart(
             "the most that could be registered",
@@ -225,41 +84,32 @@ impl<'a> Subject<'a> {
 
     /// What each op costs and, under that, the ratios between runs.
     fn cost(&self, comparisons: &[Comparison]) -> Option<Chart> {
-        let quantity = self
-            .sides
-            .iter()
-            .flat_map(|side| self.rows(side))
-            .next()?
-            .cell
-            .quantity(self.clock());
-        let mut panels = self.panels((quantity.clone(), Unit::Cost(self.clock())), |row| {
-            (
-                row.typical(),
-                row.stats
-                    .min
-                    .zip(row.stats.p99)
-                    .filter(|_| row.typical().is_some()),
-            )
-        });
-        let means_only = self
-            .sides
-            .iter()
-            .flat_map(|side| self.rows(side))
-            .any(|row| row.typical() != row.stats.median && row.typical().is_some());
-        let mut key = format!(
-            "Lines are {}; bands run from the minimum to the 99th percentile",
-            if means_only {
-                "medians, or means where there are none"
-            } else {
-                "medians"
+        let quantity = self.declared.figure.quantity(self.clock());
+        let mut panels = self.panels(Quantity::new(&quantity, Unit::Cost(self.clock())), |row| {
+            Mark {
+                cell: &row.cell,
+                y: row.typical(),
+                band: row
+                    .typical()
+                    .and(row.stats.min.zip(row.stats.p99))
+                    .map(|(low, high)| Interval { low, high }),
             }
-        );
+        });
+        let some_are_means = self
+            .all_rows()
+            .any(|row| row.typical().is_some() && row.stats.median.is_none());
+        let lines = if some_are_means {
+            "medians, or means where there are none"
+        } else {
+            "medians"
+        };
+        let mut key =
+            format!("Lines are {lines}; bands run from the minimum to the 99th percentile");
         let ratios = self.ratios(comparisons);
         if ratios
             .iter()
-            .flat_map(|panel| &panel.lines)
-            .flat_map(|line| &line.points)
-            .any(|point| point.spread.is_some())
+            .flat_map(Panel::points)
+            .any(|point| point.band.is_some())
         {
             key += ", and for ratios over the 95% interval";
         }
@@ -268,100 +118,263 @@ impl<'a> Subject<'a> {
     }
 
     fn ratios(&self, comparisons: &[Comparison]) -> Vec<Panel> {
-        let panel = |op: &String| {
-            let lines = comparisons.iter().flat_map(|comparison| {
-                let wanted = |cell: &Cell| cell.workload == self.workload && cell.op == *op;
-                let pairs = comparison
-                    .pairs
-                    .iter()
-                    .map(|pair| (&pair.cell, Some(pair.ratio()), pair.interval));
-                let broken = comparison
-                    .unpaired
-                    .iter()
-                    .filter(|cell| cell.broke())
-                    .map(|cell| (&cell.cell, None, None));
+        let mut panels = Vec::new();
+        for op in self.ops() {
+            let mut lines = Vec::new();
+            for comparison in comparisons {
+                let pairs = comparison.pairs.iter().map(|pair| Mark {
+                    cell: &pair.cell,
+                    y: Some(pair.ratio()),
+                    band: pair.interval,
+                });
+                let failing = comparison.unpaired.iter().filter(|it| it.now_fails());
+                let marks = pairs.chain(failing.map(|it| Mark {
+                    cell: &it.cell,
+                    y: None,
+                    band: None,
+                }));
+                let marks =
+                    marks.filter(|mark| mark.cell.workload == self.workload && mark.cell.op == *op);
                 let side = self
                     .sides
                     .iter()
-                    .position(|&side| std::ptr::eq(side, comparison.new))
-                    .unwrap_or(0);
-                self.lines(
-                    side,
-                    pairs
-                        .chain(broken)
-                        .filter(|(cell, ..)| wanted(cell))
-                        .collect(),
-                )
-            });
+                    .position(|&side| std::ptr::eq(side, comparison.new));
+                lines.extend(self.lines(side.unwrap_or(0), &marks.collect_vec()));
+            }
             let title = format!("{op}, relative to {}", self.sides[0].name);
-            self.panel(
+            panels.push(Panel {
                 title,
-                ("ratio (higher is slower)".into(), Unit::Ratio),
-                lines.collect(),
-            )
-        };
-        self.ops()
-            .into_iter()
-            .map(panel)
-            .filter(|panel| !panel.lines.is_empty())
-            .collect()
+                x: self.x_quantity(),
+                y: Quantity::new("ratio (higher is slower)", Unit::Ratio),
+                lines,
+            });
+        }
+        panels.retain(|panel| !panel.lines.is_empty());
+        panels
     }
 
     /// Each window's median against time, for the runs that have a timeline.
     fn timeline(&self) -> Option<Chart> {
+        if self.declared.axis != Axis::Elapsed {
+            return None;
+        }
         let clock = self.clock();
-        let panel = |(slot, op): (usize, &str)| {
-            let lines = self.sides.iter().enumerate().flat_map(|(index, side)| {
-                Window::rounds(&side.run.timeline).filter_map(move |round| {
-                    let cell = self
-                        .rows(side)
-                        .map(|row| &row.cell)
-                        .find(|cell| round[0].is_of(cell))?;
-                    let mut line = self.lines(index, vec![(cell, None, None)]).pop()?;
-                    let point = |window: &Window| {
-                        Some(Point {
-                            x: window.elapsed_ns as f64,
-                            y: Some(window.medians[slot]?),
-                            spread: None,
-                        })
-                    };
-                    line.points = round.iter().filter_map(point).collect();
-                    if self.several_sizes {
-                        line.name += &format!(", {}", units::size(cell.size));
-                    }
-                    Some(line)
-                })
-            });
-            let y = (format!("{} per call", clock.quantity()), Unit::Cost(clock));
-            Panel {
-                title: op.into(),
-                x: (
-                    format!("{} elapsed", clock.quantity()),
+        let mut panels = Vec::new();
+        for op in Window::OPS {
+            let mut lines = Vec::new();
+            for (index, side) in self.sides.iter().enumerate() {
+                lines.extend(
+                    Window::rounds(&side.run.timeline)
+                        .filter_map(|round| self.round_line(index, round, &op)),
+                );
+            }
+            panels.push(Panel {
+                title: op.to_string(),
+                x: Quantity::new(
+                    &format!("{} elapsed", clock.quantity()),
                     Unit::Elapsed(clock),
                 ),
-                y,
-                lines: lines.collect(),
-            }
-        };
-        let panels = Window::OPS
-            .into_iter()
-            .enumerate()
-            .map(panel)
-            .filter(|panel| self.workload == "churn" && !panel.lines.is_empty());
+                y: Quantity::new(&self.declared.figure.quantity(clock), Unit::Cost(clock)),
+                lines,
+            });
+        }
         self.chart(
             "cost as the run goes on",
             "Each point is the median of one window.",
-            panels.collect(),
+            panels,
         )
     }
 
+    fn round_line(&self, side: usize, round: &[Window], op: &Op) -> Option<Line> {
+        let cell = self
+            .rows(self.sides[side])
+            .map(|row| &row.cell)
+            .find(|cell| round[0].is_of(cell))?;
+        let mut line = self
+            .lines(
+                side,
+                &[Mark {
+                    cell,
+                    y: None,
+                    band: None,
+                }],
+            )
+            .pop()?;
+        let points = round.iter().map(|window| Point {
+            x: window.elapsed_ns as f64,
+            y: window.median(op),
+            band: None,
+        });
+        line.points = points.filter(|point| point.y.is_some()).collect();
+        if self.several_sizes {
+            line.name += &format!(", {}", units::size(cell.size));
+        }
+        Some(line)
+    }
+
     fn throughput(&self) -> Option<Chart> {
-        if self.along == Along::Held || (self.along == Along::Size && !self.several_sizes) {
+        if self.along == Axis::Held || (self.along == Axis::Size && !self.several_sizes) {
             return None;
         }
-        let panels = self.panels((self.clock().rate_unit().into(), Unit::Number), |row| {
-            (row.rate(), None)
-        });
+        let panels = self.panels(
+            Quantity::new(self.clock().rate_unit(), Unit::Number),
+            |row| Mark {
+                cell: &row.cell,
+                y: workload::gib_per_s(row).map(|rate| row.clock.rate(rate)),
+                band: None,
+            },
+        );
         self.chart("throughput", "Size divided by the median.", panels)
     }
+
+    /// None if no panel has a line.
+    fn chart(&self, what: &str, key: &str, mut panels: Vec<Panel>) -> Option<Chart> {
+        panels.retain(|panel| !panel.lines.is_empty());
+        let mut title = self.workload.to_owned();
+        let size_goes_unsaid =
+            self.along != Axis::Size && !self.several_sizes && !self.is_capacity();
+        if let Some(row) = self.rows(self.sides[0]).next().filter(|_| size_goes_unsaid) {
+            title += &format!(" of {}", units::size(row.cell.size));
+        }
+        let mut subtitles = Vec::new();
+        for side in self.sides {
+            let flags = self.rows(side).flat_map(Row::flags).unique();
+            subtitles.push(
+                [side.title()]
+                    .into_iter()
+                    .chain(flags.map(String::from))
+                    .join(", "),
+            );
+        }
+        subtitles.extend(
+            self.sides
+                .iter()
+                .filter_map(|side| caveat(&side.run))
+                .unique(),
+        );
+        subtitles.push(key.into());
+        (!panels.is_empty()).then(|| Chart {
+            title: format!("{title}: {what}"),
+            subtitles,
+            panels,
+        })
+    }
+
+    /// A panel for each op.
+    fn panels(&self, y: Quantity, mark: impl Fn(&'a Row) -> Mark<'a>) -> Vec<Panel> {
+        let mut panels = Vec::new();
+        for op in self.ops() {
+            let mut lines = Vec::new();
+            for (index, side) in self.sides.iter().enumerate() {
+                let rows = self.rows(side).filter(|row| row.cell.op == *op);
+                let marks = rows.filter_map(|row| {
+                    Some(mark(row)).filter(|mark| mark.y.is_some() || row.status == Status::Failed)
+                });
+                lines.extend(self.lines(index, &marks.collect_vec()));
+            }
+            panels.push(Panel {
+                title: op.to_string(),
+                x: self.x_quantity(),
+                y: y.clone(),
+                lines,
+            });
+        }
+        panels
+    }
+
+    /// The lines that one run's marks make. Colour is the mode and dashes are the run, unless
+    /// there is only one mode.
+    fn lines(&self, side: usize, marks: &[Mark]) -> Vec<Line> {
+        let mut lines = Vec::new();
+        for (index, name) in self.names.iter().enumerate() {
+            let own = marks
+                .iter()
+                .filter(|mark| self.line_name(mark.cell) == *name);
+            let points = own.map(|mark| Point {
+                x: position(mark.cell, self.along) as f64,
+                y: mark.y,
+                band: mark.band,
+            });
+            let points = points.sorted_by(|a, b| a.x.total_cmp(&b.x)).collect_vec();
+            let (colour, dash) = if self.names.len() == 1 {
+                (side, 0)
+            } else {
+                (index, side)
+            };
+            let name = if self.sides.len() > 1 {
+                format!("{name}, {}", self.sides[side].name)
+            } else {
+                name.clone()
+            };
+            if !points.is_empty() {
+                lines.push(Line {
+                    name,
+                    colour,
+                    dash,
+                    points,
+                });
+            }
+        }
+        lines
+    }
+
+    fn line_name(&self, cell: &Cell) -> String {
+        let mut name = cell.mode.to_string();
+        if self.along != Axis::Size && self.several_sizes {
+            name += &format!(", {}", units::size(cell.size));
+        }
+        if cell.offset > 0 {
+            name += &format!(", offset {}", cell.offset);
+        }
+        name
+    }
+
+    fn x_quantity(&self) -> Quantity {
+        match self.along {
+            Axis::Size | Axis::Elapsed => Quantity::new("size", Unit::Bytes),
+            Axis::Threads => Quantity::new("threads", Unit::Count),
+            Axis::Held => Quantity::new("regions held", Unit::Count),
+        }
+    }
+
+    fn rows(&self, side: &'a PooledRuns) -> impl Iterator<Item = &'a Row> + use<'a> {
+        let workload = self.workload;
+        side.run
+            .rows
+            .iter()
+            .filter(move |row| row.cell.workload == workload && row.status != Status::Unsupported)
+    }
+
+    fn all_rows(&self) -> impl Iterator<Item = &'a Row> {
+        self.sides.iter().flat_map(|side| self.rows(side))
+    }
+
+    fn ops(&self) -> impl Iterator<Item = &'a Op> {
+        self.all_rows().map(|row| &row.cell.op).unique()
+    }
+
+    fn clock(&self) -> Clock {
+        self.sides[0].clock()
+    }
+
+    fn is_capacity(&self) -> bool {
+        self.declared.figure == Figure::Capacity
+    }
+}
+
+fn position(cell: &Cell, along: Axis) -> u64 {
+    match along {
+        Axis::Size | Axis::Elapsed => cell.size,
+        Axis::Threads => cell.threads,
+        Axis::Held => cell.held,
+    }
+}
+
+/// Whether some size was measured at several positions along the axis.
+fn varies(cells: &[&Cell], axis: Axis) -> bool {
+    cells
+        .iter()
+        .unique_by(|cell| (cell.size, position(cell, axis)))
+        .count()
+        > cells.iter().unique_by(|cell| cell.size).count()
 }

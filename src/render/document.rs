@@ -2,18 +2,11 @@
 //! All text is escaped here, so the code that builds a document never has to.
 
 use super::Format;
+use super::escape::{markdown, markup};
 use super::svg::Chart;
-use crate::console::printable;
-
-#[derive(Default)]
-pub struct Table {
-    /// An optional row above the header, which names groups of columns; empty if unused.
-    pub groups: Vec<String>,
-    pub header: Vec<String>,
-    pub rows: Vec<Vec<String>>,
-    /// How many leading columns are words, set flush left. The rest are figures.
-    pub words: usize,
-}
+use super::table::Table;
+use crate::sys::console::printable;
+use itertools::Itertools;
 
 enum Block {
     Heading(String),
@@ -87,187 +80,70 @@ impl Document {
     }
 
     fn html(&self) -> String {
-        let block = |block: &Block| match block {
-            Block::Heading(text) => format!("<h2>{}</h2>\n", markup(text)),
-            Block::Paragraph(text) => format!("<p>{}</p>\n", markup(text)),
-            Block::List(items) => format!(
-                "<ul>\n{}</ul>\n",
-                items
-                    .iter()
-                    .map(|item| format!("<li>{}</li>\n", markup(item)))
-                    .collect::<String>()
-            ),
-            Block::Table(table) => table.html(),
-            Block::Chart(chart) => format!("<figure>{}</figure>\n", chart.svg()),
-            Block::Fold(title, inner) => {
-                format!(
-                    "<details><summary>{}</summary>\n{}</details>\n",
-                    markup(title),
-                    inner.html()
-                )
-            }
-        };
-        self.0.iter().map(block).collect()
+        self.0.iter().map(Block::html).collect()
     }
 
     fn text(&self) -> String {
-        let block = |block: &Block| match block {
-            Block::Chart(_) | Block::Fold(..) => String::new(),
-            Block::Heading(text) | Block::Paragraph(text) => printable(text) + "\n",
-            Block::List(items) => items
-                .iter()
-                .map(|item| format!("  {}\n", printable(item)))
-                .collect(),
-            Block::Table(table) => {
-                let lines = table.aligned([&table.groups, &table.header], printable);
-                lines
-                    .iter()
-                    .map(|line| format!("  {}", line.join("  ")).trim_end().to_owned() + "\n")
-                    .collect()
-            }
-        };
-        self.0.iter().map(block).collect::<Vec<String>>().join("\n")
+        self.0.iter().map(Block::text).join("\n")
     }
 
     fn markdown(&self) -> String {
-        let block = |block: &Block| match block {
-            Block::Chart(_) | Block::Fold(..) => String::new(),
-            Block::Heading(text) => format!("### {}\n", markdown(text)),
-            Block::Paragraph(text) => markdown(text) + "\n",
-            Block::List(items) => items
+        self.0.iter().map(Block::markdown).join("\n")
+    }
+}
+
+impl Block {
+    fn html(&self) -> String {
+        match self {
+            Self::Heading(text) => format!("<h2>{}</h2>\n", markup(text)),
+            Self::Paragraph(text) => format!("<p>{}</p>\n", markup(text)),
+            Self::List(items) => {
+                let items = items
+                    .iter()
+                    .map(|item| format!("<li>{}</li>\n", markup(item)));
+                format!("<ul>\n{}</ul>\n", items.collect::<String>())
+            }
+            Self::Table(table) => table.html(),
+            Self::Chart(chart) => format!("<figure>{}</figure>\n", chart.svg()),
+            Self::Fold(title, inner) => format!(
+                "<details><summary>{}</summary>\n{}</details>\n",
+                markup(title),
+                inner.html()
+            ),
+        }
+    }
+
+    fn text(&self) -> String {
+        match self {
+            Self::Heading(text) | Self::Paragraph(text) => printable(text) + "\n",
+            Self::List(items) => items
+                .iter()
+                .map(|item| format!("  {}\n", printable(item)))
+                .collect(),
+            Self::Table(table) => table.text(),
+            Self::Chart(_) | Self::Fold(..) => String::new(),
+        }
+    }
+
+    fn markdown(&self) -> String {
+        match self {
+            Self::Heading(text) => format!("### {}\n", markdown(text)),
+            Self::Paragraph(text) => markdown(text) + "\n",
+            Self::List(items) => items
                 .iter()
                 .map(|item| format!("- {}\n", markdown(item)))
                 .collect(),
-            Block::Table(table) => {
-                let mut lines = table.aligned([&table.flat_header()], markdown);
-                let rule = |(column, cell): (usize, &String)| {
-                    "-".repeat(width(cell).max(2) - 1)
-                        + if column < table.words { "-" } else { ":" }
-                };
-                lines.insert(1, lines[0].iter().enumerate().map(rule).collect());
-                lines
-                    .iter()
-                    .map(|line| format!("| {} |\n", line.join(" | ")))
-                    .collect()
-            }
-        };
-        self.0.iter().map(block).collect::<Vec<String>>().join("\n")
-    }
-}
-
-impl Table {
-    pub fn new(header: &[&str], words: usize) -> Self {
-        Self {
-            header: header.iter().map(|&name| name.into()).collect(),
-            words,
-            ..Self::default()
+            Self::Table(table) => table.markdown(),
+            Self::Chart(_) | Self::Fold(..) => String::new(),
         }
     }
-
-    fn html(&self) -> String {
-        let row = |tag: &str, cells: &[String]| {
-            let cell = |(column, text): (usize, &String)| {
-                let class = if column < self.words {
-                    ""
-                } else {
-                    " class=\"figure\""
-                };
-                format!("<{tag}{class}>{}</{tag}>", markup(text))
-            };
-            format!(
-                "<tr>{}</tr>\n",
-                cells.iter().enumerate().map(cell).collect::<String>()
-            )
-        };
-        let body: String = self.rows.iter().map(|cells| row("td", cells)).collect();
-        format!(
-            "<div class=\"scroll\"><table>\n<thead>{}</thead>\n<tbody>\n{body}</tbody></table></div>\n",
-            row("th", &self.flat_header())
-        )
-    }
-
-    /// The header in one row, each name after its group's.
-    fn flat_header(&self) -> Vec<String> {
-        let group = |column| self.groups.get(column).map_or("", String::as_str);
-        self.header
-            .iter()
-            .enumerate()
-            .map(|(column, name)| format!("{} {name}", group(column)).trim().into())
-            .collect()
-    }
-
-    /// The header rows and the body, escaped and padded to common widths.
-    fn aligned<const N: usize>(
-        &self,
-        headers: [&Vec<String>; N],
-        escape: fn(&str) -> String,
-    ) -> Vec<Vec<String>> {
-        let all = headers
-            .into_iter()
-            .filter(|row| !row.is_empty())
-            .chain(&self.rows);
-        let mut lines: Vec<Vec<String>> = all
-            .map(|row| row.iter().map(|cell| escape(cell)).collect())
-            .collect();
-        for column in 0..self.header.len() {
-            let widest = lines
-                .iter()
-                .map(|line| width(&line[column]))
-                .max()
-                .unwrap_or(0);
-            for cell in lines.iter_mut().map(|line| &mut line[column]) {
-                let padding = " ".repeat(widest - width(cell));
-                *cell = if column < self.words {
-                    format!("{cell}{padding}")
-                } else {
-                    format!("{padding}{cell}")
-                };
-            }
-        }
-        lines
-    }
-}
-
-fn width(text: &str) -> usize {
-    text.chars().count()
-}
-
-/// Escapes text for HTML and SVG.
-pub(super) fn markup(text: &str) -> String {
-    printable(text)
-        .replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-        .replace('"', "&quot;")
-}
-
-/// Escapes what Markdown would act on. An underscore inside a word is harmless, and stays
-/// readable where the text is pasted into a commit message.
-fn markdown(text: &str) -> String {
-    let chars: Vec<char> = printable(text).trim().chars().collect();
-    let mut escaped = String::new();
-    let number = chars.iter().take_while(|c| c.is_ascii_digit()).count();
-    for (at, &c) in chars.iter().enumerate() {
-        let word = |at: usize| chars.get(at).is_some_and(|c| c.is_alphanumeric());
-        let special = match c {
-            '\\' | '`' | '*' | '[' | ']' | '<' | '>' | '|' | '&' | '~' | '#' | '$' | '@' => true,
-            '_' => !(at > 0 && word(at - 1) && word(at + 1)),
-            '-' | '+' | '=' => at == 0 && chars.len() > 1 && !word(1),
-            '.' | ')' => at > 0 && at == number && !word(at + 1),
-            _ => false,
-        };
-        escaped.extend(special.then_some('\\').into_iter().chain([c]));
-    }
-    escaped
 }
 
 #[test]
 fn users_text_stays_text() {
     let mut document = Document::default();
-    document.table(Table {
-        rows: vec![vec!["a|<b>\n[x](y) _z_ io_uring".into()]],
-        ..Table::new(&["label"], 1)
-    });
+    let label = "a|<b>\n[x](y) _z_ io_uring".into();
+    document.table(Table::new(&["label"], 1, [vec![label]]));
     document.paragraph("- \u{1b}[2J");
     assert!(
         document

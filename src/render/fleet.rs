@@ -1,10 +1,14 @@
 //! A fleet's ranking.
 
-use super::{Document, Format, Table, pretty};
-use crate::analysis::fleet::{FEWEST, Member};
-use crate::results::distinct;
-use crate::results::summary::{self, Field};
-use crate::units::three_digits;
+use super::document::Document;
+use super::table::Table;
+use super::{Format, pretty};
+use crate::analysis::fleet::{Deviation, FEWEST, Member};
+use crate::model::units::three_digits;
+use crate::model::{Clock, Environment, provenance};
+use crate::store::table::{self, Rounded};
+use itertools::Itertools;
+use serde::Serialize;
 
 pub fn fleet(
     members: &[Member],
@@ -16,7 +20,7 @@ pub fn fleet(
         Format::Json => pretty(
             &serde_json::json!({ "caveats": caveats, "unreadable": unreadable, "runs": members }),
         ),
-        Format::Csv => csv(members),
+        Format::Csv => table::csv(members.iter().map(CsvLine::of)),
         _ => document(members, caveats, unreadable).show(format),
     }
 }
@@ -27,99 +31,40 @@ fn name(member: &Member) -> String {
     })
 }
 
-fn keys(member: &Member) -> String {
+fn differing_keys(member: &Member) -> String {
     member
         .differs
         .iter()
-        .map(|deviation| deviation.key.as_str())
-        .collect::<Vec<_>>()
+        .map(|deviation| &deviation.key)
         .join(" ")
 }
 
 fn document(members: &[Member], caveats: &[String], unreadable: &[String]) -> Document {
     let mut document = Document::default();
-    let outliers: Vec<_> = members.iter().filter(|member| member.outlier).collect();
-    let hosts = distinct(members.iter().map(|member| &member.host)).len();
+    let outliers = members.iter().filter(|member| member.outlier).collect_vec();
+    let hosts = members.iter().unique_by(|member| &member.host).count();
     document.heading(format!(
         "Outliers: {} of {} runs; hosts: {hosts}",
         outliers.len(),
         members.len()
     ));
-    let sources = distinct(members.iter().map(|member| {
-        format!(
-            "{}, kernel {}, {} clock",
-            member.device, member.kernel, member.clock
-        )
-    }));
+    let sources = members
+        .iter()
+        .map(|member| provenance(&member.device, &member.kernel, member.clock));
     let few =
         (members.len() < FEWEST).then(|| format!("It takes {FEWEST} runs to tell an outlier."));
     let skipped = unreadable.iter().map(|cause| format!("Left out: {cause}"));
     document.list(
         sources
-            .into_iter()
+            .unique()
             .chain(caveats.iter().cloned())
             .chain(few)
             .chain(skipped),
     );
     for member in outliers {
         document.heading(format!("{} ({})", name(member), member.folder));
-        let shown = |value: &str| {
-            if value.is_empty() {
-                "unset".to_owned()
-            } else {
-                value.to_owned()
-            }
-        };
-        let slow = member
-            .worst
-            .iter()
-            .filter(|(_, ratio)| member.missing_cells == 0 || *ratio > 1.1)
-            .map(|(part, ratio)| {
-                format!("{part}: {} times the fleet's median", three_digits(*ratio))
-            });
-        let missing = (member.missing_cells > 0).then(|| {
-            format!(
-                "cells that failed or are unsupported here alone: {}",
-                member.missing_cells
-            )
-        });
-        let differs = member.differs.iter().map(|it| {
-            format!(
-                "{} is {}; on most it is {}",
-                it.key,
-                shown(&it.value),
-                shown(&it.majority)
-            )
-        });
-        let alike = member
-            .differs
-            .is_empty()
-            .then(|| "its recorded environment is the majority's".into());
-        document.list(missing.into_iter().chain(slow).chain(differs).chain(alike));
+        document.list(reasons(member));
     }
-    let row = |member: &Member| {
-        let (part, worst) = member.worst.clone().unzip();
-        let flags = [
-            (member.outlier, "outlier"),
-            (member.incomplete, "incomplete"),
-        ];
-        let flags: Vec<_> = flags
-            .iter()
-            .filter(|(set, _)| *set)
-            .map(|&(_, flag)| flag)
-            .collect();
-        let ratios = [worst, member.ratio].map(|ratio| ratio.map_or("-".into(), three_digits));
-        [
-            name(member),
-            member.device.clone(),
-            flags.join(", "),
-            keys(member),
-            part.unwrap_or_default(),
-        ]
-        .into_iter()
-        .chain(ratios)
-        .collect()
-    };
     document.heading("Cost over the fleet's median, slowest first");
     let header = [
         "host",
@@ -130,56 +75,93 @@ fn document(members: &[Member], caveats: &[String], unreadable: &[String]) -> Do
         "worst",
         "overall",
     ];
-    document.table(Table {
-        rows: members.iter().map(row).collect(),
-        ..Table::new(&header, 5)
-    });
+    document.table(Table::new(&header, 5, members.iter().map(ranking_line)));
     document
 }
 
-fn csv(members: &[Member]) -> Vec<u8> {
-    let columns = [
-        "host",
-        "rank",
-        "folder",
-        "device",
-        "kernel",
-        "clock",
-        "outlier",
-        "worst_part",
-        "differs_in",
-        "ratio",
-        "worst_ratio",
-        "missing_cells",
+/// What makes it an outlier, and what may explain that.
+fn reasons(member: &Member) -> Vec<String> {
+    let mut lines = Vec::new();
+    if member.missing_cells > 0 {
+        lines.push(format!(
+            "cells that failed or are unsupported here alone: {}",
+            member.missing_cells
+        ));
+    }
+    if let Some(worst) = member
+        .worst
+        .as_ref()
+        .filter(|worst| member.missing_cells == 0 || worst.ratio > 1.1)
+    {
+        lines.push(format!(
+            "{}: {} times the fleet's median",
+            worst.part,
+            three_digits(worst.ratio)
+        ));
+    }
+    for Deviation {
+        key,
+        value,
+        majority,
+    } in &member.differs
+    {
+        let [value, majority] = [value, majority].map(|value| Environment::or_unset(value));
+        lines.push(format!("{key} is {value}; on most it is {majority}"));
+    }
+    if member.differs.is_empty() {
+        lines.push("its recorded environment is the majority's".into());
+    }
+    lines
+}
+
+fn ranking_line(member: &Member) -> Vec<String> {
+    let flags = [
+        member.outlier.then_some("outlier"),
+        member.incomplete.then_some("incomplete"),
     ];
-    let record = |member: &Member| {
-        let (part, worst) = member.worst.clone().unzip();
-        let (outlier, part, keys) = (
-            member.outlier.to_string(),
-            part.unwrap_or_default(),
-            keys(member),
-        );
-        let rank = member.rank.as_deref().unwrap_or_default();
-        let words = [
-            member.host.as_str(),
-            rank,
-            &member.folder,
-            &member.device,
-            &member.kernel,
-            member.clock,
-            &outlier,
-            &part,
-            &keys,
-        ];
-        let figures = [
-            Field::real(member.ratio, 4),
-            Field::real(worst, 4),
-            Field::Integer(member.missing_cells as u64),
-        ];
-        summary::csv([words.map(Field::Text).into_iter().chain(figures)])
-    };
-    summary::header(columns)
-        .into_iter()
-        .chain(members.iter().flat_map(record))
-        .collect()
+    let worst = member.worst.as_ref();
+    vec![
+        name(member),
+        member.device.clone(),
+        flags.into_iter().flatten().join(", "),
+        differing_keys(member),
+        worst.map_or(String::new(), |worst| worst.part.clone()),
+        worst.map_or("-".into(), |worst| three_digits(worst.ratio)),
+        member.ratio.map_or("-".into(), three_digits),
+    ]
+}
+
+#[derive(Default, Serialize)]
+struct CsvLine<'a> {
+    host: &'a str,
+    rank: Option<&'a str>,
+    folder: &'a str,
+    device: &'a str,
+    kernel: &'a str,
+    clock: Clock,
+    outlier: bool,
+    worst_part: Option<&'a str>,
+    differs_in: String,
+    ratio: Rounded<4>,
+    worst_ratio: Rounded<4>,
+    missing_cells: usize,
+}
+
+impl<'a> CsvLine<'a> {
+    fn of(member: &'a Member) -> Self {
+        Self {
+            host: &member.host,
+            rank: member.rank.as_deref(),
+            folder: &member.folder,
+            device: &member.device,
+            kernel: &member.kernel,
+            clock: member.clock,
+            outlier: member.outlier,
+            worst_part: member.worst.as_ref().map(|worst| worst.part.as_str()),
+            differs_in: differing_keys(member),
+            ratio: Rounded(member.ratio),
+            worst_ratio: Rounded(member.worst.as_ref().map(|worst| worst.ratio)),
+            missing_cells: member.missing_cells,
+        }
+    }
 }

@@ -2,24 +2,28 @@
 
 mod advice;
 mod alts;
-mod answers;
 mod axis;
 mod charts;
 mod comparison;
 mod document;
+mod escape;
+mod findings;
 mod fleet;
+mod pivot;
 pub mod report;
+mod runs;
 mod svg;
-mod tables;
+mod table;
 
 pub use advice::advice;
 pub use alts::alts;
 pub use comparison::comparison;
-pub use document::{Document, Table};
+pub use document::Document;
 pub use fleet::fleet;
+pub use runs::runs;
+pub use table::Table;
 
-use crate::results::{Run, summary};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -46,29 +50,6 @@ impl Prose {
             Self::Json => pretty(json),
         }
     }
-}
-
-/// What a measuring command prints.
-pub fn runs(runs: &[Run], format: Format) -> Vec<u8> {
-    match format {
-        Format::Table | Format::Markdown => {
-            let mut document = Document::default();
-            runs.iter()
-                .for_each(|run| tables::describe(run, &mut document));
-            document.show(format)
-        }
-        Format::Csv => summary::table(runs.iter().flat_map(|run| &run.rows)),
-        Format::Json => pretty(&json!({ "runs": runs.iter().map(run_json).collect::<Value>() })),
-    }
-}
-
-fn run_json(run: &Run) -> Value {
-    json!({
-        "folder": run.path.to_string_lossy(),
-        "caveat": run.caveat(),
-        "environment": run.environment.iter().collect::<Value>(),
-        "cells": run.rows.iter().map(|row| summary::object(summary::columns(), summary::fields(row))).collect::<Value>(),
-    })
 }
 
 fn pretty(value: &Value) -> Vec<u8> {

@@ -1,8 +1,9 @@
 //! Drawing a chart: panels of lines, two to a row, over one legend.
 
 use super::axis::{Axis, Unit};
-use super::document::markup;
-use crate::results::distinct;
+use super::escape::markup;
+use crate::analysis::Interval;
+use itertools::Itertools;
 
 /// Okabe and Ito's palette, which people with any common colour blindness can tell apart.
 const COLOURS: [&str; 8] = [
@@ -28,18 +29,35 @@ const SHAPES: [&str; 4] = [
 const CROSS: &str = "m-3.5-3.5l7 7m0-7l-7 7";
 
 const WIDTH: f64 = 960.0;
-const PANEL: (f64, f64) = (480.0, 300.0);
-/// Left, top, right and bottom of the plot inside a panel.
-const PLOT: [f64; 4] = [76.0, 26.0, 462.0, 254.0];
+const PANEL_WIDTH: f64 = 480.0;
+const PANEL_HEIGHT: f64 = 300.0;
+// The edges of the plot inside a panel.
+const LEFT: f64 = 76.0;
+const TOP: f64 = 26.0;
+const RIGHT: f64 = 462.0;
+const BOTTOM: f64 = 254.0;
 
-/// The low and high edge of a band.
-pub type Spread = Option<(f64, f64)>;
+/// What an axis shows.
+#[derive(Clone, PartialEq)]
+pub struct Quantity {
+    name: String,
+    unit: Unit,
+}
+
+impl Quantity {
+    pub fn new(name: &str, unit: Unit) -> Self {
+        Self {
+            name: name.into(),
+            unit,
+        }
+    }
+}
 
 pub struct Point {
     pub x: f64,
     /// None for a failed cell, which is marked and breaks the line.
     pub y: Option<f64>,
-    pub spread: Spread,
+    pub band: Option<Interval>,
 }
 
 pub struct Line {
@@ -51,8 +69,8 @@ pub struct Line {
 
 pub struct Panel {
     pub title: String,
-    pub x: (String, Unit),
-    pub y: (String, Unit),
+    pub x: Quantity,
+    pub y: Quantity,
     pub lines: Vec<Line>,
 }
 
@@ -98,133 +116,150 @@ impl Line {
         )
     }
 
-    fn draw(&self, x: &Axis, y: &Axis, lane: usize) -> String {
-        let [left, top, right, bottom] = PLOT;
-        let across = |point: &Point| left + x.place(point.x) * (right - left);
-        let at = |point: &Point, value: f64| {
-            (
-                across(point),
-                bottom - y.place(value).clamp(0.0, 1.0) * (bottom - top),
-            )
-        };
-        let path = |places: Vec<(f64, f64)>| {
-            format!(
-                "M{}",
-                places
-                    .iter()
-                    .map(|(x, y)| format!("{x:.1} {y:.1}"))
-                    .collect::<Vec<_>>()
-                    .join("L")
-            )
-        };
-        let colour = self.colour();
+    /// `order` is its place among the panel's lines, which keeps their crosses apart.
+    fn draw(&self, plot: &Plot, order: usize) -> String {
         let mut svg = String::new();
         for stretch in self
             .points
             .split(|point| point.y.is_none())
             .filter(|stretch| !stretch.is_empty())
         {
-            let spreads = || {
-                stretch
-                    .iter()
-                    .filter_map(|point| Some((point, point.spread?)))
-            };
-            let band: Vec<_> = spreads()
-                .map(|(p, s)| at(p, s.0))
-                .chain(spreads().rev().map(|(p, s)| at(p, s.1)))
-                .collect();
-            if !band.is_empty() {
-                let width = if band.len() == 2 { 7 } else { 0 };
-                svg += &format!(
-                    "<path d=\"{}z\" fill=\"{colour}\" stroke=\"{colour}\" stroke-width=\"{width}\" opacity=\"0.15\"/>\n",
-                    path(band)
-                );
-            }
+            svg += &self.band(plot, stretch);
             svg += &self.stroke(&path(
                 stretch
                     .iter()
-                    .filter_map(|point| Some(at(point, point.y?)))
-                    .collect(),
+                    .filter_map(|point| Some(plot.at(point.x, point.y?))),
             ));
         }
         for point in &self.points {
-            let tip = format!(
-                "{}, {}: {}",
-                self.name,
-                x.label(point.x),
-                point.y.map_or("failed".into(), |value| y.label(value))
-            );
+            let value = point.y.map_or("failed".into(), |value| plot.y.label(value));
+            let tip = format!("{}, {}: {value}", self.name, plot.x.label(point.x));
             svg += &match point.y {
-                Some(value) => self.marker(at(point, value), &tip),
+                Some(value) => self.marker(plot.at(point.x, value), &tip),
                 None => format!(
-                    "<path d=\"M{:.1} {}{CROSS}\" stroke=\"{colour}\" stroke-width=\"1.8\"><title>{}</title></path>\n",
-                    across(point),
-                    top + 8.0 + 9.0 * (lane % 8) as f64,
+                    "<path d=\"M{:.1} {}{CROSS}\" stroke=\"{}\" stroke-width=\"1.8\"><title>{}</title></path>\n",
+                    plot.across(point.x),
+                    TOP + 8.0 + 9.0 * (order % 8) as f64,
+                    self.colour(),
                     markup(&tip)
                 ),
             };
         }
         svg
     }
+
+    fn band(&self, plot: &Plot, stretch: &[Point]) -> String {
+        let bands = stretch
+            .iter()
+            .filter_map(|point| Some((point.x, point.band?)));
+        let lower = bands.clone().map(|(x, band)| plot.at(x, band.low));
+        let outline = lower
+            .chain(bands.rev().map(|(x, band)| plot.at(x, band.high)))
+            .collect_vec();
+        if outline.is_empty() {
+            return String::new();
+        }
+        // A single point's band has no area, so it is drawn as a bar.
+        let (width, colour) = (if outline.len() == 2 { 7 } else { 0 }, self.colour());
+        format!(
+            "<path d=\"{}z\" fill=\"{colour}\" stroke=\"{colour}\" stroke-width=\"{width}\" opacity=\"0.15\"/>\n",
+            path(outline)
+        )
+    }
+}
+
+fn path(places: impl IntoIterator<Item = (f64, f64)>) -> String {
+    format!(
+        "M{}",
+        places
+            .into_iter()
+            .map(|(x, y)| format!("{x:.1} {y:.1}"))
+            .join("L")
+    )
+}
+
+/// Where values go inside a panel.
+struct Plot {
+    x: Axis,
+    y: Axis,
+}
+
+impl Plot {
+    fn across(&self, x: f64) -> f64 {
+        LEFT + self.x.place(x) * (RIGHT - LEFT)
+    }
+
+    fn down(&self, y: f64) -> f64 {
+        BOTTOM - self.y.place(y).clamp(0.0, 1.0) * (BOTTOM - TOP)
+    }
+
+    fn at(&self, x: f64, y: f64) -> (f64, f64) {
+        (self.across(x), self.down(y))
+    }
 }
 
 impl Panel {
-    fn points(&self) -> impl Iterator<Item = &Point> {
+    pub fn points(&self) -> impl Iterator<Item = &Point> {
         self.lines.iter().flat_map(|line| &line.points)
     }
 
     fn heights(&self) -> impl Iterator<Item = f64> {
-        self.points().flat_map(|point| {
-            point
-                .y
-                .into_iter()
-                .chain(point.spread.into_iter().flat_map(|(low, high)| [low, high]))
-        })
+        let bands = self.points().filter_map(|point| point.band);
+        self.points()
+            .filter_map(|point| point.y)
+            .chain(bands.flat_map(|band| [band.low, band.high]))
     }
 
-    fn draw(&self, y: &Axis) -> String {
-        let [left, top, right, bottom] = PLOT;
-        let x = Axis::new(
-            self.x.1,
-            &self.points().map(|point| point.x).collect::<Vec<_>>(),
-        );
-        let middle = "text-anchor=\"middle\"";
+    fn draw(&self, y: Axis) -> String {
+        const MIDDLE: &str = "text-anchor=\"middle\"";
+        let plot = Plot {
+            x: Axis::new(
+                self.x.unit,
+                &self.points().map(|point| point.x).collect_vec(),
+            ),
+            y,
+        };
         let mut svg = text(
-            left,
-            top - 8.0,
+            LEFT,
+            TOP - 8.0,
             "font-weight=\"bold\" font-size=\"13\"",
             &clipped(&self.title, 50),
         );
-        for &tick in &x.ticks {
-            let at = left + x.place(tick) * (right - left);
-            svg += &format!("<path d=\"M{at:.1} {top}V{bottom}\" stroke=\"#e6e6e6\"/>\n");
-            svg += &text(at, bottom + 16.0, middle, &x.label(tick));
+        for &tick in &plot.x.ticks {
+            let at = plot.across(tick);
+            svg += &format!("<path d=\"M{at:.1} {TOP}V{BOTTOM}\" stroke=\"#e6e6e6\"/>\n");
+            svg += &text(at, BOTTOM + 16.0, MIDDLE, &plot.x.label(tick));
         }
-        for &tick in &y.ticks {
-            let at = bottom - y.place(tick) * (bottom - top);
-            let colour = if self.y.1 == Unit::Ratio && tick == 1.0 {
+        for &tick in &plot.y.ticks {
+            let at = plot.down(tick);
+            let colour = if self.y.unit == Unit::Ratio && tick == 1.0 {
                 "#555"
             } else {
                 "#e6e6e6"
             };
-            svg += &format!("<path d=\"M{left} {at:.1}H{right}\" stroke=\"{colour}\"/>\n");
-            svg += &text(left - 6.0, at + 4.0, "text-anchor=\"end\"", &y.label(tick));
+            svg += &format!("<path d=\"M{LEFT} {at:.1}H{RIGHT}\" stroke=\"{colour}\"/>\n");
+            svg += &text(
+                LEFT - 6.0,
+                at + 4.0,
+                "text-anchor=\"end\"",
+                &plot.y.label(tick),
+            );
         }
         svg += &format!(
-            "<path d=\"M{left} {top}V{bottom}H{right}\" fill=\"none\" stroke=\"#777\"/>\n"
+            "<path d=\"M{LEFT} {TOP}V{BOTTOM}H{RIGHT}\" fill=\"none\" stroke=\"#777\"/>\n"
         );
-        svg += &text(left.midpoint(right), bottom + 33.0, middle, &self.x.0);
+        svg += &text(LEFT.midpoint(RIGHT), BOTTOM + 33.0, MIDDLE, &self.x.name);
         svg += &text(
-            -top.midpoint(bottom),
+            -TOP.midpoint(BOTTOM),
             20.0,
-            &format!("{middle} transform=\"rotate(-90)\""),
-            &self.y.0,
+            &format!("{MIDDLE} transform=\"rotate(-90)\""),
+            &self.y.name,
         );
         svg.extend(
             self.lines
                 .iter()
                 .enumerate()
-                .map(|(lane, line)| line.draw(&x, y, lane)),
+                .map(|(order, line)| line.draw(&plot, order)),
         );
         svg
     }
@@ -245,21 +280,22 @@ impl Chart {
         }
         y += 8.0;
         for row in self.panels.chunks(2) {
-            for (panel, column) in row.iter().zip([0.0, PANEL.0]) {
+            for (panel, column) in row.iter().zip([0.0, PANEL_WIDTH]) {
                 // Panels with one quantity share a scale, so that they can be compared by eye.
                 let alike = self.panels.iter().filter(|other| other.y == panel.y);
                 let axis = Axis::new(
-                    panel.y.1,
+                    panel.y.unit,
                     &alike.flat_map(Panel::heights).collect::<Vec<_>>(),
                 );
                 body += &format!(
                     "<g transform=\"translate({column} {y})\">\n{}</g>\n",
-                    panel.draw(&axis)
+                    panel.draw(axis)
                 );
             }
-            y += PANEL.1;
+            y += PANEL_HEIGHT;
         }
-        let (legend, bottom) = self.legend(y + 10.0);
+        let legend = self.legend(y + 10.0);
+        let (legend, bottom) = (legend.svg, legend.y + 16.0);
         format!(
             "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 {WIDTH} {bottom}\" width=\"{WIDTH}\" height=\"{bottom}\" role=\"img\" \
              font-family=\"Helvetica, Arial, sans-serif\" font-size=\"12\" fill=\"#222\">\n<title>{}</title>\n\
@@ -268,30 +304,23 @@ impl Chart {
         )
     }
 
-    /// The legend, starting at height `y`, and the height at which it ends.
-    fn legend(&self, mut y: f64) -> (String, f64) {
-        let lines = || {
-            self.panels
-                .iter()
-                .filter(|panel| panel.y.1 != Unit::Ratio)
-                .flat_map(|panel| &panel.lines)
+    fn legend(&self, y: f64) -> Legend {
+        let mut legend = Legend {
+            svg: String::new(),
+            x: LEFT,
+            y,
         };
-        let (mut svg, mut x) = (String::new(), PLOT[0]);
-        let mut add = |name: &str, sample: &dyn Fn(f64, f64) -> String| {
-            let name = clipped(name, 100);
-            let width = 56.0 + 6.6 * name.chars().count() as f64;
-            if x + width > WIDTH && x > PLOT[0] {
-                (x, y) = (PLOT[0], y + 18.0);
-            }
-            svg += &(sample(x, y) + &text(x + 34.0, y + 4.0, "", &name));
-            x += width;
-        };
-        for name in distinct(lines().map(|line| &line.name)) {
-            if let Some(line) = lines().find(|line| line.name == *name) {
-                add(name, &|x, y| {
-                    line.stroke(&format!("M{x} {y}h28")) + &line.marker((x + 14.0, y), name)
-                });
-            }
+        let panels = self
+            .panels
+            .iter()
+            .filter(|panel| panel.y.unit != Unit::Ratio);
+        for line in panels
+            .flat_map(|panel| &panel.lines)
+            .unique_by(|line| &line.name)
+        {
+            legend.add(&line.name, |x, y| {
+                line.stroke(&format!("M{x} {y}h28")) + &line.marker((x + 14.0, y), &line.name)
+            });
         }
         if self
             .panels
@@ -299,13 +328,32 @@ impl Chart {
             .flat_map(Panel::points)
             .any(|point| point.y.is_none())
         {
-            add("failed: no figure", &|x, y| {
+            legend.add("failed: no figure", |x, y| {
                 format!(
                     "<path d=\"M{} {y}{CROSS}\" stroke=\"#222\" stroke-width=\"1.8\"/>\n",
                     x + 14.0
                 )
             });
         }
-        (svg, y + 16.0)
+        legend
+    }
+}
+
+/// Entries in rows, with the place of the next.
+struct Legend {
+    svg: String,
+    x: f64,
+    y: f64,
+}
+
+impl Legend {
+    fn add(&mut self, name: &str, sample: impl Fn(f64, f64) -> String) {
+        let name = clipped(name, 100);
+        let width = 56.0 + 6.6 * name.chars().count() as f64;
+        if self.x + width > WIDTH && self.x > LEFT {
+            (self.x, self.y) = (LEFT, self.y + 18.0);
+        }
+        self.svg += &(sample(self.x, self.y) + &text(self.x + 34.0, self.y + 4.0, "", &name));
+        self.x += width;
     }
 }

@@ -1,9 +1,9 @@
 //! Choosing the folder for a new run.
 
-use super::launcher;
-use crate::error::{Context, Result};
-use crate::host::environment;
-use crate::results::Folder;
+use crate::model::{Context, Result};
+use crate::store::Folder;
+use crate::sys::{host, launcher};
+use crate::workload::Plan;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -13,73 +13,66 @@ pub const LAB_SUBFOLDER_VARIABLE: &str = "MRBENCH_LAB_SUBFOLDER";
 /// Set by the lab: a file in which to list the runs made, each path ended by NUL.
 pub const LAB_RUNS_VARIABLE: &str = "MRBENCH_LAB_RUNS";
 
-#[derive(Default)]
-pub struct Destination {
-    pub out: Option<PathBuf>,
-    pub force: bool,
+/// Claims a folder for each device, or none if one of them is taken.
+pub fn claim(plan: &Plan) -> Result<Vec<Folder>> {
+    let devices = plan.devices.iter().map(|device| component(&device.name));
+    let folders: Vec<_> = match parent(plan.storage.out.clone()) {
+        None => {
+            let workload = plan.cases[0].workload.declaration().name;
+            devices
+                .map(|device| claim_dated(workload, &device))
+                .collect::<Result<_>>()?
+        }
+        Some(parent) if plan.devices.len() == 1 => claim_all(&[parent], plan.storage.force)?,
+        Some(parent) => claim_all(
+            &devices
+                .map(|device| parent.join(device))
+                .collect::<Vec<_>>(),
+            plan.storage.force,
+        )?,
+    };
+    folders
+        .iter()
+        .try_for_each(|folder| tell_lab(&folder.path))?;
+    Ok(folders)
 }
 
-impl Destination {
-    /// Claims a folder for each device, or none if one of them is taken.
-    pub fn claim(&self, workload: &str, devices: &[&str]) -> Result<Vec<PathBuf>> {
-        let paths = match self.parent() {
-            None => devices
-                .iter()
-                .map(|device| dated(workload, device))
-                .collect::<Result<_>>()?,
-            Some(parent) => {
-                let path = |device: &&str| {
-                    if devices.len() > 1 {
-                        parent.join(component(device))
-                    } else {
-                        parent.clone()
-                    }
-                };
-                let paths: Vec<_> = devices.iter().map(path).collect();
-                if let Some(taken) = paths
-                    .iter()
-                    .find(|path| !self.force && Folder::holds_run(path))
-                {
-                    return Err(Folder::occupied(taken));
-                }
-                for path in &paths {
-                    Folder::claim(path, self.force)?
-                        .then_some(())
-                        .ok_or_else(|| Folder::occupied(path))?;
-                }
-                paths
-            }
-        };
-        paths.iter().try_for_each(|path| tell_lab(path))?;
-        Ok(paths)
-    }
+/// `--out` or the job's folder, and below that this kernel's and this rank's.
+fn parent(out: Option<PathBuf>) -> Option<PathBuf> {
+    let rank = launcher::rank();
+    let job = rank
+        .and(launcher::job())
+        .map(|job| format!("results/job-{}", component(&job)).into());
+    let mut parent = out.or(job)?;
+    parent.extend(std::env::var(LAB_SUBFOLDER_VARIABLE).map(|name| component(&name)));
+    parent.extend(rank.map(|rank| format!("{}-rank{rank}", component(&host::name()))));
+    Some(parent)
+}
 
-    fn parent(&self) -> Option<PathBuf> {
-        let rank = launcher::rank();
-        let job = || Some(format!("results/job-{}", component(&rank.and(launcher::job())?)).into());
-        let mut parent = self.out.clone().or_else(job)?;
-        parent.extend(std::env::var(LAB_SUBFOLDER_VARIABLE).map(|name| component(&name)));
-        parent.extend(
-            rank.map(|rank| format!("{}-rank{rank}", component(&environment::host_name()))),
-        );
-        Some(parent)
+fn claim_all(paths: &[PathBuf], force: bool) -> Result<Vec<Folder>> {
+    if let Some(taken) = paths.iter().find(|path| !force && Folder::holds_run(path)) {
+        return Err(Folder::occupied(taken));
     }
+    paths
+        .iter()
+        .map(|path| Folder::claim(path, force)?.ok_or_else(|| Folder::occupied(path)))
+        .collect()
 }
 
 /// Claims `results/TIME-WORKLOAD-DEVICE`, with a number after it if that is taken.
-fn dated(workload: &str, device: &str) -> Result<PathBuf> {
+fn claim_dated(workload: &str, device: &str) -> Result<Folder> {
     let stem = format!(
-        "results/{}-{workload}-{}",
-        environment::now().strftime("%Y%m%d-%H%M%S"),
-        component(device)
+        "results/{}-{workload}-{device}",
+        host::now().strftime("%Y%m%d-%H%M%S")
     );
-    let mut path = PathBuf::from(&stem);
-    let mut copy = 1;
-    while !Folder::claim(&path, false)? {
+    let (mut path, mut copy) = (stem.clone(), 1);
+    loop {
+        if let Some(folder) = Folder::claim(path.as_ref(), false)? {
+            return Ok(folder);
+        }
         copy += 1;
-        path = format!("{stem}-{copy}").into();
+        path = format!("{stem}-{copy}");
     }
-    Ok(path)
 }
 
 /// `text` as one harmless part of a path.

@@ -1,8 +1,8 @@
 //! A bar on a terminal, a line per round elsewhere, and each failure as it happens.
 //! Nothing here runs on a timer, so drawing never overlaps a timed call.
 
-use crate::console;
-use crate::error::{Error, Kind};
+use crate::model::{Error, ErrorKind};
+use crate::sys::console;
 use indicatif::{ProgressBar, ProgressStyle};
 
 pub struct Progress {
@@ -40,7 +40,7 @@ impl Progress {
 
     /// Shows a failure, without repeating a fix that has been given.
     pub fn failure(&mut self, error: &Error) {
-        let ([what, ..], Some(fix), Kind::Failed) =
+        let ([what, ..], Some(fix), ErrorKind::Failed) =
             (&error.lines[..], error.lines.last(), error.kind)
         else {
             return;

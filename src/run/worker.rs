@@ -1,15 +1,12 @@
 //! The process that measures one round, and the parent's handle on it.
 //!
-//! The two take turns: the parent sends a case and sleeps until the sheet comes back, and the
+//! The two take turns: the parent sends a case and sleeps until the measurement comes back, and the
 //! worker sleeps while the parent stores it. So mrbench never competes with its own timed calls.
 
-use crate::console;
-use crate::error::{Context, Error, Result};
-use crate::host::environment;
-use crate::results::{Cell, Clock, Sheet};
-use crate::signals;
-use crate::workload::control::Control;
-use crate::workload::{Bench, Case, Settings};
+use crate::model::{Cell, Context, Error, Measurement, Result};
+use crate::sys::{console, signals};
+use crate::workload::control::ControlLoops;
+use crate::workload::{Bench, Case, Settings, counted};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
@@ -35,7 +32,7 @@ pub struct Order {
 
 #[derive(Serialize, Deserialize)]
 pub struct Reply {
-    pub sheet: Sheet,
+    pub measurement: Measurement,
     pub control: Vec<(String, u64)>,
     /// False for a checkpoint, and for the last one before a crash.
     pub finished: bool,
@@ -48,27 +45,27 @@ pub fn serve(parent: u32) -> Result<()> {
     let _ = rustix::thread::set_name(c"mrbench");
     // If memory runs out despite the guard, this process should go before any other.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
-    let counted = environment::clock() == Clock::Counted;
     let mut bench = None;
     let mut control = None;
     for line in io::stdin().lines() {
         let order: Order =
             serde_json::from_str(&line.tried("read an order")?).tried("read an order")?;
-        let mut sheet = Sheet::new(order.cells);
+        let mut measurement = Measurement::new(order.cells);
         let mut loops = Vec::new();
         match bench.get_or_insert_with(|| Bench::new(order.device, order.settings, checkpoint)) {
             Ok(bench) => {
-                if counted {
-                    settle();
-                } else if let Ok(control) = control.get_or_insert_with(Control::new) {
+                counted::settle();
+                if counted::needs_control_loops()
+                    && let Ok(control) = control.get_or_insert_with(ControlLoops::new)
+                {
                     loops = control.measure();
                 }
-                order.case.measure(bench, &mut sheet);
+                order.case.measure(bench, &mut measurement);
             }
-            Err(error) => sheet.error = Some(error.clone()),
+            Err(error) => measurement.error = Some(error.clone()),
         }
         send(&Reply {
-            sheet,
+            measurement,
             control: loops,
             finished: true,
         })?;
@@ -83,19 +80,13 @@ fn send(reply: &Reply) -> Result<()> {
     ))
 }
 
-fn checkpoint(sheet: &Sheet) {
+fn checkpoint(measurement: &Measurement) {
     // If this cannot be sent, the final reply fails in the same way, and is reported.
     let _ = send(&Reply {
-        sheet: sheet.clone(),
+        measurement: measurement.clone(),
         control: Vec::new(),
         finished: false,
     });
-}
-
-/// A counted guest has one CPU, so the kernel's deferred work from the last case would be counted
-/// into this one. Idle time costs such a guest next to nothing.
-pub fn settle() {
-    std::thread::sleep(Duration::from_millis(200));
 }
 
 pub struct Worker {
@@ -125,7 +116,7 @@ impl Worker {
     /// A reply that is not finished means that the worker has died.
     pub fn measure(&mut self, order: &Order) -> Reply {
         let mut reply = Reply {
-            sheet: Sheet::new(order.cells.clone()),
+            measurement: Measurement::new(order.cells.clone()),
             control: Vec::new(),
             finished: false,
         };
@@ -136,7 +127,8 @@ impl Worker {
                 .wait()
                 .map_or("unknown".into(), |status| status.to_string());
             let crash = Error::new(format!("the measuring process died in this case ({how})"));
-            reply.sheet.error = Some(crash.hint("see dmesg for an OOM kill or a driver's fault"));
+            reply.measurement.error =
+                Some(crash.hint("see dmesg for an OOM kill or a driver's fault"));
         }
         reply
     }

@@ -1,17 +1,19 @@
-//! What every workload works with: the device, and the settings that apply to all cases.
+//! What every workload works with: the device, the stopwatch, and the settings of the whole run.
 
-use super::{Case, Pace, Workload, timed};
-use crate::device::{Access, Device, Target};
-use crate::error::Result;
-use crate::host::{cpus, environment, limits};
-use crate::memory::{self, Backing, Extent, Mapping};
-use crate::mode::{Mode, name_of};
-use crate::results::{Clock, Environment, Sheet};
-use crate::units;
+use super::pace::Pace;
+use super::{counted, timed};
+use crate::device::{self, Access, Device, Region};
+use crate::memory::{self, Extent};
+use crate::model::{Environment, Measurement, Mode, Result};
+use crate::probe;
+use crate::sys::stopwatch::Stopwatch;
+use crate::sys::{cpus, limits};
+use clap::ValueEnum;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use std::cell::OnceCell;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Settings {
     pub pace: Pace,
     pub unaligned: bool,
@@ -20,135 +22,109 @@ pub struct Settings {
     pub access: Vec<Access>,
     pub cpu: Option<usize>,
     pub numa_node: Option<u32>,
+    pub probes: Vec<String>,
 }
 
 impl Settings {
     fn access_names(&self) -> String {
         let rights = [Access::LocalWrite].iter().chain(&self.access);
-        rights.map(name_of).collect::<Vec<_>>().join(",")
+        rights
+            .filter_map(Access::to_possible_value)
+            .map(|value| value.get_name().to_owned())
+            .join(",")
+    }
+
+    /// Those that differ from the default and change what is measured.
+    pub fn flags(&self) -> Vec<String> {
+        let flags = [
+            self.cold.then(|| "--cold".into()),
+            self.unaligned.then(|| "--unaligned".into()),
+            (!self.access.is_empty()).then(|| format!("--access {}", self.access_names())),
+        ];
+        flags.into_iter().flatten().collect()
     }
 
     pub fn record(&self, environment: &mut Environment) {
         environment.set_option("unaligned", self.unaligned);
         environment.set_option("cold", self.cold);
         environment.set_option("access", self.access_names());
-        environment.set_option(
-            "cpu",
-            self.cpu.map(|cpu| cpu.to_string()).unwrap_or_default(),
-        );
-        environment.set_option(
-            "numa_node",
-            self.numa_node
-                .map(|node| node.to_string())
-                .unwrap_or_default(),
-        );
-    }
-
-    /// Notes the options that a row's own columns do not show, so that a summary.csv that has
-    /// left its folder is still labelled.
-    pub fn annotate(&self, case: &Case, sheet: &mut Sheet) {
-        if matches!(case.workload, Workload::Copy) {
-            return;
-        }
-        if self.cold {
-            sheet.note("--cold");
-        }
-        if self.unaligned {
-            sheet.note("--unaligned");
-        }
-        if !self.access.is_empty() {
-            sheet.note(format!("--access {}", self.access_names()));
-        }
-        if case.mode == Mode::OdpImplicit {
-            sheet.note("the region is the whole address space");
+        environment.set_option("cpu", self.cpu.iter().join(""));
+        environment.set_option("numa_node", self.numa_node.iter().join(""));
+        if !self.probes.is_empty() {
+            environment.set_option("probes", self.probes.join(","));
         }
     }
 }
 
 pub struct Bench {
-    pub name: String,
+    pub device_name: String,
     pub settings: Settings,
+    pub stopwatch: Stopwatch,
     /// Hands over what a long case has so far, so that a crash does not lose it.
-    pub checkpoint: fn(&Sheet),
-    device: OnceCell<Device>,
+    pub checkpoint: fn(&Measurement),
+    device: OnceCell<Box<dyn Device>>,
 }
 
 impl Bench {
     /// Places this process as the settings say. The device is opened when it is first needed.
-    pub fn new(name: String, settings: Settings, checkpoint: fn(&Sheet)) -> Result<Self> {
+    pub fn new(
+        device_name: String,
+        settings: Settings,
+        checkpoint: fn(&Measurement),
+    ) -> Result<Self> {
         limits::raise_memlock();
-        if environment::clock() == Clock::Counted {
-            memory::fix_layout();
-        }
         cpus::pin(&cpus::choose(settings.cpu, settings.numa_node)?)?;
         if let Some(node) = settings.numa_node {
             memory::bind_to_node(node)?;
         }
+        let stopwatch = probe::stopwatch(&settings.probes)?;
         Ok(Self {
-            name,
+            device_name,
             settings,
+            stopwatch,
             checkpoint,
             device: OnceCell::new(),
         })
     }
 
     /// The device, if it can register in `mode`.
-    pub fn device(&self, mode: Mode) -> Result<&Device> {
+    pub fn device(&self, mode: &Mode) -> Result<&dyn Device> {
         let device = match self.device.get() {
             Some(device) => device,
             None => {
-                let opened = Device::open(&self.name)?;
-                // Pages in the library's code, which would otherwise be charged to whichever case
-                // came first. If this fails, so will that case, with the reason.
-                let page = Mapping::touched(Backing::Base, 1)?;
-                let _ = timed::pair(&opened.prepare(page.whole(), Mode::Plain, &[])?, 0);
+                let opened = device::open(&self.device_name)?;
+                warm_up(&*opened)?;
                 self.device.get_or_init(|| opened)
             }
         };
-        device.check_mode(mode).map(|()| device)
+        device::check_mode(&**device, mode).map(|()| &**device)
     }
 
-    /// A touched buffer for the case, with the proof of its backing put on the sheet.
-    pub fn buffer(&self, case: &Case, sheet: &mut Sheet) -> Result<Mapping> {
-        let buffer = Mapping::touched(case.mode.backing(), case.span())?;
-        prove(&buffer, case, sheet).map(|()| buffer)
-    }
-
-    /// The part of `buffer` to register: from the page boundary, or from the data if unaligned.
-    pub fn region<'a>(&self, case: &Case, buffer: &'a Mapping) -> Extent<'a> {
-        let start = if self.settings.unaligned {
-            case.offset
-        } else {
-            0
-        };
-        buffer.extent(start, case.span() - start)
-    }
-
-    pub fn target<'a>(
+    /// A region with the run's access rights.
+    pub fn region<'a>(
         &self,
-        device: &'a Device,
-        case: &Case,
-        buffer: &'a Mapping,
-    ) -> Result<Target<'a>> {
-        device.prepare(self.region(case, buffer), case.mode, &self.settings.access)
+        device: &'a dyn Device,
+        extent: Extent,
+        mode: &'a Mode,
+    ) -> Result<Region<'a>> {
+        Region::new(device, extent, mode, &self.settings.access)
+    }
+
+    pub fn collect_findings(&self, out: &mut Measurement) {
+        let findings = self
+            .stopwatch
+            .probes
+            .iter()
+            .flat_map(|probe| probe.take_findings());
+        findings.for_each(|finding| out.remark(finding));
     }
 }
 
-/// As `prove`, for a buffer that is mapped afresh in each iteration. Huge pages can be denied at any
-/// fault, so those are proven every time.
-pub fn prove_fresh(buffer: &Mapping, case: &Case, iteration: u64, sheet: &mut Sheet) -> Result<()> {
-    if iteration == 0 || case.mode.backing() != Backing::Base {
-        prove(buffer, case, sheet)
-    } else {
-        Ok(())
-    }
-}
-
-/// Checks the backing of a buffer whose pages are resident, and puts it on the sheet.
-pub fn prove(buffer: &Mapping, case: &Case, sheet: &mut Sheet) -> Result<()> {
-    sheet.huge_percent = Some(buffer.prove()?);
-    if let (Mode::Contiguous, Some(page)) = (case.mode, buffer.pool_page()) {
-        sheet.note(format!("from the {} hugetlb pool", units::size(page)));
-    }
+/// Pages in the library's code, which would otherwise be charged to whichever case came first.
+fn warm_up(device: &dyn Device) -> Result<()> {
+    let page = counted::touched(memory::source_of(&Mode::REFERENCE)?, 1)?;
+    let mut region = Region::new(device, page.extent(), const { &Mode::REFERENCE }, &[])?;
+    // If this fails, so will the first case, with the reason.
+    let _ = timed::pair(&mut region, &Stopwatch::default(), 0);
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! How many times a case is repeated.
 
-use crate::signals;
+use crate::sys::signals;
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, Instant};
 

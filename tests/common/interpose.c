@@ -21,13 +21,19 @@ void *ibv_reg_mr(void *pd, void *address, size_t length, int access)
 	return next(pd, address, length, access);
 }
 
-/* With FAIL_DEREG=N, the Nth deregistration reports EBUSY, in its return value as libibverbs does. */
+/*
+ * With FAIL_DEREG=N, the Nth deregistration fails as libibverbs does: it returns EBUSY, and the region stays.
+ * The next one says whether it is for the same region.
+ */
 int ibv_dereg_mr(void *mr)
 {
 	static int calls;
+	static void *refused;
 	int (*next)(void *) = real("ibv_dereg_mr");
-	int error = next(mr);
 
+	if (refused == mr)
+		fputs("the refused region is deregistered again\n", stderr);
+	refused = getenv("FAIL_DEREG") && ++calls == atoi(getenv("FAIL_DEREG")) ? mr : NULL;
 	errno = 0;
-	return getenv("FAIL_DEREG") && ++calls == atoi(getenv("FAIL_DEREG")) ? EBUSY : error;
+	return refused ? EBUSY : next(mr);
 }

@@ -39,6 +39,7 @@ fn a_spreadsheet_changes_nothing() {
         utf16(u16::to_be_bytes, "\u{feff}"),
         utf16(u16::to_le_bytes, ""),
         [b"Mesur\xe9\n", CLEAN.as_bytes()].concat(),
+        b"size_bytes;mode;median_ns\n4\xa0096;plain;1\xa0234,5\n1073741824;plain;13000000\n".into(),
     ]);
     for file in files {
         assert_eq!(

@@ -130,3 +130,11 @@ fn io_uring_times_the_phases_that_it_has() {
     }
     dir.mrbench("pingpong -o -c").exits(2).says("pins nothing");
 }
+
+#[test]
+fn threads_touch_the_last_page_of_an_unaligned_buffer() {
+    let dir = Scratch::new();
+    let line = "threads -d io_uring --unaligned --offset 100 --modes contiguous -s 8M -n 1 -o run";
+    dir.mrbench(line).exits(0);
+    dir.expect("run", "huge_percent=100", "ok", "--unaligned");
+}

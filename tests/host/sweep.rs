@@ -266,3 +266,21 @@ fn doctor_completions_and_man_pages() {
     dir.mrbench("man -o pages").exits(0);
     assert!(dir.read("pages/mrbench-lab.1").contains("counted"));
 }
+
+#[test]
+fn the_faults_probe_tells_a_cold_buffer_from_a_touched_one() {
+    let dir = Scratch::new();
+    let probed = |probes: &str, flags: &str| {
+        let mut command = dir.mrbench_command(&format!("{QUICK} -s 1M {flags}"));
+        Done::of(command.env("MRBENCH_PROBES", probes))
+    };
+    probed("faults", "-o warm")
+        .exits(0)
+        .prints("page faults per reg: 0;");
+    let pages = (1 << 20) / rustix::param::page_size();
+    probed("faults", "--cold")
+        .exits(0)
+        .prints(&format!("page faults per reg: {pages};"));
+    assert_eq!(dir.environment("warm")["option.probes"], "faults");
+    probed("nosuch", "").exits(2).says("choose from: faults");
+}

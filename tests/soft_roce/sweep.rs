@@ -15,6 +15,7 @@ fn every_mode_registers_and_nothing_is_left_behind() {
         step all mrbench -s 1,3000,2M,16M --offset 4000 --rounds 2 -o all
         step options mrbench -s 64K,3M --rounds 1 --cold --cpu 1 --numa-node 0 -o options \
             --access remote-read,remote-write,remote-atomic,relaxed-ordering
+        step crossed mrbench -s 3M --modes contiguous+odp,plain+odp --rounds 1 -o crossed
         step regions rdma resource show mr
         echo $(($(pins) - before)) >pins
         step doctor mrbench doctor --format json
@@ -42,6 +43,9 @@ fn every_mode_registers_and_nothing_is_left_behind() {
         "always",
         "plain must have been at risk of huge pages"
     );
+    dir.step("crossed").exits(0);
+    dir.expect("crossed", "mode=contiguous+odp huge_percent=100", "ok", "");
+    dir.expect("crossed", "mode=odp huge_percent=0", "ok", "");
     dir.step("options").exits(0);
     dir.expect("options", "workload=sweep", "ok", "remote-atomic");
     assert_eq!(dir.step("regions").exits(0).out, "");
@@ -57,7 +61,9 @@ fn every_mode_registers_and_nothing_is_left_behind() {
     dir.step("unaligned")
         .exits(0)
         .says("region 100 3000 0x100005\n");
-    dir.step("busy").says("cannot deregister the region: EBUSY");
+    dir.step("busy")
+        .says("cannot deregister the region: EBUSY")
+        .says("deregistered again");
     dir.expect("busy", "workload=sweep samples=3", "failed", "EBUSY");
 }
 

@@ -1,0 +1,69 @@
+//! The measuring commands. Each workload defines its own flags; this adds `--format`, and runs it.
+
+use crate::model::Result;
+use crate::render::{self, Format};
+use crate::run;
+use crate::sys::console;
+use crate::workload::Role;
+use crate::workload::kinds::{self, Subcommand};
+use clap::{Arg, ArgMatches, ValueEnum};
+
+/// A format that only the core has the cells for.
+const ALTS: &str = "alts";
+
+pub struct MeasuringCommand {
+    pub name: &'static str,
+    /// Whether it is what `mrbench` runs when no command is named.
+    pub is_default: bool,
+    subcommand: &'static Subcommand,
+}
+
+impl MeasuringCommand {
+    pub fn all() -> impl Iterator<Item = Self> {
+        kinds::ALL.iter().filter_map(|listing| {
+            Some(Self {
+                name: listing.declaration.name,
+                is_default: listing.declaration.role == Role::Core,
+                subcommand: listing.command.as_ref()?,
+            })
+        })
+    }
+
+    pub fn default() -> Self {
+        Self::all()
+            .find(|command| command.is_default)
+            .expect("one workload is the core")
+    }
+
+    pub fn define(&self, command: clap::Command) -> clap::Command {
+        let format = Arg::new("format")
+            .long("format")
+            .value_name("FORMAT")
+            .default_value("table");
+        let mut formats: Vec<_> = Format::value_variants()
+            .iter()
+            .filter_map(Format::to_possible_value)
+            .collect();
+        let format = if self.is_default {
+            formats.push(ALTS.into());
+            format
+                .help("What to print; alts is the output of the Windows ALTS test register_var_mem")
+        } else {
+            format
+        };
+        (self.subcommand.define)(command).arg(format.value_parser(formats))
+    }
+
+    /// Carries out the plan, prints the results and gives the exit code.
+    pub fn run(&self, matches: &ArgMatches) -> Result<u8> {
+        let runs = run::execute(&(self.subcommand.plan)(matches)?)?;
+        let format = matches
+            .get_one::<String>("format")
+            .and_then(|name| Format::from_str(name, false).ok());
+        match format {
+            Some(format) => console::print(render::runs(&runs, format))?,
+            None => console::print(runs.iter().map(render::alts).collect::<String>())?,
+        }
+        Ok(run::exit_code(&runs))
+    }
+}

@@ -1,0 +1,142 @@
+//! What a kind of device declares.
+
+use super::backends::verbs::Domain;
+use super::info::{Access, Info, Kind};
+use crate::memory::Extent;
+use crate::model::{Environment, Error, Op, Registration, Result};
+use crate::sys::stopwatch::Stopwatch;
+use std::io;
+
+pub const GET_VERBS: &str = "for real verbs without a NIC, run: mrbench lab -- mrbench sweep";
+
+/// A family of devices that share one interface.
+pub trait Backend: Sync {
+    /// What its devices can be. Results name these, so they are known with no device present.
+    fn kinds(&self) -> &'static [Kind];
+
+    /// The devices that are here now.
+    fn device_names(&self) -> Vec<String>;
+
+    /// The device to use when none is named. By default a backend is used only on request.
+    fn default_device(&self) -> Option<DefaultDevice> {
+        None
+    }
+
+    fn open(&self, name: &str) -> Result<Box<dyn Device>>;
+
+    /// Opens the device, lends it to `work` and closes it, timing each step.
+    /// [`Lifecycle::of`] serves a device that has no steps between.
+    fn lifecycle(&self, info: &Info, stopwatch: &Stopwatch, work: Work) -> Result<Lifecycle>;
+
+    /// A number that changes when the device is removed and added again. None while it is gone.
+    fn incarnation(&self, name: &str) -> Option<i32> {
+        self.device_names()
+            .iter()
+            .any(|known| known == name)
+            .then_some(0)
+    }
+
+    /// The most that registering `length` bytes in such pages can count against memlock.
+    fn memlock_charge(&self, length: u64, page_size: u64) -> u64;
+
+    /// The likely cause and fix, for a registration that failed though no known limit was reached.
+    fn diagnose(&self, errno: i32, length: u64, page_size: u64) -> &'static str;
+
+    /// Why there is no device, or fewer than the kernel has.
+    fn why_missing(&self) -> Option<Error> {
+        None
+    }
+
+    /// Settings of this host that would skew its figures, for `doctor`.
+    fn obstacles(&self) -> Vec<Error> {
+        Vec::new()
+    }
+
+    /// Adds its library's version and settings to a run's record.
+    fn record_library(&self, _record: &mut Environment) {}
+}
+
+pub struct DefaultDevice {
+    pub name: String,
+    /// What to tell a user who may have expected a NIC; completes "using NAME, ...".
+    pub shortcoming: Option<&'static str>,
+}
+
+/// An open device.
+pub trait Device: Send {
+    fn info(&self) -> &Info;
+
+    /// Works out the arguments of a registration that [`Info`] says is supported.
+    fn prepare(
+        &self,
+        extent: Extent,
+        registration: Registration,
+        access: &[Access],
+    ) -> Result<Box<dyn Calls + '_>>;
+
+    /// Another handle on the device, which can hold many regions at once.
+    fn for_many_regions(&self) -> Box<dyn Device>;
+
+    /// Where queue pairs are made, if it has them.
+    fn protection_domain(&self) -> Option<&Domain> {
+        None
+    }
+}
+
+/// The calls on one region. [`Region`](super::Region) makes them in the right order.
+pub trait Calls {
+    fn register(&mut self) -> io::Result<()>;
+
+    /// After a failure the region is still registered, and this may be called again.
+    fn deregister(&mut self) -> io::Result<()>;
+
+    fn prefetch(&mut self) -> io::Result<()> {
+        Err(io::Error::from_raw_os_error(libc::EOPNOTSUPP))
+    }
+
+    /// The key with which a queue pair may use the region, while it is registered.
+    fn local_key(&self) -> Option<u32> {
+        None
+    }
+
+    // Leave the rest as it is. It is compiled anew for each implementer, so the dynamic dispatch
+    // is over before the clock is read, and the call between the two reads is a direct one.
+
+    fn timed_register(&mut self, stopwatch: &Stopwatch) -> (io::Result<()>, u64) {
+        stopwatch.time(&Op::REG, || self.register())
+    }
+
+    fn timed_prefetch(&mut self, stopwatch: &Stopwatch) -> (io::Result<()>, u64) {
+        stopwatch.time(&Op::PREFETCH, || self.prefetch())
+    }
+
+    fn timed_deregister(&mut self, stopwatch: &Stopwatch) -> (io::Result<()>, u64) {
+        stopwatch.time(&Op::DEREG, || self.deregister())
+    }
+}
+
+/// What is done with a device between its opening and its closing.
+pub type Work<'a> = &'a mut dyn FnMut(&dyn Device) -> Result<()>;
+
+/// The time of each step of opening and closing a device.
+pub struct Lifecycle(pub Vec<(Op, u64)>);
+
+impl Lifecycle {
+    pub const OPEN: Op = Op::new("open");
+    pub const ALLOC_PD: Op = Op::new("alloc-pd");
+    pub const DEALLOC_PD: Op = Op::new("dealloc-pd");
+    pub const CLOSE: Op = Op::new("close");
+
+    /// For a device that one call opens, and that dropping closes.
+    pub fn of<D: Device>(
+        open: impl FnOnce() -> Result<D>,
+        stopwatch: &Stopwatch,
+        work: Work,
+    ) -> Result<Self> {
+        let (device, open) = stopwatch.time(&Self::OPEN, open);
+        let device = device?;
+        work(&device)?;
+        let ((), close) = stopwatch.time(&Self::CLOSE, || drop(device));
+        Ok(Self(vec![(Self::OPEN, open), (Self::CLOSE, close)]))
+    }
+}

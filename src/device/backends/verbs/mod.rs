@@ -1,0 +1,157 @@
+//! Devices behind libibverbs: NICs, and Soft-RoCE.
+
+mod completions;
+mod describe;
+mod handles;
+mod library;
+mod port;
+mod queue_pair;
+mod region;
+mod watchdog;
+
+pub use completions::Awaited;
+pub use handles::Domain;
+pub use port::Link;
+pub use queue_pair::{Address, QueuePair};
+
+use crate::device::backend::{Backend, Calls, DefaultDevice, Device, Lifecycle, Work};
+use crate::device::info::{Access, Info, Kind};
+use crate::memory::Extent;
+use crate::model::{Context, Environment, Error, Registration, Result};
+use crate::sys::pages;
+use crate::sys::stopwatch::Stopwatch;
+use handles::Listed;
+use std::sync::Arc;
+
+pub struct Verbs;
+
+impl Backend for Verbs {
+    fn kinds(&self) -> &'static [Kind] {
+        &[describe::NIC, describe::SOFTWARE]
+    }
+
+    fn device_names(&self) -> Vec<String> {
+        library::device_names()
+    }
+
+    fn default_device(&self) -> Option<DefaultDevice> {
+        let name = library::device_names().into_iter().next()?;
+        Some(DefaultDevice {
+            name,
+            shortcoming: None,
+        })
+    }
+
+    fn open(&self, name: &str) -> Result<Box<dyn Device>> {
+        let context = Listed::by_name(name)?.open().map_err(|cause| {
+            Error::os(format_args!("open {name}"), &cause)
+                .hint("this user needs read and write access to /dev/infiniband/uverbs*")
+        })?;
+        let info = describe::info(&context, name, &Verbs)?;
+        let domain = context.alloc_pd().tried("allocate a protection domain")?;
+        Ok(Box::new(Opened {
+            info,
+            domain: Arc::new(domain),
+        }))
+    }
+
+    fn lifecycle(&self, info: &Info, stopwatch: &Stopwatch, work: Work) -> Result<Lifecycle> {
+        let listed = Listed::by_name(&info.name)?;
+        let (context, open) =
+            stopwatch.attempt(&Lifecycle::OPEN, "open the device", || listed.open())?;
+        let (domain, alloc) =
+            stopwatch.attempt(&Lifecycle::ALLOC_PD, "allocate a protection domain", || {
+                context.alloc_pd()
+            })?;
+        let device = Opened {
+            info: info.clone(),
+            domain: Arc::new(domain),
+        };
+        work(&device)?;
+        let domain = Arc::into_inner(device.domain)
+            .ok_or_else(|| Error::new("the device is still in use"))?;
+        let (context, dealloc) =
+            stopwatch.attempt(&Lifecycle::DEALLOC_PD, "free the protection domain", || {
+                domain.dealloc()
+            })?;
+        let ((), close) =
+            stopwatch.attempt(&Lifecycle::CLOSE, "close the device", || context.close())?;
+        Ok(Lifecycle(vec![
+            (Lifecycle::OPEN, open),
+            (Lifecycle::ALLOC_PD, alloc),
+            (Lifecycle::DEALLOC_PD, dealloc),
+            (Lifecycle::CLOSE, close),
+        ]))
+    }
+
+    fn incarnation(&self, name: &str) -> Option<i32> {
+        library::device_index(name)
+    }
+
+    fn memlock_charge(&self, length: u64, _page_size: u64) -> u64 {
+        length.next_multiple_of(pages::page_size()) + pages::page_size()
+    }
+
+    fn diagnose(&self, errno: i32, _length: u64, page_size: u64) -> &'static str {
+        match errno {
+            libc::ENOMEM => {
+                "the device, its driver or the IOMMU ran out of room; see dmesg, or try huge pages"
+            }
+            libc::EINVAL if page_size > pages::page_size() && library::is_fork_protected() => {
+                "fork protection cannot split huge pages; set RDMAV_HUGEPAGES_SAFE=1 as well"
+            }
+            libc::EINVAL | libc::EOPNOTSUPP => {
+                "the device refused this length or these access flags; try without --access"
+            }
+            libc::EFAULT => "the kernel could not pin the pages; see dmesg",
+            _ => "see dmesg for the driver's reason",
+        }
+    }
+
+    fn why_missing(&self) -> Option<Error> {
+        library::why_missing()
+    }
+
+    fn obstacles(&self) -> Vec<Error> {
+        library::obstacles()
+    }
+
+    fn record_library(&self, record: &mut Environment) {
+        library::record(record);
+    }
+}
+
+#[derive(Clone)]
+struct Opened {
+    info: Info,
+    domain: Arc<Domain>,
+}
+
+impl Device for Opened {
+    fn info(&self) -> &Info {
+        &self.info
+    }
+
+    fn prepare(
+        &self,
+        extent: Extent,
+        registration: Registration,
+        access: &[Access],
+    ) -> Result<Box<dyn Calls + '_>> {
+        Ok(Box::new(region::MemoryRegion::new(
+            &self.domain,
+            extent,
+            registration,
+            access,
+        )))
+    }
+
+    /// The handles share one protection domain.
+    fn for_many_regions(&self) -> Box<dyn Device> {
+        Box::new(self.clone())
+    }
+
+    fn protection_domain(&self) -> Option<&Domain> {
+        Some(&self.domain)
+    }
+}

@@ -1,0 +1,239 @@
+//! A reliable-connected queue pair that sends and receives.
+
+use super::completions::{Awaited, Completions, RECEIVE, SEND};
+use super::handles::{Domain, created, status};
+use super::port::{Link, Port};
+use crate::device::backend::Device;
+use crate::device::region::Segment;
+use crate::model::{Context, Error, Result};
+use crate::sys::signals;
+use ibverbs_sys as ffi;
+use std::ffi::c_int;
+use std::marker::PhantomData;
+use std::net::{IpAddr, Ipv6Addr};
+use std::ptr::NonNull;
+use std::time::{Duration, Instant};
+
+unsafe extern "C" {
+    fn mrbench_post_send(qp: *mut ffi::ibv_qp, id: u64, data: *mut ffi::ibv_sge) -> c_int;
+    fn mrbench_post_recv(qp: *mut ffi::ibv_qp, id: u64, room: *mut ffi::ibv_sge) -> c_int;
+}
+
+/// What the other end needs in order to connect.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Address {
+    pub lid: u16,
+    pub number: u32,
+    pub sequence: u32,
+    /// All zeros where there is none.
+    pub gid: Ipv6Addr,
+}
+
+pub struct QueuePair<'a> {
+    qp: NonNull<ffi::ibv_qp>,
+    completions: Completions,
+    pub port: Port,
+    pub address: Address,
+    link: Link,
+    domain: PhantomData<&'a Domain>,
+}
+
+impl<'a> QueuePair<'a> {
+    /// With room for one send and `receives` receives.
+    pub fn new(
+        device: &'a dyn Device,
+        link: &Link,
+        receives: u32,
+        near: Option<IpAddr>,
+    ) -> Result<Self> {
+        let name = &device.info().name;
+        let domain = device
+            .protection_domain()
+            .ok_or_else(|| device.info().no_queue_pairs())?;
+        let port = Port::choose(&domain.context, name, link, near)?;
+        let completions = Completions::new(&domain.context, receives + 1, link.events)?;
+        let mut wanted = ffi::ibv_qp_init_attr {
+            send_cq: completions.cq.as_ptr(),
+            recv_cq: completions.cq.as_ptr(),
+            cap: ffi::ibv_qp_cap {
+                max_send_wr: 1,
+                max_recv_wr: receives,
+                max_send_sge: 1,
+                max_recv_sge: 1,
+                max_inline_data: 0,
+            },
+            qp_type: ffi::ibv_qp_type::IBV_QPT_RC,
+            ..Default::default()
+        };
+        // SAFETY: the domain is borrowed for 'a, and the completion queue is kept with the pair.
+        let qp = created(unsafe { ffi::ibv_create_qp(domain.pd.0.as_ptr(), &mut wanted) })
+            .map_err(|cause| match cause.raw_os_error() {
+                Some(libc::EOPNOTSUPP) => {
+                    Error::unsupported(format!("{name} has no reliable-connected queue pairs"))
+                }
+                _ => Error::os(
+                    format_args!("create a queue pair for {receives} receives"),
+                    &cause,
+                )
+                .hint("try a smaller --rx-depth, and check ulimit -l"),
+            })?;
+        let address = Address {
+            lid: port.lid,
+            // SAFETY: the pair has just been created.
+            number: unsafe { qp.as_ref() }.qp_num,
+            sequence: fastrand::u32(..1 << 24),
+            gid: port.gid.map_or(Ipv6Addr::UNSPECIFIED, |(_, gid)| gid),
+        };
+        let pair = Self {
+            qp,
+            completions,
+            port,
+            address,
+            link: link.clone(),
+            domain: PhantomData,
+        };
+        use ffi::ibv_qp_attr_mask as Mask;
+        let init = ffi::ibv_qp_attr {
+            qp_state: ffi::ibv_qp_state::IBV_QPS_INIT,
+            port_num: pair.port.number,
+            ..Default::default()
+        };
+        pair.modify(
+            init,
+            Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS,
+        )?;
+        Ok(pair)
+    }
+
+    /// Two pairs on one device, connected to each other.
+    pub fn loopback(device: &'a dyn Device, link: &Link, receives: u32) -> Result<[Self; 2]> {
+        let ends = [
+            Self::new(device, link, receives, None)?,
+            Self::new(device, link, receives, None)?,
+        ];
+        ends[0].connect(&ends[1].address)?;
+        ends[1].connect(&ends[0].address)?;
+        Ok(ends)
+    }
+
+    fn modify(&self, mut attributes: ffi::ibv_qp_attr, mask: ffi::ibv_qp_attr_mask) -> Result<()> {
+        let mask = mask | ffi::ibv_qp_attr_mask::IBV_QP_STATE;
+        // SAFETY: the pair is alive and the attributes are initialised.
+        status(unsafe { ffi::ibv_modify_qp(self.qp.as_ptr(), &mut attributes, mask.0 as c_int) })
+            .tried("connect the queue pair")
+            .map_err(|error| error.hint("check that --gid-idx names an address that reaches the peer; iWARP devices cannot connect this way"))
+    }
+
+    pub fn connect(&self, remote: &Address) -> Result<()> {
+        use ffi::ibv_qp_attr_mask as Mask;
+        let mut route = ffi::ibv_ah_attr {
+            dlid: remote.lid,
+            sl: self.link.service_level,
+            port_num: self.port.number,
+            ..Default::default()
+        };
+        if !remote.gid.is_unspecified() {
+            route.is_global = 1;
+            route.grh.dgid = ffi::ibv_gid {
+                raw: remote.gid.octets(),
+            };
+            route.grh.sgid_index = self.port.gid.map_or(0, |(index, _)| index);
+            route.grh.hop_limit = 64;
+        } else if self.port.ethernet {
+            return Err(Error::new("the peer sent no GID, and RoCE needs one")
+                .hint("start ibv_rc_pingpong with -g INDEX"));
+        }
+        // The timers are ibv_rc_pingpong's: 0.64 ms after "receiver not ready", 67 ms for an answer.
+        let attributes = ffi::ibv_qp_attr {
+            qp_state: ffi::ibv_qp_state::IBV_QPS_RTR,
+            path_mtu: self.port.mtu.ilog2() - 7,
+            dest_qp_num: remote.number,
+            rq_psn: remote.sequence,
+            sq_psn: self.address.sequence,
+            ah_attr: route,
+            max_dest_rd_atomic: 1,
+            max_rd_atomic: 1,
+            min_rnr_timer: 12,
+            timeout: 14,
+            retry_cnt: 7,
+            rnr_retry: 7,
+            ..Default::default()
+        };
+        let receiving =
+            Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN | Mask::IBV_QP_RQ_PSN;
+        self.modify(
+            attributes,
+            receiving | Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER,
+        )?;
+        let retries = Mask::IBV_QP_TIMEOUT | Mask::IBV_QP_RETRY_CNT | Mask::IBV_QP_RNR_RETRY;
+        self.modify(
+            ffi::ibv_qp_attr {
+                qp_state: ffi::ibv_qp_state::IBV_QPS_RTS,
+                ..attributes
+            },
+            retries | Mask::IBV_QP_SQ_PSN | Mask::IBV_QP_MAX_QP_RD_ATOMIC,
+        )
+    }
+
+    /// `data` is no longer than the port's largest message.
+    #[inline]
+    pub fn post_send(&self, data: Segment) -> Result<()> {
+        // SAFETY: the pair is alive, and the device checks the range against the key.
+        status(unsafe { mrbench_post_send(self.qp.as_ptr(), SEND, &mut element(data)) })
+            .tried("post a send")
+    }
+
+    /// The device writes into `room` when a message comes, so look at it only after the wait.
+    #[inline]
+    pub fn post_receive(&self, room: Segment) -> Result<()> {
+        // SAFETY: as for `post_send`. No Rust reference to the range is made or kept here.
+        status(unsafe { mrbench_post_recv(self.qp.as_ptr(), RECEIVE, &mut element(room)) })
+            .tried("post a receive")
+    }
+
+    /// Waits for messages of `length` bytes. `check_peer` can end the wait early.
+    #[inline]
+    pub fn wait(
+        &self,
+        wanted: Awaited,
+        length: u64,
+        check_peer: impl Fn() -> Result<()>,
+    ) -> Result<()> {
+        let mut started = None;
+        self.completions.wait(wanted, || {
+            // A second for each 4 MB on top, which even an emulated device manages.
+            let limit = self.link.timeout + Duration::from_micros(length / 4);
+            if started.get_or_insert_with(Instant::now).elapsed() > limit {
+                return Err(Error::new(format!(
+                    "no completion came in {:.1} s",
+                    limit.as_secs_f64()
+                ))
+                .hint("the peer has stopped, or runs fewer iterations; --timeout allows longer"));
+            }
+            signals::check().and_then(|()| check_peer())
+        })?;
+        match self.completions.last_length.get() {
+            received if wanted.receives > 0 && received != length => Err(Error::new(format!(
+                "received {received} bytes, not {length}"
+            ))
+            .hint("the peer uses another size: give both ends the same -s")),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Drop for QueuePair<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the pair is alive; its completion queue, a field, is dropped after this.
+        unsafe { ffi::ibv_destroy_qp(self.qp.as_ptr()) };
+    }
+}
+
+#[inline]
+fn element(Segment { extent, key }: Segment) -> ffi::ibv_sge {
+    ffi::ibv_sge {
+        addr: extent.address,
+        length: extent.length as u32,
+        lkey: key,
+    }
+}

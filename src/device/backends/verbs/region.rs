@@ -1,0 +1,116 @@
+//! `ibv_reg_mr` and `ibv_dereg_mr`.
+
+use super::handles::{Domain, created, status};
+use crate::device::backend::Calls;
+use crate::device::info::Access;
+use crate::memory::Extent;
+use crate::model::Registration;
+use crate::model::units::GIB;
+use ibverbs_sys::{self as ffi, ibv_access_flags as Flags};
+use std::ffi::c_int;
+use std::io;
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+
+unsafe extern "C" {
+    fn mrbench_prefetch(mr: *mut ffi::ibv_mr, address: u64, length: u32) -> c_int;
+}
+
+pub struct MemoryRegion<'a> {
+    pd: NonNull<ffi::ibv_pd>,
+    buffer: Extent,
+    /// The buffer, or for implicit ODP the whole address space.
+    covered: Extent,
+    flags: c_int,
+    /// Present while the region is registered.
+    handle: Option<NonNull<ffi::ibv_mr>>,
+    domain: PhantomData<&'a Domain>,
+}
+
+impl<'a> MemoryRegion<'a> {
+    pub fn new(
+        domain: &'a Domain,
+        buffer: Extent,
+        registration: Registration,
+        access: &[Access],
+    ) -> Self {
+        let mut flags = Flags::IBV_ACCESS_LOCAL_WRITE;
+        for right in access {
+            flags |= match right {
+                Access::LocalWrite => Flags::IBV_ACCESS_LOCAL_WRITE,
+                Access::RemoteRead => Flags::IBV_ACCESS_REMOTE_READ,
+                Access::RemoteWrite => Flags::IBV_ACCESS_REMOTE_WRITE,
+                Access::RemoteAtomic => Flags::IBV_ACCESS_REMOTE_ATOMIC,
+                Access::RelaxedOrdering => Flags::IBV_ACCESS_RELAXED_ORDERING,
+            };
+        }
+        if registration.is_on_demand() {
+            flags |= Flags::IBV_ACCESS_ON_DEMAND;
+        }
+        let everything = Extent {
+            address: 0,
+            length: u64::MAX,
+        };
+        Self {
+            pd: domain.pd.0,
+            buffer,
+            covered: if registration.has_size() {
+                buffer
+            } else {
+                everything
+            },
+            flags: flags.0 as c_int,
+            handle: None,
+            domain: PhantomData,
+        }
+    }
+
+    #[inline(always)]
+    fn handle(&self) -> io::Result<*mut ffi::ibv_mr> {
+        self.handle
+            .map(NonNull::as_ptr)
+            .ok_or_else(|| io::Error::from_raw_os_error(libc::EINVAL))
+    }
+}
+
+impl Calls for MemoryRegion<'_> {
+    #[inline(always)]
+    fn register(&mut self) -> io::Result<()> {
+        let Extent { address, length } = self.covered;
+        // SAFETY: the domain is borrowed, and the kernel checks the range.
+        let handle = unsafe {
+            ffi::ibv_reg_mr(
+                self.pd.as_ptr(),
+                address as *mut _,
+                length as usize,
+                self.flags,
+            )
+        };
+        self.handle = Some(created(handle)?);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn deregister(&mut self) -> io::Result<()> {
+        // SAFETY: the region is registered. libibverbs frees the handle only if it succeeds.
+        status(unsafe { ffi::ibv_dereg_mr(self.handle()?) })?;
+        self.handle = None;
+        Ok(())
+    }
+
+    /// Faults the buffer in for writing and waits for that. An SGE's length has only 32 bits.
+    fn prefetch(&mut self) -> io::Result<()> {
+        for piece in self.buffer.pieces(GIB) {
+            // SAFETY: the region is registered, and the kernel checks the range against it.
+            status(unsafe {
+                mrbench_prefetch(self.handle()?, piece.address, piece.length as u32)
+            })?;
+        }
+        Ok(())
+    }
+
+    fn local_key(&self) -> Option<u32> {
+        // SAFETY: the region is registered.
+        self.handle.map(|handle| unsafe { handle.as_ref() }.lkey)
+    }
+}

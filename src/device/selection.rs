@@ -1,0 +1,110 @@
+//! Questions that are put to every backend: which devices there are, and which one to use.
+
+use super::backend::{DefaultDevice, Device};
+use super::backends::ALL;
+use super::info::{Info, Kind};
+use super::region::Region;
+use crate::memory::{self, Mapping};
+use crate::model::{Environment, Error, Mode, Result};
+use crate::sys::stopwatch::Stopwatch;
+use crate::sys::{console, limits};
+use itertools::Itertools;
+
+/// Opens the device of this name. It never falls back to another.
+pub fn open(name: &str) -> Result<Box<dyn Device>> {
+    let mut known = Vec::new();
+    for backend in ALL {
+        known.extend(backend.device_names());
+        if known.iter().any(|known| known == name) {
+            return backend.open(name);
+        }
+    }
+    let error = Error::new(format!("there is no device named '{name}'"))
+        .hint(format!("choose from: {}", known.join(", ")));
+    Err(why_missing()
+        .flat_map(|why| why.lines)
+        .fold(error, Error::hint))
+}
+
+fn why_missing() -> impl Iterator<Item = Error> {
+    ALL.iter().filter_map(|backend| backend.why_missing())
+}
+
+/// A number that changes when the device is removed and added again. None while it is gone.
+pub fn incarnation(name: &str) -> Option<i32> {
+    ALL.iter().find_map(|backend| backend.incarnation(name))
+}
+
+pub fn default_device() -> Option<DefaultDevice> {
+    ALL.iter().find_map(|backend| backend.default_device())
+}
+
+/// Describes the devices named or, with none named, the default. None of them stays open.
+pub fn choose(named: &[String]) -> Result<Vec<Info>> {
+    limits::raise_memlock();
+    let mut names = named.iter().unique().cloned().collect_vec();
+    if names.is_empty() {
+        let DefaultDevice { name, shortcoming } = default_device().ok_or_else(|| {
+            Error::new("there is no default device").hint("name one with --device")
+        })?;
+        if let Some(shortcoming) = shortcoming {
+            let why = why_missing()
+                .next()
+                .map(|why| why.one_line())
+                .unwrap_or_default();
+            console::say(format!("using {name}, {shortcoming}: {why}"));
+        }
+        names.push(name);
+    }
+    names
+        .iter()
+        .map(|name| Ok(open(name)?.info().clone()))
+        .collect()
+}
+
+/// The kind that a run recorded or, for a bare summary, the kind that the device's name suggests.
+pub fn kind_of(recorded: Option<&str>, device: &str) -> Option<&'static Kind> {
+    let kinds = || ALL.iter().flat_map(|backend| backend.kinds());
+    kinds()
+        .find(|kind| recorded == Some(kind.name))
+        .or_else(|| {
+            kinds().find(|kind| {
+                kind.name_prefixes
+                    .iter()
+                    .any(|prefix| device.starts_with(prefix))
+            })
+        })
+}
+
+/// The versions and settings of the backends' libraries.
+pub fn library_facts() -> Environment {
+    let mut facts = Environment::default();
+    ALL.iter()
+        .for_each(|backend| backend.record_library(&mut facts));
+    facts
+}
+
+/// Whether the device can register in this mode.
+pub fn check_mode(device: &dyn Device, mode: &Mode) -> Result<()> {
+    device.info().check_registration(mode.registration)?;
+    if !mode.registration.prefetches() {
+        return Ok(());
+    }
+    // No capability bit covers prefetch, so try it.
+    let page = Mapping::touched(memory::source_of(&Mode::REFERENCE)?, 1)?;
+    let mut region = Region::new(device, page.extent(), mode, &[])?;
+    region.register_only(&Stopwatch::default(), 0)?;
+    region.try_prefetch().map_err(|cause| {
+        let error = Error::os(
+            format_args!("prefetch with ibv_advise_mr on {}", device.info().name),
+            &cause,
+        );
+        match cause.raw_os_error() {
+            Some(libc::EOPNOTSUPP | libc::ENOSYS | libc::EPROTONOSUPPORT) => {
+                Error::unsupported(error.one_line())
+                    .hint("mlx5 has it; Soft-RoCE needs Linux 6.17 and rdma-core 59 or later")
+            }
+            _ => error,
+        }
+    })
+}

@@ -1,0 +1,177 @@
+//! What `mrbench doctor` finds. Each mode is tried for real, on one page.
+
+use crate::device::{self, Device, Region};
+use crate::memory::{self, Headroom, Mapping};
+use crate::model::units::{self, GIB};
+use crate::model::{Error, ErrorKind, Mode, Result, Status};
+use crate::sys::pages::{Pool, page_size};
+use crate::sys::stopwatch::Stopwatch;
+use crate::sys::{host, limits};
+use crate::workload::{modes, timed};
+use serde::Serialize;
+use std::collections::BTreeMap;
+
+#[derive(Serialize)]
+pub struct Checkup {
+    pub kernel: String,
+    pub clock: &'static str,
+    pub libibverbs: Option<String>,
+    pub limits: Limits,
+    pub devices: Vec<DeviceReport>,
+    pub obstacles: Vec<Obstacle>,
+}
+
+#[derive(Serialize)]
+pub struct Limits {
+    /// Absent where no limit applies.
+    pub memlock_bytes: Option<u64>,
+    pub largest_buffer_bytes: u64,
+    pub largest_pin_bytes: u64,
+    pub max_map_count: Option<u64>,
+    pub hugetlb_free_bytes: BTreeMap<String, u64>,
+}
+
+#[derive(Serialize)]
+pub struct DeviceReport {
+    pub name: String,
+    pub kind: &'static str,
+    pub description: &'static str,
+    pub driver: Option<String>,
+    pub firmware: Option<String>,
+    pub max_mr_size: Option<u64>,
+    pub max_mr: Option<u64>,
+    pub modes: Vec<ModeReport>,
+}
+
+#[derive(Serialize)]
+pub struct ModeReport {
+    pub mode: String,
+    pub status: &'static str,
+    pub note: String,
+}
+
+#[derive(Serialize)]
+pub struct Obstacle {
+    pub problem: String,
+    pub fix: String,
+}
+
+impl From<Error> for Obstacle {
+    fn from(error: Error) -> Self {
+        Self {
+            problem: error.lines[0].clone(),
+            fix: error.lines[1..].join("; "),
+        }
+    }
+}
+
+impl Checkup {
+    /// `check_lab` says whether the lab could run. It is asked only if the host has no better device.
+    pub fn run(check_lab: impl FnOnce() -> Result<()>) -> Self {
+        limits::raise_memlock();
+        let mut obstacles: Vec<_> = device::ALL
+            .iter()
+            .filter_map(|backend| backend.why_missing())
+            .collect();
+        let mut devices = Vec::new();
+        for name in device::ALL
+            .iter()
+            .flat_map(|backend| backend.device_names())
+        {
+            match device::open(&name) {
+                Ok(device) => devices.push(examine(&*device)),
+                Err(error) => obstacles.push(error),
+            }
+        }
+        obstacles.extend(host_obstacles());
+        if device::default_device().is_none_or(|device| device.shortcoming.is_some()) {
+            obstacles.extend(check_lab().err());
+        }
+        let largest = Headroom::now().largest();
+        let pools = Pool::all()
+            .into_iter()
+            .map(|pool| (units::size(pool.page_size), pool.free_bytes()));
+        Self {
+            kernel: host::kernel(),
+            clock: host::clock().name(),
+            libibverbs: device::library_facts().get("libibverbs").map(String::from),
+            limits: Limits {
+                memlock_bytes: limits::memlock(),
+                largest_buffer_bytes: largest,
+                largest_pin_bytes: limits::memlock().map_or(largest, |limit| limit.min(largest)),
+                max_map_count: limits::max_map_count(),
+                hugetlb_free_bytes: pools.collect(),
+            },
+            devices,
+            obstacles: obstacles.into_iter().map(Obstacle::from).collect(),
+        }
+    }
+
+    pub fn can_measure(&self) -> bool {
+        self.devices
+            .iter()
+            .flat_map(|device| &device.modes)
+            .any(|mode| mode.status == Status::Ok.name())
+    }
+}
+
+fn examine(device: &dyn Device) -> DeviceReport {
+    let info = device.info().clone();
+    DeviceReport {
+        name: info.name,
+        kind: info.kind.name,
+        description: info.kind.description,
+        driver: info.hardware.driver,
+        firmware: info.hardware.firmware,
+        max_mr_size: info.can.max_mr_size,
+        max_mr: info.can.max_mr,
+        modes: modes::listed()
+            .iter()
+            .map(|mode| examine_mode(device, mode))
+            .collect(),
+    }
+}
+
+fn examine_mode(device: &dyn Device, mode: &Mode) -> ModeReport {
+    let (status, note) = match register_a_page(device, mode) {
+        Ok(()) => (Status::Ok, String::new()),
+        Err(error) if error.kind == ErrorKind::Unsupported => {
+            (Status::Unsupported, error.one_line())
+        }
+        Err(error) => (Status::Failed, error.one_line()),
+    };
+    ModeReport {
+        mode: mode.to_string(),
+        status: status.name(),
+        note,
+    }
+}
+
+fn register_a_page(device: &dyn Device, mode: &Mode) -> Result<()> {
+    device::check_mode(device, mode)?;
+    let mapping = Mapping::touched(memory::source_of(mode)?, page_size())?;
+    let mut region = Region::new(device, mapping.extent().part(0, page_size()), mode, &[])?;
+    timed::pair(&mut region, &Stopwatch::default(), 0).map(drop)
+}
+
+fn host_obstacles() -> Vec<Error> {
+    let mut found = Vec::new();
+    if limits::memlock().is_some_and(|limit| limit <= GIB) {
+        let problem = format!(
+            "memlock is {}, so larger pinned regions will fail",
+            limits::memlock_text()
+        );
+        found.push(Error::new(problem).hint(limits::MEMLOCK_FIX));
+    }
+    found.extend(Headroom::now().check(GIB).err());
+    found.extend(device::ALL.iter().flat_map(|backend| backend.obstacles()));
+    if let Some(governor) = host::governor(0).filter(|governor| governor != "performance") {
+        found.push(
+            Error::new(format!(
+                "the CPU governor is {governor}, so times will drift"
+            ))
+            .hint("as root: cpupower frequency-set -g performance"),
+        );
+    }
+    found
+}

@@ -1,0 +1,71 @@
+//! A checkup for people.
+
+use super::checkup::Checkup;
+use crate::model::units::rough_size;
+use crate::render::{Document, Table};
+
+pub fn document(checkup: &Checkup) -> Document {
+    let mut document = Document::default();
+    let limits = &checkup.limits;
+    document.heading(format!(
+        "Kernel {}, {} clock",
+        checkup.kernel, checkup.clock
+    ));
+    document.list([
+        format!(
+            "memlock limit: {}",
+            limits.memlock_bytes.map_or("none".into(), rough_size)
+        ),
+        format!(
+            "largest buffer that fits in memory: {}",
+            rough_size(limits.largest_buffer_bytes)
+        ),
+        format!(
+            "largest size this process may pin: {}",
+            rough_size(limits.largest_pin_bytes)
+        ),
+    ]);
+    document.list(
+        limits
+            .hugetlb_free_bytes
+            .iter()
+            .map(|(page, free)| format!("{page} hugetlb pool: {} free", rough_size(*free))),
+    );
+    for device in &checkup.devices {
+        let facts = [
+            Some(device.description.to_owned()),
+            device
+                .driver
+                .as_ref()
+                .map(|driver| format!("driver {driver}")),
+            device
+                .firmware
+                .as_ref()
+                .map(|firmware| format!("firmware {firmware}")),
+            device
+                .max_mr_size
+                .map(|size| format!("max_mr_size {}", rough_size(size))),
+            device.max_mr.map(|count| format!("max_mr {count}")),
+        ];
+        document.heading(format!(
+            "{}: {}",
+            device.name,
+            facts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+        ));
+        let rows = device
+            .modes
+            .iter()
+            .map(|mode| vec![mode.mode.clone(), mode.status.into(), mode.note.clone()]);
+        document.table(Table::new(&["mode", "status", "why, and the fix"], 3, rows));
+    }
+    if !checkup.obstacles.is_empty() {
+        document.heading("Obstacles");
+        document.list(
+            checkup
+                .obstacles
+                .iter()
+                .map(|obstacle| format!("{}: {}", obstacle.problem, obstacle.fix)),
+        );
+    }
+    document
+}

@@ -1,0 +1,59 @@
+//! Huge pages of one size, from their hugetlb pool.
+
+use crate::memory::pooled::PooledPages;
+use crate::memory::source::{Backing, Source};
+use crate::model::units::{self, GIB, MIB};
+use crate::model::{Error, Result};
+use crate::sys::pages::Pool;
+
+pub const TWO_MIB: Hugetlb = Hugetlb {
+    name: "hugetlb-2m",
+    help: "The 2 MiB hugetlb pool, pinned",
+    page_size: 2 * MIB,
+};
+pub const ONE_GIB: Hugetlb = Hugetlb {
+    name: "hugetlb-1g",
+    help: "The 1 GiB hugetlb pool, pinned",
+    page_size: GIB,
+};
+
+pub struct Hugetlb {
+    name: &'static str,
+    help: &'static str,
+    page_size: u64,
+}
+
+impl Source for Hugetlb {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    fn help(&self) -> &'static str {
+        self.help
+    }
+
+    fn is_huge(&self) -> bool {
+        true
+    }
+
+    fn page_size(&self) -> u64 {
+        self.page_size
+    }
+
+    fn backings(&self, _length: u64) -> Result<Vec<Box<dyn Backing>>> {
+        let size = units::size(self.page_size);
+        match Pool::of(self.page_size) {
+            None => Err(Error::unsupported(format!(
+                "this host has no {size} hugetlb pages"
+            ))),
+            Some(pool) if pool.is_empty() => Err(Error::unsupported(format!(
+                "the {size} hugetlb pool is empty"
+            ))
+            .hint(pool.how_to_fill("N"))),
+            Some(_) => Ok(vec![Box::new(PooledPages {
+                page_size: self.page_size,
+                is_fallback: false,
+            })]),
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! One file for each kind of memory, and the table that lists them.
+
+mod contiguous;
+mod hugetlb;
+mod plain;
+
+use super::source::Source;
+use crate::model::{Error, Mode, Result};
+
+/// In the order in which `--help` and `doctor` show them.
+pub const ALL: &[&dyn Source] = &[
+    &plain::Plain,
+    &contiguous::Contiguous,
+    &hugetlb::TWO_MIB,
+    &hugetlb::ONE_GIB,
+];
+
+pub fn source_of(mode: &Mode) -> Result<&'static dyn Source> {
+    let found = ALL
+        .iter()
+        .copied()
+        .find(|source| source.name() == mode.memory);
+    found.ok_or_else(|| Error::new(format!("there is no mode named '{mode}'")))
+}
+
+/// The huge pages that are used when no kind is named.
+pub fn default_huge() -> Option<&'static dyn Source> {
+    ALL.iter()
+        .copied()
+        .find(|source| source.is_default() && source.is_huge())
+}

@@ -1,0 +1,58 @@
+//! The key-value record of a run's machine and options.
+
+use indexmap::IndexMap;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Environment(IndexMap<String, String>);
+
+impl Environment {
+    /// Starts the keys of the options that change what is measured.
+    pub const OPTION: &str = "option.";
+
+    pub fn set(&mut self, key: &str, value: impl ToString) {
+        self.0.insert(key.into(), value.to_string());
+    }
+
+    /// A value that is not known is recorded as empty, so that every run has the same keys.
+    pub fn set_or_empty(&mut self, key: &str, value: Option<impl ToString>) {
+        self.set(
+            key,
+            value.map(|value| value.to_string()).unwrap_or_default(),
+        );
+    }
+
+    pub fn set_option(&mut self, name: &str, value: impl ToString) {
+        self.set(&format!("{}{name}", Self::OPTION), value);
+    }
+
+    pub fn extend(&mut self, other: &Self) {
+        self.0.extend(other.0.clone());
+    }
+
+    /// An empty value counts as absent.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0
+            .get(key)
+            .map(String::as_str)
+            .filter(|value| !value.is_empty())
+    }
+
+    /// A value for a sentence.
+    pub fn or_unset(value: &str) -> &str {
+        if value.is_empty() { "unset" } else { value }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0
+            .iter()
+            .map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+}

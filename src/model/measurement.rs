@@ -1,0 +1,103 @@
+//! What one process measured of one case.
+
+use super::cell::{Cell, Op};
+use super::error::{Error, Result};
+use super::note::Note;
+use super::tally::Tally;
+use super::timeline::Window;
+use serde::{Deserialize, Serialize};
+
+/// One cell's calls in one round.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Series {
+    pub cell: Cell,
+    /// The first call is kept apart from the rest.
+    pub first: Option<u64>,
+    pub repeated: Tally,
+}
+
+/// A workload fills this in. It keeps what came before an error.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Measurement {
+    pub series: Vec<Series>,
+    pub notes: Vec<Note>,
+    pub huge_percent: Option<f64>,
+    pub timeline: Vec<Window>,
+    pub error: Option<Error>,
+}
+
+impl Measurement {
+    pub fn new(cells: Vec<Cell>) -> Self {
+        let series = cells.into_iter().map(|cell| Series {
+            cell,
+            first: None,
+            repeated: Tally::preallocated(),
+        });
+        Self {
+            series: series.collect(),
+            ..Self::default()
+        }
+    }
+
+    /// An op that the case does not have is an error, so that no time is dropped in silence.
+    pub fn series_mut(&mut self, op: &Op) -> Result<&mut Series> {
+        self.series
+            .iter_mut()
+            .find(|series| series.cell.op == *op)
+            .ok_or_else(|| {
+                Error::new(format!(
+                    "the workload timed '{op}', which it did not declare"
+                ))
+                .hint("this is a fault in mrbench: please report it")
+            })
+    }
+
+    /// Adds one call of each op.
+    pub fn add(&mut self, times: &[(Op, u64)]) -> Result<()> {
+        for (op, ns) in times {
+            let series = self.series_mut(op)?;
+            match series.first {
+                None => series.first = Some(*ns),
+                Some(_) => series.repeated.add(*ns),
+            }
+        }
+        Ok(())
+    }
+
+    /// As `add`, with the sum as the op `total`.
+    pub fn add_with_total(&mut self, times: &[(Op, u64)]) -> Result<()> {
+        self.add(times)?;
+        self.add(&[(Op::TOTAL, times.iter().map(|(_, ns)| ns).sum())])
+    }
+
+    /// Adds the only call that a round makes of this op, which is therefore not kept apart.
+    pub fn add_only_call(&mut self, op: &Op, ns: u64) -> Result<()> {
+        self.series_mut(op).map(|series| series.repeated.add(ns))
+    }
+
+    pub fn note(&mut self, note: Note) {
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    pub fn remark(&mut self, text: impl Into<String>) {
+        self.note(Note::Remark(text.into()));
+    }
+
+    pub fn flag(&mut self, text: impl Into<String>) {
+        self.note(Note::Flag(text.into()));
+    }
+}
+
+#[test]
+fn an_op_that_was_not_declared_is_an_error() {
+    let mut measurement = Measurement::new(vec![Cell::default()]);
+    assert_eq!(measurement.add(&[(Op::REG, 5)]), Ok(()));
+    let error = measurement.add(&[(Op::DEREG, 5)]).unwrap_err();
+    assert!(
+        error
+            .to_string()
+            .contains("'dereg', which it did not declare")
+    );
+}

@@ -1,0 +1,40 @@
+//! The words that every layer uses. Nothing here does I/O.
+
+mod cell;
+mod clock;
+mod environment;
+mod error;
+mod measurement;
+mod mode;
+mod note;
+mod row;
+mod run;
+pub mod stats;
+mod tally;
+mod timeline;
+pub mod units;
+
+pub use cell::{Cell, Op};
+pub use clock::Clock;
+pub use environment::Environment;
+pub use error::{Context, Error, ErrorKind, Result, errno_text};
+pub use measurement::Measurement;
+pub use mode::{Mode, Registration};
+pub use note::Note;
+pub use row::{Row, Status};
+pub use run::{Run, provenance};
+pub use stats::Stats;
+pub use tally::Tally;
+pub use timeline::Window;
+
+/// Groups items by a key, in the order in which the keys first appear.
+pub fn group_by<K: Eq + std::hash::Hash, T>(
+    items: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> K,
+) -> indexmap::IndexMap<K, Vec<T>> {
+    let mut groups = indexmap::IndexMap::<K, Vec<T>>::new();
+    for item in items {
+        groups.entry(key(&item)).or_default().push(item);
+    }
+    groups
+}

@@ -1,0 +1,62 @@
+//! A run: one device's rows, and the record of the machine that they came from.
+
+use super::clock::Clock;
+use super::environment::Environment;
+use super::row::Row;
+use super::timeline::Window;
+use itertools::Itertools;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+/// One run folder, or one file of results.
+#[derive(Clone, Debug, Default)]
+pub struct Run {
+    pub path: PathBuf,
+    pub environment: Environment,
+    pub rows: Vec<Row>,
+    /// For each control loop, its median in each round.
+    pub control: BTreeMap<String, Vec<f64>>,
+    pub timeline: Vec<Window>,
+    /// The step between the times that the file can hold; 0 where it is negligible.
+    pub resolution_ns: f64,
+}
+
+impl Run {
+    pub fn clock(&self) -> Clock {
+        self.rows.first().map_or(Clock::Unknown, |row| row.clock)
+    }
+
+    pub fn device(&self) -> &str {
+        self.rows.first().map_or("", |row| &row.device)
+    }
+
+    pub fn kernel(&self) -> &str {
+        self.rows.first().map_or("", |row| &row.kernel)
+    }
+
+    pub fn provenance(&self) -> String {
+        provenance(self.device(), self.kernel(), self.clock())
+    }
+
+    /// The flags that the rows were measured with, such as `--cold`.
+    pub fn flags(&self) -> Vec<&str> {
+        self.rows.iter().flat_map(Row::flags).unique().collect()
+    }
+
+    pub fn is_incomplete(&self) -> bool {
+        self.environment
+            .get("complete")
+            .is_some_and(|value| value.eq_ignore_ascii_case("false"))
+    }
+}
+
+/// The words that go with every number shown.
+pub fn provenance(device: &str, kernel: &str, clock: Clock) -> String {
+    let device = if device.is_empty() {
+        "unknown device"
+    } else {
+        device
+    };
+    let kernel = if kernel.is_empty() { "unknown" } else { kernel };
+    format!("{device}, kernel {kernel}, {} clock", clock.name())
+}

@@ -1,0 +1,46 @@
+//! Counts the page faults inside timed calls: has a call paid for memory that was not there yet?
+
+use super::Listing;
+use crate::model::Op;
+use crate::sys::stopwatch::Probe;
+use indexmap::IndexMap;
+use nix::sys::resource::{UsageWho, getrusage};
+use std::cell::{Cell, RefCell};
+
+pub const LISTING: Listing = Listing {
+    name: "faults",
+    start: || Ok(Box::new(Faults::default())),
+};
+
+#[derive(Default)]
+struct Faults {
+    at_start: Cell<i64>,
+    /// For each op, the fewest in any call. The first call may fault in code and stack besides.
+    fewest: RefCell<IndexMap<Op, i64>>,
+}
+
+fn faults_so_far() -> i64 {
+    getrusage(UsageWho::RUSAGE_THREAD).map_or(0, |usage| {
+        usage.minor_page_faults() + usage.major_page_faults()
+    })
+}
+
+impl Probe for Faults {
+    fn before(&self, _: &Op) {
+        self.at_start.set(faults_so_far());
+    }
+
+    fn after(&self, op: &Op) {
+        let faults = faults_so_far() - self.at_start.get();
+        let mut all = self.fewest.borrow_mut();
+        let fewest = all.entry(op.clone()).or_insert(faults);
+        *fewest = faults.min(*fewest);
+    }
+
+    fn take_findings(&self) -> Vec<String> {
+        let found = self.fewest.take().into_iter();
+        found
+            .map(|(op, faults)| format!("page faults per {op}: {faults}"))
+            .collect()
+    }
+}

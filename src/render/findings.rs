@@ -1,0 +1,216 @@
+//! The answer to the question that a workload declares, worked out from its cells.
+
+use super::document::Document;
+use super::pivot::pivot;
+use super::table::Table;
+use crate::model::units::{self, three_digits};
+use crate::model::{Cell, Mode, Op, Row, Run, Window, group_by};
+use crate::workload::{self, Ends, Finding};
+use itertools::Itertools;
+
+/// `rows` are those of one workload.
+pub fn add(run: &Run, rows: &[&Row], document: &mut Document) {
+    match workload::declared(&rows[0].cell.workload).finding {
+        Some(Finding::Bandwidth { exchanges }) => bandwidth(rows, exchanges, document),
+        Some(Finding::OdpPayoff { memory }) => odp_payoff(rows, memory, document),
+        Some(Finding::SpeedUp) => speed_ups(rows, document),
+        Some(Finding::Creep { ends }) => creep(run, rows, ends, document),
+        None => {}
+    }
+}
+
+fn row_of<'a>(rows: &[&'a Row], cell: &Cell) -> Option<&'a Row> {
+    rows.iter().copied().find(|row| row.cell == *cell)
+}
+
+fn bandwidth(rows: &[&Row], exchanges: &[Op], document: &mut Document) {
+    let per_iteration = if rows[0].clock.is_time() {
+        "µs/iter"
+    } else {
+        "instr/iter"
+    };
+    let header = [
+        "mode",
+        "status",
+        "size",
+        "iters",
+        "bytes",
+        "Mbit/s",
+        per_iteration,
+        "first",
+        "min",
+        "p99",
+        "max",
+    ];
+    let rows = rows.iter().filter(|row| exchanges.contains(&row.cell.op));
+    let table = Table::new(&header, 2, rows.filter_map(|row| bandwidth_line(row)));
+    if !table.rows.is_empty() {
+        document.paragraph(
+            "Bytes count both directions. Rates are means that leave out the first iteration.",
+        );
+        document.table(table);
+    }
+}
+
+/// A row with figures stays in even if the peer failed later, so that nothing measured is hidden.
+fn bandwidth_line(row: &Row) -> Option<Vec<String>> {
+    let (mean, size) = (row.stats.mean?, row.cell.size);
+    let exchanges = row.samples?.saturating_add(row.rounds?);
+    let mut line = vec![
+        row.cell.mode.to_string(),
+        row.status.name().into(),
+        units::size(size),
+        exchanges.to_string(),
+        (2 * u128::from(size) * u128::from(exchanges)).to_string(),
+    ];
+    if row.clock.is_time() {
+        let us = mean / 1000.0;
+        line.extend([
+            format!("{:.2}", 2.0 * 8.0 * size as f64 / us),
+            format!("{us:.2}"),
+        ]);
+    } else {
+        line.extend(["-".into(), format!("{mean:.0}")]);
+    }
+    let times = [row.first, row.stats.min, row.stats.p99, row.stats.max];
+    line.extend(times.map(|ns| ns.map_or("-".into(), |ns| row.clock.show(ns))));
+    Some(line)
+}
+
+struct SizeRatio {
+    size: u64,
+    ratio: f64,
+}
+
+impl SizeRatio {
+    fn word(&self) -> &'static str {
+        match self.ratio {
+            ..0.95 => "cheaper",
+            1.05.. => "dearer",
+            _ => "about the same",
+        }
+    }
+}
+
+fn odp_payoff(rows: &[&Row], memory: &str, document: &mut Document) {
+    let totals = rows
+        .iter()
+        .filter(|row| row.cell.op == Op::TOTAL && row.cell.mode.registration.is_on_demand());
+    let mut answers = Vec::new();
+    for (mode, own) in group_by(totals.copied(), |&row| &row.cell.mode) {
+        let ratios = own.iter().filter_map(|row| {
+            let pinned = row_of(
+                rows,
+                &Cell {
+                    mode: Mode::REFERENCE,
+                    ..row.cell.clone()
+                },
+            )?;
+            Some(SizeRatio {
+                size: row.cell.size,
+                ratio: row.typical()? / pinned.typical()?,
+            })
+        });
+        let stretches = ratios
+            .collect_vec()
+            .chunk_by(|a, b| a.word() == b.word())
+            .map(stretch)
+            .join("; ");
+        if !stretches.is_empty() {
+            answers.push(format!("{mode}: {stretches}"));
+        }
+    }
+    if !answers.is_empty() {
+        document.paragraph(format!(
+            "Is ODP cheaper on {memory} memory once the faults are paid? Its total over plain's:"
+        ));
+        document.list(answers);
+    }
+}
+
+/// As in "dearer at 4 KiB to 1 MiB (1.20, 1.31)".
+fn stretch(alike: &[SizeRatio]) -> String {
+    let sizes = units::size_range(alike[0].size, alike[alike.len() - 1].size);
+    format!(
+        "{} at {sizes} ({})",
+        alike[0].word(),
+        alike.iter().map(|one| three_digits(one.ratio)).join(", ")
+    )
+}
+
+fn speed_ups(rows: &[&Row], document: &mut Document) {
+    let mut entries = Vec::new();
+    for row in rows {
+        let Some(rate) = workload::gib_per_s(row) else {
+            continue;
+        };
+        let mut text = three_digits(row.clock.rate(rate));
+        let alone = row_of(
+            rows,
+            &Cell {
+                threads: 1,
+                ..row.cell.clone()
+            },
+        )
+        .and_then(Row::typical);
+        if let Some((alone, own)) = alone.zip(row.typical()) {
+            text += &format!(" ({:.2}×)", alone / own);
+        }
+        entries.push((&row.cell, text));
+    }
+    if !entries.is_empty() {
+        document.paragraph(format!(
+            "{}, and the speed-up over one thread",
+            rows[0].clock.rate_unit()
+        ));
+        document.table(pivot(entries));
+    }
+}
+
+fn creep(run: &Run, rows: &[&Row], ends: &[Ends], document: &mut Document) {
+    let mut table = Table::new(&["mode", "size", "calls"], 1, []);
+    table
+        .header
+        .extend(ends.iter().map(|ends| format!("{} drift", ends.op)));
+    table
+        .header
+        .extend(["pinned growth".into(), "mappings growth".into()]);
+    for Row { cell, samples, .. } in rows.iter().filter(|row| row.cell.op == ends[0].op) {
+        let Some(calls) = samples else { continue };
+        let mut line = vec![
+            cell.mode.to_string(),
+            units::size(cell.size),
+            calls.to_string(),
+        ];
+        line.extend(
+            ends.iter()
+                .map(|ends| drift(rows, cell, ends).unwrap_or("-".into())),
+        );
+        line.push(
+            growth(run, cell, |window| window.pinned_bytes).map_or("-".into(), units::rough_size),
+        );
+        line.push(
+            growth(run, cell, |window| window.mappings)
+                .map_or("-".into(), |count| count.to_string()),
+        );
+        table.rows.push(line);
+    }
+    document.paragraph(
+        "Drift from the first twentieth of the run to the last, and growth over all of it",
+    );
+    document.table(table);
+}
+
+fn drift(rows: &[&Row], cell: &Cell, ends: &Ends) -> Option<String> {
+    let [early, late] =
+        [&ends.early, &ends.late].map(|op| row_of(rows, &cell.with_op(op.clone()))?.stats.median);
+    Some(format!("{:+.1}%", (late? / early? - 1.0) * 100.0))
+}
+
+/// In the worst round.
+fn growth(run: &Run, cell: &Cell, level: fn(&Window) -> u64) -> Option<u64> {
+    let rounds = Window::rounds(&run.timeline).filter(|round| round[0].is_of(cell));
+    rounds
+        .map(|round| level(&round[round.len() - 1]).saturating_sub(level(&round[0])))
+        .max()
+}

@@ -1,0 +1,152 @@
+//! Laying out one workload's cells as a table.
+
+use super::table::Table;
+use crate::model::{Cell, Mode, Op, group_by, units};
+use itertools::Itertools;
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+/// Up to this many, there is a column for each mode and op. Beyond that, modes become rows.
+const MOST_COLUMNS: usize = 8;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Point<'a> {
+    size: u64,
+    offset: u64,
+    threads: u64,
+    held: u64,
+    mode: Option<&'a Mode>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Column<'a> {
+    mode: Option<&'a Mode>,
+    op: &'a Op,
+}
+
+/// A leading column, which is left out if no point has a value of its own for it.
+struct Key {
+    name: &'static str,
+    is_set: fn(&Point) -> bool,
+    show: fn(&Point) -> String,
+}
+
+const KEYS: [Key; 5] = [
+    Key {
+        name: "size",
+        is_set: |_| true,
+        show: |point| units::size(point.size),
+    },
+    Key {
+        name: "offset",
+        is_set: |point| point.offset > 0,
+        show: |point| point.offset.to_string(),
+    },
+    Key {
+        name: "threads",
+        is_set: |point| point.threads > 1,
+        show: |point| point.threads.to_string(),
+    },
+    Key {
+        name: "held",
+        is_set: |point| point.held > 0,
+        show: |point| point.held.to_string(),
+    },
+    Key {
+        name: "mode",
+        is_set: |point| point.mode.is_some(),
+        show: |point| point.mode.iter().join(""),
+    },
+];
+
+fn locate(cell: &Cell, modes_across: bool) -> (Point<'_>, Column<'_>) {
+    let Cell {
+        size,
+        offset,
+        threads,
+        held,
+        ref mode,
+        ref op,
+        ..
+    } = *cell;
+    (
+        Point {
+            size,
+            offset,
+            threads,
+            held,
+            mode: (!modes_across).then_some(mode),
+        },
+        Column {
+            mode: modes_across.then_some(mode),
+            op,
+        },
+    )
+}
+
+pub fn pivot<'a>(entries: impl IntoIterator<Item = (&'a Cell, String)>) -> Table {
+    let (cells, texts): (Vec<_>, Vec<_>) = entries.into_iter().unzip();
+    let modes_across = cells
+        .iter()
+        .unique_by(|cell| (&cell.mode, &cell.op))
+        .count()
+        <= MOST_COLUMNS;
+    let places = cells
+        .iter()
+        .map(|cell| locate(cell, modes_across))
+        .collect_vec();
+    let texts: HashMap<_, _> = places.iter().copied().zip(texts).collect();
+    let points = places.iter().map(|&(point, _)| point).unique();
+    let points = points
+        .sorted_by_key(|point| (point.size, point.offset, point.threads, point.held))
+        .collect_vec();
+    let columns = columns(&places, modes_across);
+    let keys = KEYS
+        .iter()
+        .filter(|key| points.iter().any(key.is_set))
+        .collect_vec();
+
+    let mut table = Table::default();
+    if modes_across {
+        table.groups = vec![String::new(); keys.len()];
+        table
+            .groups
+            .extend(columns.iter().map(|column| column.mode.iter().join("")));
+    }
+    table
+        .header
+        .extend(keys.iter().map(|key| key.name.to_owned()));
+    table
+        .header
+        .extend(columns.iter().map(|column| column.op.to_string()));
+    for point in points {
+        let figures = columns
+            .iter()
+            .map(|&column| texts.get(&(point, column)).cloned().unwrap_or("-".into()));
+        table.rows.push(
+            keys.iter()
+                .map(|key| (key.show)(&point))
+                .chain(figures)
+                .collect(),
+        );
+    }
+    table
+}
+
+/// Mode by mode. Where the modes share columns, the one with the most ops sets their order.
+fn columns<'a>(places: &[(Point<'a>, Column<'a>)], modes_across: bool) -> Vec<Column<'a>> {
+    let by_mode = group_by(places, |(point, column)| point.mode.or(column.mode)).into_values();
+    let mut by_mode = by_mode
+        .map(|places| {
+            places
+                .iter()
+                .map(|(_, column)| *column)
+                .unique()
+                .collect_vec()
+        })
+        .collect_vec();
+    if !modes_across {
+        by_mode.sort_by_key(|columns| Reverse(columns.len()));
+    }
+    by_mode.into_iter().flatten().unique().collect()
+}

@@ -1,0 +1,174 @@
+//! Runs as tables that can be read at a glance, and as data.
+
+use super::document::Document;
+use super::pivot::pivot;
+use super::table::Table;
+use super::{Format, findings, pretty};
+use crate::analysis::caveat;
+use crate::model::{Cell, Row, Run, Status, group_by, units};
+use crate::run::summary_line;
+use crate::store::table;
+use crate::workload::{self, Figure, Role};
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+/// What a measuring command prints.
+pub fn runs(runs: &[Run], format: Format) -> Vec<u8> {
+    match format {
+        Format::Table | Format::Markdown => {
+            let mut document = Document::default();
+            runs.iter().for_each(|run| describe(run, &mut document));
+            document.show(format)
+        }
+        Format::Csv => table::csv(runs.iter().flat_map(|run| &run.rows).map(summary_line)),
+        Format::Json => pretty(&json!({ "runs": runs.iter().map(as_json).collect::<Value>() })),
+    }
+}
+
+fn as_json(run: &Run) -> Value {
+    json!({
+        "folder": run.path.to_string_lossy(),
+        "caveat": caveat(run),
+        "environment": run.environment.iter().collect::<Value>(),
+        "cells": run.rows.iter().map(summary_line).collect_vec(),
+    })
+}
+
+pub fn describe(run: &Run, document: &mut Document) {
+    let label = run
+        .environment
+        .get("label")
+        .map(|label| format!("{label}: "))
+        .unwrap_or_default();
+    document.heading(format!("{label}{}", run.provenance()));
+    let incomplete = run
+        .is_incomplete()
+        .then(|| "This run is incomplete.".to_owned());
+    document.list(caveat(run).into_iter().chain(incomplete));
+    for (name, mut all) in group_by(&run.rows, |&row| table_name(&row.cell)) {
+        // A mode with nothing to show gets one line of explanation in place of its columns.
+        let modes = all
+            .iter()
+            .filter(|row| row.status != Status::Unsupported)
+            .map(|row| &row.cell.mode);
+        let modes = modes.unique().collect_vec();
+        let shown = all
+            .iter()
+            .copied()
+            .filter(|row| modes.contains(&&row.cell.mode))
+            .collect_vec();
+        if shown.is_empty() {
+            // Only the notes are left.
+        } else if workload::declared(name).figure == Figure::Capacity {
+            capacities(&shown, document);
+            all.retain(|row| !row.is_ok());
+        } else {
+            document.paragraph(caption(&shown));
+            document.table(pivot(shown.iter().map(|row| (&row.cell, figure(row)))));
+            findings::add(run, &shown, document);
+        }
+        document.list(notes(&all));
+    }
+}
+
+/// A control is there to be read beside the core's figures, so it goes in their table.
+fn table_name(cell: &Cell) -> &str {
+    match workload::declared(&cell.workload).role {
+        Role::Control => Cell::IMPLIED_WORKLOAD,
+        _ => &cell.workload,
+    }
+}
+
+fn caption(rows: &[&Row]) -> String {
+    let only_a_mean = rows
+        .iter()
+        .any(|row| row.stats.median.is_none() && row.stats.mean.is_some());
+    let statistic = if only_a_mean { "mean" } else { "median" };
+    let rounds = match rows.iter().filter_map(|row| row.rounds).max() {
+        Some(rounds @ 2..) => format!(", over {rounds} rounds"),
+        _ => String::new(),
+    };
+    let name = &rows[0].cell.workload;
+    format!(
+        "{name}: {statistic} {}{rounds}",
+        workload::declared(name).figure.quantity(rows[0].clock)
+    )
+}
+
+fn figure(row: &Row) -> String {
+    row.typical()
+        .map_or(row.status.name().into(), |ns| row.clock.show(ns))
+}
+
+fn capacities(rows: &[&Row], document: &mut Document) {
+    let lines = rows.iter().filter_map(|row| {
+        let Cell {
+            mode,
+            op,
+            size,
+            held,
+            ..
+        } = &row.cell;
+        Some(vec![
+            mode.to_string(),
+            op.to_string(),
+            row.limit()?.into(),
+            units::rough_size(*size),
+            size.to_string(),
+            held.to_string(),
+            row.clock.show(row.typical()?),
+        ])
+    });
+    document.paragraph(format!(
+        "{}: the largest single region and the largest total",
+        rows[0].cell.workload
+    ));
+    let header = [
+        "mode",
+        "search",
+        "limit",
+        "reached",
+        "bytes",
+        "regions",
+        "to register",
+    ];
+    document.table(Table::new(&header, 3, lines));
+}
+
+pub fn environment(run: &Run) -> Table {
+    let known = run
+        .environment
+        .iter()
+        .filter(|(_, value)| !value.is_empty());
+    Table::new(
+        &["key", "value"],
+        2,
+        known.map(|(key, value)| vec![key.into(), value.into()]),
+    )
+}
+
+/// One line for each mode and note. Failures that end in the same fix share a line.
+fn notes(rows: &[&Row]) -> Vec<String> {
+    let noted = rows.iter().copied().filter(|row| !row.notes.is_empty());
+    let groups = group_by(noted, |&row| {
+        let from = if row.status == Status::Failed {
+            row.notes.len() - 1
+        } else {
+            0
+        };
+        (&row.cell.mode, row.status, &row.notes[from..])
+    });
+    let mut lines = Vec::new();
+    for ((mode, status, _), alike) in groups {
+        let (first, last) = (alike[0], alike[alike.len() - 1]);
+        let mut line = mode.to_string();
+        if alike.len() < rows.iter().filter(|row| row.cell.mode == *mode).count() {
+            line += &format!(", {}", units::size_range(first.cell.size, last.cell.size));
+        }
+        if status != Status::Ok {
+            line += &format!(": {}", status.name());
+        }
+        lines.push(format!("{line}: {}", first.note()));
+    }
+    lines
+}

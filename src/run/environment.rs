@@ -1,0 +1,106 @@
+//! The record of the machine that goes with every run.
+
+use crate::device::{self, Info};
+use crate::model::{Environment, units};
+use crate::sys::pages::{self, Pool};
+use crate::sys::{cpus, files, host, launcher, limits, stopwatch};
+use crate::workload::Plan;
+
+pub fn record(plan: &Plan, device: &Info, record: &mut Environment) {
+    program(record);
+    system(record);
+    processors(record, plan.settings.cpu.unwrap_or(0));
+    memory(record, device);
+    record.extend(&device::library_facts());
+    hardware(record, device);
+    clock(record);
+    record.set_or_empty("rank", launcher::rank());
+    record.set("seed", plan.seed);
+    record.set("rounds", plan.rounds);
+    plan.settings.record(record);
+    record.extend(&plan.facts);
+}
+
+fn program(record: &mut Environment) {
+    let mut words: Vec<_> = std::env::args_os()
+        .map(|word| word.to_string_lossy().into_owned())
+        .collect();
+    if let Some(program) = words.first_mut() {
+        *program = files::name(program.as_ref());
+    }
+    record.set("version", env!("CARGO_PKG_VERSION"));
+    record.set(
+        "build",
+        if cfg!(debug_assertions) {
+            "debug"
+        } else {
+            "release"
+        },
+    );
+    record.set_or_empty(
+        "command_line",
+        shlex::try_join(words.iter().map(String::as_str)).ok(),
+    );
+    record.set("time", format!("{:.0}", host::now()));
+}
+
+fn system(record: &mut Environment) {
+    let uname = rustix::system::uname();
+    let command_line = files::text("/proc/cmdline").unwrap_or_default();
+    record.set("host", host::name());
+    record.set_or_empty("boot_id", files::text("/proc/sys/kernel/random/boot_id"));
+    record.set("kernel", host::kernel());
+    record.set("kernel_build", uname.version().to_string_lossy());
+    // What follows `--` is for init, not for the kernel.
+    record.set_or_empty("kernel_command_line", command_line.split(" -- ").next());
+    record.set("architecture", uname.machine().to_string_lossy());
+}
+
+fn processors(record: &mut Environment, cpu: usize) {
+    record.set_or_empty("cpu", host::cpu_model());
+    record.set_or_empty("cpus_online", files::text("/sys/devices/system/cpu/online"));
+    record.set_or_empty("cpus_allowed", cpus::allowed_list());
+    record.set_or_empty("governor", host::governor(cpu));
+    record.set_or_empty("numa_nodes", files::text("/sys/devices/system/node/online"));
+    record.set_or_empty("numa_nodes_allowed", cpus::allowed_nodes());
+}
+
+fn memory(record: &mut Environment, device: &Info) {
+    record.set("page_size", pages::page_size());
+    record.set_or_empty("thp_enabled", pages::thp_setting("enabled"));
+    record.set_or_empty("thp_defrag", pages::thp_setting("defrag"));
+    for pool in Pool::all() {
+        record.set(
+            &format!("hugetlb_pages_{}", units::compact_size(pool.page_size)),
+            pool.total,
+        );
+    }
+    let iommu = if files::entries("/sys/class/iommu").is_empty() {
+        "off"
+    } else {
+        device.hardware.iommu_mode.as_deref().unwrap_or("on")
+    };
+    record.set("iommu", iommu);
+    record.set(
+        "memlock",
+        limits::memlock().map_or("unlimited".into(), |bytes| bytes.to_string()),
+    );
+}
+
+fn hardware(record: &mut Environment, device: &Info) {
+    let hardware = device.hardware.clone();
+    record.set("device", &device.name);
+    record.set("device_kind", device.kind.name);
+    record.set_or_empty("device_numa_node", hardware.numa_node);
+    record.set_or_empty("board", hardware.board);
+    record.set_or_empty("driver", hardware.driver);
+    record.set_or_empty("driver_version", hardware.driver_version);
+    record.set_or_empty("firmware", hardware.firmware);
+}
+
+fn clock(record: &mut Environment) {
+    let source = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
+    record.set("clock", host::clock().name());
+    record.set_or_empty("clock_source", files::text(source));
+    record.set("clock_overhead_ns", stopwatch::overhead_ns());
+}

@@ -1,0 +1,127 @@
+//! A run that is under way: what has been measured so far, kept in step with its folder.
+
+use super::record::Record;
+use super::{destination, environment};
+use crate::device::Info;
+use crate::model::{Environment, Measurement, Result, Row, Run, Window};
+use crate::store::{FORMAT, Folder, SummaryLine};
+use crate::sys::{console, host};
+use crate::workload::{self, Plan};
+use std::time::Instant;
+
+/// Calls stored per cell and round. Odd, so that the round's median is among them.
+const STORED_CALLS: u64 = 51;
+
+pub struct Recording {
+    folder: Folder,
+    environment: Environment,
+    record: Record,
+    timeline: Vec<Window>,
+    next_save: Instant,
+}
+
+impl Recording {
+    /// Claims a folder for each of the plan's devices, and starts a run in it, marked incomplete.
+    pub fn begin_all(plan: &Plan) -> Result<Vec<Self>> {
+        let folders = plan.devices.iter().zip(destination::claim(plan)?);
+        folders
+            .map(|(device, folder)| Self::begin(plan, device, folder))
+            .collect()
+    }
+
+    fn begin(plan: &Plan, device: &Info, folder: Folder) -> Result<Self> {
+        let mut environment = Environment::default();
+        environment.set("format", FORMAT);
+        environment.set("complete", false);
+        environment::record(plan, device, &mut environment);
+        let template = Row {
+            device: device.name.clone(),
+            kernel: host::kernel(),
+            clock: host::clock(),
+            ..Row::default()
+        };
+        folder.save_environment(&environment)?;
+        folder.save_summary(std::iter::empty())?;
+        folder.append_samples(0, [])?;
+        Ok(Self {
+            folder,
+            environment,
+            record: Record::new(template),
+            timeline: Vec::new(),
+            next_save: Instant::now(),
+        })
+    }
+
+    /// Stores one round of the case that has this place in the plan.
+    pub fn add(&mut self, case: usize, round: u64, measurement: &Measurement) -> Result<()> {
+        self.record.add(case, measurement);
+        let calls = measurement.series.iter().flat_map(|series| {
+            series
+                .repeated
+                .subset(STORED_CALLS)
+                .into_iter()
+                .map(|ns| (&series.cell, ns))
+        });
+        self.folder.append_samples(round, calls)?;
+        if !measurement.timeline.is_empty() {
+            let windows = measurement.timeline.iter().map(|window| Window {
+                round,
+                ..window.clone()
+            });
+            let windows: Vec<_> = windows.collect();
+            self.folder.append_timeline(&windows)?;
+            self.timeline.extend(windows);
+        }
+        if Instant::now() >= self.next_save {
+            self.save_summary()
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn add_control(&self, round: u64, loops: &[(String, u64)]) -> Result<()> {
+        if loops.is_empty() {
+            Ok(())
+        } else {
+            self.folder.append_control(round, loops)
+        }
+    }
+
+    /// The run comes back even if it could not be saved, so that it can still be printed.
+    pub fn finish(mut self, complete: bool) -> Run {
+        let saved = self.save_summary().and_then(|()| {
+            self.environment.set("complete", complete);
+            self.folder.save_environment(&self.environment)
+        });
+        saved.unwrap_or_else(console::say);
+        Run {
+            path: self.folder.path,
+            environment: self.environment,
+            rows: self.record.rows().cloned().collect(),
+            timeline: self.timeline,
+            ..Run::default()
+        }
+    }
+
+    fn save_summary(&mut self) -> Result<()> {
+        let started = Instant::now();
+        self.folder
+            .save_summary(self.record.rows().map(summary_line))?;
+        // However large the plan or slow the disk, rewriting takes a twentieth of the time at most.
+        self.next_save = Instant::now() + started.elapsed() * 20;
+        Ok(())
+    }
+}
+
+pub fn summary_line(row: &Row) -> SummaryLine<'_> {
+    SummaryLine::new(row, workload::gib_per_s(row))
+}
+
+pub fn announce(run: &Run) {
+    let what = if run.is_incomplete() {
+        "an incomplete run"
+    } else {
+        "the run"
+    };
+    console::say(format!("saved {what} in {}", run.path.display()));
+}

@@ -1,0 +1,143 @@
+//! Writing a run folder, so that it is readable whenever the process may be killed.
+
+use super::summary::SummaryLine;
+use super::{CONTROL, ENVIRONMENT, SAMPLES, SUMMARY, TIMELINE, table};
+use crate::model::{Cell, Context, Environment, Error, Result, Window};
+use serde::Serialize;
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+const FILES: [&str; 5] = [SUMMARY, SAMPLES, CONTROL, TIMELINE, ENVIRONMENT];
+
+/// The columns of samples.csv that follow the cell's.
+#[derive(Default, Serialize)]
+struct Sample {
+    round: u64,
+    ns: u64,
+}
+
+#[derive(Default, Serialize)]
+struct ControlLine<'a> {
+    round: u64,
+    r#loop: &'a str,
+    ns: u64,
+}
+
+#[derive(Default, Serialize)]
+struct EnvironmentLine<'a> {
+    key: &'a str,
+    value: &'a str,
+}
+
+/// A folder that this process has claimed for a new run.
+pub struct Folder {
+    pub path: PathBuf,
+}
+
+impl Folder {
+    pub fn holds_run(path: &Path) -> bool {
+        FILES.iter().any(|name| path.join(name).exists())
+    }
+
+    pub fn occupied(path: &Path) -> Error {
+        Error::new(format!("{} already holds a run", path.display())).hint(
+            "choose another folder, or replace it with --force (cargo bench: MRBENCH_FORCE=1)",
+        )
+    }
+
+    /// None if `path` holds a run, even one begun this instant.
+    pub fn claim(path: &Path, force: bool) -> Result<Option<Self>> {
+        Self::try_claim(path, force).map_err(|error| {
+            error.hint("choose a writable folder with --out (cargo bench: MRBENCH_OUT)")
+        })
+    }
+
+    fn try_claim(path: &Path, force: bool) -> Result<Option<Self>> {
+        fs::create_dir_all(path).tried_on("create", path)?;
+        if force {
+            for file in FILES
+                .iter()
+                .map(|name| path.join(name))
+                .filter(|file| file.exists())
+            {
+                fs::remove_file(&file).tried_on("replace", &file)?;
+            }
+        } else if Self::holds_run(path) {
+            return Ok(None);
+        }
+        match File::create_new(path.join(ENVIRONMENT)) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(None),
+            other => other
+                .map(|_| Some(Self { path: path.into() }))
+                .tried_on("write in", path),
+        }
+    }
+
+    pub fn save_environment(&self, environment: &Environment) -> Result<()> {
+        let lines = environment
+            .iter()
+            .map(|(key, value)| EnvironmentLine { key, value });
+        self.replace(ENVIRONMENT, &table::csv(lines))
+    }
+
+    pub fn save_summary<'a>(&self, lines: impl Iterator<Item = SummaryLine<'a>>) -> Result<()> {
+        self.replace(SUMMARY, &table::csv(lines))
+    }
+
+    pub fn append_samples<'a>(
+        &self,
+        round: u64,
+        calls: impl IntoIterator<Item = (&'a Cell, u64)>,
+    ) -> Result<()> {
+        let columns = || [table::columns::<Cell>(), table::columns::<Sample>()].concat();
+        let lines = calls
+            .into_iter()
+            .map(|(cell, ns)| (cell, Sample { round, ns }));
+        self.append(SAMPLES, columns, table::plain_lines(lines))
+    }
+
+    pub fn append_timeline(&self, windows: &[Window]) -> Result<()> {
+        self.append(TIMELINE, table::columns::<Window>, table::lines(windows))
+    }
+
+    pub fn append_control(&self, round: u64, loops: &[(String, u64)]) -> Result<()> {
+        let lines = loops.iter().map(|(name, ns)| ControlLine {
+            round,
+            r#loop: name,
+            ns: *ns,
+        });
+        self.append(
+            CONTROL,
+            table::columns::<ControlLine>,
+            table::plain_lines(lines),
+        )
+    }
+
+    /// Adds whole lines in one write, after a header if the file is new.
+    fn append(&self, name: &str, columns: fn() -> Vec<String>, lines: Vec<u8>) -> Result<()> {
+        let path = self.path.join(name);
+        let mut file = File::options()
+            .append(true)
+            .create(true)
+            .open(&path)
+            .tried_on("write", &path)?;
+        let length = file.metadata().tried_on("write", &path)?.len();
+        let text = if length == 0 {
+            [table::plain_lines([columns()]), lines].concat()
+        } else {
+            lines
+        };
+        // A full disk must not leave half a line.
+        file.write_all(&text)
+            .inspect_err(|_| drop(file.set_len(length)))
+            .tried_on("write", &path)
+    }
+
+    fn replace(&self, name: &str, text: &[u8]) -> Result<()> {
+        let (draft, path) = (self.path.join(format!(".{name}.new")), self.path.join(name));
+        fs::write(&draft, text)
+            .and_then(|()| fs::rename(&draft, &path))
+            .tried_on("write", &path)
+    }
+}

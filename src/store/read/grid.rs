@@ -1,0 +1,225 @@
+//! A delimited table whose header may be anywhere near the top, and spelled loosely.
+
+use crate::model::{Error, Result};
+use crate::store::table;
+use csv::StringRecord;
+use std::path::Path;
+
+/// Lines in which the header is looked for.
+const PREAMBLE: usize = 100;
+
+pub struct Grid<'a> {
+    path: &'a Path,
+    /// From the header on.
+    text: &'a str,
+    header_line: u64,
+    pub delimiter: u8,
+    names: Vec<String>,
+}
+
+/// `Mean (ns)`, `mean_ns` and `MeanNs` are one name.
+fn normal(name: &str) -> String {
+    name.chars()
+        .filter(|c| c.is_alphanumeric())
+        .flat_map(char::to_lowercase)
+        .collect()
+}
+
+fn reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
+    csv::ReaderBuilder::new()
+        .has_headers(false)
+        .flexible(true)
+        .delimiter(delimiter)
+        .from_reader(text.as_bytes())
+}
+
+impl<'a> Grid<'a> {
+    /// Takes as the header the first line, and the delimiter, that give the most `known` columns.
+    pub fn find(path: &'a Path, text: &'a str, known: &[impl AsRef<str>]) -> Result<Self> {
+        let known: Vec<_> = known.iter().map(|name| normal(name.as_ref())).collect();
+        let mut best = (
+            0,
+            Self {
+                path,
+                text,
+                header_line: 1,
+                delimiter: b',',
+                names: Vec::new(),
+            },
+        );
+        let mut start = 0;
+        for (line, header_line) in text.split_inclusive('\n').take(PREAMBLE).zip(1..) {
+            for delimiter in b",;\t|"
+                .iter()
+                .copied()
+                .filter(|&delimiter| line.contains(char::from(delimiter)) || delimiter == b',')
+            {
+                let record = reader(line, delimiter)
+                    .records()
+                    .next()
+                    .and_then(Result::ok)
+                    .unwrap_or_default();
+                let names: Vec<_> = record.iter().map(normal).collect();
+                let score = known.iter().filter(|name| names.contains(name)).count();
+                if score > best.0 {
+                    best = (
+                        score,
+                        Self {
+                            path,
+                            text: &text[start..],
+                            header_line,
+                            delimiter,
+                            names,
+                        },
+                    );
+                }
+            }
+            if best.0 == known.len() {
+                break;
+            }
+            start += line.len();
+        }
+        let grid = best.1;
+        match known
+            .iter()
+            .find(|&name| grid.names.iter().filter(|&other| other == name).count() > 1)
+        {
+            Some(twice) => Err(at(
+                path,
+                grid.header_line,
+                format!("two columns are named {twice}"),
+            )
+            .hint("remove or rename one")),
+            None => Ok(grid),
+        }
+    }
+
+    pub fn column(&self, name: &str) -> Option<usize> {
+        let name = normal(name);
+        self.names.iter().position(|known| *known == name)
+    }
+
+    pub fn require<const N: usize>(&self, names: [&str; N]) -> Result<[usize; N]> {
+        let missing: Vec<_> = names
+            .into_iter()
+            .filter(|name| self.column(name).is_none())
+            .collect();
+        if missing.is_empty() {
+            Ok(names.map(|name| self.column(name).unwrap_or(0)))
+        } else {
+            Err(self.lacks(&missing))
+        }
+    }
+
+    pub fn lacks(&self, columns: &[&str]) -> Error {
+        let cause = if self.text.trim().is_empty() {
+            "the file is empty, so it"
+        } else {
+            "the header"
+        };
+        at(
+            self.path,
+            self.header_line,
+            format!("{cause} lacks these columns: {}", columns.join(", ")),
+        )
+    }
+
+    /// Visits each line of data: not empty rows, comments, or the header said again.
+    pub fn each(&self, mut visit: impl FnMut(&Line) -> Result<()>) -> Result<()> {
+        let mut reader = reader(self.text, self.delimiter);
+        let mut line = Line {
+            path: self.path,
+            number: self.header_line,
+            record: StringRecord::new(),
+        };
+        let mut counted = 0;
+        loop {
+            // The reader skips empty lines without telling, so lines are counted here.
+            let rest = &self.text.as_bytes()[reader.position().byte() as usize..];
+            let start = self.text.len() - rest.len()
+                + rest.iter().take_while(|&&byte| byte == b'\n').count();
+            line.number += self.text.as_bytes()[counted..start]
+                .iter()
+                .filter(|&&byte| byte == b'\n')
+                .count() as u64;
+            counted = start;
+            if !reader
+                .read_record(&mut line.record)
+                .map_err(|error| line.error(error))?
+            {
+                return Ok(());
+            }
+            let mut filled = line
+                .record
+                .iter()
+                .map(str::trim)
+                .enumerate()
+                .filter(|(_, field)| !field.is_empty());
+            let is_name = |(column, field)| {
+                self.names
+                    .get(column)
+                    .is_some_and(|name: &String| *name == normal(field))
+            };
+            if line.record[0].starts_with('#') || filled.clone().all(is_name) {
+                continue;
+            }
+            let (fields, columns) = (line.record.len(), self.names.len());
+            if filled.any(|(column, _)| column >= columns) {
+                return Err(line
+                    .error(format!("{fields} fields, but the header has {columns}"))
+                    .hint("put quotes around text and numbers that contain the separator"));
+            }
+            let at_end = reader.position().byte() as usize == self.text.len();
+            let open_quote = at_end && self.text[start..].matches('"').count() % 2 == 1;
+            if open_quote
+                || (at_end && (2..columns).contains(&fields) && !self.text.ends_with('\n'))
+            {
+                return Err(line
+                    .error("the file ends in the middle of this row")
+                    .hint("it was cut short, or a quote is not closed"));
+            }
+            visit(&line)?;
+        }
+    }
+}
+
+pub struct Line<'a> {
+    path: &'a Path,
+    pub number: u64,
+    record: StringRecord,
+}
+
+impl Line<'_> {
+    /// Trimmed, and without the apostrophe that guards a formula. Empty for a missing column.
+    pub fn text(&self, column: Option<usize>) -> &str {
+        let field = column
+            .and_then(|column| self.record.get(column))
+            .unwrap_or_default()
+            .trim();
+        field
+            .strip_prefix('\'')
+            .filter(|_| table::is_guarded(field))
+            .unwrap_or(field)
+    }
+
+    /// A row of units, a rule, a remark or a spreadsheet's total.
+    pub fn is_decoration(&self) -> bool {
+        let first = self
+            .record
+            .iter()
+            .map(normal)
+            .find(|field| !field.is_empty())
+            .unwrap_or_default();
+        !self.record.as_slice().contains(char::is_numeric)
+            || ["total", "sum", "grandtotal"].contains(&first.as_str())
+    }
+
+    pub fn error(&self, cause: impl std::fmt::Display) -> Error {
+        at(self.path, self.number, cause)
+    }
+}
+
+/// An error that names its file and line.
+pub fn at(path: &Path, line: u64, cause: impl std::fmt::Display) -> Error {
+    Error::new(format!("{}, line {line}: {cause}", path.display()))
+}

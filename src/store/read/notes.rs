@@ -1,0 +1,33 @@
+//! Format 1 keeps all of a row's notes in one column. This is the only place that takes it apart.
+
+use crate::model::Note;
+
+pub fn parse(mut column: &str) -> Vec<Note> {
+    let mut notes = Vec::new();
+    while !column.is_empty() {
+        // A limit comes last, and may itself hold the separator.
+        if let Some(limit) = column.strip_prefix(Note::LIMIT_PREFIX) {
+            notes.push(Note::Limit(limit.into()));
+            break;
+        }
+        let (text, rest) = column.split_once(Note::SEPARATOR).unwrap_or((column, ""));
+        notes.push(if text.starts_with("--") {
+            Note::Flag(text.into())
+        } else {
+            Note::Remark(text.into())
+        });
+        column = rest;
+    }
+    notes
+}
+
+#[test]
+fn each_kind_of_note_is_told_apart() {
+    let expected = [
+        Note::Flag("--cold".into()),
+        Note::Remark("a".into()),
+        Note::Limit("b; c".into()),
+    ];
+    assert_eq!(parse("--cold; a; limit: b; c"), expected);
+    assert_eq!(parse(""), []);
+}

@@ -1,0 +1,204 @@
+//! The rows of a summary.csv, or of another tool's table of sizes and times.
+
+use super::grid::{Grid, Line};
+use super::notes;
+use super::number::Style;
+use super::text::narrow;
+use crate::model::Result;
+use crate::model::units;
+use crate::model::{Cell, Clock, Row, Stats, Status};
+use crate::store::summary::SummaryLine;
+use crate::store::table;
+use std::collections::HashMap;
+use std::path::Path;
+
+const WHOLE: [&str; 7] = [
+    "size_bytes",
+    "offset",
+    "threads",
+    "held",
+    "rounds",
+    "samples",
+    "round",
+];
+
+/// Each row, with its line number.
+pub fn read(path: &Path, text: &str) -> Result<Vec<(u64, Row)>> {
+    let known = table::columns::<SummaryLine>();
+    let grid = Grid::find(path, text, &known)?;
+    let mut missing: Vec<_> = ["size_bytes", "mode"]
+        .into_iter()
+        .filter(|name| grid.column(name).is_none())
+        .collect();
+    if grid
+        .column("mean_ns")
+        .or(grid.column("median_ns"))
+        .is_none()
+    {
+        missing.push("mean_ns or median_ns");
+    }
+    if !missing.is_empty() {
+        return Err(grid.lacks(&missing).hint(
+            "a table needs size_bytes, mode, and mean_ns or median_ns; ALTS logs are read too",
+        ));
+    }
+    let columns = Columns::new(&grid, &known)?;
+    let mut rows: Vec<(u64, Row)> = Vec::new();
+    grid.each(|line| {
+        if !line.is_decoration() {
+            let row = columns.row(line, rows.last().map(|(_, above)| above))?;
+            rows.push((line.number, row));
+        }
+        Ok(())
+    })?;
+    Ok(rows)
+}
+
+/// Reads the fields of a table's lines by their names, in the table's style of numbers.
+pub struct Columns {
+    places: HashMap<String, usize>,
+    style: Style,
+}
+
+impl Columns {
+    pub fn new(grid: &Grid, names: &[String]) -> Result<Self> {
+        let places: HashMap<_, _> = names
+            .iter()
+            .filter_map(|name| Some((name.clone(), grid.column(name)?)))
+            .collect();
+        let mut numeric = Vec::new();
+        for (name, &place) in &places {
+            let whole = WHOLE.contains(&name.as_str());
+            if whole || name == "ns" || name.ends_with("_ns") || name == "gib_per_s" {
+                numeric.push((place, whole));
+            }
+        }
+        let mut style = Style::new(grid.delimiter);
+        grid.each(|line| {
+            numeric.iter().for_each(|&(place, whole)| {
+                style.observe(without_ns(line.text(Some(place))), whole)
+            });
+            Ok(())
+        })?;
+        Ok(Self { places, style })
+    }
+
+    pub fn text<'a>(&self, line: &'a Line, name: &str) -> &'a str {
+        line.text(self.places.get(name).copied())
+    }
+
+    fn number<T>(
+        &self,
+        line: &Line,
+        name: &str,
+        parse: impl Fn(&Style, &str) -> Result<T, &'static str>,
+    ) -> Result<T> {
+        let text = self.text(line, name);
+        parse(&self.style, without_ns(&narrow(text)))
+            .map_err(|cause| line.error(format!("{name} '{text:.60}' {cause}")))
+    }
+
+    pub fn real(&self, line: &Line, name: &str) -> Result<Option<f64>> {
+        self.number(line, name, Style::real)
+    }
+
+    pub fn whole(&self, line: &Line, name: &str) -> Result<Option<u64>> {
+        self.number(line, name, Style::whole)
+    }
+
+    /// A column that is absent has a default. An empty field in one that is present may be a slip.
+    fn word(&self, line: &Line, name: &str) -> Result<Option<String>> {
+        match self.text(line, name) {
+            "" if self.places.contains_key(name) => Err(line.error(format!("{name} is empty"))),
+            "" => Ok(None),
+            text => Ok(Some(narrow(text).trim_end_matches('.').to_lowercase())),
+        }
+    }
+
+    pub fn cell(&self, line: &Line) -> Result<Cell> {
+        let usual = Cell::default();
+        Ok(Cell {
+            size: self.number(line, "size_bytes", size)?,
+            workload: self.word(line, "workload")?.unwrap_or(usual.workload),
+            mode: self.word(line, "mode")?.map_or(usual.mode, Into::into),
+            offset: self.whole(line, "offset")?.unwrap_or(usual.offset),
+            threads: self.whole(line, "threads")?.unwrap_or(usual.threads),
+            held: self.whole(line, "held")?.unwrap_or(usual.held),
+            op: self.word(line, "op")?.map_or(usual.op, Into::into),
+        })
+    }
+
+    fn row(&self, line: &Line, above: Option<&Row>) -> Result<Row> {
+        let real = |name| self.real(line, name);
+        let stats = Stats {
+            mean: real("mean_ns")?,
+            median: real("median_ns")?,
+            min: real("min_ns")?,
+            p99: real("p99_ns")?,
+            max: real("max_ns")?,
+            stddev: real("stddev_ns")?,
+        };
+        let timed = stats.mean.or(stats.median).is_some();
+        let status = match self.text(line, "status").to_lowercase().as_str() {
+            "ok" if !timed => {
+                return Err(line.error("the status is ok, but there is no mean_ns or median_ns"));
+            }
+            "ok" | "" if timed => Status::Ok,
+            "failed" | "" => Status::Failed,
+            "unsupported" => Status::Unsupported,
+            other => {
+                return Err(line.error(format!(
+                    "status '{other:.60}' is not ok, unsupported or failed"
+                )));
+            }
+        };
+        let clock = match self.text(line, "clock") {
+            "" => above.map_or(Clock::Unknown, |row| row.clock),
+            name => Clock::named(name).ok_or_else(|| {
+                line.error(format!(
+                    "clock '{name:.60}' is not native, emulated or counted"
+                ))
+            })?,
+        };
+        let or_above = |name, above: Option<&String>| match self.text(line, name) {
+            "" => above.cloned().unwrap_or_default(),
+            text => text.into(),
+        };
+        Ok(Row {
+            cell: self.cell(line)?,
+            device: or_above("device", above.map(|row| &row.device)),
+            kernel: or_above("kernel", above.map(|row| &row.kernel)),
+            clock,
+            status,
+            notes: notes::parse(self.text(line, "note")),
+            rounds: self.whole(line, "rounds")?,
+            samples: self.whole(line, "samples")?,
+            stats,
+            first: real("first_ns")?,
+            huge_percent: self.number(line, "huge_percent", |style, text| {
+                style.real(text.trim_end_matches(['%', ' ']))
+            })?,
+            round_medians: Vec::new(),
+        })
+    }
+}
+
+/// A number of bytes, or a size with its unit.
+fn size(style: &Style, text: &str) -> Result<u64, &'static str> {
+    let bytes = match style.size(text) {
+        Ok(bytes) => bytes,
+        Err(cause) => Some(
+            units::parse_size(text)
+                .ok()
+                .filter(|_| !text.contains('.'))
+                .ok_or(cause)?,
+        ),
+    };
+    bytes
+        .filter(|&size| size > 0)
+        .ok_or("is not a size of 1 or more")
+}
+
+fn without_ns(text: &str) -> &str {
+    text.strip_suffix("ns").map_or(text, str::trim_end)
+}

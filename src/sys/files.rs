@@ -1,0 +1,53 @@
+//! Small readers for /proc and /sys. A missing file is an absent value.
+
+use std::path::{Path, PathBuf};
+
+pub fn text(path: impl AsRef<Path>) -> Option<String> {
+    Some(
+        String::from_utf8_lossy(&std::fs::read(path).ok()?)
+            .trim()
+            .to_owned(),
+    )
+}
+
+/// A file that procfs can parse. It goes through [`text`], since one path or process name that is
+/// not UTF-8 would make procfs refuse the whole file.
+pub fn parsed<T: procfs::FromBufRead>(path: impl AsRef<Path>) -> Option<T> {
+    T::from_buf_read(text(path)?.as_bytes()).ok()
+}
+
+pub fn own_status() -> Option<procfs::process::Status> {
+    parsed("/proc/self/status")
+}
+
+pub fn number(path: impl AsRef<Path>) -> Option<u64> {
+    text(path)?.parse().ok()
+}
+
+/// The number after each occurrence of the word `key`, for the files that procfs does not cover.
+pub fn numbers_after(text: &str, key: &str) -> impl Iterator<Item = u64> {
+    let pairs = text.split_whitespace().zip(text.split_whitespace().skip(1));
+    pairs
+        .filter(move |&(word, _)| word == key)
+        .filter_map(|(_, value)| value.parse().ok())
+}
+
+/// The bracketed word of `always [madvise] never`.
+pub fn choice(path: impl AsRef<Path>) -> Option<String> {
+    Some(text(path)?.split_once('[')?.1.split_once(']')?.0.to_owned())
+}
+
+/// A folder's entries, sorted.
+pub fn entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
+    let found = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut paths: Vec<_> = found.map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}
+
+pub fn name(path: &Path) -> String {
+    path.file_name()
+        .unwrap_or(path.as_os_str())
+        .to_string_lossy()
+        .into_owned()
+}

@@ -1,0 +1,13 @@
+//! This machine and this process: /proc, /sys, limits, signals, the terminal and the clock.
+//! Nothing here changes the host's settings.
+
+pub mod cgroup;
+pub mod console;
+pub mod cpus;
+pub mod files;
+pub mod host;
+pub mod launcher;
+pub mod limits;
+pub mod pages;
+pub mod signals;
+pub mod stopwatch;

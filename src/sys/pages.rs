@@ -1,0 +1,91 @@
+//! The page sizes that this host offers: base pages, transparent huge pages and hugetlb pools.
+
+use super::files;
+use crate::model::units::{KIB, MIB};
+use std::path::Path;
+use std::sync::LazyLock;
+
+pub const THP_SETTINGS: &str = "/sys/kernel/mm/transparent_hugepage";
+const POOLS: &str = "/sys/kernel/mm/hugepages";
+
+pub fn page_size() -> u64 {
+    rustix::param::page_size() as u64
+}
+
+pub fn thp_size() -> u64 {
+    static SIZE: LazyLock<u64> = LazyLock::new(|| {
+        files::number(format!("{THP_SETTINGS}/hpage_pmd_size")).unwrap_or(2 * MIB)
+    });
+    *SIZE
+}
+
+pub fn thp_setting(name: &str) -> Option<String> {
+    files::choice(format!("{THP_SETTINGS}/{name}"))
+}
+
+/// Whether this process can get transparent huge pages by asking for them.
+pub fn thp_enabled() -> bool {
+    let setting = thp_setting(&format!("hugepages-{}kB/enabled", thp_size() / KIB))
+        .filter(|setting| setting != "inherit")
+        .or_else(|| thp_setting("enabled"));
+    let for_process = files::own_status().and_then(|status| status.thp_enabled);
+    setting.is_some_and(|setting| setting != "never") && for_process != Some(false)
+}
+
+/// A hugetlb pool, counted in pages.
+pub struct Pool {
+    pub page_size: u64,
+    pub total: u64,
+    pub free: u64,
+    overcommit: u64,
+}
+
+impl Pool {
+    /// From the smallest pages to the largest.
+    pub fn all() -> Vec<Self> {
+        let mut pools: Vec<_> = files::entries(POOLS)
+            .iter()
+            .filter_map(|folder| Self::read(folder))
+            .collect();
+        pools.sort_by_key(|pool| pool.page_size);
+        pools
+    }
+
+    pub fn of(page_size: u64) -> Option<Self> {
+        Self::all()
+            .into_iter()
+            .find(|pool| pool.page_size == page_size)
+    }
+
+    fn read(folder: &Path) -> Option<Self> {
+        let name = files::name(folder);
+        let kib: u64 = name
+            .strip_prefix("hugepages-")?
+            .strip_suffix("kB")?
+            .parse()
+            .ok()?;
+        let count = |file: &str| files::number(folder.join(file)).unwrap_or(0);
+        Some(Self {
+            page_size: kib * KIB,
+            total: count("nr_hugepages"),
+            free: count("free_hugepages").saturating_sub(count("resv_hugepages")),
+            overcommit: count("nr_overcommit_hugepages"),
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.total == 0 && self.overcommit == 0
+    }
+
+    pub fn free_bytes(&self) -> u64 {
+        self.free * self.page_size
+    }
+
+    /// The line that gives the pool this many pages.
+    pub fn how_to_fill(&self, pages: impl std::fmt::Display) -> String {
+        format!(
+            "as root: echo {pages} > {POOLS}/hugepages-{}kB/nr_hugepages",
+            self.page_size / KIB
+        )
+    }
+}

@@ -1,0 +1,73 @@
+//! Clock, call, clock. Every figure that mrbench reports is a difference of two [`now`]s.
+
+use crate::model::{Error, Op, Result};
+use rustix::time::{ClockId, Timespec, clock_gettime};
+
+/// A reading of CLOCK_MONOTONIC, left unconverted so that no arithmetic falls in the timed span.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment(Timespec);
+
+#[inline(always)]
+pub fn now() -> Moment {
+    Moment(clock_gettime(ClockId::Monotonic))
+}
+
+impl Moment {
+    #[inline(always)]
+    pub fn since(self, Self(start): Self) -> u64 {
+        ((self.0.tv_sec - start.tv_sec) * 1_000_000_000 + (self.0.tv_nsec - start.tv_nsec)) as u64
+    }
+}
+
+/// Times a call that no probe is to see.
+#[inline(always)]
+pub fn time<T>(call: impl FnOnce() -> T) -> (T, u64) {
+    let start = now();
+    let result = call();
+    let end = now();
+    (result, end.since(start))
+}
+
+/// The median time of an empty call. It is recorded, and not subtracted.
+pub fn overhead_ns() -> u64 {
+    let mut spans = [0; 1001].map(|_| time(|| ()).1);
+    *spans.select_nth_unstable(500).1
+}
+
+/// Watches timed calls from just outside the two clock reads. The `probe` layer has them.
+pub trait Probe {
+    fn before(&self, op: &Op);
+    fn after(&self, op: &Op);
+    /// What it has seen since it was last asked, as remarks for the case's rows.
+    fn take_findings(&self) -> Vec<String>;
+}
+
+/// Times the ops of a case, with its probes looking on.
+#[derive(Default)]
+pub struct Stopwatch {
+    pub probes: Vec<Box<dyn Probe>>,
+}
+
+impl Stopwatch {
+    #[inline(always)]
+    pub fn time<T>(&self, op: &Op, call: impl FnOnce() -> T) -> (T, u64) {
+        self.probes.iter().for_each(|probe| probe.before(op));
+        let timed = time(call);
+        self.probes.iter().rev().for_each(|probe| probe.after(op));
+        timed
+    }
+
+    /// Times a call that can fail. `what` completes "cannot ...".
+    #[inline(always)]
+    pub fn attempt<T>(
+        &self,
+        op: &Op,
+        what: &str,
+        call: impl FnOnce() -> std::io::Result<T>,
+    ) -> Result<(T, u64)> {
+        let (result, ns) = self.time(op, call);
+        result
+            .map(|value| (value, ns))
+            .map_err(|cause| Error::os(what, &cause))
+    }
+}

@@ -1,0 +1,88 @@
+//! A case is one point to measure.
+
+use super::bench::{Bench, Settings};
+use super::declaration::{Declaration, Role};
+use crate::device::Info;
+use crate::model::{Cell, Measurement, Mode, Op, Result};
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+
+/// A workload with its options. It is serialised because another process does the measuring.
+#[typetag::serde]
+pub trait Workload: Send + Sync {
+    fn declaration(&self) -> &'static Declaration;
+
+    /// Whether one of the declared ops applies here.
+    fn has_op(&self, _op: &Op, _setting: &Setting) -> bool {
+        true
+    }
+
+    /// Whatever it has put in `out` is kept, even if it then fails.
+    fn measure(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()>;
+}
+
+/// What decides which ops a case has.
+pub struct Setting<'a> {
+    pub mode: &'a Mode,
+    pub device: &'a Info,
+    pub cold: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Case {
+    pub workload: Arc<dyn Workload>,
+    pub mode: Mode,
+    pub size: u64,
+    pub offset: u64,
+    pub threads: u64,
+    pub held: u64,
+}
+
+impl Case {
+    pub fn cells(&self, device: &Info, settings: &Settings) -> Vec<Cell> {
+        let setting = Setting {
+            mode: &self.mode,
+            device,
+            cold: settings.cold,
+        };
+        let declaration = self.workload.declaration();
+        let ops = declaration
+            .ops
+            .iter()
+            .filter(|op| self.workload.has_op(op, &setting));
+        ops.map(|op| Cell {
+            workload: declaration.name.into(),
+            mode: self.mode.clone(),
+            size: self.size,
+            offset: self.offset,
+            threads: self.threads,
+            held: self.held,
+            op: op.clone(),
+        })
+        .collect()
+    }
+
+    /// Measures this case into `out`, which also takes the error, if there is one.
+    pub fn measure(&self, bench: &Bench, out: &mut Measurement) {
+        self.annotate(&bench.settings, out);
+        out.error = self.workload.measure(bench, self, out).err();
+        bench.collect_findings(out);
+    }
+
+    /// Notes the options that a row's own columns do not show, so that a summary.csv that has
+    /// left its folder is still labelled.
+    pub fn annotate(&self, settings: &Settings, out: &mut Measurement) {
+        if self.workload.declaration().role == Role::Control {
+            return;
+        }
+        settings.flags().into_iter().for_each(|flag| out.flag(flag));
+        if !self.mode.registration.has_size() {
+            out.remark("the region is the whole address space");
+        }
+    }
+
+    /// The bytes from the start of the first page to the end of the data.
+    pub fn span(&self) -> u64 {
+        self.offset + self.size
+    }
+}

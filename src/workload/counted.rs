@@ -1,0 +1,185 @@
+//! Everything that measuring does differently under the counted clock.
+//!
+//! Native runs average over the kernel's state in their rounds. A counted run has one round, so it
+//! fixes that state instead. On any other clock each function here leaves things as they are.
+
+use super::pace::Pace;
+use crate::memory::{self, Mapping, Source};
+use crate::model::units::MIB;
+use crate::model::{Clock, Mode, Result};
+use crate::sys::pages::page_size;
+use crate::sys::{files, host};
+use procfs::process::{PageInfo, Process};
+use std::time::Duration;
+
+/// Under the fixed layout, a buffer is physically contiguous for this long, and no longer.
+const RUN: u64 = 2 * MIB;
+
+fn is_counted() -> bool {
+    host::clock() == Clock::Counted
+}
+
+/// Counts repeat, so one round is enough.
+pub fn rounds(usual: u64) -> u64 {
+    if is_counted() { 1 } else { usual }
+}
+
+/// A long burst would only measure the kernel's backlog of freeing.
+pub fn pace(usual: Pace) -> Pace {
+    if is_counted() {
+        Pace {
+            least: 3,
+            most: 31,
+            budget: Duration::from_millis(30),
+        }
+    } else {
+        usual
+    }
+}
+
+/// A counted second takes many real ones.
+pub fn long_run(usual: Duration) -> Duration {
+    if is_counted() {
+        Duration::from_millis(200)
+    } else {
+        usual
+    }
+}
+
+/// On the guest's one CPU, polling would count the spinning.
+pub fn forbids_polling() -> bool {
+    is_counted()
+}
+
+/// Counts do not depend on how busy the host is.
+pub fn needs_control_loops() -> bool {
+    !is_counted()
+}
+
+/// With one CPU, the kernel's deferred work from the last case would be counted into this one.
+/// Idle time costs a counted guest next to nothing.
+pub fn settle() {
+    if is_counted() {
+        std::thread::sleep(Duration::from_millis(200));
+    }
+}
+
+/// As [`Mapping::touched`], with the same physical layout every time. The kernel merges adjacent
+/// pages as it registers them, so a count moves by up to a third with the pages that it gets.
+pub fn touched(source: &dyn Source, length: u64) -> Result<Mapping> {
+    if !is_counted() {
+        return Mapping::touched(source, length);
+    }
+    let mut mapping = Mapping::touched_by(source, length, populate_in_runs)?;
+    for _ in 0..3 {
+        if !has_wrong_layout(&mapping) {
+            break;
+        }
+        let Ok(next) = Mapping::touched_by(source, length, populate_in_runs) else {
+            break;
+        };
+        // The wrong pages stay taken, so that no later attempt gets them again.
+        let wrong = std::mem::replace(&mut mapping, next);
+        mapping.keep_alive(wrong);
+    }
+    Ok(mapping)
+}
+
+fn populate_in_runs(mapping: &mut Mapping) -> Result<()> {
+    take_scattered_pages(mapping)?;
+    // A block is handed out from its low end, so taken backwards no run follows on from its neighbour.
+    let runs: Vec<_> = mapping
+        .extent()
+        .pieces(mapping.page_size().max(RUN))
+        .collect();
+    runs.into_iter()
+        .rev()
+        .try_for_each(|run| mapping.populate(run))
+}
+
+/// Fills other mappings with the scattered free pages, so that `mapping` is cut from whole blocks.
+/// This also empties the per-CPU page lists: when those are full, each page that a call allocates
+/// and frees makes the kernel refill and drain a whole batch, which triples a small registration.
+fn take_scattered_pages(mapping: &mut Mapping) -> Result<()> {
+    let small = (
+        memory::source_of(&Mode::REFERENCE)?,
+        scattered_bytes().min(32 * MIB) + RUN,
+    );
+    let huge_length = if mapping.page_size() == page_size() {
+        RUN
+    } else {
+        8 * RUN
+    };
+    let huge = memory::default_huge().map(|source| (source, huge_length));
+    for (source, length) in [small].into_iter().chain(huge) {
+        if let Ok(mut filler) = Mapping::untouched(source, length)
+            && filler.pool_free_bytes().is_none()
+        {
+            filler.populate(filler.extent())?;
+            mapping.keep_alive(filler);
+        }
+    }
+    Ok(())
+}
+
+/// Free memory on the per-CPU lists, and in blocks smaller than a huge page.
+fn scattered_bytes() -> u64 {
+    let [blocks, zones] =
+        ["/proc/buddyinfo", "/proc/zoneinfo"].map(|path| files::text(path).unwrap_or_default());
+    let orders = blocks
+        .lines()
+        .flat_map(|zone| zone.split_whitespace().skip(4).take(9).enumerate());
+    let in_blocks = orders.filter_map(|(order, count)| Some(count.parse::<u64>().ok()? << order));
+    in_blocks
+        .chain(files::numbers_after(&zones, "count:"))
+        .sum::<u64>()
+        * page_size()
+}
+
+/// Large buffers are let be: stray pages are too few to move their counts. So are those whose
+/// frames cannot be read.
+fn has_wrong_layout(mapping: &Mapping) -> bool {
+    mapping.pool_free_bytes().is_none()
+        && mapping.extent().length <= 256 * MIB
+        && frames(mapping).is_some_and(|frames| strays(&frames, (RUN / page_size()) as usize))
+}
+
+/// None without CAP_SYS_ADMIN.
+fn frames(mapping: &Mapping) -> Option<Vec<u64>> {
+    let first = (mapping.extent().address / page_size()) as usize;
+    let pages = first..first + (mapping.extent().length / page_size()) as usize;
+    let entries = Process::myself()
+        .ok()?
+        .pagemap()
+        .ok()?
+        .get_range_info(pages)
+        .ok()?;
+    let frames = entries.into_iter().map(|entry| match entry {
+        PageInfo::MemoryPage(page) => {
+            Some(page.get_page_frame_number().0).filter(|&frame| frame != 0)
+        }
+        PageInfo::SwapPage(_) => None,
+    });
+    frames.collect()
+}
+
+/// Whether runs of `run` frames are broken up, or joined to their neighbours, enough to move a count by 1%.
+fn strays(frames: &[u64], run: usize) -> bool {
+    let (mut breaks, mut joins) = (0, 0);
+    for index in 1..frames.len() {
+        let adjacent = frames[index] == frames[index - 1] + 1;
+        let begins_run = index.is_multiple_of(run);
+        breaks += usize::from(!begins_run && !adjacent);
+        joins += usize::from(begins_run && adjacent);
+    }
+    let runs = frames.len().div_ceil(run);
+    breaks > 2 * runs + frames.len() / 64 || joins > runs / 32
+}
+
+#[test]
+fn scattered_and_joined_frames_are_both_wrong() {
+    let wrong = |frames: Vec<u64>| strays(&frames, 512);
+    assert!(!wrong((2000..2512).chain(1000..1512).collect()));
+    assert!(wrong((1000..2024).rev().collect()));
+    assert!(wrong((1000..2024).collect()));
+}

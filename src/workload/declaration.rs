@@ -1,0 +1,89 @@
+//! What a workload says of itself. Code that stores, judges or draws its cells asks this.
+
+use crate::model::{Clock, Op};
+
+pub struct Declaration {
+    /// The `workload` column.
+    pub name: &'static str,
+    /// Every op that it can time, in the order of the rows.
+    pub ops: &'static [Op],
+    pub axis: Axis,
+    pub figure: Figure,
+    /// Whether its ops deal with all the cell's bytes, so that size over time means something.
+    pub has_throughput: bool,
+    pub role: Role,
+    pub finding: Option<Finding>,
+}
+
+impl Declaration {
+    /// What is assumed of a workload that this program does not know, and a start for a new one.
+    pub const USUAL: Self = Self {
+        name: "",
+        ops: &[Op::REG, Op::DEREG],
+        axis: Axis::Size,
+        figure: Figure::TimePerCall,
+        has_throughput: true,
+        role: Role::Scenario,
+        finding: None,
+    };
+}
+
+/// What it varies, and so what its charts run along.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Axis {
+    Size,
+    Threads,
+    Held,
+    /// The time since the case began. It writes a timeline.
+    Elapsed,
+}
+
+/// What a cell's result is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Figure {
+    TimePerCall,
+    TimeForWhole,
+    /// The cell's size is the result: how much could be done. Its time is the time for all of that.
+    Capacity,
+}
+
+impl Figure {
+    /// What the stored time is, as in `time per call`.
+    pub fn quantity(self, clock: Clock) -> String {
+        match self {
+            Self::TimePerCall => format!("{} per call", clock.quantity()),
+            Self::TimeForWhole | Self::Capacity => {
+                format!("{} for the whole buffer", clock.quantity())
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// Registration alone, by size: what `mrbench` with no command measures, and what advice fits.
+    Core,
+    /// Registers nothing. It is there to be read beside the core's figures.
+    Control,
+    /// Registration in some setting of its own.
+    Scenario,
+}
+
+/// A question that its cells answer, under their table.
+#[derive(Clone, Copy)]
+pub enum Finding {
+    /// How fast is the link? These ops each move the cell's bytes there and back.
+    Bandwidth { exchanges: &'static [Op] },
+    /// Does ODP's `total` beat pinning, on memory that is in this state?
+    OdpPayoff { memory: &'static str },
+    /// What do more threads gain?
+    SpeedUp,
+    /// Does the cost or the footprint creep? Each entry has an op's calls at the start and the end.
+    Creep { ends: &'static [Ends] },
+}
+
+pub struct Ends {
+    pub op: Op,
+    pub early: Op,
+    pub late: Op,
+}

@@ -1,0 +1,265 @@
+//! The largest region and the largest total that can be registered, and what sets each.
+//!
+//! The case's size is the most to try. The cell's size is what was reached.
+
+mod search;
+
+use crate::device::{Device, Region};
+use crate::memory::{self, Headroom, Mapping};
+use crate::model::units::{self, MIB};
+use crate::model::{Error, Measurement, Note, Op, Result};
+use crate::sys::pages::page_size;
+use crate::sys::signals;
+use crate::workload::case::{Setting, Workload};
+use crate::workload::request::Command;
+use crate::workload::{Axis, Bench, Case, Declaration, Figure, Plan, Request};
+use itertools::Itertools;
+use search::{Reached, Stop};
+use serde::{Deserialize, Serialize};
+
+const SINGLE: Op = Op::new("single");
+pub const DECLARATION: Declaration = Declaration {
+    name: "ceiling",
+    ops: &[SINGLE, Op::TOTAL],
+    axis: Axis::Held,
+    figure: Figure::Capacity,
+    ..Declaration::USUAL
+};
+const GUARD: &str = "mrbench's memory guard";
+/// Memory is touched this far ahead, so that small chunks do not each pay for a proof.
+const STEP: u64 = 64 * MIB;
+
+/// Find the largest region and total that can be registered, and the limit
+#[derive(clap::Args)]
+#[command(mut_arg("sizes", |arg| arg.help("The most to try [default: three quarters of the available memory]")))]
+#[command(mut_arg("iters", |arg| arg.hide(true)))]
+#[command(mut_arg("offset", |arg| arg.hide(true)))]
+#[command(mut_arg("unaligned", |arg| arg.hide(true)))]
+pub struct Flags {
+    #[command(flatten)]
+    request: Request,
+    /// The size of the regions that make up the total; 4K finds the limit on their number
+    #[arg(long, value_name = "SIZE", default_value = "64M", value_parser = units::parse_size)]
+    chunk: u64,
+}
+
+impl Command for Flags {
+    fn plan(self) -> Result<Plan> {
+        let Request {
+            selection,
+            repetition,
+            ..
+        } = &self.request;
+        let sizes = selection.sizes.as_ref().map(|sizes| sizes.0.len());
+        if sizes > Some(1)
+            || selection.offset > 0
+            || selection.unaligned
+            || repetition.iters.is_some()
+        {
+            return Err(Error::new(
+                "a search takes one size, the most to try, and no --offset, --unaligned or --iters",
+            ));
+        }
+        let (size_was_given, chunk) = (sizes.is_some(), self.chunk.next_multiple_of(page_size()));
+        let most = guard().max(page_size()).to_string();
+        let singles = self.request.cases(
+            Ceiling {
+                chunk: None,
+                size_was_given,
+            },
+            &most,
+        )?;
+        let totals = self.request.cases(
+            Ceiling {
+                chunk: Some(chunk),
+                size_was_given,
+            },
+            &most,
+        )?;
+        let mut plan = self
+            .request
+            .plan(singles.into_iter().interleave(totals).collect(), 1)?;
+        plan.facts.set_option("chunk", chunk);
+        Ok(plan)
+    }
+}
+
+/// The most that a search may touch: three quarters of what is available.
+fn guard() -> u64 {
+    Headroom::now().largest() / 4 * 3 / MIB * MIB
+}
+
+#[derive(Serialize, Deserialize)]
+struct Ceiling {
+    /// The size of the regions that make up a total. Without it, one region is grown.
+    chunk: Option<u64>,
+    size_was_given: bool,
+}
+
+impl Ceiling {
+    fn op(&self) -> Op {
+        if self.chunk.is_some() {
+            Op::TOTAL
+        } else {
+            SINGLE
+        }
+    }
+}
+
+#[typetag::serde]
+impl Workload for Ceiling {
+    fn declaration(&self) -> &'static Declaration {
+        &DECLARATION
+    }
+
+    fn has_op(&self, op: &Op, _: &Setting) -> bool {
+        *op == self.op()
+    }
+
+    fn measure(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()> {
+        let device = bench.device(&case.mode)?.for_many_regions();
+        let source = memory::source_of(&case.mode)?;
+        let supply = match source.backings(page_size())?[0].pool_free_bytes() {
+            Some(free) => (free, "the hugetlb pool"),
+            None => (guard(), GUARD),
+        };
+        let (most, bound) = supply.min((
+            case.size,
+            if self.size_was_given {
+                "the size asked for"
+            } else {
+                GUARD
+            },
+        ));
+        let mapping = Mapping::untouched(source, most.max(1))?;
+        let mut trial = Trial {
+            bench,
+            case,
+            device: &*device,
+            mapping,
+            touched: 0,
+            floor: guard() / 6,
+        };
+        let reached = match self.chunk {
+            Some(chunk) => trial.total(most, chunk),
+            None => trial.single(most),
+        };
+        out.note(Note::Limit(match reached.stop {
+            Some(Stop::Fault(error)) => return Err(error),
+            Some(Stop::Limit { error, .. }) if reached.bytes == 0 => return Err(error),
+            Some(Stop::Limit { name, .. }) => name,
+            None => format!("{bound}, {}", units::rough_size(most)),
+        }));
+        out.huge_percent = trial
+            .mapping
+            .prove_first(trial.touched)
+            .ok()
+            .filter(|_| trial.touched > 0);
+        let series = out.series_mut(&self.op())?;
+        (series.cell.size, series.cell.held) = (reached.bytes, reached.regions);
+        series.repeated.add(reached.ns);
+        Ok(())
+    }
+}
+
+/// Makes the registrations that a search asks for.
+struct Trial<'a> {
+    bench: &'a Bench,
+    case: &'a Case,
+    device: &'a dyn Device,
+    mapping: Mapping,
+    touched: u64,
+    /// Available memory must not fall below this, whoever is taking it.
+    floor: u64,
+}
+
+impl<'a> Trial<'a> {
+    fn single(&mut self, most: u64) -> Reached {
+        search::largest_region(most, page_size(), |size| {
+            let (mut region, ns) = self.register(0, size, 0)?;
+            region.deregister_untimed()?;
+            Ok(ns)
+        })
+    }
+
+    fn total(&mut self, most: u64, chunk: u64) -> Reached {
+        let mut regions = Vec::new();
+        search::largest_total(most, chunk, page_size(), |so_far, size| {
+            let (region, ns) = self.register(so_far.bytes, size, so_far.regions)?;
+            regions.push(region);
+            Ok(ns)
+        })
+    }
+
+    fn register(&mut self, start: u64, size: u64, held: u64) -> Result<(Region<'a>, u64), Stop> {
+        signals::check()?;
+        self.touch_up_to(start + size, held)?;
+        let (extent, stopwatch) = (
+            self.mapping.extent().part(start, size),
+            &self.bench.stopwatch,
+        );
+        let mut region = self
+            .bench
+            .region(self.device, extent, &self.case.mode)
+            .map_err(|error| Stop::Limit {
+                name: error.lines[0].clone(),
+                error,
+            })?;
+        let ns = region
+            .register_only(stopwatch, held)
+            .map_err(|refusal| Stop::Limit {
+                name: refusal.limit_name(),
+                error: refusal.into(),
+            })?;
+        let prefetch = region.prefetch(stopwatch)?.unwrap_or(0);
+        Ok((region, ns + prefetch))
+    }
+
+    /// Stops the search if the host cannot spare the memory.
+    fn touch_up_to(&mut self, end: u64, held: u64) -> Result<(), Stop> {
+        let source = memory::source_of(&self.case.mode)?;
+        let whole = self.mapping.extent();
+        let wanted = end
+            .next_multiple_of(STEP.max(source.page_size()))
+            .min(whole.length);
+        let more = wanted.saturating_sub(self.touched);
+        // The kernel's own records of many small regions take memory too.
+        if more > 0 || held.is_multiple_of(1024) {
+            let from_host = if self.mapping.pool_free_bytes().is_some() {
+                0
+            } else {
+                more
+            };
+            Headroom::now()
+                .check(self.floor + from_host)
+                .map_err(|error| limit(GUARD, error))?;
+        }
+        if more > 0 {
+            self.mapping
+                .populate(whole.part(self.touched, more))
+                .map_err(|error| limit(GUARD, error))?;
+            let pages = if source.is_huge() {
+                "the supply of huge pages"
+            } else {
+                "base pages"
+            };
+            self.mapping
+                .prove_first(wanted)
+                .map_err(|error| limit(pages, error))?;
+            self.touched = wanted;
+        }
+        Ok(())
+    }
+}
+
+/// Being interrupted is not a limit.
+fn limit(name: &str, error: Error) -> Stop {
+    if signals::interrupted() {
+        Stop::Fault(error)
+    } else {
+        Stop::Limit {
+            name: name.into(),
+            error,
+        }
+    }
+}

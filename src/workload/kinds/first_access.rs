@@ -1,0 +1,113 @@
+//! Registration together with the faults that on-demand paging puts off.
+//!
+//! The region under test receives. As the sender, untouched memory would only be read, and the
+//! kernel would serve that from its one shared page of zeros.
+
+use crate::device::Link;
+use crate::memory;
+use crate::model::{Measurement, Op, Result};
+use crate::workload::buffer::Buffer;
+use crate::workload::case::{Setting, Workload};
+use crate::workload::link::LinkFlags;
+use crate::workload::request::Command;
+use crate::workload::transfer::{self, Endpoint, Loopback};
+use crate::workload::{Bench, Case, Declaration, Finding, Plan, Request, modes};
+use serde::{Deserialize, Serialize};
+
+const FIRST: Op = Op::new("first");
+const WARM: Op = Op::new("warm");
+pub const TOUCHED: Declaration = Declaration {
+    name: "first-access",
+    ops: &[Op::REG, Op::PREFETCH, FIRST, WARM, Op::DEREG, Op::TOTAL],
+    finding: Some(Finding::OdpPayoff { memory: "touched" }),
+    ..Declaration::USUAL
+};
+pub const UNTOUCHED: Declaration = Declaration {
+    name: "first-access-cold",
+    finding: Some(Finding::OdpPayoff {
+        memory: "untouched",
+    }),
+    ..TOUCHED
+};
+
+/// Time registration with the first transfers, where on-demand paging pays
+#[derive(clap::Args)]
+#[command(mut_arg("modes", |arg| arg.help("Kinds of memory and registration [default: all but the hugetlb ones]")))]
+#[command(after_help = "The default sizes are 4K,64K,1M,4M.")]
+pub struct Flags {
+    #[command(flatten)]
+    request: Request,
+    #[command(flatten)]
+    link: LinkFlags,
+}
+
+impl Command for Flags {
+    fn plan(self) -> Result<Plan> {
+        let mut usual = modes::listed();
+        usual.retain(|mode| memory::source_of(mode).is_ok_and(|source| source.is_default()));
+        let mut cases = Vec::new();
+        for touched in [true, false] {
+            let workload = FirstAccess {
+                link: self.link.link(),
+                touched,
+            };
+            cases.extend(self.request.cases_in(&usual, workload, "4K,64K,1M,4M")?);
+        }
+        let mut plan = self.request.plan(cases, 10)?;
+        plan.require_traffic()?;
+        self.link.record(&mut plan.facts);
+        Ok(plan)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct FirstAccess {
+    link: Link,
+    touched: bool,
+}
+
+#[typetag::serde]
+impl Workload for FirstAccess {
+    fn declaration(&self) -> &'static Declaration {
+        if self.touched { &TOUCHED } else { &UNTOUCHED }
+    }
+
+    fn has_op(&self, op: &Op, setting: &Setting) -> bool {
+        *op != Op::PREFETCH || setting.mode.registration.prefetches()
+    }
+
+    fn measure(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()> {
+        let (device, stopwatch) = (bench.device(&case.mode)?, &bench.stopwatch);
+        device.info().check_traffic(case.mode.registration)?;
+        let loopback = Loopback::new(device, &self.link)?;
+        let mut source = Endpoint::counterpart(device, case.size)?;
+        let mut buffer = if self.touched {
+            Buffer::touched(bench, case, out)?
+        } else {
+            Buffer::untouched(bench, case)?
+        };
+        let mut region = bench.region(device, buffer.to_register, &case.mode)?;
+        for iteration in bench.settings.pace.iterations() {
+            let mut times = vec![(Op::REG, region.register_only(stopwatch, 0)?)];
+            times.extend(region.prefetch(stopwatch)?.map(|ns| (Op::PREFETCH, ns)));
+            for (op, seed) in [(FIRST, 2 * iteration), (WARM, 2 * iteration + 1)] {
+                source.buffer.fill(seed);
+                let ns = loopback.timed_transfer(
+                    stopwatch,
+                    &op,
+                    source.segment()?,
+                    region.segment(buffer.data)?,
+                )?;
+                transfer::check(&buffer, seed)?;
+                times.push((op, ns));
+            }
+            times.push((Op::DEREG, region.deregister(stopwatch)?));
+            if !self.touched {
+                buffer.prove_fresh(iteration, out)?;
+                buffer.mapping.renew()?;
+            }
+            out.add_with_total(&times)?;
+        }
+        Ok(())
+    }
+}

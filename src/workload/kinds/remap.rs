@@ -1,0 +1,101 @@
+//! Each phase of a buffer's life at one address, with both ends of its transfer in this process.
+
+use crate::device::Link;
+use crate::model::{Measurement, Op, Result};
+use crate::workload::case::{Setting, Workload};
+use crate::workload::link::LinkFlags;
+use crate::workload::remapping::{self, DONTNEED, FILL, MAP, Remapping, UNMAP};
+use crate::workload::request::Command;
+use crate::workload::transfer::{self, Endpoint, Loopback};
+use crate::workload::{Bench, Case, Declaration, Plan, Request};
+use serde::{Deserialize, Serialize};
+
+const SEND: Op = Op::new("send");
+pub const DECLARATION: Declaration = Declaration {
+    name: "remap",
+    ops: &[
+        MAP,
+        FILL,
+        Op::REG,
+        SEND,
+        Op::DEREG,
+        DONTNEED,
+        UNMAP,
+        Op::TOTAL,
+    ],
+    ..Declaration::USUAL
+};
+
+/// Time each phase of mapping, registering, sending and unmapping at one address
+#[derive(clap::Args)]
+#[command(after_help = "The default sizes are 4K,64K,1M,4M.")]
+pub struct Flags {
+    #[command(flatten)]
+    request: Request,
+    /// Keep one registration across remaps, as a naive cache would; pinned modes then send stale data
+    #[arg(long)]
+    reuse: bool,
+    #[command(flatten)]
+    link: LinkFlags,
+}
+
+impl Command for Flags {
+    fn plan(self) -> Result<Plan> {
+        let workload = Remap {
+            link: self.link.link(),
+            reuse: self.reuse,
+        };
+        let mut plan = self
+            .request
+            .plan(self.request.cases(workload, "4K,64K,1M,4M")?, 10)?;
+        if self.reuse {
+            plan.require_traffic()?;
+        }
+        self.link.record(&mut plan.facts);
+        plan.facts.set_option("reuse", self.reuse);
+        Ok(plan)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Remap {
+    link: Link,
+    reuse: bool,
+}
+
+#[typetag::serde]
+impl Workload for Remap {
+    fn declaration(&self) -> &'static Declaration {
+        &DECLARATION
+    }
+
+    fn has_op(&self, op: &Op, setting: &Setting) -> bool {
+        remapping::has_op(op, self.reuse) && (*op != SEND || setting.device.can.queue_pairs)
+    }
+
+    fn measure(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()> {
+        let device = bench.device(&case.mode)?;
+        let remapping = Remapping {
+            bench,
+            case,
+            reuse: self.reuse,
+            salt: 0,
+        };
+        if !device.info().can.queue_pairs && !self.reuse {
+            out.remark(format!(
+                "{} sends nothing, so no data was checked",
+                device.info().name
+            ));
+            return remapping.repeat(out, |_| Ok(None));
+        }
+        device.info().check_traffic(case.mode.registration)?;
+        let loopback = Loopback::new(device, &self.link)?;
+        let inbox = Endpoint::counterpart(device, case.size)?;
+        remapping.repeat(out, |fresh| {
+            let outbox = fresh.region.segment(fresh.buffer.data)?;
+            let ns = loopback.timed_transfer(&bench.stopwatch, &SEND, outbox, inbox.segment()?)?;
+            transfer::check(&inbox.buffer, fresh.iteration)?;
+            Ok(Some((SEND, ns)))
+        })
+    }
+}

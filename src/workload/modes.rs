@@ -1,0 +1,82 @@
+//! The modes that can be asked for: any kind of memory with any registration.
+
+use crate::memory::{self, Source};
+use crate::model::{Mode, Registration, Result};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use itertools::Itertools;
+use std::ffi::OsStr;
+
+/// Measured when `--modes` is not given: each default kind of memory, and ODP after the first.
+pub fn defaults() -> Vec<Mode> {
+    let others = memory::ALL
+        .iter()
+        .filter(|source| source.is_default())
+        .map(|source| Mode::pinned(source.name()));
+    [Mode::REFERENCE, Mode::implied(Registration::Odp)]
+        .into_iter()
+        .chain(others)
+        .unique()
+        .collect()
+}
+
+/// Each kind of memory and each registration once. `--help` and `doctor` show these.
+pub fn listed() -> Vec<Mode> {
+    let memories = memory::ALL.iter().map(|source| Mode::pinned(source.name()));
+    defaults()
+        .into_iter()
+        .chain(memories)
+        .chain(Registration::NAMED.map(Mode::implied))
+        .unique()
+        .collect()
+}
+
+pub fn parse(text: &str) -> Result<Mode> {
+    let mode = Mode::from(text.trim().to_lowercase());
+    match memory::source_of(&mode) {
+        Ok(_) => Ok(mode),
+        Err(error) => Err(error.hint(format!("choose from: {}", listed().iter().join(", ")))),
+    }
+}
+
+fn help(mode: &Mode) -> &'static str {
+    match mode.registration {
+        Registration::Pinned => memory::source_of(mode).map_or("", Source::help),
+        Registration::Odp => "Base pages, on-demand paging",
+        Registration::OdpPrefetch => "On-demand paging, then a synchronous ibv_advise_mr",
+        Registration::OdpImplicit => "On-demand paging of the whole address space",
+    }
+}
+
+/// Takes every mode, and offers the listed ones.
+#[derive(Clone)]
+pub struct Parser;
+
+impl Parser {
+    fn offered() -> impl Iterator<Item = PossibleValue> {
+        listed()
+            .into_iter()
+            .map(|mode| PossibleValue::new(mode.to_string()).help(help(&mode)))
+    }
+}
+
+impl TypedValueParser for Parser {
+    type Value = Mode;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        arg: Option<&clap::Arg>,
+        value: &OsStr,
+    ) -> Result<Mode, clap::Error> {
+        // The second parser is there to word the error, with its suggestion.
+        parse(&value.to_string_lossy()).or_else(|_| {
+            PossibleValuesParser::new(Self::offered())
+                .map(Mode::from)
+                .parse_ref(command, arg, value)
+        })
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        Some(Box::new(Self::offered()))
+    }
+}

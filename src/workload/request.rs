@@ -1,0 +1,208 @@
+//! The flags that every measuring command spells alike.
+
+use super::bench::Settings;
+use super::case::{Case, Workload};
+use super::pace::Pace;
+use super::plan::{Plan, Storage};
+use super::{counted, modes};
+use crate::device::{self, Access, GET_VERBS, Info};
+use crate::model::units::{self, Sizes};
+use crate::model::{Clock, Environment, Error, Mode, Result};
+use crate::probe;
+use crate::sys::pages::page_size;
+use crate::sys::{console, cpus, host};
+use clap::value_parser;
+use itertools::{Itertools, iproduct};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// A workload's subcommand: a [`Request`] and flags of its own. Its doc comment is its help.
+pub trait Command: clap::Args {
+    fn plan(self) -> Result<Plan>;
+}
+
+const USUAL_PACE: Pace = Pace {
+    least: 3,
+    most: 1000,
+    budget: Duration::from_millis(8),
+};
+
+/// What to measure, and where.
+#[derive(clap::Args, Default)]
+pub struct Selection {
+    /// A verbs device, or io_uring; several alternate round by round [default: the first verbs device, else io_uring]
+    #[arg(
+        short,
+        long,
+        alias = "ib-dev",
+        value_name = "NAME",
+        value_delimiter = ','
+    )]
+    pub device: Vec<String>,
+    /// Kinds of memory and registration [default: plain,odp,contiguous]
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = modes::Parser)]
+    pub modes: Vec<Mode>,
+    /// A list (4K,3000,1.5GiB) or a doubling range (1..1G); K, KB and KiB all mean 1024
+    #[arg(short, long, alias = "size", value_parser = units::parse_sizes, allow_negative_numbers = true)]
+    pub sizes: Option<Sizes>,
+    /// Start the data this many bytes into a page; the region starts at the page's boundary
+    #[arg(long, value_name = "N", default_value = "0", value_parser = parse_offset, allow_negative_numbers = true)]
+    pub offset: u64,
+    /// Start the region at the data, not at the page's boundary
+    #[arg(long)]
+    pub unaligned: bool,
+    /// Rights to ask for besides local-write
+    #[arg(long, value_name = "A,B", value_delimiter = ',', ignore_case = true)]
+    pub access: Vec<Access>,
+}
+
+#[derive(clap::Args, Default)]
+pub struct Repetition {
+    /// Timed calls per cell and round [default: what fits in a time budget]
+    #[arg(short = 'n', long, value_name = "N", value_parser = value_parser!(u64).range(1..=1_000_000_000))]
+    pub iters: Option<u64>,
+    /// Fresh processes to repeat the plan in [default: up to 10; fewer in the lab]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=10_000))]
+    pub rounds: Option<u64>,
+    /// Seed for the order of cases [default: random, and recorded]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+    /// Run on this CPU
+    #[arg(long, value_name = "N")]
+    pub cpu: Option<usize>,
+    /// Take memory from this NUMA node and, without --cpu, run on its CPUs
+    #[arg(long, value_name = "N")]
+    pub numa_node: Option<u32>,
+}
+
+#[derive(clap::Args, Default)]
+pub struct Request {
+    #[command(flatten)]
+    pub selection: Selection,
+    #[command(flatten)]
+    pub repetition: Repetition,
+    #[command(flatten)]
+    pub storage: Storage,
+}
+
+pub fn parse_offset(text: &str) -> Result<u64> {
+    let offset = units::parse_bytes(text)?;
+    if offset >= page_size() {
+        return Err(Error::new(format!(
+            "an offset lies within a page: 0 to {}",
+            page_size() - 1
+        )));
+    }
+    Ok(offset)
+}
+
+impl Repetition {
+    pub fn cpus(&self) -> Result<Vec<usize>> {
+        cpus::choose(self.cpu, self.numa_node)
+    }
+
+    /// `usual` is the command's default on real hardware.
+    fn rounds(&self, usual: u64) -> u64 {
+        let most = if host::clock() == Clock::Emulated {
+            3
+        } else {
+            usual
+        };
+        self.rounds.unwrap_or(counted::rounds(usual.min(most)))
+    }
+}
+
+impl Request {
+    /// Every size in every mode, on one thread with nothing held. `sizes` is the command's default.
+    pub fn cases(&self, workload: impl Workload + 'static, sizes: &str) -> Result<Vec<Case>> {
+        self.cases_in(&modes::defaults(), workload, sizes)
+    }
+
+    /// As `cases`, for a command with default modes of its own.
+    pub fn cases_in(
+        &self,
+        usual: &[Mode],
+        workload: impl Workload + 'static,
+        sizes: &str,
+    ) -> Result<Vec<Case>> {
+        let Selection { modes, offset, .. } = &self.selection;
+        let modes = if modes.is_empty() { usual } else { modes };
+        let Sizes(sizes) = self
+            .selection
+            .sizes
+            .clone()
+            .map_or_else(|| units::parse_sizes(sizes), Ok)?;
+        let workload: Arc<dyn Workload> = Arc::new(workload);
+        let cases = iproduct!(modes.iter().unique(), sizes).map(|(mode, size)| Case {
+            workload: workload.clone(),
+            mode: mode.clone(),
+            size,
+            offset: *offset,
+            threads: 1,
+            held: 0,
+        });
+        Ok(cases.collect())
+    }
+
+    /// Checks the request against the host. `rounds` is the command's default on real hardware.
+    pub fn plan(&self, cases: Vec<Case>, rounds: u64) -> Result<Plan> {
+        let Self {
+            selection,
+            repetition,
+            storage,
+        } = self;
+        repetition.cpus()?;
+        if cfg!(debug_assertions) {
+            console::warn(
+                "this is a debug build, which adds to every figure; build with --release",
+            );
+        }
+        let devices = device::choose(&selection.device)?;
+        let mut facts = Environment::default();
+        facts.set_or_empty("label", storage.label.as_ref());
+        facts.set("front", "cli");
+        facts.set_or_empty("iters", repetition.iters);
+        facts.set_option("offset", selection.offset);
+        Ok(Plan {
+            settings: Settings {
+                pace: repetition
+                    .iters
+                    .map_or(counted::pace(USUAL_PACE), Pace::exactly),
+                unaligned: selection.unaligned,
+                cold: false,
+                access: self.extra_rights(&devices)?,
+                cpu: repetition.cpu,
+                numa_node: repetition.numa_node,
+                probes: probe::requested()?,
+            },
+            devices,
+            cases,
+            rounds: repetition.rounds(rounds),
+            // Small enough to pass through a spreadsheet unchanged.
+            seed: repetition
+                .seed
+                .unwrap_or_else(|| fastrand::u64(..1_000_000_000)),
+            in_step_with_peer: false,
+            facts,
+            storage: storage.clone(),
+        })
+    }
+
+    fn extra_rights(&self, devices: &[Info]) -> Result<Vec<Access>> {
+        let mut rights = rising(self.selection.access.clone());
+        rights.retain(|&right| right != Access::LocalWrite);
+        match devices.iter().find(|device| !device.can.access_rights) {
+            Some(device) if !rights.is_empty() => Err(Error::new(format!(
+                "{} has no access rights to set with --access",
+                device.name
+            ))
+            .hint(GET_VERBS)),
+            _ => Ok(rights),
+        }
+    }
+}
+
+/// Sorted, and without repeats.
+pub fn rising<T: Ord>(items: Vec<T>) -> Vec<T> {
+    items.into_iter().sorted().dedup().collect()
+}
