@@ -13,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <time.h>
@@ -65,6 +66,22 @@ static char *fixed_layout_buffer(size_t size, int huge)
 	return touched_buffer(size, huge, 1);
 }
 
+/* The pause that mrbench makes before a call under the counted clock, which ends just after a timer tick. */
+static void pause_if_counted(void)
+{
+	static int ends[2];
+	struct timeval timeout = {.tv_usec = 40000};
+	char byte;
+
+	if (!getenv("FIXED_LAYOUT"))
+		return;
+	if (!ends[0]) {
+		need(!socketpair(AF_UNIX, SOCK_DGRAM, 0, ends), "socketpair");
+		need(!setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout), "setsockopt");
+	}
+	recv(ends[0], &byte, 1, 0);
+}
+
 static void time_verbs(const char *name, char *buffer, size_t size, int odp, int calls, long *reg, long *dereg)
 {
 	struct ibv_device **device = ibv_get_device_list(NULL);
@@ -77,8 +94,10 @@ static void time_verbs(const char *name, char *buffer, size_t size, int odp, int
 		device++;
 	need(device && *device && (context = ibv_open_device(*device)) && (pd = ibv_alloc_pd(context)), name);
 	for (int i = 0; i <= calls; i++) {
+		pause_if_counted();
 		TIMED(reg[i], mr = ibv_reg_mr(pd, buffer, size, access));
 		need(mr != NULL, "ibv_reg_mr");
+		pause_if_counted();
 		TIMED(dereg[i], error = ibv_dereg_mr(mr));
 		need(!error, "ibv_dereg_mr");
 	}

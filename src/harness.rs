@@ -6,7 +6,7 @@ use crate::render::{self, Format};
 use crate::run::{self, Progress, Recording};
 use crate::sys::{console, host, signals};
 use crate::workload::kinds::sweep::{self, Prepared};
-use crate::workload::{self, Bench, Case, Request, counted, modes};
+use crate::workload::{self, Bench, Case, Parent, Request, counted, modes};
 use std::cell::OnceCell;
 use std::panic::{self, AssertUnwindSafe};
 use std::process::ExitCode;
@@ -140,7 +140,7 @@ fn open(cases: &[Case], keep: bool, recording: &mut Option<Recording>) -> Result
         model::provenance(&device.name, &host::kernel(), host::clock())
     ));
     Ok(Opened {
-        bench: Bench::new(device.name.clone(), plan.settings, |_| ())?,
+        bench: Bench::new(device.name.clone(), plan.settings, Parent::NONE)?,
         device,
     })
 }

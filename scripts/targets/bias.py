@@ -39,7 +39,7 @@ def main() -> int:
                     worst = max(worst, abs(ours / bare - 1))
                     print(f"{mode:<11}{size:>9} {op:<6}{bare:>10.0f}{ours:>10.0f}{ours / bare - 1:>+8.2%}")
     print(provenance(rows[0]))
-    return 0 if verdict(f"bias within 2% (worst {worst:.2%})", worst <= 0.02) else 1
+    return 0 if verdict(f"bias within 0.5% (worst {worst:.2%})", worst <= 0.005) else 1
 
 
 if __name__ == "__main__":

@@ -1,22 +1,28 @@
 """What the target benchmarks share: building, running, and reading a summary."""
 
 import csv
+import json
 import os
 import subprocess
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 MIB = 1 << 20
 ROOT = Path(__file__).resolve().parents[2]
 MRBENCH = str(ROOT / "target/release/mrbench")
 BARE = str(ROOT / "target/bare")
+STRETCH = str(ROOT / "target/stretch.so")
 
 
 def build() -> None:
-    """Build mrbench, and the bare C loop that it is measured against."""
+    """Build mrbench, the bare C loop that it is measured against, and the shim that slows calls down."""
     subprocess.run(["cargo", "build", "--release", "--quiet", "--target-dir", "target"], cwd=ROOT, check=True)
     subprocess.run(["cc", "-O2", "benches/bare.c", "-o", BARE, "-libverbs"], cwd=ROOT, check=True)
+    output("cc", "-O2", "-shared", "-fPIC", "scripts/targets/stretch.c", "-o", STRETCH, "-ldl")
 
 
 def output(*command: str | Path, folder: Path = ROOT) -> str:
@@ -48,6 +54,26 @@ def cost_of(command: list[str], variables: dict[str, str] | None = None) -> Cost
 
 def mrbench(*args: str | Path, folder: Path = ROOT) -> str:
     return output(MRBENCH, *args, folder=folder)
+
+
+def as_json(*args: str | Path) -> Any:
+    """Run a mrbench command whose exit code is its verdict, and return what it found."""
+    done = subprocess.run([MRBENCH, *args, "--format", "json"], stdout=subprocess.PIPE, check=False)
+    return json.loads(done.stdout)
+
+
+def stretched(percent: int) -> dict[str, str]:
+    """The variables that make every call this much slower."""
+    return {"LD_PRELOAD": STRETCH, "STRETCH": str(percent)}
+
+
+@contextmanager
+def busy_loop() -> Iterator[None]:
+    with subprocess.Popen(["sh", "-c", "while :; do :; done"]) as loop:
+        try:
+            yield
+        finally:
+            loop.kill()
 
 
 def summary(run: Path) -> list[dict[str, str]]:

@@ -1,86 +1,145 @@
 #!/usr/bin/env python3
-"""Whether compare's verdicts can be trusted. Run it on an idle machine.
+"""Whether verdicts on time can be trusted. Run it on an idle machine.
 
-native: false alarms among identical sweeps, and a real tenfold change.
-counted: two boots of one kernel, fork protection, and Linux 6.1 against 6.12.
+sweeps: compare on default sweeps: identical, 20% slower, and 40% slower than one beside a busy loop.
+ab: 2% slower and identical, beside a busy loop.
+history: 60 runs with a step of 15% and without, and the time to read 1,000.
 """
 
 import argparse
-import json
-import subprocess
+import shutil
+import statistics
 import sys
 import tempfile
+import time
 from collections import Counter
+from contextlib import nullcontext
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
 
-from common import MRBENCH, build, mrbench, provenance, summary, verdict
+from common import (
+    MRBENCH,
+    as_json,
+    build,
+    busy_loop,
+    cost_of,
+    provenance,
+    stretched,
+    summary,
+    verdict,
+)
 
-COMPARISONS = 20
-
-
-def compare(base: Path, new: Path, *options: str) -> Any:
-    command = [MRBENCH, "compare", str(base), str(new), "--format", "json", *options]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout)
-
-
-def ratio(comparison: Any, size: int) -> float:
-    cells = comparison["cells"]
-    return next(
-        float(c["ratio"]) for c in cells if (c["mode"], c["op"], c["size_bytes"]) == ("plain", "reg", size)
-    )
+PAIRS = 20
+PASS, REGRESSION = "no regression", "regression"
 
 
-def native(folder: Path) -> list[bool]:
-    runs = [folder / f"native-{index}" for index in range(COMPARISONS + 1)]
-    for run in runs:
-        mrbench("sweep", "-q", "-o", run)
-    pairs = [(runs[index], runs[index + 1]) for index in range(COMPARISONS)]
-    same = Counter(compare(*pair)["verdict"] for pair in pairs)
-    real = Counter(compare(*pair, "--modes", "contiguous:plain")["verdict"] for pair in pairs)
+def sweep(run: Path, percent: int, *options: str) -> float:
+    """Make a run whose calls are this much slower, and return the seconds that it took."""
+    return cost_of([MRBENCH, "sweep", "-q", *options, "-o", str(run)], stretched(percent)).seconds
+
+
+def tally(name: str, pairs: list[tuple[Path, Path]], *options: str) -> Counter[str]:
+    found = Counter(as_json("compare", base, new, *options)["verdict"] for base, new in pairs)
+    print(f"{name}: {dict(found)}", flush=True)
+    return found
+
+
+def alternate(folder: Path, percent: int, busy: bool) -> list[tuple[Path, Path]]:
+    """Baselines and slower sweeps in turn. Each slower one is paired with the baseline on either side."""
+    runs = [folder / f"plus-{percent}-{index}" for index in range(PAIRS + 1)]
+    for index, run in enumerate(runs):
+        is_baseline = index % 2 == 0
+        with busy_loop() if busy and is_baseline else nullcontext():
+            sweep(run, 0 if is_baseline else percent)
+    return [(runs[slower + side], runs[slower]) for slower in range(1, PAIRS, 2) for side in (-1, 1)]
+
+
+def sweeps(folder: Path) -> list[bool]:
+    runs = [folder / f"same-{index}" for index in range(PAIRS + 1)]
+    seconds = [sweep(run, 0) for run in runs]
     print(provenance(summary(runs[0])[0]))
-    print(f"identical sweeps: {dict(same)}\ncontiguous against plain: {dict(real)}")
+    print(f"a sweep takes {statistics.median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f})")
+    in_a_row = [(runs[index], runs[index + 1]) for index in range(PAIRS)]
+    same = tally("identical", in_a_row)
+    tally("identical, 10 sweeps apart", [(runs[i], runs[(i + 10) % len(runs)]) for i in range(PAIRS)])
+    modes = tally("contiguous against plain", in_a_row, "--modes", "contiguous:plain")
+    slower = tally("+20%", alternate(folder, 20, busy=False))
+    hidden = tally("+40% against a busy baseline", alternate(folder, 40, busy=True))
     return [
-        verdict("at most 1 false regression", same["regression"] <= 1),
-        verdict("under half too noisy", same["too noisy to tell"] < COMPARISONS / 2),
-        verdict("the real change is called every time", real["regression"] == COMPARISONS),
+        verdict(
+            "identical: at most 1 regression, at least 14 passes", same[REGRESSION] <= 1 and same[PASS] >= 14
+        ),
+        verdict("contiguous against plain: always a regression", modes[REGRESSION] == PAIRS),
+        verdict("+20%: no pass, at least 14 regressions", slower[PASS] == 0 and slower[REGRESSION] >= 14),
+        verdict("+40% against a busy baseline: no pass", hidden[PASS] == 0),
     ]
 
 
-def counted(folder: Path) -> list[bool]:
-    def boot(name: str, kernel: str, *prefix: str) -> Path:
-        mrbench("lab", "--counted", "-k", kernel, "--", *prefix, "mrbench", "-q", "-o", name, folder=folder)
-        print(f"{name}: {provenance(summary(folder / name)[0])}")
-        return folder / name
+def ab(folder: Path) -> list[bool]:
+    def side(percent: int) -> str:
+        return " ".join(f"'{name}={value}'" for name, value in stretched(percent).items())
 
-    first = boot("first", "6.12")
-    again = compare(first, boot("again", "6.12"))
-    fork = compare(first, boot("fork-safe", "6.12", "env", "RDMAV_FORK_SAFE=1"))
-    kernels = compare(boot("older", "6.1"), first)
-    cell = max(again["cells"], key=lambda cell: abs(cell["ratio"] - 1))
-    worst = f"{cell['ratio'] - 1:+.1%}, {cell['mode']} {cell['op']} of {cell['size_bytes']} B"
-    small, large = ratio(kernels, 4096), [ratio(kernels, 1 << power) for power in range(21, 31)]
+    found = {0: Counter[str](), 2: Counter[str]()}
+    longest, reaches = 0.0, []
+    with busy_loop():
+        for _ in range(PAIRS):
+            for percent, verdicts in found.items():
+                started, sides = time.monotonic(), ["--a", side(0), "--b", side(percent)]
+                comparison = as_json("ab", "-q", "-s", "64K,1M", *sides, "-o", folder, "--force")
+                longest = max(longest, time.monotonic() - started)
+                verdicts[comparison["verdict"]] += 1
+                reaches += [(cell["ratio_high"] - cell["ratio_low"]) / 2 for cell in comparison["cells"]]
+    print(provenance(summary(folder / "a")[0]))
+    print(f"identical: {dict(found[0])}\n+2%: {dict(found[2])}")
+    print(f"a cell's 95% interval: +-{statistics.median(reaches):.2%}, at worst +-{max(reaches):.2%}")
     return [
-        verdict(f"two boots agree (worst cell {worst})", again["verdict"] == "no regression"),
+        verdict("+2% is called in at least 19", found[2][REGRESSION] >= 19),
+        verdict("identical sides in at most 1", found[0][REGRESSION] <= 1),
+        verdict(f"each within 10 s (the longest {longest:.1f} s)", longest <= 10),
+    ]
+
+
+def history(folder: Path) -> list[bool]:
+    step, options = 36, ["-s", "4K..16M", "--no-copy"]
+    # The two courses share the runs before the step, and take turns after it.
+    for index in range(60):
+        sweep(folder / f"flat/{index}", 0, *options)
+        if index < step:
+            shutil.copytree(folder / f"flat/{index}", folder / f"step/{index}")
+        else:
+            sweep(folder / f"step/{index}", 15, *options)
+    flat, stepped = (as_json("history", folder / name) for name in ("flat", "step"))
+    made_up, found = ([point["run"] for point in it["series"][0]["change_points"]] for it in (flat, stepped))
+    print(provenance(summary(folder / "flat/0")[0]))
+
+    sweep(folder / "whole", 0)
+    record = (folder / "whole/environment.csv").read_text()
+    for index in range(1000):
+        night = folder / f"many/{index}"
+        shutil.copytree(folder / "whole", night, copy_function=lambda old, new: Path(new).symlink_to(old))
+        when = datetime(2024, 1, 1, tzinfo=UTC) + timedelta(days=index)
+        (night / "environment.csv").unlink()
+        (night / "environment.csv").write_text(f"{record}time,{when:%FT%TZ}\n")
+    cost = cost_of([MRBENCH, "history", str(folder / "many"), "-o", str(folder / "many.html")])
+    return [
         verdict(
-            f"fork protection is called ({ratio(fork, 4096) - 1:+.0%} at 4 KiB)",
-            fork["verdict"] == "regression",
+            f"the step at run {step} is found within 2 runs, and no other (found at {found})",
+            len(found) == 1 and abs(found[0] - step) <= 2 and stepped["verdict"] == REGRESSION,
         ),
-        verdict(
-            f"6.12 against 6.1: {small - 1:+.0%} at 4 KiB, "
-            f"{min(large) - 1:+.0%} to {max(large) - 1:+.0%} from 2 MiB",
-            small < 1 and min(large) >= 1.25 and kernels["verdict"] == "regression",
-        ),
+        verdict(f"none is found without it (found at {made_up})", not made_up and flat["verdict"] == PASS),
+        verdict(f"1,000 runs within 10 s ({cost})", cost.seconds <= 10),
     ]
 
 
 def main() -> int:
+    parts = {"sweeps": sweeps, "ab": ab, "history": history}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("part", choices=["native", "counted"])
-    part = native if parser.parse_args().part == "native" else counted
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the runs in this new folder")
+    args = parser.parse_args()
     build()
     with tempfile.TemporaryDirectory() as folder:
-        return 0 if all(part(Path(folder))) else 1
+        return 0 if all(parts[args.part]((args.keep or Path(folder)).resolve())) else 1
 
 
 if __name__ == "__main__":

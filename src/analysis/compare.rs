@@ -1,24 +1,15 @@
 //! BASE against NEW: the verdict, and what it rests on.
 
+use super::capacity::CapacityPair;
+use super::device::{DeviceLoss, device_loss};
 use super::differences::{Difference, differences};
-use super::pairing::{self, Change, ModePair, Pair, Pairing, Unpaired};
+use super::pairing::{self, Pairing, Unpaired, is_control};
 use super::pooled::PooledRuns;
-use super::rank::Interval;
-use super::verdict::{self, Judge, Verdict};
+use super::ratios::{self, CellRatio, Judged};
+use super::verdict::{Criteria, Verdict};
 use crate::model::{Cell, Clock, Environment, Error, Result, Run, group_by, stats, units};
 use itertools::Itertools;
 use serde::Serialize;
-
-/// Where the typical interval reaches this far above its ratio, silence proves nothing.
-const BLIND: f64 = 1.5;
-
-#[derive(Clone)]
-pub struct Criteria {
-    /// In percent.
-    pub threshold: f64,
-    /// Empty to compare each mode with itself.
-    pub modes: Vec<ModePair>,
-}
 
 /// The geometric mean of the ratios of one workload, mode and op.
 #[derive(Serialize)]
@@ -31,15 +22,12 @@ pub struct Mean {
 pub struct Comparison<'a> {
     pub base: &'a PooledRuns,
     pub new: &'a PooledRuns,
-    pub threshold: f64,
+    pub criteria: Criteria,
     pub verdict: Verdict,
-    /// Sorted by line, then size.
-    pub pairs: Vec<Pair>,
+    pub judged: Judged,
+    pub capacities: Vec<CapacityPair>,
     pub unpaired: Vec<Unpaired>,
-    pub means: Vec<Mean>,
-    pub drift: Option<Interval>,
-    /// How far above its ratio the typical interval reaches, as a factor.
-    pub reach: Option<f64>,
+    pub device_loss: Option<DeviceLoss>,
     pub differences: Option<Vec<Difference>>,
     pub warnings: Vec<String>,
 }
@@ -48,6 +36,70 @@ impl Comparison<'_> {
     /// The clock of the figures. One side may not know its own.
     pub fn clock(&self) -> Clock {
         self.new.clock()
+    }
+
+    pub fn lost_cells(&self) -> impl Iterator<Item = &Unpaired> {
+        self.unpaired.iter().filter(|cell| cell.is_lost())
+    }
+
+    /// Whether NEW is short of something that BASE had, which `--strict` does not allow.
+    pub fn lacks_something(&self) -> bool {
+        self.lost_cells().next().is_some()
+            || self.new.run.is_incomplete()
+            || self.device_loss.is_some()
+    }
+
+    pub fn means(&self) -> Vec<Mean> {
+        let groups = group_by(&self.judged.cells, |CellRatio { pair, .. }| {
+            Cell {
+                offset: 0,
+                threads: 1,
+                held: 0,
+                ..pair.cell.clone()
+            }
+            .line()
+        });
+        let means = groups.into_iter().map(|(of, cells)| Mean {
+            of,
+            ratio: stats::geometric_mean(&cells.iter().map(|it| it.estimate.ratio).collect_vec()),
+            cells: cells.len(),
+        });
+        means.collect()
+    }
+
+    /// A regression that needs no figure.
+    fn is_broken(&self) -> bool {
+        self.unpaired.iter().any(Unpaired::now_fails)
+            || self.device_loss == Some(DeviceLoss::Gone)
+            || (self.criteria.strict && self.lacks_something())
+    }
+
+    fn has_figures(&self) -> bool {
+        let mut cells = self.judged.cells.iter();
+        !self.capacities.is_empty() || cells.any(|it| !is_control(&it.pair.cell))
+    }
+
+    fn decide(&self) -> Verdict {
+        let Self {
+            judged, criteria, ..
+        } = self;
+        let changes = judged.bands.iter().map(|band| judged.summary_of(band));
+        let changes = changes.chain(
+            self.capacities
+                .iter()
+                .map(|it| it.change(criteria.margin())),
+        );
+        let by_figures = changes.map(|change| change.verdict()).max();
+        if self.is_broken() || by_figures == Some(Verdict::Regression) {
+            Verdict::Regression
+        } else if by_figures == Some(Verdict::TooNoisy)
+            || judged.drifted_too_far(criteria)
+            || !judged.blind_spots(criteria).is_empty()
+        {
+            Verdict::TooNoisy
+        } else {
+            Verdict::NoRegression
+        }
     }
 }
 
@@ -58,69 +110,68 @@ pub fn compare<'a>(
 ) -> Result<Comparison<'a>> {
     let mut warnings = Vec::from_iter(check_clocks(base, new)?);
     let Pairing {
-        mut pairs,
+        pairs,
+        capacities,
         unpaired,
         sets_mean_against_median,
     } = pairing::pair_up(&base.run, &new.run, &criteria.modes);
-    let something_fails = unpaired.iter().any(Unpaired::now_fails);
-    if pairs.is_empty() && !something_fails {
-        return Err(nothing_shared(base, new));
-    }
     if sets_mean_against_median {
         warnings.push(
             "one side has only means and the other only medians, and those are compared".into(),
         );
     }
-
-    let drift = verdict::drift(&base.run, &new.run);
-    let margin = 1.0 + criteria.threshold / 100.0;
-    let resolution_ns = base.run.resolution_ns.max(new.run.resolution_ns);
-    Judge {
-        margin,
-        drift: drift.unwrap_or(Interval::ONE),
-        clock: new.clock(),
-        resolution_ns,
-    }
-    .decide(&mut pairs);
-
-    let means = means(&pairs);
-    let reach = stats::median(
-        pairs
-            .iter()
-            .filter_map(|pair| Some(pair.interval?.high / pair.ratio())),
+    let states = pairs
+        .iter()
+        .filter_map(|pair| pair.state_differs.clone())
+        .unique();
+    warnings.extend(
+        states.map(|state| format!("{state}; give each side a boot of its own, and repeat it")),
     );
-    let verdict = if something_fails || pairs.iter().any(|pair| pair.change == Change::Slower) {
-        Verdict::Regression
-    } else if pairs.iter().any(|pair| pair.change == Change::Unsure)
-        || means.iter().any(|mean| mean.ratio > margin)
-        || reach > Some(BLIND.max(margin))
-    {
-        Verdict::TooNoisy
-    } else {
-        Verdict::NoRegression
-    };
-
     let differences = differences(&[&base.run.environment, &new.run.environment]);
-    warnings.extend(base.warning().into_iter().chain(new.warning()));
-    warnings.extend(option_warnings(&base.run, &new.run, differences.as_deref()));
+    warnings.extend(warnings_of_sides(base, new, differences.as_deref()));
+
+    let mut comparison = Comparison {
+        base,
+        new,
+        criteria: criteria.clone(),
+        verdict: Verdict::TooNoisy,
+        judged: ratios::judge(&base.run, &new.run, pairs, criteria),
+        capacities,
+        unpaired,
+        device_loss: device_loss(&base.run, &new.run),
+        differences,
+        warnings,
+    };
+    if !comparison.has_figures() && !comparison.is_broken() {
+        return Err(nothing_shared(base, new));
+    }
+    comparison.verdict = comparison.decide();
+    Ok(comparison)
+}
+
+fn warnings_of_sides(
+    base: &PooledRuns,
+    new: &PooledRuns,
+    differences: Option<&[Difference]>,
+) -> Vec<String> {
+    let mut warnings = Vec::new();
     for (role, side) in [("BASE", base), ("NEW", new)] {
+        warnings.extend(side.warning().into_iter().chain(side.change_warning()));
         if side.run.is_incomplete() {
             warnings.push(format!("{role} is incomplete"));
         }
     }
-    Ok(Comparison {
-        base,
-        new,
-        threshold: criteria.threshold,
-        verdict,
-        pairs,
-        unpaired,
-        means,
-        drift,
-        reach,
-        differences,
-        warnings,
-    })
+    // Sides that took turns were made to differ.
+    if !pairing::took_turns(&base.run, &new.run) {
+        warnings.extend(option_warnings(&base.run, &new.run, differences));
+    }
+    if device_loss(&new.run, &base.run) == Some(DeviceLoss::Gone) {
+        warnings.push(format!(
+            "BASE found no better device than {}",
+            base.run.device()
+        ));
+    }
+    warnings
 }
 
 /// Returns a warning if the clocks can only be assumed to be the same.
@@ -161,24 +212,6 @@ fn contents(run: &Run) -> String {
         Some((low, high)) => format!("{}: {lines}", units::size_range(low, high)),
         None => "nothing".into(),
     }
-}
-
-fn means(pairs: &[Pair]) -> Vec<Mean> {
-    let groups = group_by(pairs, |pair| {
-        Cell {
-            offset: 0,
-            threads: 1,
-            held: 0,
-            ..pair.cell.clone()
-        }
-        .line()
-    });
-    let means = groups.into_iter().map(|(of, pairs)| Mean {
-        of,
-        ratio: stats::geometric_mean(&pairs.iter().map(|pair| pair.ratio()).collect_vec()),
-        cells: pairs.len(),
-    });
-    means.collect()
 }
 
 fn option_warnings(base: &Run, new: &Run, differences: Option<&[Difference]>) -> Vec<String> {

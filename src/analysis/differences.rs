@@ -1,6 +1,6 @@
 //! What else differed between runs.
 
-use crate::model::Environment;
+use crate::model::{DeviceChoice, Environment};
 use itertools::Itertools;
 
 pub struct Difference {
@@ -10,7 +10,9 @@ pub struct Difference {
 }
 
 /// Keys that differ between any two runs, and so explain nothing.
-const INCIDENTAL: [&str; 8] = [
+const INCIDENTAL: [&str; 10] = [
+    Environment::PAIRING,
+    Environment::PACING,
     "time",
     "seed",
     "boot_id",
@@ -20,6 +22,10 @@ const INCIDENTAL: [&str; 8] = [
     "complete",
     "clock_overhead_ns",
 ];
+
+fn is_not_in_every_release(key: &str) -> bool {
+    key.starts_with(Environment::SYSCTL) || key == DeviceChoice::KEY
+}
 
 /// None unless every run has a record: a bare summary says nothing of its machine.
 pub fn differences(environments: &[&Environment]) -> Option<Vec<Difference>> {
@@ -39,7 +45,8 @@ pub fn differing_keys(environments: &[&Environment]) -> Vec<Difference> {
         let values = environments
             .iter()
             .map(|environment| environment.get(key).unwrap_or_default());
-        if !INCIDENTAL.contains(&key) && !values.clone().all_equal() {
+        let is_unknown = is_not_in_every_release(key) && values.clone().any(str::is_empty);
+        if !INCIDENTAL.contains(&key) && !is_unknown && !values.clone().all_equal() {
             found.push(Difference {
                 key: key.into(),
                 values: values.map(String::from).collect(),

@@ -1,19 +1,34 @@
 //! Pure functions on results.
 
 pub mod advice;
+mod bands;
+mod boots;
+mod capacity;
 mod caveat;
 pub mod compare;
+mod device;
 mod differences;
+mod drift;
+mod estimate;
 pub mod fit;
 pub mod fleet;
+pub mod history;
+mod judge;
 mod pairing;
 mod pooled;
 mod rank;
+mod ratios;
+#[cfg(test)]
+mod rules;
 mod verdict;
 
+pub use capacity::CapacityPair;
 pub use caveat::caveat;
+pub use device::DeviceLoss;
 pub use differences::{Difference, differences};
-pub use pairing::{Change, ModePair, Pair, Unpaired};
+pub use estimate::Estimate;
+pub use pairing::{ModePair, Unpaired};
 pub use pooled::PooledRuns;
 pub use rank::Interval;
-pub use verdict::Verdict;
+pub use ratios::{BandRatio, CellRatio, Judged, Method};
+pub use verdict::{Change, Criteria, Verdict};

@@ -1,7 +1,9 @@
 //! Matching BASE's cells with NEW's.
 
-use super::rank::Interval;
-use crate::model::{Cell, Mode, Row, Run, Status, group_by};
+use super::boots;
+use super::capacity::{self, CapacityPair};
+use crate::model::{Cell, Environment, Mode, RoundMedian, Row, Run, Status, group_by};
+use crate::workload::{self, Role};
 use indexmap::IndexMap;
 use itertools::Itertools;
 
@@ -23,27 +25,6 @@ impl ModePair {
     }
 }
 
-/// What is believed of one cell.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Change {
-    Slower,
-    Cheaper,
-    /// Looks slower, but noise or the host's drift could explain it.
-    Unsure,
-    None,
-}
-
-impl Change {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Slower => "slower",
-            Self::Cheaper => "cheaper",
-            Self::Unsure => "unsure",
-            Self::None => "no change",
-        }
-    }
-}
-
 /// A cell that both sides measured.
 pub struct Pair {
     pub cell: Cell,
@@ -51,19 +32,13 @@ pub struct Pair {
     pub line: String,
     pub base: f64,
     pub new: f64,
-    pub(super) base_rounds: Vec<f64>,
-    pub(super) new_rounds: Vec<f64>,
-    pub interval: Option<Interval>,
-    /// False where there were too few rounds for the rank test.
-    pub tested: bool,
-    pub change: Change,
+    pub(super) base_rounds: Vec<RoundMedian>,
+    pub(super) new_rounds: Vec<RoundMedian>,
+    /// Why the two counts are not of the same kernel state, if they are not.
+    pub(super) state_differs: Option<String>,
 }
 
 impl Pair {
-    pub fn ratio(&self) -> f64 {
-        self.new / self.base
-    }
-
     /// None unless both rows have a figure.
     pub(super) fn of(cell: &Cell, base: &Row, new: &Row) -> Option<Self> {
         let typical = (base.typical()?, new.typical()?);
@@ -82,6 +57,7 @@ impl Pair {
                 row.round_medians.clone()
             }
         });
+        let state_differs = boots::state_difference(base, new);
         let (base, new) = means.unwrap_or(typical);
         Some(Self {
             cell: cell.clone(),
@@ -90,9 +66,7 @@ impl Pair {
             new,
             base_rounds,
             new_rounds,
-            interval: None,
-            tested: false,
-            change: Change::None,
+            state_differs,
         })
     }
 }
@@ -106,31 +80,69 @@ pub struct Unpaired {
 
 impl Unpaired {
     pub fn now_fails(&self) -> bool {
-        self.base.as_ref().is_some_and(Row::is_ok)
+        self.mattered()
             && self
                 .new
                 .as_ref()
                 .is_some_and(|row| row.status == Status::Failed)
     }
+
+    /// BASE measured it, and in NEW it is unsupported or absent.
+    pub fn is_lost(&self) -> bool {
+        self.mattered() && !self.now_fails()
+    }
+
+    fn mattered(&self) -> bool {
+        self.base.as_ref().is_some_and(Row::is_ok) && !is_control(&self.cell)
+    }
+}
+
+/// A control is shown, and decides nothing.
+pub fn is_control(cell: &Cell) -> bool {
+    workload::declared(&cell.workload).role == Role::Control
+}
+
+/// Whether the two runs took turns on one CPU.
+pub fn took_turns(base: &Run, new: &Run) -> bool {
+    let [base, new] = [base, new].map(|run| run.environment.get(Environment::PAIRING));
+    base.is_some() && base == new
 }
 
 #[derive(Default)]
 pub struct Pairing {
     /// Sorted by line, then size.
     pub pairs: Vec<Pair>,
+    pub capacities: Vec<CapacityPair>,
     pub unpaired: Vec<Unpaired>,
     /// Whether some cell has only a mean on one side and only a median on the other.
     pub sets_mean_against_median: bool,
 }
 
-/// With no `modes`, each mode is set against itself.
+/// With no `modes`, each mode is set against itself. But runs that took turns are set against each
+/// other as they did so, even where their modes or offsets differ.
 pub fn pair_up(base: &Run, new: &Run, modes: &[ModePair]) -> Pairing {
-    let in_base = by_cell(base, modes, |pair| &pair.base);
-    let in_new = by_cell(new, modes, |pair| &pair.new);
+    let in_turns = took_turns(base, new);
+    let modes = if in_turns && modes.is_empty() {
+        &modes_in_turns(base, new)
+    } else {
+        modes
+    };
+    let offset = new
+        .rows
+        .first()
+        .filter(|_| in_turns)
+        .map(|row| row.cell.offset);
+    let in_base = by_cell(base, modes, |pair| &pair.base, offset);
+    let in_new = by_cell(new, modes, |pair| &pair.new, offset);
     let mut found = Pairing::default();
     for cell in in_base.keys().chain(in_new.keys()).unique() {
         let (base, new) = (in_base.get(cell).copied(), in_new.get(cell).copied());
-        if let (Some(base), Some(new)) = (base, new)
+        if let Some(capacity) = base
+            .zip(new)
+            .and_then(|(base, new)| CapacityPair::of(cell, base, new))
+        {
+            found.capacities.push(capacity);
+        } else if let (Some(base), Some(new)) = (base, new)
             && let Some(pair) = Pair::of(cell, base, new)
         {
             let (base, new) = (&base.stats, &new.stats);
@@ -146,7 +158,7 @@ pub fn pair_up(base: &Run, new: &Run, modes: &[ModePair]) -> Pairing {
             .any(|row| row.status != Status::Unsupported)
         {
             found.unpaired.push(Unpaired {
-                cell: cell.clone(),
+                cell: capacity::with_result(cell, base.or(new)),
                 base: base.cloned(),
                 new: new.cloned(),
             });
@@ -159,26 +171,55 @@ pub fn pair_up(base: &Run, new: &Run, modes: &[ModePair]) -> Pairing {
     found
 }
 
-/// A run's rows under the cells by which they are matched.
+/// Empty unless the two runs have different modes, as many each.
+fn modes_in_turns(base: &Run, new: &Run) -> Vec<ModePair> {
+    let [base, new] = [base, new].map(|run| {
+        run.rows
+            .iter()
+            .map(|row| row.cell.mode.clone())
+            .unique()
+            .collect_vec()
+    });
+    if base == new || base.len() != new.len() {
+        return Vec::new();
+    }
+    base.into_iter()
+        .zip(new)
+        .map(|(base, new)| ModePair { base, new })
+        .collect()
+}
+
+/// A run's rows under the cells by which they are matched. `offset` stands in for their own.
 fn by_cell<'a>(
     run: &'a Run,
     modes: &[ModePair],
     own: fn(&ModePair) -> &Mode,
+    offset: Option<u64>,
 ) -> IndexMap<Cell, &'a Row> {
+    let key = |row: &Row, mode: Mode| Cell {
+        mode,
+        offset: offset.unwrap_or(row.cell.offset),
+        ..capacity::without_result(&row.cell)
+    };
+    let mut rows = Vec::new();
     if modes.is_empty() {
-        return run.rows.iter().map(|row| (row.cell.clone(), row)).collect();
+        rows.extend(
+            run.rows
+                .iter()
+                .map(|row| (key(row, row.cell.mode.clone()), row)),
+        );
     }
-    let mut rows = IndexMap::new();
     for pair in modes {
-        for row in run.rows.iter().filter(|row| row.cell.mode == *own(pair)) {
-            rows.insert(
-                Cell {
-                    mode: pair.label(),
-                    ..row.cell.clone()
-                },
-                row,
-            );
-        }
+        let of_mode = run.rows.iter().filter(|row| row.cell.mode == *own(pair));
+        rows.extend(of_mode.map(|row| (key(row, pair.label()), row)));
     }
-    rows
+    let cells = group_by(rows, |(cell, _)| cell.clone()).into_iter();
+    cells
+        .map(|(cell, rows)| {
+            (
+                cell,
+                capacity::typical(rows.into_iter().map(|(_, row)| row)),
+            )
+        })
+        .collect()
 }

@@ -1,28 +1,36 @@
 //! One or more runs of the same device, kernel and clock, with their rounds pooled.
 
-use crate::model::{Clock, Environment, Error, Result, Row, Run, Stats, Status, group_by, stats};
+use super::differences::{Difference, differing_keys};
+use crate::model::{
+    Clock, Environment, Error, Result, RoundMedian, Row, Run, Stats, Status, group_by, stats,
+};
 use crate::store::SUMMARY;
-use crate::sys::files;
+use crate::sys::{files, host};
 use itertools::Itertools;
 use std::path::Path;
 
 pub struct PooledRuns {
     /// The runs' label, else the path that they came from.
     pub name: String,
-    /// The runs as one. A run without samples counts as one round.
+    /// The runs as one. A run without samples counts as one round; under the counted clock, a boot does.
     pub run: Run,
     pub count: usize,
     /// Whether one cell was measured with different flags in different runs.
     mixes_flags: bool,
+    /// The environment keys that are not the same in all the runs.
+    varied: Vec<Difference>,
 }
 
 impl PooledRuns {
-    /// One for each device, kernel and clock among `runs`, which were found at `path`.
+    /// One for each device, kernel and clock among `runs`, which were found at `path`. In the lab,
+    /// a kernel's command line is part of it.
     pub fn split(path: &Path, runs: Vec<Run>) -> Vec<Self> {
-        group_by(runs, Run::provenance)
-            .values()
-            .map(|runs| Self::pool(path, runs))
-            .collect()
+        group_by(runs, |run| {
+            (run.provenance(), lab_command_line(run).map(String::from))
+        })
+        .values()
+        .map(|runs| Self::pool(path, runs))
+        .collect()
     }
 
     /// Refuses to pool runs that did not measure the same thing.
@@ -33,15 +41,17 @@ impl PooledRuns {
                 "{} mixes results that cannot be pooled",
                 path.display()
             ))
-            .hint(first.run.provenance())
-            .hint(second.run.provenance())
-            .hint("name the results of one device, kernel and clock"));
+            .hint(describe(&first.run))
+            .hint(describe(&second.run))
+            .hint(
+                "name the results of one device, kernel and clock; mrbench history takes them all",
+            ));
         }
         Ok(groups.remove(0))
     }
 
     fn pool(path: &Path, runs: &[Run]) -> Self {
-        let cells = group_by(runs.iter().flat_map(|run| &run.rows), |&row| &row.cell);
+        let cells = group_by(numbered_rows(runs), |&(row, _)| &row.cell);
         let mut pooled = Run {
             path: if let [only] = runs {
                 only.path.clone()
@@ -71,6 +81,13 @@ impl PooledRuns {
             run: pooled,
             count: runs.len(),
             mixes_flags: cells.values().any(|rows| !share_flags(rows)),
+            varied: differing_keys(
+                &runs
+                    .iter()
+                    .map(|run| &run.environment)
+                    .filter(|it| !it.is_empty())
+                    .collect_vec(),
+            ),
         }
     }
 
@@ -79,6 +96,35 @@ impl PooledRuns {
             format!(
                 "{} pools runs that were measured with different options",
                 self.name
+            )
+        })
+    }
+
+    /// Says so if the machine changed between the runs, since pooling then blurs what it did.
+    pub fn change_warning(&self) -> Option<String> {
+        let mut keys = self
+            .varied
+            .iter()
+            .take(5)
+            .map(|Difference { key, values }| {
+                let mut values = values
+                    .iter()
+                    .map(|value| Environment::or_unset(value))
+                    .unique();
+                let shown = values
+                    .by_ref()
+                    .take(3)
+                    .map(|value| format!("{value:.40}"))
+                    .join(", ");
+                format!("{key} ({shown}{})", values.next().map_or("", |_| ", ..."))
+            });
+        let path = self.run.path.to_string_lossy();
+        let path = shlex::try_quote(&path).unwrap_or_default();
+        (!self.varied.is_empty()).then(|| {
+            format!(
+                "{} pools runs that differ in {}; `mrbench history {path}` shows where that changed the cost",
+                self.name,
+                keys.join(", ")
             )
         })
     }
@@ -92,6 +138,16 @@ impl PooledRuns {
     }
 }
 
+fn lab_command_line(run: &Run) -> Option<&str> {
+    let line = run.environment.get("kernel_command_line");
+    line.filter(|line| line.contains(host::CLOCK_PARAMETER))
+}
+
+fn describe(run: &Run) -> String {
+    let line = lab_command_line(run).map(String::from);
+    [run.provenance()].into_iter().chain(line).join(", ")
+}
+
 /// The last part of a path that tells something.
 fn short_name(path: &Path) -> String {
     let folder = path
@@ -100,10 +156,10 @@ fn short_name(path: &Path) -> String {
     files::name(folder.unwrap_or(path))
 }
 
-fn share_flags(rows: &[&Row]) -> bool {
+fn share_flags(rows: &[Numbered]) -> bool {
     rows.iter()
-        .filter(|row| row.is_ok())
-        .map(|row| row.flags().collect_vec())
+        .filter(|(row, _)| row.is_ok())
+        .map(|(row, _)| row.flags().collect_vec())
         .all_equal()
 }
 
@@ -121,7 +177,13 @@ fn pool_environments(runs: &[Run]) -> Environment {
     pooled
 }
 
-fn pool_rows(rows: &[&Row]) -> Row {
+fn pool_rows(sources: &[Numbered]) -> Row {
+    // A count in the usual state of the kernel outweighs one in another.
+    let is_usual = |row: &Row| row.states().next().is_none();
+    let any_is_usual = sources.iter().any(|(row, _)| row.is_ok() && is_usual(row));
+    let counts = |(row, _): &Numbered| !row.is_ok() || is_usual(row) || !any_is_usual;
+    let sources = &sources.iter().copied().filter(counts).collect_vec();
+    let rows = sources.iter().map(|&(row, _)| row).collect_vec();
     let good = rows.iter().copied().filter(|row| row.is_ok()).collect_vec();
     // A failure anywhere must show; otherwise what was measured outweighs what was not.
     let lead = rows
@@ -148,15 +210,44 @@ fn pool_rows(rows: &[&Row]) -> Row {
             .iter()
             .filter_map(|row| row.samples)
             .reduce(u64::saturating_add),
-        round_medians: good.iter().flat_map(|row| rounds_of(row)).collect(),
+        round_medians: pool_rounds(sources),
         ..(*lead).clone()
     }
 }
 
-fn rounds_of(row: &Row) -> Vec<f64> {
-    if row.round_medians.is_empty() {
-        row.typical().into_iter().collect()
-    } else {
-        row.round_medians.clone()
+/// A row, and the number of the run or boot that it came from.
+type Numbered<'a> = (&'a Row, u64);
+
+/// Counted runs of one boot share its luck, so they share a number.
+fn numbered_rows(runs: &[Run]) -> impl Iterator<Item = Numbered<'_>> {
+    let sources = group_by(runs.iter().enumerate(), |&(index, run)| {
+        let boot = run.environment.get("boot_id");
+        boot.filter(|_| !run.clock().is_time()).ok_or(index)
+    });
+    sources.into_values().zip(0..).flat_map(|(runs, number)| {
+        let rows = runs.into_iter().flat_map(|(_, run)| &run.rows);
+        rows.map(move |row| (row, number))
+    })
+}
+
+fn pool_rounds(rows: &[Numbered]) -> Vec<RoundMedian> {
+    let mut pooled = Vec::new();
+    let good = rows.iter().filter(|(row, _)| row.is_ok());
+    for (source, rows) in group_by(good, |&&(_, source)| source) {
+        let (first, _) = rows[0];
+        if first.clock.is_time() && !first.round_medians.is_empty() {
+            pooled.extend(first.round_medians.iter().map(|median| RoundMedian {
+                round: median.round.wrapping_add(source << 32),
+                ..*median
+            }));
+        } else {
+            let ns = stats::median(rows.iter().filter_map(|(row, _)| row.typical()));
+            pooled.extend(ns.map(|ns| RoundMedian {
+                round: source << 32,
+                ns,
+                pacing_ns: None,
+            }));
+        }
     }
+    pooled
 }

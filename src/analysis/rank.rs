@@ -1,11 +1,12 @@
-//! The Mann-Whitney rank test, exact; its confidence interval; and Holm's correction.
+//! Exact rank tests, Mann and Whitney's and Wilcoxon's; their intervals; and Holm's correction.
 
 use crate::model::stats;
-use itertools::Itertools;
+use itertools::{Itertools, iproduct};
 use std::collections::HashMap;
 
 /// More rounds than this are thinned to evenly spaced ranks, which errs on the side of caution.
 const MOST_ROUNDS: usize = 64;
+const MOST_PAIRS: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Interval {
@@ -33,22 +34,45 @@ impl Interval {
     }
 }
 
-/// Two samples, as the ratio of every new value to every base value.
+/// Two samples, as every estimate of their ratio that two of their values give.
 pub struct Ratios {
     rising: Vec<f64>,
-    sizes: (usize, usize),
+    design: Design,
+}
+
+/// The sizes of the samples.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Design {
+    Independent(usize, usize),
+    Paired(usize),
 }
 
 impl Ratios {
+    /// Every new value over every base value.
     pub fn new(base: &[f64], new: &[f64]) -> Self {
-        let (base, new) = (thinned(base), thinned(new));
-        let rising = stats::sorted(
-            new.iter()
-                .flat_map(|new| base.iter().map(move |base| new / base)),
-        );
+        let (base, new) = (thinned(base, MOST_ROUNDS), thinned(new, MOST_ROUNDS));
         Self {
-            rising,
-            sizes: (base.len(), new.len()),
+            rising: stats::sorted(iproduct!(&new, &base).map(|(new, base)| new / base)),
+            design: Design::Independent(base.len(), new.len()),
+        }
+    }
+
+    /// From the ratios within pairs: the geometric mean of every two, and each by itself.
+    pub fn paired(ratios: &[f64]) -> Self {
+        let ratios = thinned(ratios, MOST_PAIRS);
+        let twos =
+            (0..ratios.len()).flat_map(|second| (0..=second).map(move |first| (first, second)));
+        Self {
+            rising: stats::sorted(twos.map(|(i, j)| (ratios[i] * ratios[j]).sqrt())),
+            design: Design::Paired(ratios.len()),
+        }
+    }
+
+    /// The values in the smaller sample.
+    pub fn rounds(&self) -> usize {
+        match self.design {
+            Design::Independent(base, new) => base.min(new),
+            Design::Paired(pairs) => pairs,
         }
     }
 
@@ -58,47 +82,63 @@ impl Ratios {
     }
 }
 
-fn thinned(values: &[f64]) -> Vec<f64> {
+fn thinned(values: &[f64], most: usize) -> Vec<f64> {
     let (all, kept) = (
         stats::sorted(values.iter().copied()),
-        values.len().min(MOST_ROUNDS),
+        values.len().min(most),
     );
     (0..kept)
         .map(|i| all[(2 * i + 1) * all.len() / (2 * kept)])
         .collect()
 }
 
-/// Remembers the null distribution for each pair of sample sizes.
+/// At index u: the chance that u of the pairs of n and m like values are out of order.
+fn mann_whitney(n: usize, m: usize) -> Vec<f64> {
+    // Row j holds the distribution for i and j values. The largest value comes from the
+    // first sample with chance i / (i + j), and is then out of order with all j others.
+    let mut rows = vec![vec![1.0]; m + 1];
+    for (i, j) in iproduct!(1..=n, 1..=m) {
+        let first = i as f64 / (i + j) as f64;
+        let mut next = vec![0.0; i * j + 1];
+        add_scaled(&mut next[j..], &rows[j], first);
+        add_scaled(&mut next, &rows[j - 1], 1.0 - first);
+        rows[j] = next;
+    }
+    rows.swap_remove(m)
+}
+
+/// At index u: the chance that the ranks 1 to n, each taken on the toss of a coin, add up to u.
+fn wilcoxon(n: usize) -> Vec<f64> {
+    (1..=n).fold(vec![1.0], |chances, rank| {
+        let mut next = vec![0.0; chances.len() + rank];
+        add_scaled(&mut next, &chances, 0.5);
+        add_scaled(&mut next[rank..], &chances, 0.5);
+        next
+    })
+}
+
+fn add_scaled(sums: &mut [f64], values: &[f64], factor: f64) {
+    for (sum, value) in sums.iter_mut().zip(values) {
+        *sum += factor * value;
+    }
+}
+
+/// Remembers the null distribution for each design.
 #[derive(Default)]
-pub struct RankTest(HashMap<(usize, usize), Vec<f64>>);
+pub struct RankTest(HashMap<Design, Vec<f64>>);
 
 impl RankTest {
-    /// At index u: the chance that at most u pairs are out of order, if both samples are alike.
+    /// At index u: the chance that at most u estimates lie below the true ratio.
     fn cumulative(&mut self, ratios: &Ratios) -> &[f64] {
-        self.0.entry(ratios.sizes).or_insert_with_key(|&(n, m)| {
-            // Row j holds the distribution for i and j values. The largest value comes from the
-            // first sample with chance i / (i + j), and is then out of order with all j others.
-            let mut rows = vec![vec![1.0]; m + 1];
-            for i in 1..=n {
-                for j in 1..=m {
-                    let first = i as f64 / (i + j) as f64;
-                    let mut next = vec![0.0; i * j + 1];
-                    rows[j]
-                        .iter()
-                        .zip(&mut next[j..])
-                        .for_each(|(p, sum)| *sum += first * p);
-                    rows[j - 1]
-                        .iter()
-                        .zip(&mut next)
-                        .for_each(|(p, sum)| *sum += (1.0 - first) * p);
-                    rows[j] = next;
-                }
+        self.0.entry(ratios.design).or_insert_with_key(|&design| {
+            let mut chances = match design {
+                Design::Independent(n, m) => mann_whitney(n, m),
+                Design::Paired(n) => wilcoxon(n),
+            };
+            for u in 1..chances.len() {
+                chances[u] += chances[u - 1];
             }
-            let mut cumulative = rows.swap_remove(m);
-            for u in 1..cumulative.len() {
-                cumulative[u] += cumulative[u - 1];
-            }
-            cumulative
+            chances
         })
     }
 
@@ -115,6 +155,15 @@ impl RankTest {
     pub fn p_below(&mut self, ratios: &Ratios, factor: f64) -> f64 {
         self.cumulative(ratios)
             [ratios.rising.len() - ratios.rising.partition_point(|&ratio| ratio < factor)]
+    }
+
+    /// What the ratio is below, with 95% confidence. None with too few rounds to say.
+    pub fn upper_bound(&mut self, ratios: &Ratios) -> Option<f64> {
+        let above = self
+            .cumulative(ratios)
+            .partition_point(|&p| p <= 0.05)
+            .checked_sub(1)?;
+        Some(ratios.rising[ratios.rising.len() - 1 - above])
     }
 
     /// The 95% interval of the ratio. None with too few rounds to have one.
@@ -171,6 +220,14 @@ mod tests {
 
     proptest! {
         #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn the_paired_p_value_is_the_share_of_signs_as_extreme(signs in 0..256u32) {
+            let below = |signs: u32| (0..8).filter(|bit| signs >> bit & 1 == 1).map(|bit| bit + 1).sum::<u32>();
+            let share = (0..256).filter(|&other| below(other) <= below(signs)).count() as f64 / 256.0;
+            let ratios: Vec<_> = (0..8).map(|bit| 1.1f64.powi((bit + 1) * (1 - 2 * (signs as i32 >> bit & 1)))).collect();
+            prop_assert!((RankTest::default().p_above(&Ratios::paired(&ratios), 1.0) - share).abs() < 1e-9);
+        }
 
         #[test]
         fn the_p_value_is_the_share_of_splits_as_extreme(

@@ -1,5 +1,5 @@
-use crate::analysis::compare::{Criteria, compare};
-use crate::analysis::{ModePair, PooledRuns, Verdict};
+use crate::analysis::compare::{Comparison, compare};
+use crate::analysis::{Criteria, ModePair, PooledRuns, Verdict};
 use crate::model::{Error, Result};
 use crate::render::{self, Format};
 use crate::store::read::{self, Detail};
@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 /// `git bisect run` stops on this code, and skips the commit on 125.
 pub const EXIT_ABORT_BISECT: u8 = 128;
 
+pub const EXIT_CODES: &str = "Exit codes: 0 no regression; 1 regression; 2 bad request or unreadable input; 3 too noisy to tell.";
+
 #[derive(clap::Args)]
-#[command(
-    after_help = "Exit codes: 0 no regression; 1 regression; 2 bad request or unreadable input; 3 too noisy to tell."
-)]
+#[command(after_help = EXIT_CODES)]
 pub struct Args {
     /// A run folder, a summary.csv, an ALTS log, or a folder of runs, whose rounds pool
     base: PathBuf,
@@ -32,13 +32,26 @@ pub struct Args {
 pub struct Threshold {
     /// The smallest change that counts, in percent
     #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = parse_percent, allow_negative_numbers = true)]
-    pub threshold: f64,
+    threshold: f64,
+    /// Pass only if a slow-down of this many percent is ruled out [default: 3 times the threshold,
+    /// and at most 10 above it]
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent, allow_negative_numbers = true)]
+    rule_out: Option<f64>,
+}
+
+impl Threshold {
+    pub fn criteria(&self) -> Criteria {
+        Criteria::new(self.threshold, self.rule_out)
+    }
 }
 
 #[derive(clap::Args)]
 pub struct Judging {
     #[command(flatten)]
     threshold: Threshold,
+    /// Also call it a regression if NEW is incomplete, or lacks anything that BASE measured
+    #[arg(long)]
+    strict: bool,
     /// Exit as `git bisect run` expects: 125 if too noisy, 128 on an error
     #[arg(long)]
     pub bisect: bool,
@@ -61,10 +74,10 @@ impl Args {
             .map(|text| mode_pair(text))
             .unique()
             .collect();
-        let verdict =
-            self.judging
-                .judge(&side(&self.base)?, &side(&self.new)?, modes, self.format)?;
-        Ok(self.judging.exit_code(verdict))
+        let (base, new) = (side(&self.base)?, side(&self.new)?);
+        let comparison = self.judging.compare(&base, &new, modes)?;
+        print(&comparison, self.format)?;
+        Ok(self.judging.exit_code(comparison.verdict))
     }
 }
 
@@ -75,48 +88,47 @@ fn mode_pair(text: &str) -> ModePair {
     ModePair { base, new }
 }
 
-fn side(path: &Path) -> Result<PooledRuns> {
+pub fn side(path: &Path) -> Result<PooledRuns> {
     PooledRuns::single(path, read::load(path, Detail::Rounds)?)
 }
 
+pub fn print(comparison: &Comparison, format: Format) -> Result<()> {
+    if format == Format::Csv {
+        // CSV has no place for these.
+        render::comparison_in_brief(comparison)
+            .iter()
+            .for_each(console::say);
+    }
+    console::print(render::comparison(comparison, format))
+}
+
 impl Judging {
-    /// Compares, and prints the comparison.
-    pub fn judge(
+    pub fn compare<'a>(
         &self,
-        base: &PooledRuns,
-        new: &PooledRuns,
+        base: &'a PooledRuns,
+        new: &'a PooledRuns,
         modes: Vec<ModePair>,
-        format: Format,
-    ) -> Result<Verdict> {
-        let comparison = compare(
-            base,
-            new,
-            &Criteria {
-                threshold: self.threshold.threshold,
-                modes,
-            },
-        )?;
-        if format == Format::Csv {
-            // CSV has no place for these.
-            console::say(format!("verdict: {}", comparison.verdict.name()));
-            comparison.warnings.iter().for_each(console::warn);
-            if let [first, ..] = &comparison.unpaired[..] {
-                console::warn(format!(
-                    "{} cells could not be compared, such as {}",
-                    comparison.unpaired.len(),
-                    first.cell
-                ));
-            }
-        }
-        console::print(render::comparison(&comparison, format)).map(|()| comparison.verdict)
+    ) -> Result<Comparison<'a>> {
+        let criteria = Criteria {
+            modes,
+            strict: self.strict,
+            ..self.threshold.criteria()
+        };
+        compare(base, new, &criteria)
     }
 
     pub fn exit_code(&self, verdict: Verdict) -> u8 {
         match verdict {
-            Verdict::NoRegression => 0,
-            Verdict::Regression => 1,
             Verdict::TooNoisy if self.bisect => 125,
-            Verdict::TooNoisy => 3,
+            _ => exit_code(verdict),
         }
+    }
+}
+
+pub fn exit_code(verdict: Verdict) -> u8 {
+    match verdict {
+        Verdict::NoRegression => 0,
+        Verdict::Regression => 1,
+        Verdict::TooNoisy => 3,
     }
 }

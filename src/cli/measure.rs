@@ -4,8 +4,8 @@ use crate::model::Result;
 use crate::render::{self, Format};
 use crate::run;
 use crate::sys::console;
-use crate::workload::Role;
 use crate::workload::kinds::{self, Subcommand};
+use crate::workload::{Plan, Role};
 use clap::{Arg, ArgMatches, ValueEnum};
 
 /// A format that only the core has the cells for.
@@ -35,6 +35,15 @@ impl MeasuringCommand {
             .expect("one workload is the core")
     }
 
+    /// Adds the workload's own flags and help.
+    pub fn define_flags(&self, command: clap::Command) -> clap::Command {
+        (self.subcommand.define)(command)
+    }
+
+    pub fn plan(&self, matches: &ArgMatches) -> Result<Plan> {
+        (self.subcommand.plan)(matches)
+    }
+
     pub fn define(&self, command: clap::Command) -> clap::Command {
         let format = Arg::new("format")
             .long("format")
@@ -51,12 +60,12 @@ impl MeasuringCommand {
         } else {
             format
         };
-        (self.subcommand.define)(command).arg(format.value_parser(formats))
+        self.define_flags(command).arg(format.value_parser(formats))
     }
 
     /// Carries out the plan, prints the results and gives the exit code.
     pub fn run(&self, matches: &ArgMatches) -> Result<u8> {
-        let runs = run::execute(&(self.subcommand.plan)(matches)?)?;
+        let runs = run::execute(&self.plan(matches)?)?;
         let format = matches
             .get_one::<String>("format")
             .and_then(|name| Format::from_str(name, false).ok());

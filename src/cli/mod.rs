@@ -1,9 +1,11 @@
 //! The command line: one file per subcommand, arguments in and an exit code out.
 
+mod ab;
 mod advise;
 mod compare;
 mod doctor;
 mod fleet;
+mod history;
 mod lab;
 mod manual;
 mod measure;
@@ -36,11 +38,13 @@ enum OtherCommand {
     Advise(advise::Args),
     /// Rank many hosts' runs against their median, and flag the outliers
     Fleet(fleet::Args),
+    /// Follow nightly runs through time: where the cost changed, and what else did
+    History(history::Args),
     /// Print a shell's completion script
     Completions(manual::Completions),
     /// Print the man page, or write one for each command
     Man(manual::Man),
-    #[command(name = run::worker::COMMAND, hide = true)]
+    #[command(name = run::SERVE_COMMAND, hide = true)]
     Round { parent: u32 },
     #[command(name = crate::lab::TETHER_COMMAND, hide = true)]
     Tether {
@@ -66,9 +70,10 @@ impl OtherCommand {
         match self {
             Self::Advise(args) => args.run(),
             Self::Fleet(args) => args.run(),
+            Self::History(args) => args.run(),
             Self::Completions(args) => args.run(command()),
             Self::Man(args) => args.run(command()),
-            Self::Round { parent } => run::worker::serve(parent).map(|()| 0),
+            Self::Round { parent } => run::serve(parent).map(|()| 0),
             Self::Tether { parent, command } => crate::lab::tether(parent, &command),
         }
     }
@@ -79,7 +84,7 @@ fn command() -> clap::Command {
     let top = MeasuringCommand::default().define(clap::Command::new("mrbench"));
     let top =
         MainCommand::augment_subcommands(top.subcommand(subcommand(MeasuringCommand::default())));
-    let top = top.subcommands(
+    let top = top.subcommand(ab::command()).subcommands(
         MeasuringCommand::all()
             .filter(|own| !own.is_default)
             .map(subcommand),
@@ -103,6 +108,8 @@ fn dispatch(matches: &ArgMatches) -> Result<u8> {
     };
     if let Some(measuring) = MeasuringCommand::all().find(|own| own.name == name) {
         measuring.run(own_matches)
+    } else if name == ab::NAME {
+        ab::run(own_matches)
     } else if MainCommand::has_subcommand(name) {
         MainCommand::from_arg_matches(matches)
             .map_err(unparsed)?

@@ -1,12 +1,11 @@
 use super::advise::Projected;
 use super::compare::Threshold;
 use crate::analysis::PooledRuns;
-use crate::analysis::compare::Criteria;
 use crate::model::{Context, Error, Result};
 use crate::render::report;
 use crate::store::read::{self, Detail};
 use crate::sys::console;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// As many as there are colours and kinds of dash.
 const MOST_SIDES: usize = 8;
@@ -27,13 +26,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<u8> {
-        let extension = self
-            .out
-            .extension()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .to_lowercase();
-        if !["html", "htm", "svg"].contains(&extension.as_str()) {
+        let is_svg = has_extension(&self.out, "svg");
+        if !is_svg && !is_html(&self.out) {
             return Err(Error::new(format!(
                 "cannot tell what to write to {}",
                 self.out.display()
@@ -48,22 +42,32 @@ impl Args {
             ))
             .hint("name their folder to pool them, or rank them with mrbench fleet"));
         }
-        let criteria = Criteria {
-            threshold: self.threshold.threshold,
-            modes: Vec::new(),
-        };
-        let text = if extension == "svg" {
+        let criteria = self.threshold.criteria();
+        let text = if is_svg {
             report::svg(&sides, &criteria)?
         } else {
             report::html(&sides, &criteria, self.projected.size)
         };
-        let folder = self.out.parent().map_or(Ok(()), std::fs::create_dir_all);
-        folder
-            .and_then(|()| std::fs::write(&self.out, text))
-            .tried_on("write", &self.out)?;
-        console::say(format!("wrote {}", self.out.display()));
-        Ok(0)
+        write(&self.out, &text).map(|()| 0)
     }
+}
+
+fn has_extension(path: &Path, wanted: &str) -> bool {
+    path.extension()
+        .is_some_and(|own| own.eq_ignore_ascii_case(wanted))
+}
+
+pub fn is_html(path: &Path) -> bool {
+    has_extension(path, "html") || has_extension(path, "htm")
+}
+
+pub fn write(path: &Path, text: &str) -> Result<()> {
+    let folder = path.parent().map_or(Ok(()), std::fs::create_dir_all);
+    folder
+        .and_then(|()| std::fs::write(path, text))
+        .tried_on("write", path)?;
+    console::say(format!("wrote {}", path.display()));
+    Ok(())
 }
 
 /// A side for each path, or several where a path holds several devices or kernels. No two share a name.

@@ -31,10 +31,19 @@ pub struct Kind {
     /// The value of `device_kind` in a run's record.
     pub name: &'static str,
     pub description: &'static str,
+    pub realism: Realism,
     /// What its figures are, if they are not a NIC's.
     pub caveat: Option<&'static str>,
     /// How such devices' names begin, for results that have lost their record.
     pub name_prefixes: &'static [&'static str],
+}
+
+/// How much of a real registration a device does, from least to most.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Realism {
+    PinningOnly,
+    Software,
+    Hardware,
 }
 
 #[derive(Clone)]

@@ -119,11 +119,12 @@ impl<'a> Region<'a> {
         self.calls.prefetch()
     }
 
+    pub fn local_key(&self) -> Option<u32> {
+        self.calls.local_key()
+    }
+
     pub fn segment(&self, extent: Extent) -> Result<Segment> {
-        let key = self
-            .calls
-            .local_key()
-            .ok_or_else(|| self.info.no_queue_pairs())?;
+        let key = self.local_key().ok_or_else(|| self.info.no_queue_pairs())?;
         Ok(Segment { extent, key })
     }
 

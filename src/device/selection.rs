@@ -5,7 +5,7 @@ use super::backends::ALL;
 use super::info::{Info, Kind};
 use super::region::Region;
 use crate::memory::{self, Mapping};
-use crate::model::{Environment, Error, Mode, Result};
+use crate::model::{DeviceChoice, Environment, Error, Mode, Result};
 use crate::sys::stopwatch::Stopwatch;
 use crate::sys::{console, limits};
 use itertools::Itertools;
@@ -40,14 +40,17 @@ pub fn default_device() -> Option<DefaultDevice> {
 }
 
 /// Describes the devices named or, with none named, the default. None of them stays open.
-pub fn choose(named: &[String]) -> Result<Vec<Info>> {
+pub fn choose(named: &[String]) -> Result<(Vec<Info>, DeviceChoice)> {
     limits::raise_memlock();
+    let mut choice = DeviceChoice::Named;
     let mut names = named.iter().unique().cloned().collect_vec();
     if names.is_empty() {
         let DefaultDevice { name, shortcoming } = default_device().ok_or_else(|| {
             Error::new("there is no default device").hint("name one with --device")
         })?;
+        choice = DeviceChoice::Default;
         if let Some(shortcoming) = shortcoming {
+            choice = DeviceChoice::Fallback;
             let why = why_missing()
                 .next()
                 .map(|why| why.one_line())
@@ -56,10 +59,8 @@ pub fn choose(named: &[String]) -> Result<Vec<Info>> {
         }
         names.push(name);
     }
-    names
-        .iter()
-        .map(|name| Ok(open(name)?.info().clone()))
-        .collect()
+    let devices = names.iter().map(|name| Ok(open(name)?.info().clone()));
+    Ok((devices.collect::<Result<_>>()?, choice))
 }
 
 /// The kind that a run recorded or, for a bare summary, the kind that the device's name suggests.

@@ -11,12 +11,16 @@ use std::os::unix::ffi::OsStrExt;
 const FOLDER: u32 = 0o040_755;
 const FILE: u32 = 0o100_755;
 
-pub fn initramfs(kernel: &Kernel, job: &Job, counted: bool) -> Result<Vec<u8>> {
+pub fn initramfs(kernel: &Kernel, appended: &str, job: &Job, counted: bool) -> Result<Vec<u8>> {
     let mut entries = vec![
         ("bin".to_owned(), FOLDER, Vec::new()),
         ("bin/busybox".into(), FILE, tools::busybox()?),
         ("init".into(), FILE, include_bytes!("init.sh").into()),
-        ("settings.sh".into(), FILE, settings(job, counted)?),
+        (
+            "settings.sh".into(),
+            FILE,
+            settings(job, appended, counted)?,
+        ),
         ("job.sh".into(), FILE, job_script(job)),
         ("modules".into(), FOLDER, Vec::new()),
     ];
@@ -40,7 +44,7 @@ pub fn share_tag(index: usize) -> String {
     format!("share{index}")
 }
 
-fn settings(job: &Job, counted: bool) -> Result<Vec<u8>> {
+fn settings(job: &Job, appended: &str, counted: bool) -> Result<Vec<u8>> {
     let mut script = Vec::new();
     for (index, folder) in job.writable.iter().enumerate() {
         script.extend(format!("mount_9p {} /host", share_tag(index)).bytes());
@@ -50,6 +54,7 @@ fn settings(job: &Job, counted: bool) -> Result<Vec<u8>> {
     for (name, value) in [
         ("rdma", tools::find("rdma")?),
         ("mrbench", this),
+        ("appended", appended.into()),
         ("counted", if counted { "yes" } else { "" }.into()),
     ] {
         script.extend([name.as_bytes(), b"=", &quote(value), b"\n"].concat());

@@ -24,7 +24,11 @@ must mount -t sysfs sysfs /sys
 must mount -t devtmpfs devtmpfs /dev
 exec </dev/console >/dev/console 2>&1
 for module in /modules/*.ko; do
-	[ ! -e "$module" ] || must insmod "$module"
+	[ -e "$module" ] || continue
+	name=$(basename "${module#*-}" .ko | sed 's/[-_]/[-_]/g')
+	# Unlike modprobe, insmod does not look for the module's parameters on the kernel's command line.
+	# shellcheck disable=SC2046 # a word for each
+	must insmod "$module" $(tr ' ' '\n' </proc/cmdline | sed -n "s/^$name\\.//p")
 done
 
 mount_9p control /control cache=none
@@ -42,10 +46,16 @@ ln -s fd/0 /dev/stdin
 ln -s fd/1 /dev/stdout
 ln -s fd/2 /dev/stderr
 
-# Mounts the writable folders, and sets rdma, mrbench and counted.
-rdma='' mrbench='' counted=''
+# Mounts the writable folders, and sets rdma, mrbench, appended and counted.
+rdma='' mrbench='' appended='' counted=''
 # shellcheck source=/dev/null
 . /settings.sh
+
+for word in $appended; do
+	if dmesg | grep 'Unknown kernel command line' | tr ' "' '\n' | grep -qxF -- "$word"; then
+		echo "warning: this kernel does not know the parameter $word" >>/control/stderr
+	fi
+done
 
 mkdir -p /host/run/mrbench/bin
 ln -s "$mrbench" /host/run/mrbench/bin/mrbench

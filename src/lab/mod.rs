@@ -9,6 +9,6 @@ mod shares;
 mod tools;
 
 pub use kernel::{Finder, Kernel};
-pub use qemu::{Boot, EXIT_BROKEN, Machine};
+pub use qemu::{Boot, EXIT_BROKEN, Machine, parse_parameters};
 pub use shares::Job;
 pub use tools::{TETHER_COMMAND, check as check_tools, tether};

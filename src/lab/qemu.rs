@@ -43,8 +43,23 @@ pub struct Boot {
     pub runs: Vec<PathBuf>,
 }
 
+/// Checks what a user wants to add to the kernel's command line.
+pub fn parse_parameters(text: &str) -> Result<String> {
+    let own = ["--", "init=", "rdinit=", "console=", host::CLOCK_PARAMETER];
+    let mut words = text.split_whitespace();
+    match words.find(|word| own.iter().any(|start| word.starts_with(start))) {
+        Some(word) => Err(Error::new(format!(
+            "the lab needs '{word}' for itself; leave it out"
+        ))),
+        // The kernel cuts its command line off at 2048 bytes, in silence.
+        None if text.len() > 1900 => Err(Error::new("give at most 1900 bytes")),
+        None => Ok(text.trim().into()),
+    }
+}
+
 impl Machine {
-    pub fn run(&self, kernel: &Kernel, job: &Job) -> Result<Boot> {
+    /// `appended` goes at the end of the kernel's command line.
+    pub fn run(&self, kernel: &Kernel, appended: &str, job: &Job) -> Result<Boot> {
         // Private, because the initramfs holds the user's variables.
         let private = fs::Permissions::from_mode(0o700);
         let scratch = tempfile::Builder::new()
@@ -53,7 +68,7 @@ impl Machine {
             .tempdir();
         let scratch = scratch.tried("make a temporary folder")?;
         let control = scratch.path();
-        let initramfs = image::initramfs(kernel, job, !self.clock.is_time())?;
+        let initramfs = image::initramfs(kernel, appended, job, !self.clock.is_time())?;
         for (name, contents) in [
             ("kernel", &kernel.image[..]),
             ("initramfs", &initramfs),
@@ -64,7 +79,7 @@ impl Machine {
         }
         let mut boots = 0;
         let outcome = loop {
-            let mut qemu = Qemu(self.start(control, job)?);
+            let mut qemu = Qemu(self.start(control, appended, job)?);
             let outcome = self.watch(&mut qemu.0, control);
             let died_early =
                 !control.join("started").exists() && matches!(qemu.0.try_wait(), Ok(Some(_)));
@@ -88,7 +103,7 @@ impl Machine {
         })
     }
 
-    fn start(&self, control: &Path, job: &Job) -> Result<Child> {
+    fn start(&self, control: &Path, appended: &str, job: &Job) -> Result<Child> {
         let mut parameters = format!(
             "console=ttyS0 quiet panic=-1 {}{}",
             host::CLOCK_PARAMETER,
@@ -120,7 +135,8 @@ impl Machine {
         ]);
         if !self.clock.is_time() {
             qemu.args(["-icount", "shift=0,sleep=off"]);
-            parameters += " tsc=reliable nokaslr";
+            // In small slabs, a call may or may not find its objects in the current one, by the luck of the boot.
+            parameters += " tsc=reliable nokaslr slub_min_order=3";
         }
         qemu.args([
             "-kernel",
@@ -128,7 +144,7 @@ impl Machine {
             "-initrd",
             "initramfs",
             "-append",
-            &parameters,
+            format!("{parameters} {appended}").trim_end(),
         ]);
         qemu.arg("-virtfs")
             .arg(virtfs(Path::new("/"), "host,readonly=on"));

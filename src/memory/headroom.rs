@@ -1,6 +1,7 @@
 //! The guard that refuses a buffer before it can wake the OOM killer.
 
 use super::numa;
+use super::source::Source;
 use crate::model::units::{self, KIB, MIB};
 use crate::model::{Error, Result};
 use crate::sys::{cgroup, files};
@@ -56,6 +57,14 @@ impl Headroom {
         ))
         .hint("free some memory, raise the limit, or choose smaller --sizes"))
     }
+}
+
+/// Whether this much of such memory could be had now. What cannot be had at all takes no room.
+pub fn has_room(source: &dyn Source, bytes: u64) -> bool {
+    source.backings(bytes).map_or(true, |backings| {
+        let mut free = backings.iter().map(|backing| backing.pool_free_bytes());
+        free.any(|pool| bytes <= pool.unwrap_or_else(|| Headroom::now().largest()))
+    })
 }
 
 fn node_free_bytes(node: u32) -> Option<u64> {

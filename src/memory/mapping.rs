@@ -9,6 +9,7 @@ use crate::model::{Context, Error, Result};
 use crate::sys::{files, signals};
 use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use std::any::Any;
 use std::io;
 use std::ptr::with_exposed_provenance_mut;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -19,8 +20,10 @@ pub struct Mapping {
     backing: Box<dyn Backing>,
     /// False between `unmap` and `map`, when the range is not ours to touch.
     mapped: bool,
-    /// Other mappings that must live as long as this one.
-    companions: Vec<Self>,
+    /// The share in huge pages, as `touched` proved it.
+    fresh_proof: Option<f64>,
+    /// Whatever must live as long as this does.
+    companions: Vec<Box<dyn Any>>,
 }
 
 impl Mapping {
@@ -42,7 +45,8 @@ impl Mapping {
     ) -> Result<Self> {
         Self::first_that_works(source, length, |mapping| {
             populate(mapping)?;
-            mapping.prove().map(drop)
+            mapping.fresh_proof = Some(mapping.prove()?);
+            Ok(())
         })
     }
 
@@ -73,6 +77,7 @@ impl Mapping {
             extent,
             backing,
             mapped: false,
+            fresh_proof: None,
             companions: Vec::new(),
         };
         let mapped = vacant_address(length, mapping.page_size()).and_then(|address| {
@@ -119,6 +124,18 @@ impl Mapping {
         if std::mem::take(&mut self.mapped) {
             // SAFETY: the range is ours, and `&mut self` means that no slice of it is alive.
             unsafe { mm::munmap(pointer(self.extent.address), self.extent.length as usize) }?;
+        }
+        Ok(())
+    }
+
+    /// Gives back the pages that lie wholly past `length` bytes.
+    pub fn truncate(&mut self, length: u64) -> io::Result<()> {
+        let length = length.next_multiple_of(self.page_size());
+        if length < self.extent.length {
+            let tail = self.extent.part(length, self.extent.length - length);
+            // SAFETY: the range is ours, and `&mut self` means that no slice of it is alive.
+            unsafe { mm::munmap(self.start_of(tail).cast(), tail.length as usize) }?;
+            self.extent.length = length;
         }
         Ok(())
     }
@@ -195,6 +212,11 @@ impl Mapping {
         self.prove_first(self.extent.length)
     }
 
+    /// As `prove`, for use right after `touched`, whose work it does not repeat.
+    pub fn take_proof(&mut self) -> Result<f64> {
+        self.fresh_proof.take().map_or_else(|| self.prove(), Ok)
+    }
+
     /// As `prove`, where only the first `length` bytes have been touched.
     pub fn prove_first(&self, length: u64) -> Result<f64> {
         let smaps = files::parsed("/proc/self/smaps")
@@ -203,8 +225,8 @@ impl Mapping {
         self.backing.prove(&found).map(|()| found.huge_percent())
     }
 
-    pub fn keep_alive(&mut self, companion: Self) {
-        self.companions.push(companion);
+    pub fn keep_alive(&mut self, companion: impl Any) {
+        self.companions.push(Box::new(companion));
     }
 
     pub fn page_size(&self) -> u64 {

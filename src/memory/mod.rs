@@ -12,7 +12,7 @@ mod pooled;
 mod source;
 
 pub use extent::Extent;
-pub use headroom::Headroom;
+pub use headroom::{Headroom, has_room};
 pub use kinds::{ALL, default_huge, source_of};
 pub use mapping::Mapping;
 pub use numa::bind_to_node;

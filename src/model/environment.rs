@@ -1,13 +1,21 @@
 //! The key-value record of a run's machine and options.
 
 use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Environment(IndexMap<String, String>);
 
 impl Environment {
     /// Starts the keys of the options that change what is measured.
     pub const OPTION: &str = "option.";
+
+    /// Runs that took turns with each other share a value of this key.
+    pub const PAIRING: &str = "pairing";
+    /// The median time of the pacing loop.
+    pub const PACING: &str = "pacing_ns";
+    /// Starts the keys of kernel settings.
+    pub const SYSCTL: &str = "sysctl.";
 
     pub fn set(&mut self, key: &str, value: impl ToString) {
         self.0.insert(key.into(), value.to_string());

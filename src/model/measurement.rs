@@ -39,6 +39,22 @@ impl Measurement {
         }
     }
 
+    /// A copy that is cheap to send, however many calls were kept.
+    pub fn condensed(&self) -> Self {
+        let series = self.series.iter().map(|series| Series {
+            cell: series.cell.clone(),
+            first: series.first,
+            repeated: series.repeated.folded(),
+        });
+        Self {
+            series: series.collect(),
+            notes: self.notes.clone(),
+            huge_percent: self.huge_percent,
+            timeline: self.timeline.clone(),
+            error: self.error.clone(),
+        }
+    }
+
     /// An op that the case does not have is an error, so that no time is dropped in silence.
     pub fn series_mut(&mut self, op: &Op) -> Result<&mut Series> {
         self.series

@@ -1,6 +1,7 @@
 //! The words that every layer uses. Nothing here does I/O.
 
 mod cell;
+mod choice;
 mod clock;
 mod environment;
 mod error;
@@ -15,16 +16,17 @@ mod timeline;
 pub mod units;
 
 pub use cell::{Cell, Op};
+pub use choice::DeviceChoice;
 pub use clock::Clock;
 pub use environment::Environment;
 pub use error::{Context, Error, ErrorKind, Result, errno_text};
 pub use measurement::Measurement;
 pub use mode::{Mode, Registration};
 pub use note::Note;
-pub use row::{Row, Status};
+pub use row::{RoundMedian, Row, Status};
 pub use run::{Run, provenance};
 pub use stats::Stats;
-pub use tally::Tally;
+pub use tally::{Tally, Weighted};
 pub use timeline::Window;
 
 /// Groups items by a key, in the order in which the keys first appear.

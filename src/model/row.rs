@@ -37,8 +37,16 @@ pub struct Row {
     pub stats: Stats,
     pub first: Option<f64>,
     pub huge_percent: Option<f64>,
-    /// Each round's median, where the samples have been read.
-    pub round_medians: Vec<f64>,
+    /// Empty unless the samples have been read.
+    pub round_medians: Vec<RoundMedian>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct RoundMedian {
+    pub round: u64,
+    pub ns: f64,
+    /// The pacing loop's time, which tells how fast the host was just then.
+    pub pacing_ns: Option<f64>,
 }
 
 impl Row {
@@ -63,6 +71,13 @@ impl Row {
     pub fn flags(&self) -> impl Iterator<Item = &str> {
         self.notes.iter().filter_map(|note| match note {
             Note::Flag(flag) if self.is_ok() => Some(flag.as_str()),
+            _ => None,
+        })
+    }
+
+    pub fn states(&self) -> impl Iterator<Item = &str> {
+        self.notes.iter().filter_map(|note| match note {
+            Note::State(state) => Some(state.as_str()),
             _ => None,
         })
     }

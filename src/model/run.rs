@@ -22,6 +22,11 @@ pub struct Run {
 }
 
 impl Run {
+    /// The control loop that is timed right after each case. Not every run has it.
+    pub const PACING_LOOP: &str = "atomics";
+    /// The one that stands in for it.
+    pub const CPU_LOOP: &str = "cpu";
+
     pub fn clock(&self) -> Clock {
         self.rows.first().map_or(Clock::Unknown, |row| row.clock)
     }

@@ -24,5 +24,8 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
 }
 
 pub fn geometric_mean(values: &[f64]) -> f64 {
-    (values.iter().map(|value| value.ln()).sum::<f64>() / values.len() as f64).exp()
+    match values {
+        [only] => *only,
+        _ => (values.iter().map(|value| value.ln()).sum::<f64>() / values.len() as f64).exp(),
+    }
 }

@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 
 /// Percentiles are exact up to this many distinct values.
 const EXACT: usize = 4096;
+/// Past this many calls, even a tally that was asked to keep them all gives up.
+const MOST_KEPT: usize = 10_000_000;
 
 /// A real call's time, and the number of calls that it stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -19,6 +21,8 @@ pub struct Weighted {
 pub struct Tally {
     /// Calls not yet folded into the other fields, in the order of timing.
     pending: Vec<u64>,
+    /// The calls before those, in the order of timing, if all are to be kept.
+    kept: Option<Vec<u64>>,
     /// Rising.
     ranks: Vec<Weighted>,
     count: u64,
@@ -38,6 +42,11 @@ impl Tally {
             pending,
             ..Self::default()
         }
+    }
+
+    /// Makes [`Self::subset`] give every call that is added from now on.
+    pub fn keep_every_call(&mut self) {
+        self.kept = Some(Vec::new());
     }
 
     #[inline]
@@ -62,8 +71,14 @@ impl Tally {
         );
     }
 
-    fn folded(&self) -> Self {
-        let mut copy = self.clone();
+    /// A copy with the same statistics, which is small however many calls were kept.
+    pub fn folded(&self) -> Self {
+        let mut copy = Self {
+            pending: self.pending.clone(),
+            kept: None,
+            ranks: self.ranks.clone(),
+            ..*self
+        };
         copy.fold();
         copy
     }
@@ -76,6 +91,10 @@ impl Tally {
         let mean = values().map(|ns| ns as f64).sum::<f64>() / self.pending.len() as f64;
         let squares = values().map(|ns| (ns as f64 - mean).powi(2)).sum();
         let ranks: Vec<_> = values().map(|ns| Weighted { ns, weight: 1 }).collect();
+        self.kept.take_if(|kept| kept.len() >= MOST_KEPT);
+        if let Some(kept) = &mut self.kept {
+            kept.extend(&self.pending);
+        }
         self.pending.clear();
         self.absorb(&ranks, mean, squares, [min, max]);
     }
@@ -137,17 +156,20 @@ impl Tally {
         }
     }
 
-    /// Every call in the order of timing, or if there are more than `most`, that many at evenly
-    /// spaced ranks.
-    pub fn subset(&self, most: u64) -> Vec<u64> {
-        if self.count == 0 && self.len() <= most {
-            return self.pending.clone();
+    /// Every call in the order of timing or, if there are more than `most` and they were not kept,
+    /// that many at evenly spaced ranks. The weights add up to the number of calls.
+    pub fn subset(&self, most: u64) -> Vec<Weighted> {
+        if self.kept.is_some() || (self.count == 0 && self.len() <= most) {
+            let calls = self.kept.iter().flatten().chain(&self.pending);
+            return calls.map(|&ns| Weighted { ns, weight: 1 }).collect();
         }
         let all = self.folded();
-        let kept = most.min(all.count);
-        (0..kept)
-            .map(|i| value_at(&all.ranks, (2 * i + 1) * all.count / (2 * kept)))
-            .collect()
+        let shares = most.min(all.count);
+        let calls = (0..shares).map(|i| Weighted {
+            ns: value_at(&all.ranks, (2 * i + 1) * all.count / (2 * shares)),
+            weight: (i + 1) * all.count / shares - i * all.count / shares,
+        });
+        calls.collect()
     }
 }
 
@@ -192,7 +214,21 @@ mod tests {
         );
         assert_eq!(tally(&[7]).stats().stddev, None);
         assert_eq!(tally(&[]).stats(), Stats::default());
-        assert_eq!(tally(&[3, 1, 2]).subset(51), [3, 1, 2]);
+        assert_eq!(times(&tally(&[3, 1, 2])), [3, 1, 2]);
+    }
+
+    fn times(tally: &Tally) -> Vec<u64> {
+        tally.subset(51).iter().map(|calls| calls.ns).collect()
+    }
+
+    #[test]
+    fn every_call_can_be_kept_in_order() {
+        let values: Vec<_> = (0..10_000).rev().collect();
+        let mut all = Tally::preallocated();
+        all.keep_every_call();
+        values.iter().for_each(|&ns| all.add(ns));
+        assert_eq!(times(&all), values);
+        assert_eq!(all.stats(), tally(&values).stats());
     }
 
     #[test]
@@ -235,7 +271,9 @@ mod tests {
         #[test]
         fn a_subset_holds_real_calls_and_the_median(values in prop::collection::vec(0..5000u64, 26..400)) {
             let values = &values[..(values.len() - 1) | 1];
-            let subset = tally(values).subset(51);
+            let subset = times(&tally(values));
+            let weights = tally(values).subset(51).into_iter().map(|calls| calls.weight);
+            prop_assert_eq!(weights.sum::<u64>(), values.len() as u64);
             prop_assert!(subset.len() <= 51 && subset.iter().all(|ns| values.contains(ns)));
             prop_assert_eq!(stats::median(subset.iter().map(|&ns| ns as f64)), tally(values).stats().median);
         }

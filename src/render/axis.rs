@@ -12,8 +12,10 @@ pub enum Unit {
     Count,
     Number,
     Ratio,
-    /// The only linear axis.
+    /// This and the next are linear; the others are logarithmic.
     Elapsed(Clock),
+    /// Seconds since 1970.
+    Date,
 }
 
 pub struct Axis {
@@ -27,7 +29,7 @@ pub struct Axis {
 impl Unit {
     fn scale(self, value: f64) -> f64 {
         match self {
-            Self::Elapsed(_) => value,
+            Self::Elapsed(_) | Self::Date => value,
             Self::Count => value.max(0.5).ln(),
             _ => value.ln(),
         }
@@ -35,6 +37,7 @@ impl Unit {
 
     pub fn label(self, value: f64) -> String {
         let text = match self {
+            Self::Date => return date(value),
             Self::Bytes => units::rough_size(value as u64),
             Self::Cost(clock) | Self::Elapsed(clock) if clock.is_time() => units::duration(value),
             Self::Cost(_) | Self::Elapsed(_) | Self::Count => units::count(value),
@@ -54,6 +57,20 @@ impl Unit {
             if self == Self::Ratio { "×" } else { "" }
         )
     }
+}
+
+const DAY: f64 = 86_400.0;
+
+fn date(seconds: f64) -> String {
+    let form = if seconds % DAY == 0.0 {
+        "%F"
+    } else if seconds % 60.0 == 0.0 {
+        "%R"
+    } else {
+        "%T"
+    };
+    jiff::Timestamp::from_second(seconds as i64)
+        .map_or(String::new(), |time| time.strftime(form).to_string())
 }
 
 impl Axis {
@@ -84,10 +101,10 @@ impl Axis {
         };
         let padding = ((axis.high - axis.low) * 0.04).max(0.02);
         (axis.low, axis.high) = (axis.low - padding, axis.high + padding);
-        let most = if matches!(unit, Unit::Bytes | Unit::Count | Unit::Elapsed(_)) {
-            7
-        } else {
-            9
+        let most = match unit {
+            Unit::Date => 5,
+            Unit::Bytes | Unit::Count | Unit::Elapsed(_) => 7,
+            _ => 9,
         };
         let choices = axis.tick_choices(measured, high);
         axis.ticks = choices
@@ -108,6 +125,19 @@ impl Axis {
                     .into_iter()
                     .chain(powers)
                     .collect()
+            }
+            Unit::Date => {
+                let seconds = [
+                    1.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1800.0, 3600.0, 7200.0, 21_600.0,
+                ];
+                let days = [
+                    0.5, 1.0, 2.0, 4.0, 7.0, 14.0, 28.0, 56.0, 91.0, 182.0, 365.0, 730.0, 3650.0,
+                ];
+                let steps = seconds.into_iter().chain(days.map(|days| days * DAY));
+                let multiples = |step: f64| {
+                    (0..10).map(move |n| ((self.low / step).ceil() + f64::from(n)) * step)
+                };
+                steps.map(|step| self.visible(multiples(step))).collect()
             }
             Unit::Count => vec![measured, self.in_each_decade(&[1.0])],
             Unit::Elapsed(_) => {

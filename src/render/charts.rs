@@ -1,7 +1,7 @@
 //! Which charts a workload's cells make, by the axis and the figure that it declares.
 
 use super::axis::Unit;
-use super::svg::{Chart, Line, Panel, Point, Quantity};
+use super::svg::{Chart, Line, Panel, Point, Quantity, Style};
 use crate::analysis::compare::Comparison;
 use crate::analysis::{Interval, PooledRuns, caveat};
 use crate::model::{Cell, Clock, Op, Row, Status, Window, units};
@@ -122,10 +122,10 @@ impl<'a> Charts<'a> {
         for op in self.ops() {
             let mut lines = Vec::new();
             for comparison in comparisons {
-                let pairs = comparison.pairs.iter().map(|pair| Mark {
-                    cell: &pair.cell,
-                    y: Some(pair.ratio()),
-                    band: pair.interval,
+                let pairs = comparison.judged.cells.iter().map(|it| Mark {
+                    cell: &it.pair.cell,
+                    y: Some(it.estimate.ratio),
+                    band: it.estimate.interval,
                 });
                 let failing = comparison.unpaired.iter().filter(|it| it.now_fails());
                 let marks = pairs.chain(failing.map(|it| Mark {
@@ -311,6 +311,7 @@ impl<'a> Charts<'a> {
                     name,
                     colour,
                     dash,
+                    style: Style::Marked,
                     points,
                 });
             }

@@ -9,6 +9,8 @@ mod document;
 mod escape;
 mod findings;
 mod fleet;
+mod history;
+mod phrases;
 mod pivot;
 pub mod report;
 mod runs;
@@ -17,9 +19,10 @@ mod table;
 
 pub use advice::advice;
 pub use alts::alts;
-pub use comparison::comparison;
+pub use comparison::{comparison, in_brief as comparison_in_brief};
 pub use document::Document;
 pub use fleet::fleet;
+pub use history::HistoryView;
 pub use runs::runs;
 pub use table::Table;
 

@@ -5,8 +5,8 @@ use super::document::Document;
 use super::svg::Chart;
 use super::{comparison, runs};
 use crate::analysis::advice::advise;
-use crate::analysis::compare::{self, Comparison, Criteria};
-use crate::analysis::{PooledRuns, differences};
+use crate::analysis::compare::{self, Comparison};
+use crate::analysis::{Criteria, PooledRuns, differences};
 use crate::model::{Error, Result, group_by};
 use itertools::Itertools;
 

@@ -64,7 +64,17 @@ pub struct Line {
     pub name: String,
     pub colour: usize,
     pub dash: usize,
+    pub style: Style,
     pub points: Vec<Point>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Style {
+    /// Markers that show their values, joined.
+    Marked,
+    /// Faint, for a cloud of many.
+    Dots,
+    Stroke,
 }
 
 pub struct Panel {
@@ -116,8 +126,23 @@ impl Line {
         )
     }
 
+    fn dots(&self, plot: &Plot) -> String {
+        let places = self
+            .points
+            .iter()
+            .filter_map(|point| Some(plot.at(point.x, point.y?)));
+        format!(
+            "<path d=\"{}\" stroke=\"{}\" stroke-width=\"3.5\" stroke-linecap=\"round\" opacity=\"0.45\"/>\n",
+            places.map(|(x, y)| format!("M{x:.1} {y:.1}h0")).join(""),
+            self.colour()
+        )
+    }
+
     /// `order` is its place among the panel's lines, which keeps their crosses apart.
     fn draw(&self, plot: &Plot, order: usize) -> String {
+        if self.style == Style::Dots {
+            return self.dots(plot);
+        }
         let mut svg = String::new();
         for stretch in self
             .points
@@ -131,7 +156,7 @@ impl Line {
                     .filter_map(|point| Some(plot.at(point.x, point.y?))),
             ));
         }
-        for point in &self.points {
+        for point in self.points.iter().filter(|_| self.style == Style::Marked) {
             let value = point.y.map_or("failed".into(), |value| plot.y.label(value));
             let tip = format!("{}, {}: {value}", self.name, plot.x.label(point.x));
             svg += &match point.y {
@@ -310,16 +335,20 @@ impl Chart {
             x: LEFT,
             y,
         };
+        // Ratios under other panels have the same lines as those.
+        let is_of_ratios = self.panels.iter().all(|panel| panel.y.unit == Unit::Ratio);
         let panels = self
             .panels
             .iter()
-            .filter(|panel| panel.y.unit != Unit::Ratio);
+            .filter(|panel| is_of_ratios || panel.y.unit != Unit::Ratio);
         for line in panels
             .flat_map(|panel| &panel.lines)
             .unique_by(|line| &line.name)
         {
             legend.add(&line.name, |x, y| {
-                line.stroke(&format!("M{x} {y}h28")) + &line.marker((x + 14.0, y), &line.name)
+                let marker =
+                    (line.style == Style::Marked).then(|| line.marker((x + 14.0, y), &line.name));
+                line.stroke(&format!("M{x} {y}h28")) + &marker.unwrap_or_default()
             });
         }
         if self

@@ -37,6 +37,18 @@ pub fn claim(plan: &Plan) -> Result<Vec<Folder>> {
     Ok(folders)
 }
 
+/// Claims a folder of each name, side by side, or none if one of them is taken.
+pub fn claim_sides(plan: &Plan, names: &[&str]) -> Result<Vec<Folder>> {
+    let parent = parent(plan.storage.out.clone()).unwrap_or_else(|| {
+        let mut paths = dated(&names.concat(), &component(&plan.devices[0].name));
+        paths
+            .find(|path| !path.exists())
+            .expect("the names never end")
+    });
+    let paths: Vec<_> = names.iter().map(|name| parent.join(name)).collect();
+    claim_all(&paths, plan.storage.force)
+}
+
 /// `--out` or the job's folder, and below that this kernel's and this rank's.
 fn parent(out: Option<PathBuf>) -> Option<PathBuf> {
     let rank = launcher::rank();
@@ -44,7 +56,9 @@ fn parent(out: Option<PathBuf>) -> Option<PathBuf> {
         .and(launcher::job())
         .map(|job| format!("results/job-{}", component(&job)).into());
     let mut parent = out.or(job)?;
-    parent.extend(std::env::var(LAB_SUBFOLDER_VARIABLE).map(|name| component(&name)));
+    if let Ok(subfolder) = std::env::var(LAB_SUBFOLDER_VARIABLE) {
+        parent.extend(subfolder.split('/').map(component));
+    }
     parent.extend(rank.map(|rank| format!("{}-rank{rank}", component(&host::name()))));
     Some(parent)
 }
@@ -59,20 +73,19 @@ fn claim_all(paths: &[PathBuf], force: bool) -> Result<Vec<Folder>> {
         .collect()
 }
 
-/// Claims `results/TIME-WORKLOAD-DEVICE`, with a number after it if that is taken.
+/// `results/TIME-WORKLOAD-DEVICE`, and then the same with each number after it.
+fn dated(workload: &str, device: &str) -> impl Iterator<Item = PathBuf> + use<> {
+    let time = host::now().strftime("%Y%m%d-%H%M%S");
+    let stem = format!("results/{time}-{workload}-{device}");
+    let copies = (2..).map(|copy| format!("-{copy}"));
+    let endings = [String::new()].into_iter().chain(copies);
+    endings.map(move |ending| format!("{stem}{ending}").into())
+}
+
 fn claim_dated(workload: &str, device: &str) -> Result<Folder> {
-    let stem = format!(
-        "results/{}-{workload}-{device}",
-        host::now().strftime("%Y%m%d-%H%M%S")
-    );
-    let (mut path, mut copy) = (stem.clone(), 1);
-    loop {
-        if let Some(folder) = Folder::claim(path.as_ref(), false)? {
-            return Ok(folder);
-        }
-        copy += 1;
-        path = format!("{stem}-{copy}");
-    }
+    let mut claims =
+        dated(workload, device).filter_map(|path| Folder::claim(&path, false).transpose());
+    claims.next().expect("the names never end")
 }
 
 /// `text` as one harmless part of a path.

@@ -11,6 +11,7 @@ pub fn record(plan: &Plan, device: &Info, record: &mut Environment) {
     system(record);
     processors(record, plan.settings.cpu.unwrap_or(0));
     memory(record, device);
+    sysctls(record);
     record.extend(&device::library_facts());
     hardware(record, device);
     clock(record);
@@ -85,6 +86,23 @@ fn memory(record: &mut Environment, device: &Info) {
         "memlock",
         limits::memlock().map_or("unlimited".into(), |bytes| bytes.to_string()),
     );
+}
+
+/// Those that bear on finding, faulting and pinning pages.
+fn sysctls(record: &mut Environment) {
+    for name in [
+        "kernel.numa_balancing",
+        "vm.compact_unevictable_allowed",
+        "vm.compaction_proactiveness",
+        "vm.max_map_count",
+        "vm.overcommit_memory",
+        "vm.percpu_pagelist_high_fraction",
+        "vm.swappiness",
+        "vm.zone_reclaim_mode",
+    ] {
+        let value = files::text(format!("/proc/sys/{}", name.replace('.', "/")));
+        record.set_or_empty(&format!("{}{name}", Environment::SYSCTL), value);
+    }
 }
 
 fn hardware(record: &mut Environment, device: &Info) {

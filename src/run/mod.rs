@@ -2,16 +2,20 @@
 
 mod destination;
 mod environment;
+mod order;
 mod progress;
+mod protocol;
 mod record;
 mod recording;
 mod rounds;
-pub mod worker;
+mod serve;
+mod worker;
 
 pub use destination::{LAB_RUNS_VARIABLE, LAB_SUBFOLDER_VARIABLE};
 pub use progress::Progress;
 pub use recording::{Recording, announce, summary_line};
-pub use rounds::execute;
+pub use rounds::{execute, execute_sides};
+pub use serve::{SERVE_COMMAND, serve};
 
 use crate::model::{Row, Run, Status};
 use crate::sys::signals;

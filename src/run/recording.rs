@@ -1,9 +1,10 @@
 //! A run that is under way: what has been measured so far, kept in step with its folder.
 
+use super::protocol::Outcome;
 use super::record::Record;
 use super::{destination, environment};
 use crate::device::Info;
-use crate::model::{Environment, Measurement, Result, Row, Run, Window};
+use crate::model::{Environment, Measurement, Result, Row, Run, Tally, Window};
 use crate::store::{FORMAT, Folder, SummaryLine};
 use crate::sys::{console, host};
 use crate::workload::{self, Plan};
@@ -17,6 +18,9 @@ pub struct Recording {
     environment: Environment,
     record: Record,
     timeline: Vec<Window>,
+    pacing: Tally,
+    /// As planned, or more after overtime.
+    rounds: u64,
     next_save: Instant,
 }
 
@@ -29,7 +33,7 @@ impl Recording {
             .collect()
     }
 
-    fn begin(plan: &Plan, device: &Info, folder: Folder) -> Result<Self> {
+    pub(super) fn begin(plan: &Plan, device: &Info, folder: Folder) -> Result<Self> {
         let mut environment = Environment::default();
         environment.set("format", FORMAT);
         environment.set("complete", false);
@@ -48,19 +52,28 @@ impl Recording {
             environment,
             record: Record::new(template),
             timeline: Vec::new(),
+            pacing: Tally::default(),
+            rounds: plan.rounds,
             next_save: Instant::now(),
         })
+    }
+
+    /// Adds to the environment record, or corrects it.
+    pub(super) fn amend(&mut self, facts: &Environment) -> Result<()> {
+        self.environment.extend(facts);
+        self.folder.save_environment(&self.environment)
     }
 
     /// Stores one round of the case that has this place in the plan.
     pub fn add(&mut self, case: usize, round: u64, measurement: &Measurement) -> Result<()> {
         self.record.add(case, measurement);
+        self.rounds = self.rounds.max(round);
         let calls = measurement.series.iter().flat_map(|series| {
             series
                 .repeated
                 .subset(STORED_CALLS)
                 .into_iter()
-                .map(|ns| (&series.cell, ns))
+                .map(|calls| (&series.cell, calls))
         });
         self.folder.append_samples(round, calls)?;
         if !measurement.timeline.is_empty() {
@@ -79,11 +92,20 @@ impl Recording {
         }
     }
 
-    pub fn add_control(&self, round: u64, loops: &[(String, u64)]) -> Result<()> {
-        if loops.is_empty() {
-            Ok(())
-        } else {
-            self.folder.append_control(round, loops)
+    pub(super) fn add_control(&mut self, round: u64, outcome: &Outcome) -> Result<()> {
+        for (_, ns) in outcome
+            .control
+            .iter()
+            .filter(|(name, _)| name == Run::PACING_LOOP)
+        {
+            self.pacing.add(*ns);
+        }
+        match outcome.measurement.series.first() {
+            Some(series) if !outcome.control.is_empty() => {
+                self.folder
+                    .append_control(round, &series.cell, &outcome.control)
+            }
+            _ => Ok(()),
         }
     }
 
@@ -91,6 +113,11 @@ impl Recording {
     pub fn finish(mut self, complete: bool) -> Run {
         let saved = self.save_summary().and_then(|()| {
             self.environment.set("complete", complete);
+            self.environment.set("rounds", self.rounds);
+            self.environment.set_or_empty(
+                Environment::PACING,
+                self.pacing.stats().median.map(f64::round),
+            );
             self.folder.save_environment(&self.environment)
         });
         saved.unwrap_or_else(console::say);

@@ -1,17 +1,28 @@
-//! The parent's loop: for each round and device, a fresh worker and every case in shuffled order.
+//! The parent's loop: for each round, a fresh worker for each run, and every case in shuffled order.
 
+use super::destination;
+use super::order::{self, Rotation};
 use super::progress::Progress;
+use super::protocol::Order;
 use super::recording::{Recording, announce};
-use super::worker::{Order, Reply, Worker};
+use super::worker::Worker;
 use crate::device::Info;
-use crate::model::{Error, Result, Run};
-use crate::sys::{console, signals};
-use crate::workload::Plan;
+use crate::model::{Environment, Error, Result, Run};
+use crate::sys::{console, cpus, signals};
+use crate::workload::{Plan, Remaining};
+use itertools::Itertools;
+use std::time::Instant;
 
-/// One device's share of the plan.
-struct DeviceRun<'a> {
+/// Overtime ends here at the latest.
+const MOST_ROUNDS: u64 = 200;
+
+/// A run that is under way: one device's share of a plan.
+struct Entrant<'a> {
+    plan: &'a Plan,
     device: &'a Info,
     recording: Recording,
+    /// The round's process, once it has been needed.
+    worker: Option<Worker>,
     /// Cases that are not tried again, because they failed or are unsupported.
     dropped: Vec<bool>,
     crashed: bool,
@@ -20,94 +31,203 @@ struct DeviceRun<'a> {
 /// Returns a run for each device. Once measuring has begun, trouble marks the runs incomplete.
 pub fn execute(plan: &Plan) -> Result<Vec<Run>> {
     signals::catch()?;
-    let mut under_way = Vec::new();
-    for (device, recording) in plan.devices.iter().zip(Recording::begin_all(plan)?) {
-        under_way.push(DeviceRun {
-            device,
-            recording,
-            dropped: vec![false; plan.cases.len()],
-            crashed: false,
-        });
+    let runs = plan.devices.iter().zip(Recording::begin_all(plan)?);
+    let entrants = runs.map(|(device, recording)| Entrant::new(plan, device, recording));
+    let mut entrants = entrants.collect_vec();
+    if plan.settings.takes_turns {
+        mark_as_paired(&mut entrants)?;
     }
-    let finished = rounds(plan, &mut under_way)
-        .inspect_err(|error| console::say(error))
-        .is_ok();
-    let runs: Vec<_> = under_way
-        .into_iter()
-        .map(|run| run.recording.finish(finished && !run.crashed))
-        .collect();
-    runs.iter()
-        .filter(|run| !plan.storage.quiet || run.is_incomplete())
-        .for_each(announce);
-    Ok(runs)
+    Ok(carry_out(entrants))
 }
 
-fn rounds(plan: &Plan, runs: &mut [DeviceRun]) -> Result<()> {
-    let steps = plan.rounds * (runs.len() * plan.cases.len()) as u64;
-    let mut progress = Progress::new(steps, plan.storage.quiet);
+/// As `execute`, for named plans of one device each, whose cases correspond one to one. The first
+/// says where to store the runs, and how many rounds to make.
+pub fn execute_sides(sides: &[(&str, Plan)]) -> Result<Vec<Run>> {
+    signals::catch()?;
+    let libraries: Vec<_> = sides
+        .iter()
+        .map(|(_, plan)| Worker::start(&plan.variables)?.describe_libraries())
+        .try_collect()?;
+    let names = sides.iter().map(|(name, _)| *name).collect_vec();
+    let folders = destination::claim_sides(&sides[0].1, &names)?;
+    let mut entrants = Vec::new();
+    for (((_, plan), folder), libraries) in sides.iter().zip(folders).zip(libraries) {
+        let mut recording = Recording::begin(plan, &plan.devices[0], folder)?;
+        recording.amend(&libraries)?;
+        entrants.push(Entrant::new(plan, &plan.devices[0], recording));
+    }
+    mark_as_paired(&mut entrants)?;
+    Ok(carry_out(entrants))
+}
+
+fn carry_out(mut entrants: Vec<Entrant>) -> Vec<Run> {
+    let quiet = entrants[0].plan.storage.quiet;
+    let finished = rounds(&mut entrants)
+        .inspect_err(|error| console::say(error))
+        .is_ok();
+    let runs = entrants
+        .into_iter()
+        .map(|entrant| entrant.recording.finish(finished && !entrant.crashed))
+        .collect_vec();
+    runs.iter()
+        .filter(|run| !quiet || run.is_incomplete())
+        .for_each(announce);
+    runs
+}
+
+fn rounds(entrants: &mut [Entrant]) -> Result<()> {
+    let plan = entrants[0].plan;
+    let at_once = if plan.settings.takes_turns {
+        entrants.len()
+    } else {
+        1
+    };
+    let cases = (1..=plan.rounds)
+        .flat_map(|round| plan.cases_of(round))
+        .count();
+    let mut progress = Progress::new((entrants.len() * cases) as u64, plan.storage.quiet);
     let mut random = fastrand::Rng::with_seed(plan.seed);
-    let mut order: Vec<_> = (0..plan.cases.len()).collect();
-    for round in 1..=plan.rounds {
-        if !plan.in_step_with_peer {
-            random.shuffle(&mut order);
-        }
-        for run in &mut *runs {
-            progress.stage(format!(
-                "{}: round {round} of {}",
-                run.device.name, plan.rounds
-            ));
-            run.round(plan, round, &order, &mut progress)?;
+    let started = Instant::now();
+    let mut round = 0;
+    while round < plan.rounds || goes_into_overtime(plan, round, at_once, started) {
+        round += 1;
+        let order = order::of_cases(plan, round, &mut random);
+        for together in entrants.chunks_mut(at_once) {
+            let mut devices = together.iter().map(|it| &it.device.name).unique();
+            let devices = devices.join(", ");
+            if round <= plan.rounds {
+                progress.stage(format!("{devices}: round {round} of {}", plan.rounds));
+            } else if round == plan.rounds + 1 {
+                progress.stage(format!(
+                    "{devices}: more rounds, up to {:?} in all",
+                    plan.overtime
+                ));
+            }
+            one_round(together, round, &order, &mut progress)?;
         }
     }
     Ok(())
 }
 
-impl DeviceRun<'_> {
-    fn round(
-        &mut self,
-        plan: &Plan,
-        round: u64,
-        order: &[usize],
-        progress: &mut Progress,
-    ) -> Result<()> {
-        let mut idle = None;
-        for &index in order {
+fn goes_into_overtime(plan: &Plan, done: u64, at_once: usize, started: Instant) -> bool {
+    let is_fair = done.is_multiple_of(Rotation::period(at_once));
+    !plan.overtime.is_zero()
+        && done < MOST_ROUNDS
+        && (!is_fair || started.elapsed() < plan.overtime)
+}
+
+fn mark_as_paired(entrants: &mut [Entrant]) -> Result<()> {
+    let mut mark = Environment::default();
+    // The letter keeps a spreadsheet from taking it for a number.
+    mark.set(Environment::PAIRING, format!("p{:016x}", fastrand::u64(..)));
+    entrants
+        .iter_mut()
+        .try_for_each(|entrant| entrant.recording.amend(&mark))
+}
+
+fn one_round(
+    together: &mut [Entrant],
+    round: u64,
+    order: &[usize],
+    progress: &mut Progress,
+) -> Result<()> {
+    let settings = &together[0].plan.settings;
+    let cpu = settings
+        .takes_turns
+        .then(|| cpus::one_of(settings.numa_node))
+        .transpose()?;
+    let rotation = Rotation::new(together.len(), round);
+    for &index in order {
+        for &at in &rotation.allocating {
+            together[at].begin(index, cpu)?;
+        }
+        for remaining in [Remaining::Calls, Remaining::Teardown] {
+            while give_turns(together, &rotation.calling, remaining) {}
+        }
+        for entrant in &mut *together {
             progress.step();
-            if self.dropped[index] {
-                continue;
-            }
-            let case = &plan.cases[index];
-            let order = Order {
-                device: self.device.name.clone(),
-                settings: plan.settings.clone(),
-                case: case.clone(),
-                cells: case.cells(self.device, &plan.settings),
-            };
-            let mut worker = idle.take().map_or_else(Worker::start, Ok)?;
-            let Reply {
-                mut measurement,
-                control,
-                finished,
-            } = worker.measure(&order);
-            self.crashed |= !finished;
-            idle = finished.then_some(worker);
-            if signals::interrupted() {
-                // Being cut short is not the case's failure.
-                measurement.error = None;
-            }
-            if let Some(error) = &measurement.error {
-                self.dropped[index] = true;
-                progress.failure(error);
-            }
-            self.recording.add(index, round, &measurement)?;
-            self.recording.add_control(round, &control)?;
-            signals::check()?;
-            let is_last = (round, index + 1) == (plan.rounds, plan.cases.len());
-            if plan.in_step_with_peer && self.dropped[index] && !is_last {
-                return Err(Error::new(
-                    "the two ends are out of step, so the remaining cases are left out",
-                ));
-            }
+            entrant.store(index, round, progress)?;
+        }
+        signals::check()?;
+        together[0].check_step_with_peer(index, round)?;
+    }
+    together
+        .iter_mut()
+        .for_each(|entrant| entrant.worker = None);
+    Ok(())
+}
+
+/// Gives a turn to each worker that has this left to do. False if there was none.
+fn give_turns(together: &mut [Entrant], order: &[usize], remaining: Remaining) -> bool {
+    let mut given = false;
+    for &at in order {
+        if let Some(worker) = &mut together[at].worker
+            && worker.remaining == Some(remaining)
+        {
+            worker.resume();
+            given = true;
+        }
+    }
+    given
+}
+
+impl<'a> Entrant<'a> {
+    fn new(plan: &'a Plan, device: &'a Info, recording: Recording) -> Self {
+        Self {
+            plan,
+            device,
+            recording,
+            worker: None,
+            dropped: vec![false; plan.cases.len()],
+            crashed: false,
+        }
+    }
+
+    /// `cpu` is where to run, unless the plan says.
+    fn begin(&mut self, index: usize, cpu: Option<usize>) -> Result<()> {
+        if self.dropped[index] {
+            return Ok(());
+        }
+        let case = &self.plan.cases[index];
+        let mut settings = self.plan.settings.clone();
+        settings.cpu = settings.cpu.or(cpu);
+        let worker = match &mut self.worker {
+            Some(worker) => worker,
+            none => none.insert(Worker::start(&self.plan.variables)?),
+        };
+        worker.begin(Order {
+            device: self.device.name.clone(),
+            cells: case.cells(self.device, &settings),
+            case: case.clone(),
+            settings,
+        });
+        Ok(())
+    }
+
+    fn store(&mut self, index: usize, round: u64, progress: &mut Progress) -> Result<()> {
+        let Some(worker) = self.worker.as_mut().filter(|_| !self.dropped[index]) else {
+            return Ok(());
+        };
+        let mut outcome = std::mem::take(&mut worker.outcome);
+        self.crashed |= self.worker.take_if(|worker| worker.has_died).is_some();
+        if signals::interrupted() {
+            // Being cut short is not the case's failure.
+            outcome.measurement.error = None;
+        }
+        if let Some(error) = &outcome.measurement.error {
+            self.dropped[index] = true;
+            progress.failure(error);
+        }
+        self.recording.add(index, round, &outcome.measurement)?;
+        self.recording.add_control(round, &outcome)
+    }
+
+    fn check_step_with_peer(&self, index: usize, round: u64) -> Result<()> {
+        let is_last = (round, index + 1) == (self.plan.rounds, self.plan.cases.len());
+        if self.plan.in_step_with_peer && self.dropped[index] && !is_last {
+            return Err(Error::new(
+                "the two ends are out of step, so the remaining cases are left out",
+            ));
         }
         Ok(())
     }

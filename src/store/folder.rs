@@ -1,8 +1,8 @@
 //! Writing a run folder, so that it is readable whenever the process may be killed.
 
 use super::summary::SummaryLine;
-use super::{CONTROL, ENVIRONMENT, SAMPLES, SUMMARY, TIMELINE, table};
-use crate::model::{Cell, Context, Environment, Error, Result, Window};
+use super::{CONTROL, ENVIRONMENT, SAMPLES, SUMMARY, TIMELINE, later_boots, table};
+use crate::model::{Cell, Context, Environment, Error, Mode, Result, Weighted, Window};
 use serde::Serialize;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
@@ -15,6 +15,7 @@ const FILES: [&str; 5] = [SUMMARY, SAMPLES, CONTROL, TIMELINE, ENVIRONMENT];
 struct Sample {
     round: u64,
     ns: u64,
+    weight: u64,
 }
 
 #[derive(Default, Serialize)]
@@ -22,6 +23,12 @@ struct ControlLine<'a> {
     round: u64,
     r#loop: &'a str,
     ns: u64,
+    workload: &'a str,
+    mode: Mode,
+    size_bytes: u64,
+    offset: u64,
+    threads: u64,
+    held: u64,
 }
 
 #[derive(Default, Serialize)]
@@ -56,11 +63,11 @@ impl Folder {
     fn try_claim(path: &Path, force: bool) -> Result<Option<Self>> {
         fs::create_dir_all(path).tried_on("create", path)?;
         if force {
-            for file in FILES
+            let folders: Vec<_> = later_boots(path).chain([path.into()]).collect();
+            let files = folders
                 .iter()
-                .map(|name| path.join(name))
-                .filter(|file| file.exists())
-            {
+                .flat_map(|folder| FILES.map(|name| folder.join(name)));
+            for file in files.filter(|file| file.exists()) {
                 fs::remove_file(&file).tried_on("replace", &file)?;
             }
         } else if Self::holds_run(path) {
@@ -88,12 +95,12 @@ impl Folder {
     pub fn append_samples<'a>(
         &self,
         round: u64,
-        calls: impl IntoIterator<Item = (&'a Cell, u64)>,
+        calls: impl IntoIterator<Item = (&'a Cell, Weighted)>,
     ) -> Result<()> {
         let columns = || [table::columns::<Cell>(), table::columns::<Sample>()].concat();
         let lines = calls
             .into_iter()
-            .map(|(cell, ns)| (cell, Sample { round, ns }));
+            .map(|(cell, Weighted { ns, weight })| (cell, Sample { round, ns, weight }));
         self.append(SAMPLES, columns, table::plain_lines(lines))
     }
 
@@ -101,11 +108,18 @@ impl Folder {
         self.append(TIMELINE, table::columns::<Window>, table::lines(windows))
     }
 
-    pub fn append_control(&self, round: u64, loops: &[(String, u64)]) -> Result<()> {
+    /// `case` is any cell of the case beside which the loops were timed.
+    pub fn append_control(&self, round: u64, case: &Cell, loops: &[(String, u64)]) -> Result<()> {
         let lines = loops.iter().map(|(name, ns)| ControlLine {
             round,
             r#loop: name,
             ns: *ns,
+            workload: &case.workload,
+            mode: case.mode.clone(),
+            size_bytes: case.size,
+            offset: case.offset,
+            threads: case.threads,
+            held: case.held,
         });
         self.append(
             CONTROL,

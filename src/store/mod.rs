@@ -8,6 +8,8 @@ pub mod table;
 pub use folder::Folder;
 pub use summary::SummaryLine;
 
+use std::path::{Path, PathBuf};
+
 /// The version of the run folder's layout.
 pub const FORMAT: u32 = 1;
 
@@ -16,3 +18,11 @@ const SAMPLES: &str = "samples.csv";
 const ENVIRONMENT: &str = "environment.csv";
 const CONTROL: &str = "control.csv";
 const TIMELINE: &str = "timeline.csv";
+
+/// Starts the name of a folder inside a run's, in which the lab has repeated it after a new boot.
+pub const LATER_BOOT: &str = "boot-";
+
+fn later_boots(run: &Path) -> impl Iterator<Item = PathBuf> {
+    let folders = (2..).map(move |boot| run.join(format!("{LATER_BOOT}{boot}")));
+    folders.take_while(|folder| folder.join(SUMMARY).is_file())
+}

@@ -48,6 +48,12 @@ pub fn choose(cpu: Option<usize>, node: Option<u32>) -> Result<Vec<usize>> {
     }
 }
 
+/// One CPU for several processes to share. The scheduler has put this one where there is room.
+pub fn one_of(node: Option<u32>) -> Result<usize> {
+    let (cpus, here) = (choose(None, node)?, rustix::thread::sched_getcpu());
+    Ok(if cpus.contains(&here) { here } else { cpus[0] })
+}
+
 pub fn allowed_list() -> Option<String> {
     files::own_status()?.cpus_allowed_list.map(as_list)
 }

@@ -1,17 +1,18 @@
 //! What every workload works with: the device, the stopwatch, and the settings of the whole run.
 
-use super::pace::Pace;
-use super::{counted, timed};
+use super::buffer::Leftover;
+use super::counted;
+use super::pace::{Pace, Remaining};
 use crate::device::{self, Access, Device, Region};
-use crate::memory::{self, Extent};
-use crate::model::{Environment, Measurement, Mode, Result};
+use crate::memory::{self, Extent, Mapping};
+use crate::model::{Environment, Measurement, Mode, Note, Result};
 use crate::probe;
 use crate::sys::stopwatch::Stopwatch;
 use crate::sys::{cpus, limits};
 use clap::ValueEnum;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Settings {
@@ -23,6 +24,10 @@ pub struct Settings {
     pub cpu: Option<usize>,
     pub numa_node: Option<u32>,
     pub probes: Vec<String>,
+    /// Whether every call is kept.
+    pub raw: bool,
+    /// Whether this process shares its CPU with others that measure the same case, a turn each.
+    pub takes_turns: bool,
 }
 
 impl Settings {
@@ -56,22 +61,35 @@ impl Settings {
     }
 }
 
+/// How a case that is under way reaches whoever ordered it.
+#[derive(Clone, Copy)]
+pub struct Parent {
+    /// Hands over what a long case has so far, so that a crash does not lose it.
+    pub checkpoint: fn(&Measurement),
+    /// Sleeps until this process's next turn.
+    pub end_turn: fn(Remaining),
+}
+
+impl Parent {
+    pub const NONE: Self = Self {
+        checkpoint: |_| (),
+        end_turn: |_| (),
+    };
+}
+
 pub struct Bench {
     pub device_name: String,
     pub settings: Settings,
     pub stopwatch: Stopwatch,
-    /// Hands over what a long case has so far, so that a crash does not lose it.
-    pub checkpoint: fn(&Measurement),
+    pub parent: Parent,
+    /// The last case's pages, if it has left them for the next.
+    pub(super) leftover: Cell<Option<Leftover>>,
     device: OnceCell<Box<dyn Device>>,
 }
 
 impl Bench {
     /// Places this process as the settings say. The device is opened when it is first needed.
-    pub fn new(
-        device_name: String,
-        settings: Settings,
-        checkpoint: fn(&Measurement),
-    ) -> Result<Self> {
+    pub fn new(device_name: String, settings: Settings, parent: Parent) -> Result<Self> {
         limits::raise_memlock();
         cpus::pin(&cpus::choose(settings.cpu, settings.numa_node)?)?;
         if let Some(node) = settings.numa_node {
@@ -82,7 +100,8 @@ impl Bench {
             device_name,
             settings,
             stopwatch,
-            checkpoint,
+            parent,
+            leftover: Cell::new(None),
             device: OnceCell::new(),
         })
     }
@@ -93,7 +112,8 @@ impl Bench {
             Some(device) => device,
             None => {
                 let opened = device::open(&self.device_name)?;
-                warm_up(&*opened)?;
+                // Pages in the library's code, which would otherwise be charged to the first case.
+                register_a_page(&*opened)?;
                 self.device.get_or_init(|| opened)
             }
         };
@@ -110,6 +130,11 @@ impl Bench {
         Region::new(device, extent, mode, &self.settings.access)
     }
 
+    /// What has become of the device that would change the figures of a case that has just ended.
+    pub fn device_state(&self) -> Option<Note> {
+        counted::numbering_state(|| register_a_page(&**self.device.get()?).ok()?)
+    }
+
     pub fn collect_findings(&self, out: &mut Measurement) {
         let findings = self
             .stopwatch
@@ -120,11 +145,17 @@ impl Bench {
     }
 }
 
-/// Pages in the library's code, which would otherwise be charged to whichever case came first.
-fn warm_up(device: &dyn Device) -> Result<()> {
-    let page = counted::touched(memory::source_of(&Mode::REFERENCE)?, 1)?;
+/// Returns the key that the region had. If the calls fail, so will a case's, with the reason.
+fn register_a_page(device: &dyn Device) -> Result<Option<u32>> {
+    let page = Mapping::touched(memory::source_of(&Mode::REFERENCE)?, 1)?;
     let mut region = Region::new(device, page.extent(), const { &Mode::REFERENCE }, &[])?;
-    // If this fails, so will the first case, with the reason.
-    let _ = timed::pair(&mut region, &Stopwatch::default(), 0);
-    Ok(())
+    let stopwatch = Stopwatch::default();
+    let key = region
+        .register(&stopwatch, 0)
+        .ok()
+        .and_then(|_| region.local_key());
+    if region.is_registered() {
+        let _ = region.deregister(&stopwatch);
+    }
+    Ok(key)
 }

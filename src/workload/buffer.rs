@@ -15,11 +15,45 @@ pub struct Buffer {
     source: &'static dyn Source,
 }
 
+/// Resident pages that one case has left for the next.
+pub struct Leftover {
+    mapping: Mapping,
+    source: &'static dyn Source,
+}
+
+impl Leftover {
+    fn cut_to(mut self, source: &dyn Source, length: u64) -> Option<Mapping> {
+        let fits = self.source.name() == source.name() && length <= self.mapping.extent().length;
+        (fits && self.mapping.truncate(length).is_ok()).then_some(self.mapping)
+    }
+}
+
 impl Buffer {
     /// Resident, with the proof of its backing put in `out`.
     pub fn touched(bench: &Bench, case: &Case, out: &mut Measurement) -> Result<Self> {
-        let buffer = Self::of_case(bench, case, counted::touched)?;
-        buffer.prove(out).map(|()| buffer)
+        let mut buffer = Self::of_case(bench, case, |source, length| {
+            let leftover = bench.leftover.take();
+            match leftover.and_then(|leftover| leftover.cut_to(source, length)) {
+                Some(mapping) => Ok(mapping),
+                None => counted::touched(source, length),
+            }
+        })?;
+        let huge_percent = buffer.mapping.take_proof()?;
+        buffer.describe(huge_percent, out);
+        if let Some(state) = counted::layout_state(&buffer.mapping) {
+            out.note(state);
+        }
+        Ok(buffer)
+    }
+
+    /// Keeps the pages for the next case, if this one shares them.
+    pub fn hand_on(self, bench: &Bench, case: &Case) {
+        if case.shares_buffer(&bench.settings) {
+            let Self {
+                mapping, source, ..
+            } = self;
+            bench.leftover.set(Some(Leftover { mapping, source }));
+        }
     }
 
     pub fn untouched(bench: &Bench, case: &Case) -> Result<Self> {
@@ -42,7 +76,7 @@ impl Buffer {
     fn of_case(
         bench: &Bench,
         case: &Case,
-        map: fn(&dyn Source, u64) -> Result<Mapping>,
+        map: impl Fn(&dyn Source, u64) -> Result<Mapping>,
     ) -> Result<Self> {
         let source = memory::source_of(&case.mode)?;
         let mapping = map(source, case.span())?;
@@ -62,12 +96,16 @@ impl Buffer {
 
     /// Checks the backing of pages that are resident, and puts it in `out`.
     pub fn prove(&self, out: &mut Measurement) -> Result<()> {
-        out.huge_percent = Some(self.mapping.prove()?);
         self.mapping
-            .remark()
-            .into_iter()
-            .for_each(|remark| out.remark(remark));
-        Ok(())
+            .prove()
+            .map(|huge_percent| self.describe(huge_percent, out))
+    }
+
+    fn describe(&self, huge_percent: f64, out: &mut Measurement) {
+        out.huge_percent = Some(huge_percent);
+        if let Some(remark) = self.mapping.remark() {
+            out.remark(remark);
+        }
     }
 
     /// As `prove`, for pages that are mapped afresh in each iteration.

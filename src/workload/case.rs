@@ -1,11 +1,16 @@
 //! A case is one point to measure.
 
 use super::bench::{Bench, Settings};
+use super::counted;
 use super::declaration::{Declaration, Role};
 use crate::device::Info;
+use crate::model::units::MIB;
 use crate::model::{Cell, Measurement, Mode, Op, Result};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
+
+/// A smaller buffer gets more scattered pages than a piece of a large one has, which shows in its cost.
+const SHARED_FROM: u64 = 16 * MIB;
 
 /// A workload with its options. It is serialised because another process does the measuring.
 #[typetag::serde]
@@ -15,6 +20,11 @@ pub trait Workload: Send + Sync {
     /// Whether one of the declared ops applies here.
     fn has_op(&self, _op: &Op, _setting: &Setting) -> bool {
         true
+    }
+
+    /// Whether it leaves a large buffer for the next case, and takes the last one's.
+    fn hands_buffers_on(&self) -> bool {
+        false
     }
 
     /// Whatever it has put in `out` is kept, even if it then fails.
@@ -65,8 +75,21 @@ impl Case {
     /// Measures this case into `out`, which also takes the error, if there is one.
     pub fn measure(&self, bench: &Bench, out: &mut Measurement) {
         self.annotate(&bench.settings, out);
+        if bench.settings.raw {
+            for series in &mut out.series {
+                series.repeated.keep_every_call();
+            }
+        }
+        if !self.shares_buffer(&bench.settings) {
+            bench.leftover.take();
+        }
         out.error = self.workload.measure(bench, self, out).err();
         bench.collect_findings(out);
+        if self.workload.declaration().role != Role::Control
+            && let Some(state) = bench.device_state()
+        {
+            out.note(state);
+        }
     }
 
     /// Notes the options that a row's own columns do not show, so that a summary.csv that has
@@ -79,6 +102,15 @@ impl Case {
         if !self.mode.registration.has_size() {
             out.remark("the region is the whole address space");
         }
+    }
+
+    /// Whether it can use what is left of a larger case's buffer of the same memory. Faulting in
+    /// the largest buffers is most of a sweep's time.
+    pub fn shares_buffer(&self, settings: &Settings) -> bool {
+        self.workload.hands_buffers_on()
+            && self.size >= SHARED_FROM
+            && !settings.cold
+            && counted::allows_shared_buffers()
     }
 
     /// The bytes from the start of the first page to the end of the data.

@@ -3,23 +3,42 @@
 
 use crate::memory::{self, Mapping, bytes};
 use crate::model::units::MIB;
-use crate::model::{Mode, Result};
+use crate::model::{Mode, Result, Run};
 use crate::sys::stopwatch::time;
 use std::hint::black_box;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-pub struct ControlLoops(Mapping);
+pub struct ControlLoops {
+    pages: Mapping,
+    counters: Vec<AtomicU64>,
+}
 
 impl ControlLoops {
     pub fn new() -> Result<Self> {
-        Mapping::touched(memory::source_of(&Mode::REFERENCE)?, 16 * MIB).map(Self)
+        Ok(Self {
+            pages: Mapping::touched(memory::source_of(&Mode::REFERENCE)?, 16 * MIB)?,
+            counters: (0..8192).map(|_| AtomicU64::new(1)).collect(),
+        })
     }
 
     /// Each loop's name and time.
-    pub fn measure(&mut self) -> Vec<(String, u64)> {
-        let pages = self.0.bytes_mut(self.0.extent());
+    pub fn before_case(&mut self) -> Vec<(String, u64)> {
+        let pages = self.pages.bytes_mut(self.pages.extent());
         let ((), cpu) = time(mix);
         let ((), memory) = time(|| bytes::touch(pages));
-        vec![("cpu".into(), cpu), ("memory".into(), memory)]
+        vec![(Run::CPU_LOOP.into(), cpu), ("memory".into(), memory)]
+    }
+
+    /// This one tells how fast the host was for the case, so it comes right after its last call.
+    /// It counts references as pinning does, one to a cache line.
+    pub fn after_case(&self) -> (String, u64) {
+        let count = || {
+            for counter in black_box(&self.counters).iter().step_by(8) {
+                counter.fetch_add(1, Ordering::SeqCst);
+            }
+        };
+        let mut times = [(); 15].map(|()| time(count).1);
+        (Run::PACING_LOOP.into(), *times.select_nth_unstable(7).1)
     }
 }
 

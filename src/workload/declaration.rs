@@ -38,7 +38,7 @@ pub enum Axis {
     Elapsed,
 }
 
-/// What a cell's result is.
+/// What a cell's result is. More time is worse, and so is less capacity.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Figure {
     TimePerCall,

@@ -19,9 +19,10 @@ mod team;
 pub mod timed;
 mod transfer;
 
-pub use bench::{Bench, Settings};
+pub use bench::{Bench, Parent, Settings};
 pub use case::Case;
 pub use declaration::{Axis, Declaration, Ends, Figure, Finding, Role};
 pub use kinds::{declared, gib_per_s};
+pub use pace::Remaining;
 pub use plan::Plan;
 pub use request::{Request, parse_offset};

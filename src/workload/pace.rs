@@ -1,5 +1,6 @@
 //! How many times a case is repeated.
 
+use crate::sys::pages::page_size;
 use crate::sys::signals;
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, Instant};
@@ -13,6 +14,22 @@ pub struct Pace {
     pub budget: Duration,
 }
 
+/// A turn is long enough that most of its calls find the caches warm, and short enough that the
+/// host changes little between one process's turn and the next's.
+const TURN: Pace = Pace {
+    least: 1,
+    most: 16,
+    budget: Duration::from_millis(1),
+};
+
+/// What a process that ends its turn has left to do.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Remaining {
+    Calls,
+    /// It waits with this until the others have made their calls, which it would disturb.
+    Teardown,
+}
+
 impl Pace {
     pub fn exactly(repetitions: u64) -> Self {
         Self {
@@ -22,15 +39,70 @@ impl Pace {
         }
     }
 
+    /// Every size up to a page measures the same thing, so each gets a part of the time.
+    pub fn for_span(self, bytes: u64) -> Self {
+        if bytes >= page_size() {
+            return self;
+        }
+        Self {
+            most: (self.most / 4).max(self.least),
+            budget: self.budget / 4,
+            ..self
+        }
+    }
+
     /// Counts from 0, the first call. Ends early on Ctrl-C.
     pub fn iterations(self) -> impl Iterator<Item = u64> {
         let mut started = None;
-        (0..=self.most).take_while(move |&index| {
-            let in_budget =
-                index > 0 && started.get_or_insert_with(Instant::now).elapsed() < self.budget;
-            (index <= self.least || in_budget) && !signals::interrupted()
+        (0..).take_while(move |&index| {
+            let spent = match index {
+                0 => Duration::ZERO,
+                _ => started.get_or_insert_with(Instant::now).elapsed(),
+            };
+            self.allows(index, spent) && !signals::interrupted()
         })
     }
+
+    /// As `iterations`, a few at a time, with `end_turn` before and after each few. The time spent
+    /// in there does not count against the budget.
+    pub fn in_turns(self, end_turn: impl Fn(Remaining)) -> impl Iterator<Item = u64> {
+        let (mut spent, mut began, mut calls) = (Duration::ZERO, Instant::now(), 0);
+        (0..).take_while(move |&index| {
+            // The first call has a turn of its own, which is not charged.
+            let in_turn = if index > 1 {
+                began.elapsed()
+            } else {
+                Duration::ZERO
+            };
+            if !self.allows(index, spent + in_turn) || signals::interrupted() {
+                end_turn(Remaining::Teardown);
+                return false;
+            }
+            calls += 1;
+            if index <= 1 || !TURN.allows(calls, in_turn) {
+                end_turn(Remaining::Calls);
+                (spent, began, calls) = (spent + in_turn, Instant::now(), 1);
+            }
+            true
+        })
+    }
+
+    fn allows(&self, repetition: u64, spent: Duration) -> bool {
+        repetition <= self.least || (repetition <= self.most && spent < self.budget)
+    }
+}
+
+#[test]
+fn turns_are_short_and_teardown_waits() {
+    let log = std::cell::RefCell::new(String::new());
+    let end_turn = |left| *log.borrow_mut() += if left == Remaining::Calls { "|" } else { "." };
+    Pace::exactly(100)
+        .in_turns(end_turn)
+        .for_each(|_| *log.borrow_mut() += "c");
+    let log = log.take();
+    assert!(log.starts_with("|c|c") && log.ends_with("c."), "{log}");
+    assert_eq!(log.matches('c').count(), 101);
+    assert!(log.split(['|', '.']).all(|turn| turn.len() <= 16), "{log}");
 }
 
 #[test]

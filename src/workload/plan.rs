@@ -2,9 +2,12 @@
 
 use super::bench::Settings;
 use super::case::Case;
+use super::counted;
 use crate::device::Info;
-use crate::model::{Environment, Registration, Result};
+use crate::memory::{self, Source};
+use crate::model::{Environment, Registration, Result, group_by};
 use std::path::PathBuf;
+use std::time::Duration;
 
 pub struct Plan {
     pub devices: Vec<Info>,
@@ -12,15 +15,39 @@ pub struct Plan {
     pub cases: Vec<Case>,
     pub settings: Settings,
     pub rounds: u64,
+    /// After `rounds`, more are made until this long has passed since the first.
+    pub overtime: Duration,
+    /// Whether a case is left out of a round, to save time.
+    pub sits_out: fn(&Case, u64) -> bool,
     pub seed: u64,
     /// Another process follows the same plan: keep the order, and stop at the first case that does not work.
     pub in_step_with_peer: bool,
+    /// Set for the measuring processes, on top of this process's.
+    pub variables: Vec<(String, String)>,
     /// What the command adds to the environment record.
     pub facts: Environment,
     pub storage: Storage,
 }
 
 impl Plan {
+    /// The places of the cases that this round measures.
+    pub fn cases_of(&self, round: u64) -> impl Iterator<Item = usize> {
+        (0..self.cases.len()).filter(move |&index| !(self.sits_out)(&self.cases[index], round))
+    }
+
+    /// Whether the devices can measure each case together, which takes a buffer for each.
+    pub fn can_take_turns(&self) -> bool {
+        let fits = |case: &Case| {
+            let page = memory::source_of(&case.mode).map_or(1, Source::page_size);
+            let bytes = case.span().next_multiple_of(page) * self.devices.len() as u64;
+            memory::source_of(&case.mode).is_ok_and(|source| memory::has_room(source, bytes))
+        };
+        let largest = group_by(&self.cases, |case| &case.mode.memory).into_values();
+        let mut largest =
+            largest.filter_map(|cases| cases.into_iter().max_by_key(|case| case.size));
+        counted::allows_turns() && largest.all(fits)
+    }
+
     /// Refuses a plan that needs queue pairs on a device that has none.
     pub fn require_traffic(&self) -> Result<()> {
         self.devices
@@ -40,6 +67,9 @@ pub struct Storage {
     /// Replace a run that is already in the folder
     #[arg(long)]
     pub force: bool,
+    /// Keep every call in samples.csv, in place of 51 weighted ones from each round
+    #[arg(long)]
+    pub raw: bool,
     /// Show no progress
     #[arg(short, long)]
     pub quiet: bool,

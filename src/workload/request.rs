@@ -7,7 +7,7 @@ use super::plan::{Plan, Storage};
 use super::{counted, modes};
 use crate::device::{self, Access, GET_VERBS, Info};
 use crate::model::units::{self, Sizes};
-use crate::model::{Clock, Environment, Error, Mode, Result};
+use crate::model::{Clock, DeviceChoice, Environment, Error, Mode, Result};
 use crate::probe;
 use crate::sys::pages::page_size;
 use crate::sys::{console, cpus, host};
@@ -30,7 +30,7 @@ const USUAL_PACE: Pace = Pace {
 /// What to measure, and where.
 #[derive(clap::Args, Default)]
 pub struct Selection {
-    /// A verbs device, or io_uring; several alternate round by round [default: the first verbs device, else io_uring]
+    /// A verbs device, or io_uring; several take turns [default: the first verbs device, else io_uring]
     #[arg(
         short,
         long,
@@ -157,10 +157,11 @@ impl Request {
                 "this is a debug build, which adds to every figure; build with --release",
             );
         }
-        let devices = device::choose(&selection.device)?;
+        let (devices, choice) = device::choose(&selection.device)?;
         let mut facts = Environment::default();
         facts.set_or_empty("label", storage.label.as_ref());
         facts.set("front", "cli");
+        facts.set(DeviceChoice::KEY, choice.name());
         facts.set_or_empty("iters", repetition.iters);
         facts.set_option("offset", selection.offset);
         Ok(Plan {
@@ -174,6 +175,8 @@ impl Request {
                 cpu: repetition.cpu,
                 numa_node: repetition.numa_node,
                 probes: probe::requested()?,
+                raw: storage.raw,
+                takes_turns: false,
             },
             devices,
             cases,
@@ -182,7 +185,10 @@ impl Request {
             seed: repetition
                 .seed
                 .unwrap_or_else(|| fastrand::u64(..1_000_000_000)),
+            overtime: Duration::ZERO,
+            sits_out: |_, _| false,
             in_step_with_peer: false,
+            variables: Vec::new(),
             facts,
             storage: storage.clone(),
         })

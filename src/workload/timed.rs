@@ -6,7 +6,19 @@ use crate::sys::stopwatch::Stopwatch;
 
 /// Registers and deregisters once, with `held` other regions in place.
 pub fn pair(region: &mut Region, stopwatch: &Stopwatch, held: u64) -> Result<[(Op, u64); 2]> {
+    pair_after(|| (), region, stopwatch, held)
+}
+
+/// As `pair`, with `pause` before each of the two calls.
+pub fn pair_after(
+    pause: fn(),
+    region: &mut Region,
+    stopwatch: &Stopwatch,
+    held: u64,
+) -> Result<[(Op, u64); 2]> {
+    pause();
     let reg = region.register(stopwatch, held)?;
+    pause();
     let dereg = region.deregister(stopwatch)?;
     Ok([(Op::REG, reg), (Op::DEREG, dereg)])
 }

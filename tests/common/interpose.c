@@ -1,10 +1,15 @@
-/* Preloaded between mrbench and the real libibverbs, to watch its calls and to cause rare failures. */
+/* Preloaded between mrbench and the real libraries, to watch its calls and to cause rare failures. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
+#include <linux/io_uring.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 
 static void *real(const char *name)
 {
@@ -36,4 +41,25 @@ int ibv_dereg_mr(void *mr)
 	refused = getenv("FAIL_DEREG") && ++calls == atoi(getenv("FAIL_DEREG")) ? mr : NULL;
 	errno = 0;
 	return refused ? EBUSY : next(mr);
+}
+
+/* At each io_uring registration: with SIGN set, prints that and the CPU; with DIE_AT=N, the Nth is fatal. */
+long syscall(long number, ...)
+{
+	static int calls;
+	long (*next)(long, ...) = dlsym(RTLD_NEXT, "syscall");
+	long word[6];
+	va_list words;
+
+	va_start(words, number);
+	for (int i = 0; i < 6; i++)
+		word[i] = va_arg(words, long);
+	va_end(words);
+	if (number == SYS_io_uring_register && word[1] == IORING_REGISTER_BUFFERS) {
+		if (getenv("SIGN"))
+			fprintf(stderr, "call %s %d\n", getenv("SIGN"), sched_getcpu());
+		if (getenv("DIE_AT") && ++calls == atoi(getenv("DIE_AT")))
+			raise(SIGKILL);
+	}
+	return next(number, word[0], word[1], word[2], word[3], word[4], word[5]);
 }

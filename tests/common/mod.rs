@@ -138,18 +138,16 @@ impl Scratch {
 
     /// Builds `interpose.so` here, for LD_PRELOAD.
     pub fn build_interposer(&self) {
-        self.write("interpose.c", include_str!("interpose.c"));
-        Done::of(self.command("cc").args([
-            "-Wall",
-            "-Werror",
-            "-shared",
-            "-fPIC",
-            "interpose.c",
-            "-o",
-            "interpose.so",
-            "-ldl",
-        ]))
-        .exits(0);
+        self.build_library("interpose", include_str!("interpose.c"));
+    }
+
+    fn build_library(&self, name: &str, source: &str) {
+        let (file, library) = (format!("{name}.c"), format!("{name}.so"));
+        self.write(&file, source);
+        let flags = [
+            "-Wall", "-Werror", "-shared", "-fPIC", &file, "-o", &library, "-ldl",
+        ];
+        Done::of(self.command("cc").args(flags)).exits(0);
     }
 
     pub fn step(&self, name: &str) -> Done {
@@ -170,6 +168,19 @@ impl Scratch {
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
         std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         std::fs::write(self.path(name), contents).unwrap();
+    }
+
+    /// Replaces text that the file must hold.
+    #[track_caller]
+    pub fn edit(&self, name: &str, from: &str, to: &str) {
+        let text = self.read(name);
+        assert!(text.contains(from), "no '{from}' in {name}");
+        self.write(name, text.replace(from, to));
+    }
+
+    /// Builds `stretch.so` here, with which STRETCH=N makes every call N percent slower.
+    pub fn build_stretcher(&self) {
+        self.build_library("stretch", include_str!("../../scripts/targets/stretch.c"));
     }
 
     pub fn table(&self, name: &str) -> Vec<Row> {

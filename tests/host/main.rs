@@ -3,9 +3,12 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod ab;
 mod advice;
 mod compare;
 mod criterion;
+mod gate;
+mod history;
 mod pictures;
 mod reading;
 mod released;

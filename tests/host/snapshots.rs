@@ -114,6 +114,14 @@ fn advise() {
 }
 
 #[test]
+fn history() {
+    let dir = Scratch::with_released_runs();
+    for format in ["table", "markdown", "json"] {
+        pin(&dir, &format!("history fleet --format {format}"));
+    }
+}
+
+#[test]
 fn fleet() {
     let dir = Scratch::with_released_runs();
     for format in ["table", "markdown", "csv", "json"] {

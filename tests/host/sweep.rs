@@ -284,3 +284,24 @@ fn the_faults_probe_tells_a_cold_buffer_from_a_touched_one() {
     assert_eq!(dir.environment("warm")["option.probes"], "faults");
     probed("nosuch", "").exits(2).says("choose from: faults");
 }
+
+#[test]
+fn large_sizes_share_a_buffer_and_the_largest_sit_some_rounds_out() {
+    let dir = Scratch::new();
+    let mut sweep = dir.mrbench_command("-q -d io_uring -s 1,16M,33M,129M -n 1 --offset 9 -o run");
+    Done::of(sweep.env("MRBENCH_PROBES", "faults")).exits(0);
+    dir.expect(
+        "run",
+        "workload=sweep mode=plain huge_percent=0",
+        "ok",
+        "page faults per reg: 0",
+    );
+    assert_eq!(dir.rows("run", "mode=contiguous huge_percent=100").len(), 8);
+    assert_eq!(dir.rows("run", "workload=sweep rounds=10").len(), 12);
+    assert_eq!(
+        dir.rows("run", &format!("size_bytes={} rounds=6", 129 << 20))
+            .len(),
+        4
+    );
+    assert_eq!(dir.rows("run", "workload=copy rounds=3").len(), 2);
+}

@@ -40,6 +40,7 @@ fn two_kernels_in_one_command() {
             .unwrap()
             .starts_with("6.12.")
     );
+    assert_eq!(found["new"]["runs"], 2, "a second boot confirms it");
     dir.mrbench("report runs -o runs.html").exits(0);
     assert!(dir.read("runs.html").contains("Verdict: regression"));
 }
@@ -48,6 +49,7 @@ fn two_kernels_in_one_command() {
 fn boots_agree_and_fork_protection_shows_in_a_comparison_and_a_fleet() {
     let dir = Scratch::new();
     let sweep = "mrbench -q -s 1,4K,1M,16M";
+    let late = "mrbench held -q --modes plain --held 4096 -o many; mrbench -q -s 4K -o late";
     let fleet = r#"
         for rank in 0 1 2 3; do
             echo "node$rank" >/proc/sys/kernel/hostname
@@ -60,8 +62,11 @@ fn boots_agree_and_fork_protection_shows_in_a_comparison_and_a_fleet() {
         "--counted",
         &format!("{sweep} -o first; RDMAV_FORK_SAFE=1 {sweep} -o fork"),
     );
-    dir.boot("--counted", &format!("{sweep} -o second; {fleet}"));
-    dir.mrbench("compare first second").exits(0);
+    dir.boot("--counted", &format!("{sweep} -o second; {fleet}\n{late}"));
+    dir.mrbench("compare first second --threshold 2").exits(0);
+    dir.mrbench("compare first late")
+        .exits(3)
+        .prints("in NEW alone, Soft-RoCE has numbered over 4096 regions");
     dir.mrbench("compare first fork")
         .exits(1)
         .prints("RDMAV_FORK_SAFE")
@@ -83,4 +88,36 @@ fn boots_agree_and_fork_protection_shows_in_a_comparison_and_a_fleet() {
     dir.mrbench("fleet results")
         .exits(1)
         .prints("RDMAV_HUGEPAGES_SAFE is set to '1'; on most it is unset");
+}
+
+#[test]
+fn two_command_lines_of_one_kernel() {
+    let dir = Scratch::new();
+    let line = "lab --counted --kernel 6.12 --format json \
+        --append 'init_on_alloc=0 dummy.numdummies=2 misspelt=1' --append sysctl.vm.swappiness=7 -- \
+        sh -c 'mrbench --modes plain --no-copy -s 1M -o runs; ls /sys/class/net'";
+    let done = dir
+        .mrbench(line)
+        .exits(1)
+        .says("does not know the parameter misspelt=1")
+        .says("dummy1");
+    let found = done.json();
+    assert!(
+        found["base"]["name"]
+            .as_str()
+            .unwrap()
+            .contains("init_on_alloc=0")
+    );
+    assert_eq!(found["cells"][0]["call"], "slower");
+    let differences = found["environment_differences"].as_array().unwrap();
+    let keys: Vec<_> = differences
+        .iter()
+        .map(|it| it["key"].as_str().unwrap())
+        .collect();
+    assert_eq!(keys, ["kernel_command_line", "sysctl.vm.swappiness"]);
+    dir.mrbench("report runs -o runs.html").exits(0);
+    assert!(dir.read("runs.html").contains("Verdict: regression"));
+    dir.mrbench("lab --append init=/bin/sh -- true")
+        .exits(2)
+        .says("leave it out");
 }

@@ -156,18 +156,21 @@ fn limits_and_missing_huge_pages_are_named() {
 }
 
 #[test]
-fn two_devices_take_turns() {
+fn two_devices_take_turns_and_losing_them_is_a_regression() {
     let dir = Scratch::new();
     guest::run(
         &dir,
         "
         ip link set dummy0 up; rdma link add second type rxe netdev dummy0
         step both mrbench sweep -d rxe0,second -s 4K --rounds 2 -o both
+        step sides mrbench ab -q --a '-d rxe0' --b '-d second' -s 4K --rounds 4 --threshold 1000 -o sides
+        rdma link del second; rdma link del rxe0
+        step gone mrbench -s 4K --rounds 1 -o gone
     ",
     );
     dir.step("both")
         .exits(0)
-        .says("rxe0: round 1 of 2\nsecond: round 1 of 2\nrxe0: round 2 of 2\nsecond: round 2");
+        .says("rxe0, second: round 1 of 2\nrxe0, second: round 2 of 2");
     assert_eq!(
         dir.rows("both/second", "device=second status=ok rounds=2")
             .len(),
@@ -177,4 +180,12 @@ fn two_devices_take_turns() {
     dir.mrbench("compare both/rxe0 both/second --threshold 1000")
         .exits(0)
         .prints("second, kernel");
+    let [first, second] = ["both/rxe0", "both/second"].map(|run| dir.environment(run));
+    assert_eq!(first["pairing"], second["pairing"]);
+    dir.step("sides").exits(0).prints("odp reg");
+    dir.expect("sides/b", "device=second rounds=4", "ok", "");
+    dir.step("gone").exits(0).says("using io_uring");
+    dir.mrbench("compare both/rxe0 gone")
+        .exits(1)
+        .prints("rxe0 is gone");
 }

@@ -1,7 +1,7 @@
 //! io_uring's fixed buffers: the same long-term pinning as `ibv_reg_mr`, with no NIC step.
 
 use crate::device::backend::{Backend, Calls, DefaultDevice, Device, GET_VERBS, Lifecycle, Work};
-use crate::device::info::{Access, Capabilities, Hardware, Info, Kind};
+use crate::device::info::{Access, Capabilities, Hardware, Info, Kind, Realism};
 use crate::memory::Extent;
 use crate::model::units::{GIB, MIB};
 use crate::model::{Context, Error, Registration, Result};
@@ -15,6 +15,7 @@ const NAME: &str = "io_uring";
 const KIND: Kind = Kind {
     name: NAME,
     description: "page pinning alone, not a NIC",
+    realism: Realism::PinningOnly,
     caveat: Some("io_uring's page pinning"),
     name_prefixes: &[NAME],
 };

@@ -1,8 +1,8 @@
 //! A comparison for programs. Columns and keys are only ever added.
 
-use super::sentences;
+use super::{sentences, trust};
 use crate::analysis::compare::Comparison;
-use crate::analysis::{Difference, PooledRuns, caveat};
+use crate::analysis::{BandRatio, CellRatio, Difference, Estimate, Judged, PooledRuns, caveat};
 use crate::model::{Cell, Clock, Row};
 use crate::store::table::{self, Nanoseconds, Rounded};
 use serde::Serialize;
@@ -23,6 +23,41 @@ struct Line<'a> {
     ratio_low: Rounded<4>,
     ratio_high: Rounded<4>,
     call: &'a str,
+    /// For a capacity, whose result is its size. `size_bytes` is then BASE's.
+    new_size_bytes: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct Band<'a> {
+    of: &'a str,
+    from_bytes: u64,
+    to_bytes: u64,
+    cells: usize,
+    ratio: Rounded<4>,
+    ratio_low: Rounded<4>,
+    ratio_high: Rounded<4>,
+    call: &'a str,
+    catches_percent: Rounded<1>,
+}
+
+fn band<'a>(judged: &'a Judged, band: &BandRatio) -> Band<'a> {
+    let (
+        cells,
+        Estimate {
+            ratio, interval, ..
+        },
+    ) = (judged.cells_of(band), &band.estimate);
+    Band {
+        of: &cells[0].pair.line,
+        from_bytes: cells[0].pair.cell.size,
+        to_bytes: cells[cells.len() - 1].pair.cell.size,
+        cells: cells.len(),
+        ratio: Rounded(Some(*ratio)),
+        ratio_low: Rounded(interval.map(|interval| interval.low)),
+        ratio_high: Rounded(interval.map(|interval| interval.high)),
+        call: judged.summary_of(band).name(),
+        catches_percent: Rounded(band.caught.map(|factor| (factor - 1.0) * 100.0)),
+    }
 }
 
 fn lines<'a>(comparison: &'a Comparison) -> Vec<Line<'a>> {
@@ -36,15 +71,37 @@ fn lines<'a>(comparison: &'a Comparison) -> Vec<Line<'a>> {
         ..Line::default()
     };
     let mut lines = Vec::new();
-    for pair in &comparison.pairs {
+    for CellRatio {
+        pair,
+        estimate,
+        change,
+        ..
+    } in &comparison.judged.cells
+    {
         lines.push(Line {
             cell: pair.cell.clone(),
             base_ns: Rounded(Some(pair.base)),
             new_ns: Rounded(Some(pair.new)),
-            ratio: Rounded(Some(pair.ratio())),
-            ratio_low: Rounded(pair.interval.map(|interval| interval.low)),
-            ratio_high: Rounded(pair.interval.map(|interval| interval.high)),
-            call: pair.change.name(),
+            ratio: Rounded(Some(estimate.ratio)),
+            ratio_low: Rounded(estimate.interval.map(|interval| interval.low)),
+            ratio_high: Rounded(estimate.interval.map(|interval| interval.high)),
+            call: change.name(),
+            ..shared.clone()
+        });
+    }
+    for pair in &comparison.capacities {
+        let (base, new) = (pair.base.typical(), pair.new.typical());
+        // Times for different amounts have no ratio.
+        let times = base
+            .zip(new)
+            .filter(|_| pair.base.cell.size == pair.new.cell.size);
+        lines.push(Line {
+            cell: pair.cell.clone(),
+            base_ns: Rounded(base),
+            new_ns: Rounded(new),
+            ratio: Rounded(times.map(|(base, new)| new / base)),
+            call: pair.change(comparison.criteria.margin()).name(),
+            new_size_bytes: Some(pair.new.cell.size),
             ..shared.clone()
         });
     }
@@ -73,20 +130,28 @@ pub fn csv(comparison: &Comparison) -> Vec<u8> {
 }
 
 pub fn json(comparison: &Comparison) -> Value {
+    let judged = &comparison.judged;
     let differences = comparison
         .differences
         .as_ref()
         .map(|all| all.iter().map(difference).collect::<Value>());
     json!({
         "verdict": comparison.verdict.name(),
-        "threshold_percent": comparison.threshold,
+        "threshold_percent": comparison.criteria.threshold,
+        "rule_out_percent": comparison.criteria.rule_out,
+        "strict": comparison.criteria.strict,
+        "headline": sentences::verdict(comparison),
+        "catches_percent": trust::caught(comparison),
         "base": side(comparison.base),
         "new": side(comparison.new),
         "changes": sentences::changes(comparison),
+        "lacks": sentences::lacks(comparison),
+        "doubts": trust::doubts(comparison),
         "warnings": comparison.warnings,
-        "method": sentences::method(comparison),
-        "host_drift": comparison.drift.map(|drift| [drift.low, drift.high]),
-        "geometric_means": comparison.means,
+        "method": trust::method(comparison),
+        "host_drift": judged.drift.map(|drift| [drift.low, drift.high]),
+        "geometric_means": comparison.means(),
+        "bands": judged.bands.iter().map(|it| band(judged, it)).collect::<Vec<_>>(),
         "environment_differences": differences,
         "cells": lines(comparison),
     })

@@ -3,8 +3,9 @@
 mod data;
 mod sentences;
 mod tables;
+mod trust;
 
-pub use sentences::headline;
+pub use sentences::{headline, in_brief};
 pub use tables::{details, environment};
 
 use super::document::Document;

@@ -1,10 +1,14 @@
 //! A comparison in sentences.
 
+use super::trust;
 use crate::analysis::compare::Comparison;
-use crate::analysis::{Change, Interval, Pair, PooledRuns, Unpaired, Verdict, caveat};
-use crate::model::units::{self, three_digits};
-use crate::model::{Row, group_by};
+use crate::analysis::{
+    BandRatio, CapacityPair, CellRatio, Change, DeviceLoss, Interval, Judged, PooledRuns, Unpaired,
+    Verdict, caveat,
+};
+use crate::model::{Row, group_by, units};
 use crate::render::document::Document;
+use crate::render::phrases::{self, change_in_words, span};
 use itertools::Itertools;
 
 /// The verdict, what it rests on, and what it is a verdict about.
@@ -12,16 +16,11 @@ pub fn headline(comparison: &Comparison, document: &mut Document) {
     let Comparison {
         base,
         new,
-        verdict,
-        threshold,
         warnings,
         ..
     } = comparison;
-    document.heading(format!(
-        "Verdict: {} (threshold {threshold}%)",
-        verdict.name()
-    ));
-    document.list(changes(comparison));
+    document.heading(format!("Verdict: {}", verdict(comparison)));
+    document.list(changes(comparison).into_iter().chain(lacks(comparison)));
     let mut lines = vec![
         format!("BASE {}", title(base)),
         format!("NEW  {}", title(new)),
@@ -37,7 +36,11 @@ pub fn headline(comparison: &Comparison, document: &mut Document) {
             .iter()
             .map(|warning| format!("Warning: {warning}.")),
     );
-    lines.extend(method(comparison));
+    lines.extend(
+        trust::doubts(comparison)
+            .into_iter()
+            .chain(trust::method(comparison)),
+    );
     document.list(lines);
 }
 
@@ -49,57 +52,157 @@ fn title(side: &PooledRuns) -> String {
     }
 }
 
-/// Neighbouring sizes of one line that changed alike.
-pub fn ranges<'a>(comparison: &'a Comparison) -> impl Iterator<Item = &'a [Pair]> {
-    comparison
-        .pairs
-        .chunk_by(|a, b| a.line == b.line && a.change == b.change)
+/// What a reader must not miss, where the rest is data.
+pub fn in_brief(comparison: &Comparison) -> Vec<String> {
+    let mut lines = vec![format!("verdict: {}", verdict(comparison))];
+    lines.extend(
+        comparison
+            .warnings
+            .iter()
+            .map(|warning| format!("warning: {warning}")),
+    );
+    if let [first, ..] = &comparison.unpaired[..] {
+        let count = comparison.unpaired.len();
+        lines.push(format!(
+            "warning: {count} cells could not be compared, such as {}",
+            first.cell
+        ));
+    }
+    lines.extend(
+        trust::doubts(comparison)
+            .into_iter()
+            .chain(trust::sensitivity(comparison)),
+    );
+    lines
 }
 
-pub fn sizes(range: &[Pair]) -> String {
-    units::size_range(range[0].cell.size, range[range.len() - 1].cell.size)
+/// As in "no regression (threshold 5%), but NEW is incomplete".
+pub fn verdict(comparison: &Comparison) -> String {
+    let mut short_of = Vec::new();
+    match comparison.device_loss {
+        Some(DeviceLoss::Gone) => {
+            short_of.push(format!("{} is gone", comparison.base.run.device()))
+        }
+        Some(DeviceLoss::Possible) => {
+            short_of.push(format!("NEW is not of {}", comparison.base.run.device()))
+        }
+        None => {}
+    }
+    if comparison.new.run.is_incomplete() {
+        short_of.push("NEW is incomplete".into());
+    }
+    if let lost @ 1.. = comparison.lost_cells().count() {
+        short_of.push(format!("NEW lacks {lost} of BASE's cells"));
+    }
+    let (name, threshold) = (comparison.verdict.name(), comparison.criteria.threshold);
+    let joint = match comparison.verdict {
+        _ if short_of.is_empty() => "",
+        Verdict::NoRegression => ", but ",
+        _ => "; ",
+    };
+    format!(
+        "{name} (threshold {threshold}%){joint}{}",
+        short_of.join(", and ")
+    )
 }
 
-pub fn ratios(range: &[Pair]) -> Interval {
-    Interval::around(range.iter().map(Pair::ratio)).unwrap_or(Interval::ONE)
-}
-
-/// "A to B", or just "A" if the two read the same.
-pub fn span(low: f64, high: f64, show: impl Fn(f64) -> String) -> String {
-    [low, high].into_iter().map(show).dedup().join(" to ")
-}
-
-fn percent(share: f64) -> String {
-    format!("{:.*}", usize::from(share < 0.0095), share * 100.0)
-}
-
-pub fn changes(comparison: &Comparison) -> Vec<String> {
-    let mut lines = unpaired(comparison.unpaired.iter().filter(|cell| cell.now_fails()));
-    for change in [Change::Slower, Change::Cheaper] {
-        lines.extend(
-            ranges(comparison)
-                .filter(|range| range[0].change == change)
-                .map(sentence),
+/// What NEW is short of.
+pub fn lacks(comparison: &Comparison) -> Vec<String> {
+    let (base, new) = (comparison.base.run.device(), comparison.new.run.device());
+    let mut lines = unpaired(comparison.lost_cells());
+    if comparison.device_loss == Some(DeviceLoss::Possible) {
+        lines.insert(
+            0,
+            format!(
+                "NEW does not say whether {new} was asked for, or taken because {base} is gone."
+            ),
         );
+    }
+    if comparison.lacks_something() && comparison.verdict != Verdict::Regression {
+        lines.push("With --strict, lacking anything is a regression.".into());
     }
     lines
 }
 
-/// As in "plain reg, 1 MiB to 1 GiB: 24 to 32% slower".
-fn sentence(range: &[Pair]) -> String {
-    let Interval { low, high } = ratios(range);
-    let change = match range[0].change {
-        Change::Cheaper if low > 0.5 => {
-            format!("{}% cheaper", span(1.0 - high, 1.0 - low, percent))
-        }
-        Change::Cheaper => format!(
-            "{} times cheaper",
-            span(1.0 / high, 1.0 / low, three_digits)
-        ),
-        _ if high < 2.0 => format!("{}% slower", span(low - 1.0, high - 1.0, percent)),
-        _ => format!("{} times slower", span(low, high, three_digits)),
+pub fn sizes(range: &[CellRatio]) -> String {
+    units::size_range(
+        range[0].pair.cell.size,
+        range[range.len() - 1].pair.cell.size,
+    )
+}
+
+pub fn changes(comparison: &Comparison) -> Vec<String> {
+    let mut lines = Vec::new();
+    if comparison.device_loss == Some(DeviceLoss::Gone) {
+        let (base, new) = (comparison.base.run.device(), comparison.new.run.device());
+        lines.push(format!(
+            "the device is gone: BASE measured {base}, and NEW fell back to {new}; run mrbench doctor there"
+        ));
+    }
+    lines.extend(unpaired(
+        comparison.unpaired.iter().filter(|cell| cell.now_fails()),
+    ));
+    for (in_size, in_time) in [
+        (Change::Smaller, Change::Slower),
+        (Change::Larger, Change::Cheaper),
+    ] {
+        let capacities = comparison.capacities.iter();
+        lines.extend(
+            capacities
+                .filter(|it| it.change(comparison.criteria.margin()) == in_size)
+                .map(capacity),
+        );
+        lines.extend(stretches(&comparison.judged, in_time));
+    }
+    lines
+}
+
+/// A sentence for each stretch of sizes that has this change, as in "plain reg, 1 MiB to 1 GiB:
+/// 24 to 32% slower". A band speaks for its sizes where they do not all show the change by themselves.
+pub fn stretches(judged: &Judged, change: Change) -> Vec<String> {
+    let speaks = |band: &BandRatio| {
+        band.change == change && judged.cells_of(band).iter().any(|it| it.change != change)
     };
-    format!("{}, {}: {change}", range[0].line, sizes(range))
+    let mut found = Vec::new();
+    for band in &judged.bands {
+        for cell in judged.cells_of(band) {
+            let stands_out = (cell.estimate.ratio / band.estimate.ratio).ln().abs() > 1.5f64.ln();
+            let own = (cell.change == change).then_some(cell.estimate.ratio);
+            let ratio = if speaks(band) {
+                own.filter(|_| stands_out).or(Some(band.estimate.ratio))
+            } else {
+                own
+            };
+            found.push((&cell.pair, ratio));
+        }
+    }
+    let stretches = found.chunk_by(|(a, a_ratio), (b, b_ratio)| {
+        a.line == b.line && a_ratio.is_some() == b_ratio.is_some()
+    });
+    let sentences = stretches.filter_map(|stretch| {
+        let ratios = Interval::around(stretch.iter().filter_map(|(_, ratio)| *ratio))?;
+        let (first, last) = (stretch[0].0, stretch[stretch.len() - 1].0);
+        let sizes = units::size_range(first.cell.size, last.cell.size);
+        let amount = match change {
+            Change::Unsure => format!("ratio {}", span(ratios, phrases::ratio)),
+            _ => change_in_words(ratios),
+        };
+        Some(format!("{}, {sizes}: {amount}", first.line))
+    });
+    sentences.collect()
+}
+
+fn capacity(pair: &CapacityPair) -> String {
+    let [base, new] = [&pair.base, &pair.new].map(|row| {
+        let limit = row.limit().map(|limit| format!(" (limit: {limit})"));
+        units::rough_size(row.cell.size) + &limit.unwrap_or_default()
+    });
+    let way = if pair.ratio() < 1.0 { "less" } else { "more" };
+    let percent = (pair.ratio() - 1.0).abs() * 100.0;
+    format!(
+        "{}: {percent:.0}% {way} can be registered, from {base} to {new}",
+        pair.line
+    )
 }
 
 fn state(row: &Option<Row>) -> &'static str {
@@ -130,37 +233,4 @@ pub fn unpaired<'a>(cells: impl Iterator<Item = &'a Unpaired>) -> Vec<String> {
         sentences.push(sentence);
     }
     sentences
-}
-
-/// How far the verdict can be trusted, and how to do better.
-pub fn method(comparison: &Comparison) -> Vec<String> {
-    let advice: &[&str] = if !comparison.clock().is_time() {
-        &["Counts repeat from boot to boot, so every change past the threshold is called."]
-    } else if comparison.pairs.iter().any(|pair| !pair.tested) {
-        &[
-            "Too few rounds for the rank test, so only changes of 2 times or more are called.",
-            "For finer ones, compare run folders from mrbench sweep with --rounds 10, or folders of 10 runs.",
-        ]
-    } else if comparison.verdict == Verdict::TooNoisy {
-        &[
-            "Something looks slower, or the rounds scatter widely, but nothing stands clear of the noise.",
-            "Use more --rounds, a quiet host and --cpu; for kernels, mrbench lab --counted.",
-        ]
-    } else {
-        &[]
-    };
-    let mut lines = advice.iter().map(|&line| line.to_owned()).collect_vec();
-    if let Some(reach) = comparison.reach {
-        lines.push(format!(
-            "The typical 95% interval reaches {:.0}% above its ratio; a smaller change can go unseen.",
-            (reach - 1.0) * 100.0
-        ));
-    }
-    if let Some(Interval { low, high }) = comparison.drift {
-        let moved = span(low, high, |ratio| format!("{:+.0}%", (ratio - 1.0) * 100.0));
-        lines.push(format!(
-            "The host itself moved by {moved} (control loops); a change must pass that too."
-        ));
-    }
-    lines
 }

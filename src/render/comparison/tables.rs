@@ -1,86 +1,115 @@
 //! A comparison in tables.
 
-use super::sentences::{self, span};
+use super::sentences;
 use crate::analysis::compare::Comparison;
-use crate::analysis::{Change, Difference, Interval, Pair};
-use crate::model::units::three_digits;
-use crate::model::{Clock, group_by};
+use crate::analysis::{BandRatio, CapacityPair, CellRatio, Change, Difference, Interval, Judged};
+use crate::model::{Clock, group_by, units};
 use crate::render::document::Document;
+use crate::render::phrases::{percent, ratio, span};
 use crate::render::pivot::pivot;
 use crate::render::table::Table;
 
 pub fn details(comparison: &Comparison, document: &mut Document) {
-    document.heading("Ratios, NEW / BASE (the last two columns are for the range's largest size)");
-    let header = [
-        "cell",
-        "sizes",
-        "call",
-        "ratio",
-        "95% intervals",
-        "BASE",
-        "NEW",
-    ];
-    let ranges = sentences::ranges(comparison).map(|range| range_line(range, comparison.clock()));
-    document.table(Table::new(&header, 3, ranges));
-    let means = comparison.means.iter().map(|mean| {
-        vec![
-            mean.of.clone(),
-            three_digits(mean.ratio),
-            mean.cells.to_string(),
-        ]
-    });
-    document.table(Table::new(
-        &["mode and op", "geometric mean", "cells"],
-        1,
-        means,
-    ));
-
-    for (workload, pairs) in group_by(&comparison.pairs, |&pair| &pair.cell.workload) {
-        document.heading(format!(
-            "Every ratio of {workload} (▲ slower, ▽ cheaper, ? unsure)"
-        ));
-        document.table(pivot(
-            pairs.into_iter().map(|pair| (&pair.cell, marked(pair))),
+    let Comparison {
+        judged,
+        capacities,
+        criteria,
+        ..
+    } = comparison;
+    if !capacities.is_empty() {
+        document.heading("The most that could be registered");
+        let lines = capacities
+            .iter()
+            .map(|pair| capacity_line(pair, criteria.margin()));
+        document.table(Table::new(
+            &["search", "call", "BASE", "NEW", "ratio"],
+            2,
+            lines,
         ));
     }
-    let one_sided =
-        sentences::unpaired(comparison.unpaired.iter().filter(|cell| !cell.now_fails()));
-    if !one_sided.is_empty() {
+    if !judged.bands.is_empty() {
+        document.heading(
+            "Ratios by band of sizes, NEW / BASE (the last two columns are for its largest size)",
+        );
+        let header = [
+            "cell",
+            "sizes",
+            "call",
+            "ratio",
+            "95% interval",
+            "catches",
+            "BASE",
+            "NEW",
+        ];
+        let lines = judged
+            .bands
+            .iter()
+            .map(|band| band_line(judged, band, comparison.clock()));
+        document.table(Table::new(&header, 3, lines));
+    }
+    for (workload, cells) in group_by(&judged.cells, |&it| &it.pair.cell.workload) {
+        let key = match cells[0].change {
+            Change::Control => "a control, which decides nothing",
+            _ => "▲ slower, ▽ cheaper, = no change, ? looks slower; the rest is unsettled",
+        };
+        document.heading(format!("Every ratio of {workload} ({key})"));
+        document.table(pivot(
+            cells.into_iter().map(|it| (&it.pair.cell, marked(it))),
+        ));
+    }
+    let others = comparison
+        .unpaired
+        .iter()
+        .filter(|cell| !cell.now_fails() && !cell.is_lost());
+    let others = sentences::unpaired(others);
+    if !others.is_empty() {
         document.heading("Cells that could not be compared");
-        document.list(one_sided);
+        document.list(others);
     }
 }
 
-fn range_line(range: &[Pair], clock: Clock) -> Vec<String> {
-    let intervals: Option<Vec<_>> = range.iter().map(|pair| pair.interval).collect();
-    let ends = intervals
-        .into_iter()
-        .flatten()
-        .flat_map(|interval| [interval.low, interval.high]);
-    let largest = &range[range.len() - 1];
+fn capacity_line(pair: &CapacityPair, margin: f64) -> Vec<String> {
+    vec![
+        pair.line.clone(),
+        pair.change(margin).words().into(),
+        units::rough_size(pair.base.cell.size),
+        units::rough_size(pair.new.cell.size),
+        ratio(pair.ratio()),
+    ]
+}
+
+fn band_line(judged: &Judged, band: &BandRatio, clock: Clock) -> Vec<String> {
+    let cells = judged.cells_of(band);
+    let largest = &cells[cells.len() - 1].pair;
+    let change = judged.summary_of(band);
+    let mut call = change.words().to_owned();
+    let sharing = cells.iter().filter(|cell| cell.change == change).count();
+    if change != band.change && sharing < cells.len() {
+        call += &format!(" at {sharing} of {}", cells.len());
+    }
+    let interval = |interval: Interval| span(interval, ratio);
     vec![
         largest.line.clone(),
-        sentences::sizes(range),
-        largest.change.name().into(),
-        ratios(sentences::ratios(range)),
-        Interval::around(ends).map_or("-".into(), ratios),
+        sentences::sizes(cells),
+        call,
+        ratio(band.estimate.ratio),
+        band.estimate.interval.map_or("-".into(), interval),
+        band.caught
+            .map_or("-".into(), |factor| percent(factor - 1.0) + "%"),
         clock.show(largest.base),
         clock.show(largest.new),
     ]
 }
 
-fn ratios(Interval { low, high }: Interval) -> String {
-    span(low, high, three_digits)
-}
-
-fn marked(pair: &Pair) -> String {
-    let mark = match pair.change {
-        Change::Slower => "▲ ",
-        Change::Cheaper => "▽ ",
+fn marked(cell: &CellRatio) -> String {
+    let mark = match cell.change {
+        Change::Slower | Change::Smaller => "▲ ",
+        Change::Cheaper | Change::Larger => "▽ ",
         Change::Unsure => "? ",
-        Change::None => "",
+        Change::None => "= ",
+        Change::Unsettled | Change::Control => "",
     };
-    format!("{mark}{}", three_digits(pair.ratio()))
+    format!("{mark}{}", ratio(cell.estimate.ratio))
 }
 
 pub fn environment(differences: Option<&[Difference]>, names: &[&str], document: &mut Document) {

@@ -8,7 +8,7 @@ mod rounds;
 mod rows;
 mod text;
 
-use super::{ENVIRONMENT, FORMAT, SUMMARY};
+use super::{ENVIRONMENT, FORMAT, SUMMARY, later_boots};
 use crate::model::{Context, Environment, Error, Note, Result, Row, Run, Status, group_by};
 use crate::sys::files;
 use grid::{Grid, at};
@@ -28,10 +28,13 @@ pub enum Detail {
 /// The runs at `path`, which is a run folder, a file of results, or a folder of runs. Never empty.
 pub fn load(path: &Path, detail: Detail) -> Result<Vec<Run>> {
     if !path.metadata().tried_on("read", path)?.is_dir() {
-        if path.ends_with(SUMMARY) {
-            environment(&path.with_file_name(ENVIRONMENT))?;
-        }
-        return measured(path, file(path)?);
+        let record = path
+            .ends_with(SUMMARY)
+            .then(|| environment(&path.with_file_name(ENVIRONMENT)));
+        return measured(
+            path,
+            with_record(path, record.transpose()?.unwrap_or_default())?,
+        );
     }
     let mut runs = Vec::new();
     for path in locate(path)? {
@@ -54,7 +57,10 @@ fn measured(path: &Path, runs: Vec<Run>) -> Result<Vec<Run>> {
 pub fn locate(path: &Path) -> Result<Vec<PathBuf>> {
     fn below(path: PathBuf, depth: usize) -> Vec<PathBuf> {
         match depth {
-            _ if path.join(SUMMARY).is_file() => vec![path],
+            _ if path.join(SUMMARY).is_file() => [path.clone()]
+                .into_iter()
+                .chain(later_boots(&path))
+                .collect(),
             0 => Vec::new(),
             _ => files::entries(path)
                 .into_iter()
@@ -76,12 +82,8 @@ pub fn locate(path: &Path) -> Result<Vec<PathBuf>> {
 
 /// One run folder. Empty if the run was stopped before its first row.
 pub fn folder(path: &Path, detail: Detail) -> Result<Vec<Run>> {
-    let environment = environment(&path.join(ENVIRONMENT))?;
-    let mut runs = file(&path.join(SUMMARY))?;
-    for run in &mut runs {
-        run.path = path.into();
-        run.environment = environment.clone();
-    }
+    let mut runs = with_record(&path.join(SUMMARY), environment(&path.join(ENVIRONMENT))?)?;
+    runs.iter_mut().for_each(|run| run.path = path.into());
     if let ([run], Detail::Rounds) = (&mut runs[..], detail) {
         rounds::attach(run)?;
     }
@@ -89,7 +91,7 @@ pub fn folder(path: &Path, detail: Detail) -> Result<Vec<Run>> {
 }
 
 /// A run for each device, kernel and clock in the file.
-fn file(path: &Path) -> Result<Vec<Run>> {
+fn with_record(path: &Path, environment: Environment) -> Result<Vec<Run>> {
     let text = text::read(path, text::SUMMARY_LIMIT)?;
     let (mut rows, resolution_ns) = match alts::rows(path, &text)? {
         Some(rows) => (rows, alts::RESOLUTION_NS),
@@ -112,6 +114,7 @@ fn file(path: &Path) -> Result<Vec<Run>> {
         let rows = rows.into_iter().map(|(_, row)| row).collect();
         runs.push(Run {
             path: path.into(),
+            environment: environment.clone(),
             rows,
             resolution_ns,
             ..Run::default()

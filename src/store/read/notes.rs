@@ -13,6 +13,8 @@ pub fn parse(mut column: &str) -> Vec<Note> {
         let (text, rest) = column.split_once(Note::SEPARATOR).unwrap_or((column, ""));
         notes.push(if text.starts_with("--") {
             Note::Flag(text.into())
+        } else if let Some(state) = text.strip_prefix(Note::STATE_PREFIX) {
+            Note::State(state.into())
         } else {
             Note::Remark(text.into())
         });
@@ -26,8 +28,9 @@ fn each_kind_of_note_is_told_apart() {
     let expected = [
         Note::Flag("--cold".into()),
         Note::Remark("a".into()),
+        Note::State("s".into()),
         Note::Limit("b; c".into()),
     ];
-    assert_eq!(parse("--cold; a; limit: b; c"), expected);
+    assert_eq!(parse("--cold; a; state: s; limit: b; c"), expected);
     assert_eq!(parse(""), []);
 }

@@ -3,29 +3,32 @@
 use super::grid::{Grid, Line};
 use super::rows::Columns;
 use super::text;
-use crate::model::Result;
-use crate::model::{Cell, Run, Window, stats};
+use crate::model::{Cell, Op, Result, RoundMedian, Run, Window, stats};
 use crate::store::{CONTROL, SAMPLES, TIMELINE, table};
 use crate::sys::console;
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 pub fn attach(run: &mut Run) -> Result<()> {
-    let mut cells = medians(
-        &run.path.join(SAMPLES),
-        table::columns::<Cell>(),
-        Columns::cell,
-    )?;
+    let cell_columns = table::columns::<Cell>();
+    let mut cells = medians(&run.path.join(SAMPLES), &cell_columns, &[], Columns::cell)?;
+    let pacing = attach_control(run, &cell_columns)?;
     let mut strays = 0;
     for row in &mut run.rows {
         let (Some(rounds), Some(median)) = (cells.remove(&row.cell), row.stats.median) else {
             continue;
         };
         // The median of all calls lies among those of the rounds, unless one file was edited.
-        if rounds.iter().any(|&round| round <= median * 1.02)
-            && rounds.iter().any(|&round| round >= median / 1.02)
+        if rounds.values().any(|&round| round <= median * 1.02)
+            && rounds.values().any(|&round| round >= median / 1.02)
         {
-            row.round_medians = rounds;
+            let pacing = pacing.get(&row.cell.with_op(Op::REG));
+            let rounds = rounds.into_iter().map(|(round, ns)| RoundMedian {
+                round,
+                ns,
+                pacing_ns: pacing.and_then(|pacing| pacing.get(&round).copied()),
+            });
+            row.round_medians = rounds.collect();
         } else {
             strays += 1;
         }
@@ -36,17 +39,31 @@ pub fn attach(run: &mut Run) -> Result<()> {
             run.path.display()
         ));
     }
-    let name = |columns: &Columns, line: &Line| Ok(columns.text(line, "loop").to_owned());
-    run.control = medians(&run.path.join(CONTROL), vec!["loop".into()], name)?
-        .into_iter()
-        .collect();
     run.timeline = timeline(&run.path.join(TIMELINE))?;
     Ok(())
 }
 
+/// Also returns the pacing loop's times for each case, which is a cell with the default op.
+fn attach_control(run: &mut Run, cell_columns: &[String]) -> Result<HashMap<Cell, ByRound>> {
+    let path = run.path.join(CONTROL);
+    let name = |columns: &Columns, line: &Line| Ok(columns.text(line, "loop").to_owned());
+    for (name, rounds) in medians(&path, &["loop".into()], &[], name)? {
+        run.control.insert(name, rounds.into_values().collect());
+    }
+    let case = |columns: &Columns, line: &Line| {
+        let is_of_a_case = !columns.text(line, "size_bytes").is_empty();
+        let wanted = is_of_a_case && columns.text(line, "loop") == Run::PACING_LOOP;
+        wanted.then(|| columns.cell(line)).transpose()
+    };
+    let cases = medians(&path, &["loop".into()], cell_columns, case)?.into_iter();
+    Ok(cases
+        .filter_map(|(case, rounds)| Some((case?, rounds)))
+        .collect())
+}
+
 fn timeline(path: &Path) -> Result<Vec<Window>> {
     let mut windows = Vec::new();
-    each_line(path, &table::columns::<Window>(), |columns, line| {
+    each_line(path, &table::columns::<Window>(), &[], |columns, line| {
         let whole = |name| columns.whole(line, name).map(Option::unwrap_or_default);
         windows.push(Window {
             mode: columns.text(line, "mode").to_owned().into(),
@@ -63,32 +80,28 @@ fn timeline(path: &Path) -> Result<Vec<Window>> {
     Ok(windows)
 }
 
+type ByRound = BTreeMap<u64, f64>;
+
 /// For each key, the median `ns` of each `round`.
 fn medians<K: Eq + std::hash::Hash>(
     path: &Path,
-    key_columns: Vec<String>,
+    key_columns: &[String],
+    optional: &[String],
     key: impl Fn(&Columns, &Line) -> Result<K>,
-) -> Result<HashMap<K, Vec<f64>>> {
-    let mut calls: HashMap<K, BTreeMap<_, Vec<f64>>> = HashMap::new();
-    each_line(
-        path,
-        &[key_columns, vec!["round".into(), "ns".into()]].concat(),
-        |columns, line| {
-            let round = calls
-                .entry(key(columns, line)?)
-                .or_default()
-                .entry(columns.whole(line, "round")?)
-                .or_default();
-            round.extend(columns.real(line, "ns")?);
-            Ok(())
-        },
-    )?;
-    let per_round = |rounds: BTreeMap<_, Vec<f64>>| {
-        rounds
-            .into_values()
-            .filter_map(stats::median)
-            .filter(|&ns| ns > 0.0)
-            .collect()
+) -> Result<HashMap<K, ByRound>> {
+    let mut calls: HashMap<K, BTreeMap<u64, Vec<f64>>> = HashMap::new();
+    let required = [key_columns, &["round".into(), "ns".into()]].concat();
+    each_line(path, &required, optional, |columns, line| {
+        let rounds = calls.entry(key(columns, line)?).or_default();
+        let round = rounds.entry(columns.whole(line, "round")?.unwrap_or(0));
+        round.or_default().extend(columns.real(line, "ns")?);
+        Ok(())
+    })?;
+    let per_round = |rounds: BTreeMap<u64, Vec<f64>>| {
+        let medians = rounds
+            .into_iter()
+            .filter_map(|(round, calls)| Some((round, stats::median(calls)?)));
+        medians.filter(|&(_, ns)| ns > 0.0).collect()
     };
     Ok(calls
         .into_iter()
@@ -100,6 +113,7 @@ fn medians<K: Eq + std::hash::Hash>(
 fn each_line(
     path: &Path,
     names: &[String],
+    optional: &[String],
     mut visit: impl FnMut(&Columns, &Line) -> Result<()>,
 ) -> Result<()> {
     let length = path.metadata().map_or(0, |metadata| metadata.len());
@@ -119,6 +133,6 @@ fn each_line(
     names
         .iter()
         .try_for_each(|name| grid.require([name]).map(drop))?;
-    let columns = Columns::new(&grid, names)?;
+    let columns = Columns::new(&grid, &[names, optional].concat())?;
     grid.each(|line| visit(&columns, line))
 }

@@ -158,7 +158,7 @@ impl OpenWindow<'_> {
             }
             out.series_mut(&ends.late)?.repeated = std::mem::replace(calls, Tally::preallocated());
         }
-        (bench.checkpoint)(out);
+        (bench.parent.checkpoint)(out);
         Ok(())
     }
 }

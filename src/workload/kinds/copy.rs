@@ -6,7 +6,7 @@ use crate::model::{Error, Measurement, Mode, Op, Result};
 use crate::workload::buffer::Buffer;
 use crate::workload::case::Workload;
 use crate::workload::transfer::Endpoint;
-use crate::workload::{Bench, Case, Declaration, Role};
+use crate::workload::{Bench, Case, Declaration, Role, counted};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
@@ -50,12 +50,13 @@ impl Workload for Copying {
         let buffer = Buffer::touched(bench, case, out)?;
         let mut bounce = Endpoint::counterpart(device, case.size.min(BOUNCE))?;
         let (source, target) = (buffer.bytes(), bounce.buffer.bytes_mut());
-        for _ in bench.settings.pace.iterations() {
+        for _ in counted::paused_pace(bench.settings.pace, case.size).iterations() {
             if !bytes::evict(source) {
                 return Err(Error::unsupported(
                     "mrbench cannot flush this processor's caches, and a cached copy would flatter",
                 ));
             }
+            counted::pause();
             let ((), ns) = bench.stopwatch.time(&COPY, || {
                 source
                     .chunks(BOUNCE as usize)

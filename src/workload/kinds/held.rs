@@ -58,6 +58,12 @@ impl Command for Flags {
         )?;
         let cases = iproduct!(cases, counts).map(|(case, held)| Case { held, ..case });
         let mut plan = self.request.plan(cases.collect(), 3)?;
+        plan.seed = self
+            .request
+            .repetition
+            .seed
+            .or(counted::fixed_seed())
+            .unwrap_or(plan.seed);
         plan.facts.set_option("held_size", self.held_size);
         Ok(plan)
     }
@@ -100,8 +106,13 @@ impl Workload for Held {
         }
         let buffer = Buffer::touched(bench, case, out)?;
         let mut region = bench.region(&*device, buffer.to_register, &case.mode)?;
-        for _ in bench.settings.pace.iterations() {
-            out.add(&timed::pair(&mut region, &bench.stopwatch, case.held)?)?;
+        for _ in counted::paused_pace(bench.settings.pace, case.span()).iterations() {
+            out.add(&timed::pair_after(
+                counted::pause,
+                &mut region,
+                &bench.stopwatch,
+                case.held,
+            )?)?;
         }
         held.iter_mut().try_for_each(Region::deregister_untimed)
     }

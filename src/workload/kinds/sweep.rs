@@ -2,11 +2,12 @@
 
 use super::copy;
 use crate::device::Region;
+use crate::model::units::MIB;
 use crate::model::{Cell, Measurement, Result};
 use crate::workload::buffer::Buffer;
 use crate::workload::case::Workload;
 use crate::workload::request::Command;
-use crate::workload::{Bench, Case, Declaration, Plan, Request, Role, timed};
+use crate::workload::{Bench, Case, Declaration, Plan, Request, Role, counted, timed};
 use serde::{Deserialize, Serialize};
 
 pub const DECLARATION: Declaration = Declaration {
@@ -14,6 +15,8 @@ pub const DECLARATION: Declaration = Declaration {
     role: Role::Core,
     ..Declaration::USUAL
 };
+
+const ROUNDS: u64 = 10;
 
 /// Time registration and deregistration over sizes and modes
 #[derive(clap::Args)]
@@ -35,9 +38,23 @@ impl Command for Flags {
         if !self.no_copy {
             cases.extend(copy::cases_beside(&cases));
         }
-        let mut plan = self.request.plan(cases, 10)?;
+        let mut plan = self.request.plan(cases, ROUNDS)?;
         plan.settings.cold = self.cold;
+        plan.settings.takes_turns = plan.devices.len() > 1 && plan.can_take_turns();
+        if self.request.repetition.rounds.is_none() && plan.rounds == ROUNDS {
+            plan.sits_out = sits_out;
+        }
         Ok(plan)
+    }
+}
+
+/// Copies decide nothing, and the largest buffers take most of a round to fault in. Those keep
+/// 6 rounds, the fewest with which the rank test can call a change in them.
+fn sits_out(case: &Case, round: u64) -> bool {
+    if case.workload.declaration().role == Role::Control {
+        round % 4 != 1
+    } else {
+        case.size > 128 * MIB && [2, 4, 7, 9].contains(&round)
     }
 }
 
@@ -54,10 +71,21 @@ impl Workload for Sweep {
         &DECLARATION
     }
 
+    fn hands_buffers_on(&self) -> bool {
+        true
+    }
+
     fn measure(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()> {
-        Prepared::new(bench, case, out)?
-            .repeat(bench.settings.pace.iterations(), out)
-            .map(drop)
+        let mut prepared = Prepared::new(bench, case, out)?;
+        prepared.pause = counted::pause;
+        let pace = counted::paused_pace(bench.settings.pace.for_span(case.span()), case.span());
+        if bench.settings.takes_turns {
+            prepared.repeat(pace.in_turns(bench.parent.end_turn), out)?;
+        } else {
+            prepared.repeat(pace.iterations(), out)?;
+        }
+        prepared.buffer.hand_on(bench, case);
+        Ok(())
     }
 }
 
@@ -66,6 +94,8 @@ pub struct Prepared<'a> {
     bench: &'a Bench,
     region: Region<'a>,
     buffer: Buffer,
+    /// Comes before each call.
+    pause: fn(),
 }
 
 impl<'a> Prepared<'a> {
@@ -85,6 +115,7 @@ impl<'a> Prepared<'a> {
             bench,
             region,
             buffer,
+            pause: || (),
         })
     }
 
@@ -96,7 +127,7 @@ impl<'a> Prepared<'a> {
     ) -> Result<[u64; 2]> {
         let mut totals = [0; 2];
         for iteration in iterations {
-            let times = timed::pair(&mut self.region, &self.bench.stopwatch, 0)?;
+            let times = timed::pair_after(self.pause, &mut self.region, &self.bench.stopwatch, 0)?;
             if self.bench.settings.cold {
                 self.buffer.prove_fresh(iteration, out)?;
                 self.buffer.mapping.renew()?;

@@ -3,7 +3,7 @@
 use super::handles::{Context, status};
 use super::library;
 use crate::device::backend::Backend;
-use crate::device::info::{Capabilities, Hardware, Info, Kind};
+use crate::device::info::{Capabilities, Hardware, Info, Kind, Realism};
 use crate::model::{Context as _, Result};
 use crate::sys::files;
 use ibverbs_sys as ffi;
@@ -17,12 +17,14 @@ unsafe extern "C" {
 pub const NIC: Kind = Kind {
     name: "nic",
     description: "a NIC",
+    realism: Realism::Hardware,
     caveat: None,
     name_prefixes: &[],
 };
 pub const SOFTWARE: Kind = Kind {
     name: "software",
     description: "software RDMA, not a NIC",
+    realism: Realism::Software,
     caveat: Some("a software RDMA device"),
     name_prefixes: &["rxe", "siw"],
 };

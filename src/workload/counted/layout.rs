@@ -1,67 +1,23 @@
-//! Everything that measuring does differently under the counted clock.
-//!
-//! Native runs average over the kernel's state in their rounds. A counted run has one round, so it
-//! fixes that state instead. On any other clock each function here leaves things as they are.
+//! Giving every buffer the same physical pages, and leaving the kernel the same free ones.
 
-use super::pace::Pace;
+use super::is_counted;
 use crate::memory::{self, Mapping, Source};
 use crate::model::units::MIB;
-use crate::model::{Clock, Mode, Result};
+use crate::model::{Mode, Note, Result};
+use crate::sys::files;
 use crate::sys::pages::page_size;
-use crate::sys::{files, host};
 use procfs::process::{PageInfo, Process};
-use std::time::Duration;
+use std::io::{self, PipeReader};
 
-/// Under the fixed layout, a buffer is physically contiguous for this long, and no longer.
+/// A buffer is physically contiguous for this long, and no longer.
 const RUN: u64 = 2 * MIB;
+/// Past this size, stray pages and blocks are too few to move a count.
+const LARGEST_SENSITIVE: u64 = 256 * MIB;
 
-fn is_counted() -> bool {
-    host::clock() == Clock::Counted
-}
-
-/// Counts repeat, so one round is enough.
-pub fn rounds(usual: u64) -> u64 {
-    if is_counted() { 1 } else { usual }
-}
-
-/// A long burst would only measure the kernel's backlog of freeing.
-pub fn pace(usual: Pace) -> Pace {
-    if is_counted() {
-        Pace {
-            least: 3,
-            most: 31,
-            budget: Duration::from_millis(30),
-        }
-    } else {
-        usual
-    }
-}
-
-/// A counted second takes many real ones.
-pub fn long_run(usual: Duration) -> Duration {
-    if is_counted() {
-        Duration::from_millis(200)
-    } else {
-        usual
-    }
-}
-
-/// On the guest's one CPU, polling would count the spinning.
-pub fn forbids_polling() -> bool {
-    is_counted()
-}
-
-/// Counts do not depend on how busy the host is.
-pub fn needs_control_loops() -> bool {
-    !is_counted()
-}
-
-/// With one CPU, the kernel's deferred work from the last case would be counted into this one.
-/// Idle time costs a counted guest next to nothing.
-pub fn settle() {
-    if is_counted() {
-        std::thread::sleep(Duration::from_millis(200));
-    }
+/// For a mapping that [`touched`] could not put right.
+pub fn layout_state(mapping: &Mapping) -> Option<Note> {
+    (is_counted() && has_wrong_layout(mapping))
+        .then(|| Note::State("a buffer did not get the usual physical layout".into()))
 }
 
 /// As [`Mapping::touched`], with the same physical layout every time. The kernel merges adjacent
@@ -82,7 +38,29 @@ pub fn touched(source: &dyn Source, length: u64) -> Result<Mapping> {
         let wrong = std::mem::replace(&mut mapping, next);
         mapping.keep_alive(wrong);
     }
+    if (4 * RUN..=LARGEST_SENSITIVE).contains(&mapping.extent().length) {
+        mapping.keep_alive(leave_lone_blocks());
+    }
     Ok(mapping)
+}
+
+/// A driver's page list is one block of the kernel's memory. If none of that size is free, each call
+/// splits a larger one and merges it again, at 80 instructions a level: up to 7% of deregistering
+/// huge pages. So this leaves free blocks of 64 KiB to 1 MiB whose neighbours are taken.
+///
+/// The ring of a pipe is such a block, at 40 bytes for each page that the pipe can hold.
+fn leave_lone_blocks() -> Vec<PipeReader> {
+    let block = |pages: u64| {
+        let (pipe, _) = io::pipe().ok()?;
+        rustix::pipe::fcntl_setpipe_size(&pipe, (pages * page_size()) as usize).ok()?;
+        Some(pipe)
+    };
+    let mut kept = Vec::new();
+    for pages in [1024, 2048, 4096, 8192, 16_384] {
+        let blocks: Vec<_> = (0..6).filter_map(|_| block(pages)).collect();
+        kept.extend(blocks.into_iter().step_by(2));
+    }
+    kept
 }
 
 fn populate_in_runs(mapping: &mut Mapping) -> Result<()> {
@@ -136,11 +114,10 @@ fn scattered_bytes() -> u64 {
         * page_size()
 }
 
-/// Large buffers are let be: stray pages are too few to move their counts. So are those whose
-/// frames cannot be read.
+/// Large buffers are let be, and so are those whose frames cannot be read.
 fn has_wrong_layout(mapping: &Mapping) -> bool {
     mapping.pool_free_bytes().is_none()
-        && mapping.extent().length <= 256 * MIB
+        && mapping.extent().length <= LARGEST_SENSITIVE
         && frames(mapping).is_some_and(|frames| strays(&frames, (RUN / page_size()) as usize))
 }
 

@@ -1,0 +1,197 @@
+//! One mode, op and band of sizes, from run to run.
+
+use super::levels::{self, Level};
+use crate::analysis::bands::band_of;
+use crate::analysis::capacity::{self, is_capacity};
+use crate::analysis::pairing::is_control;
+use crate::model::{Cell, Environment, Row, Run, group_by, stats};
+use itertools::Itertools;
+use std::collections::{BTreeMap, HashMap};
+
+/// With fewer runs than this, how far the cost follows the host cannot be told.
+const ENOUGH_TO_FIT: usize = 8;
+
+pub struct Trend {
+    /// As in `plain reg`.
+    pub line: String,
+    pub smallest: u64,
+    pub largest: u64,
+    /// If so its "cost" is 1 over the bytes reached, so that more is worse here too.
+    pub is_capacity: bool,
+    /// The place of each run that has a figure.
+    pub runs: Vec<usize>,
+    /// For each of those: the logarithm of its cost, relative to the first level.
+    pub values: Vec<f64>,
+    /// Their places are among the values.
+    pub levels: Vec<Level>,
+    scatter: f64,
+}
+
+/// A figure, and the place of its run.
+type Figure = (usize, f64);
+
+impl Trend {
+    pub fn all(runs: &[Run], margin: f64) -> Vec<Self> {
+        let mut cells = indexmap::IndexMap::<Cell, Vec<Figure>>::new();
+        for (place, run) in runs.iter().enumerate() {
+            let rows = run.rows.iter().filter(|row| !is_control(&row.cell));
+            for (cell, rows) in group_by(rows, |row| capacity::without_result(&row.cell)) {
+                if let Some(cost) = cost(capacity::typical(rows.into_iter())) {
+                    cells.entry(cell).or_default().push((place, cost.ln()));
+                }
+            }
+        }
+        let paces = runs.iter().map(pace).collect_vec();
+        let lines = group_by(cells, |(cell, _)| cell.line()).into_values();
+        let bands = lines.flat_map(|cells| {
+            let rising = cells.into_iter().sorted_by_key(|(cell, _)| cell.size);
+            group_by(rising, |(cell, _)| band_of(cell.size)).into_values()
+        });
+        bands
+            .map(|cells| Self::of(&cells, &paces, margin))
+            .collect()
+    }
+
+    fn of(cells: &[(Cell, Vec<Figure>)], paces: &[Option<f64>], margin: f64) -> Self {
+        let (runs, mut values): (Vec<_>, Vec<_>) = mean_by_run(cells).unzip();
+        discount_host(
+            &mut values,
+            &runs.iter().map(|&run| paces[run]).collect_vec(),
+        );
+        let mut levels = levels::levels(&values, margin.ln());
+        let first = levels[0].value;
+        values.iter_mut().for_each(|value| *value -= first);
+        levels.iter_mut().for_each(|level| level.value -= first);
+        let (smallest, _) = &cells[0];
+        let (largest, _) = &cells[cells.len() - 1];
+        Self {
+            line: smallest.line(),
+            smallest: smallest.size,
+            largest: largest.size,
+            is_capacity: is_capacity(smallest),
+            scatter: levels::scatter(&values),
+            runs,
+            values,
+            levels,
+        }
+    }
+
+    /// The newest level over the first.
+    pub fn overall(&self) -> f64 {
+        self.newest_level().value.exp()
+    }
+
+    /// The newest level over the best before it; 1 if it is the best.
+    pub fn above_best(&self) -> f64 {
+        let best = self
+            .levels
+            .iter()
+            .map(|level| level.value)
+            .fold(f64::MAX, f64::min);
+        (self.newest_level().value - best).exp()
+    }
+
+    /// The newest run's cost over the median of the others.
+    pub fn newest_ratio(&self) -> Option<f64> {
+        let (newest, others) = self.values.split_last()?;
+        Some((newest - stats::median(others.iter().copied())?).exp())
+    }
+
+    /// The place of the first run of each new level, with its cost over the last level's.
+    pub fn steps(&self) -> impl Iterator<Item = (usize, f64)> {
+        let steps = self.levels.iter().tuple_windows();
+        steps.map(|(from, to)| (self.runs[to.places.start], (to.value - from.value).exp()))
+    }
+
+    /// The smallest step that would be found once this many runs had shown it, as a factor.
+    pub fn smallest_step(&self, runs_after: usize, margin: f64) -> f64 {
+        levels::smallest_step(self.scatter, runs_after)
+            .exp()
+            .max(margin)
+    }
+
+    /// None with too few runs to tell.
+    pub fn known_scatter(&self) -> Option<f64> {
+        (self.values.len() >= levels::ENOUGH_TO_TELL_SCATTER).then_some(self.scatter)
+    }
+
+    /// Whether `other` is the next band of the same mode and op.
+    pub fn is_just_below(&self, other: &Self) -> bool {
+        self.line == other.line && self.band() + 1 == other.band()
+    }
+
+    pub fn band(&self) -> usize {
+        band_of(self.smallest)
+    }
+
+    fn newest_level(&self) -> &Level {
+        &self.levels[self.levels.len() - 1]
+    }
+}
+
+fn cost(row: &Row) -> Option<f64> {
+    let ns = row.typical()?;
+    Some(if is_capacity(&row.cell) {
+        1.0 / row.cell.size as f64
+    } else {
+        ns
+    })
+}
+
+/// The logarithm of the pacing loop's time.
+fn pace(run: &Run) -> Option<f64> {
+    let ns: f64 = run.environment.get(Environment::PACING)?.parse().ok()?;
+    Some(ns.ln()).filter(|pace| pace.is_finite())
+}
+
+/// Each run's mean over the sizes, in the order of the runs. A run may lack some sizes, so each is
+/// put on the scale of the best-covered one, by the runs that have both.
+fn mean_by_run(cells: &[(Cell, Vec<Figure>)]) -> impl Iterator<Item = Figure> {
+    let fullest = cells
+        .iter()
+        .map(|(_, figures)| figures)
+        .max_by_key(|figures| figures.len());
+    let anchor: HashMap<_, _> = fullest.into_iter().flatten().copied().collect();
+    let mut by_run = BTreeMap::<usize, Vec<f64>>::new();
+    for (_, figures) in cells {
+        let gaps = figures
+            .iter()
+            .filter_map(|(run, value)| Some(value - anchor.get(run)?));
+        let Some(gap) = stats::median(gaps) else {
+            continue;
+        };
+        for (run, value) in figures {
+            by_run.entry(*run).or_default().push(value - gap);
+        }
+    }
+    let runs = by_run.into_iter();
+    runs.map(|(run, values)| (run, values.iter().sum::<f64>() / values.len() as f64))
+}
+
+/// Takes out what follows the host's speed, if that makes the series steadier. How far it follows
+/// is fitted to the moves from each run to the next, on which a step has next to no say.
+fn discount_host(values: &mut [f64], paces: &[Option<f64>]) {
+    let known = paces.iter().flatten().copied();
+    let Some(usual) = stats::median(known.clone()).filter(|_| known.count() >= ENOUGH_TO_FIT)
+    else {
+        return;
+    };
+    let discounted = |slope: f64| {
+        let pairs = values.iter().zip(paces);
+        pairs
+            .map(|(value, pace)| value - slope * pace.map_or(0.0, |pace| pace - usual))
+            .collect_vec()
+    };
+    let roughness = |series: &[f64]| {
+        series
+            .iter()
+            .tuple_windows()
+            .map(|(a, b)| (b - a).abs())
+            .sum::<f64>()
+    };
+    let candidates = (1..=12).map(|tenths| discounted(f64::from(tenths) / 10.0));
+    let best = candidates.min_by(|a, b| roughness(a).total_cmp(&roughness(b)));
+    if let Some(best) = best.filter(|best| roughness(best) < 0.9 * roughness(values)) {
+        values.copy_from_slice(&best);
+    }
+}

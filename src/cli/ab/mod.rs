@@ -1,0 +1,100 @@
+//! Two configurations on one host, taking turns.
+
+mod side;
+
+use super::compare::{self, Judging};
+use super::measure::MeasuringCommand;
+use crate::model::{Error, Result};
+use crate::render::Format;
+use crate::run;
+use crate::sys::signals;
+use crate::workload::{Plan, counted};
+use clap::{ArgMatches, Args as _, FromArgMatches};
+use itertools::Itertools;
+use std::time::Duration;
+
+pub const NAME: &str = "ab";
+/// Enough for the test to have a chance over a full sweep's cells.
+const LEAST_ROUNDS: u64 = 12;
+const OVERTIME: Duration = Duration::from_secs(8);
+
+/// Set two configurations against each other on this host, in turns
+#[derive(clap::Args)]
+struct Args {
+    /// The side to compare with: NAME=value variables, then flags of its own; may be ''
+    #[arg(long, value_name = "SIDE", allow_hyphen_values = true)]
+    a: String,
+    /// The same, for the side that may be slower
+    #[arg(long, value_name = "SIDE", allow_hyphen_values = true)]
+    b: String,
+    #[command(flatten)]
+    judging: Judging,
+    #[arg(long, default_value = "table")]
+    format: Format,
+}
+
+pub fn command() -> clap::Command {
+    let own = Args::augment_args(clap::Command::new(NAME));
+    let about = own.get_about().cloned().unwrap_or_default();
+    MeasuringCommand::default()
+        .define_flags(own)
+        .about(about)
+        .mut_arg("threshold", |arg| arg.default_value("1"))
+        .mut_arg("no_copy", |arg| arg.hide(true))
+        .mut_arg("device", |arg| {
+            arg.help("A verbs device, or io_uring [default: the first verbs device, else io_uring]")
+        })
+        .mut_arg("out", |arg| {
+            arg.help("The folder for the two runs, a and b [default: a new one under results/]")
+        })
+        .mut_arg("rounds", |arg| {
+            arg.help(format!(
+                "Fresh pairs of processes [default: {LEAST_ROUNDS}, or as many as fit in {OVERTIME:?}]"
+            ))
+        })
+        .after_help(format!(
+            "Example: mrbench ab --a '' --b 'RDMAV_FORK_SAFE=1' -s 64K,1M\n\n{}",
+            compare::EXIT_CODES
+        ))
+}
+
+pub fn run(matches: &ArgMatches) -> Result<u8> {
+    let args = Args::from_arg_matches(matches).map_err(|error| Error::new(error.to_string()))?;
+    let mut sides = Vec::new();
+    for (name, text) in [("a", &args.a), ("b", &args.b)] {
+        let mut plan = side::plan(name, text, matches)?;
+        plan.settings.takes_turns = counted::allows_turns();
+        if plan.settings.takes_turns && !side::is_given(matches, "rounds") {
+            (plan.rounds, plan.overtime) = (LEAST_ROUNDS, OVERTIME);
+        }
+        sides.push((name, plan));
+    }
+    check_correspondence(&sides[0].1, &sides[1].1)?;
+    let runs = run::execute_sides(&sides)?;
+    if let Some(code) = signals::exit_code() {
+        return Ok(code);
+    }
+    let (a, b) = (compare::side(&runs[0].path)?, compare::side(&runs[1].path)?);
+    let comparison = args.judging.compare(&a, &b, Vec::new())?;
+    compare::print(&comparison, args.format)?;
+    Ok(args.judging.exit_code(comparison.verdict))
+}
+
+fn check_correspondence(a: &Plan, b: &Plan) -> Result<()> {
+    let [a, b] = [a, b].map(|plan| {
+        plan.cases
+            .iter()
+            .map(|case| &case.mode)
+            .unique()
+            .collect_vec()
+    });
+    if a.len() == b.len() {
+        return Ok(());
+    }
+    Err(Error::new(format!(
+        "the sides' modes cannot be set against each other: {} and {}",
+        a.iter().join(","),
+        b.iter().join(",")
+    ))
+    .hint("give both the same number, as in: --a '--modes plain' --b '--modes contiguous'"))
+}

@@ -1,0 +1,51 @@
+//! Ratios in words.
+
+use crate::analysis::Interval;
+use crate::model::units::three_digits;
+use itertools::Itertools;
+
+/// "A to B", or just "A" if the two read the same.
+pub fn span(Interval { low, high }: Interval, show: impl Fn(f64) -> String) -> String {
+    [low, high].into_iter().map(show).dedup().join(" to ")
+}
+
+/// A share as a number of percent, with a decimal where that is small.
+pub fn percent(share: f64) -> String {
+    let text = format!("{:.*}", usize::from(share < 0.0495), share * 100.0);
+    text.trim_end_matches(".0").into()
+}
+
+/// As in "+3%".
+pub fn signed_percent(ratio: f64) -> String {
+    let whole = ((ratio - 1.0) * 100.0).round() + 0.0;
+    format!("{whole:+.0}%")
+}
+
+/// As in "24 to 32% slower", for ratios that lie on one side of 1.
+pub fn change_in_words(ratios: Interval) -> String {
+    let inverse = Interval {
+        low: 1.0 / ratios.high,
+        high: 1.0 / ratios.low,
+    };
+    if ratios.high >= 2.0 {
+        format!("{} times slower", span(ratios, three_digits))
+    } else if ratios.high > 1.0 {
+        format!("{}% slower", span(ratios, |ratio| percent(ratio - 1.0)))
+    } else if ratios.low > 0.5 {
+        format!(
+            "{}% cheaper",
+            span(inverse, |factor| percent(1.0 - 1.0 / factor))
+        )
+    } else {
+        format!("{} times cheaper", span(inverse, three_digits))
+    }
+}
+
+/// Fine enough to show a change of 1%.
+pub fn ratio(value: f64) -> String {
+    if (0.1..10.0).contains(&value) {
+        format!("{value:.3}")
+    } else {
+        three_digits(value)
+    }
+}

@@ -1,0 +1,62 @@
+//! The order of a round's cases, and of the processes that take turns at each.
+
+use crate::model::group_by;
+use crate::workload::Plan;
+use itertools::Itertools;
+use std::cmp::Reverse;
+
+/// Places in the plan, shuffled. Cases that share a buffer stay together, the largest first.
+pub fn of_cases(plan: &Plan, round: u64, random: &mut fastrand::Rng) -> Vec<usize> {
+    let mut order = plan.cases_of(round).collect_vec();
+    if plan.in_step_with_peer {
+        return order;
+    }
+    random.shuffle(&mut order);
+    let families = group_by(order, |&index| {
+        let case = &plan.cases[index];
+        let shares = case.shares_buffer(&plan.settings);
+        (
+            shares.then_some(&case.mode.memory),
+            (!shares).then_some(index),
+        )
+    });
+    let mut families = families.into_values().collect_vec();
+    random.shuffle(&mut families);
+    for family in &mut families {
+        family.sort_by_key(|&index| Reverse(plan.cases[index].size));
+    }
+    families.concat()
+}
+
+/// Who allocates first and who calls first each bias a ratio, so rounds go through every
+/// combination of the two.
+pub struct Rotation {
+    pub allocating: Vec<usize>,
+    pub calling: Vec<usize>,
+}
+
+impl Rotation {
+    pub fn new(entrants: usize, round: u64) -> Self {
+        let from = |first: usize| (0..entrants).map(|at| (first + at) % entrants).collect();
+        Self {
+            allocating: from(round as usize),
+            calling: from(round as usize / entrants),
+        }
+    }
+
+    /// The rounds that it takes to be fair.
+    pub fn period(entrants: usize) -> u64 {
+        (entrants * entrants) as u64
+    }
+}
+
+#[test]
+fn any_four_rounds_in_a_row_are_fair_to_two_sides() {
+    for start in 1..5 {
+        let firsts = (start..start + Rotation::period(2)).map(|round| {
+            let rotation = Rotation::new(2, round);
+            (rotation.allocating[0], rotation.calling[0])
+        });
+        assert!(firsts.into_iter().all_unique());
+    }
+}

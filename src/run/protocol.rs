@@ -1,0 +1,43 @@
+//! What the parent and a measuring process say to each other, a line of JSON at a time.
+//!
+//! Only one of them is ever awake: the parent sends a request and sleeps until the answer comes,
+//! and the worker sleeps while the parent stores it. So mrbench never competes with its own calls.
+
+use crate::model::{Cell, Environment, Measurement};
+use crate::workload::{Case, Remaining, Settings};
+use serde::{Deserialize, Serialize};
+
+/// Comes before each answer, to tell it from whatever a provider library may print.
+pub const ANSWER_MARK: &str = "\u{1e}";
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    Measure(Box<Order>),
+    /// Go on with the case for one more turn.
+    Resume,
+    DescribeLibraries,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Order {
+    pub device: String,
+    pub settings: Settings,
+    pub case: Case,
+    pub cells: Vec<Cell>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Answer {
+    /// What a long case has so far. The worker goes on by itself.
+    Checkpoint(Measurement),
+    TurnOver(Remaining),
+    Finished(Outcome),
+    Libraries(Environment),
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Outcome {
+    pub measurement: Measurement,
+    /// Each control loop's name and time.
+    pub control: Vec<(String, u64)>,
+}

@@ -1,0 +1,120 @@
+//! Everything that measuring does differently under the counted clock.
+//!
+//! Native runs average over the kernel's state in their rounds. A counted run has one round, so it
+//! fixes that state instead. On any other clock each function here leaves things as they are.
+
+mod layout;
+
+pub use layout::{layout_state, touched};
+
+use super::pace::Pace;
+use crate::model::units::MIB;
+use crate::model::{Clock, Note};
+use crate::sys::host;
+use std::os::unix::net::UnixDatagram;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+fn is_counted() -> bool {
+    host::clock() == Clock::Counted
+}
+
+/// Counts repeat, so one round is enough.
+pub fn rounds(usual: u64) -> u64 {
+    if is_counted() { 1 } else { usual }
+}
+
+/// A long burst would only measure the kernel's backlog of freeing.
+pub fn pace(usual: Pace) -> Pace {
+    if is_counted() {
+        Pace {
+            least: 3,
+            most: 31,
+            budget: Duration::from_millis(30),
+        }
+    } else {
+        usual
+    }
+}
+
+/// For calls that each come after a [`pause`]. The time budget would go on sleeping.
+pub fn paused_pace(usual: Pace, bytes: u64) -> Pace {
+    match bytes {
+        _ if !is_counted() || usual.least == usual.most => usual,
+        // Now and then a small call takes the allocator's slow path, which is 1% of it.
+        _ if bytes <= 2 * MIB => Pace::exactly(25),
+        _ if bytes < 64 * MIB => Pace::exactly(7),
+        _ => Pace::exactly(3),
+    }
+}
+
+/// Comes before a timed call. What the last call left to be freed after an RCU grace period, and
+/// the timer tick that frees it, would otherwise land in this one: up to 65,000 instructions.
+///
+/// It outlasts a grace period and ends just after a tick. A socket's timeout is counted in ticks,
+/// which that of a sleep is not.
+pub fn pause() {
+    static SILENT: LazyLock<Option<(UnixDatagram, UnixDatagram)>> = LazyLock::new(|| {
+        let (ours, peer) = is_counted().then(UnixDatagram::pair)?.ok()?;
+        ours.set_read_timeout(Some(Duration::from_millis(40)))
+            .ok()?;
+        Some((ours, peer))
+    });
+    if let Some((socket, _)) = &*SILENT {
+        let _ = socket.recv(&mut [0]);
+    }
+}
+
+/// For a plan whose cases change the kernel's state for good, and so must come in the same order.
+pub fn fixed_seed() -> Option<u64> {
+    is_counted().then_some(0)
+}
+
+/// Soft-RoCE keeps regions in a tree by serial number, which gains a level at each power of 64.
+/// The lab starts past the first. `key` gives that of a new region, and may fail.
+pub fn numbering_state(key: impl FnOnce() -> Option<u32>) -> Option<Note> {
+    let serial = is_counted().then(key)?? >> 8;
+    let passed = [1 << 18, 1 << 12]
+        .into_iter()
+        .find(|&step| serial >= step)?;
+    Some(Note::State(format!(
+        "Soft-RoCE has numbered over {passed} regions since boot, which makes each call dearer"
+    )))
+}
+
+/// A counted second takes many real ones.
+pub fn long_run(usual: Duration) -> Duration {
+    if is_counted() {
+        Duration::from_millis(200)
+    } else {
+        usual
+    }
+}
+
+/// On the guest's one CPU, polling would count the spinning.
+pub fn forbids_polling() -> bool {
+    is_counted()
+}
+
+/// Counts do not depend on how busy the host is.
+pub fn needs_control_loops() -> bool {
+    !is_counted()
+}
+
+/// Each buffer needs its layout made and checked.
+pub fn allows_shared_buffers() -> bool {
+    !is_counted()
+}
+
+/// Counts gain nothing from taking turns, and switching would add to them.
+pub fn allows_turns() -> bool {
+    !is_counted()
+}
+
+/// With one CPU, the kernel's deferred work from the last case would be counted into this one.
+/// Idle time costs a counted guest next to nothing.
+pub fn settle() {
+    if is_counted() {
+        std::thread::sleep(Duration::from_millis(200));
+    }
+}
