@@ -95,7 +95,7 @@ fn two_command_lines_of_one_kernel() {
     let dir = Scratch::new();
     let line = "lab --counted --kernel 6.12 --format json \
         --append 'init_on_alloc=0 dummy.numdummies=2 misspelt=1' --append sysctl.vm.swappiness=7 -- \
-        sh -c 'mrbench --modes plain --no-copy -s 1M -o runs; ls /sys/class/net'";
+        sh -c 'mrbench --modes plain --no-copy -s 4K -o runs; ls /sys/class/net'";
     let done = dir
         .mrbench(line)
         .exits(1)
