@@ -1,7 +1,10 @@
 fn main() {
-    println!("cargo::rerun-if-changed=src/device/backends/verbs/inline.c");
+    let files = ["inline.c", "loader.c"].map(|name| format!("src/device/backends/verbs/{name}"));
+    for file in &files {
+        println!("cargo::rerun-if-changed={file}");
+    }
     cc::Build::new()
-        .file("src/device/backends/verbs/inline.c")
+        .files(files)
         .warnings(true)
-        .compile("mrbench_inline");
+        .compile("mrbench_verbs");
 }

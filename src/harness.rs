@@ -4,7 +4,7 @@ use crate::device::Info;
 use crate::model::{self, Clock, Error, Measurement, Result, Tally, units};
 use crate::render::{self, Format};
 use crate::run::{self, Progress, Recording};
-use crate::sys::{console, host, signals};
+use crate::sys::{console, cpus, host, signals};
 use crate::workload::kinds::sweep::{self, Prepared};
 use crate::workload::{self, Bench, Case, Parent, Request, counted, modes};
 use std::cell::OnceCell;
@@ -53,10 +53,16 @@ fn variable<T>(name: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T
         .map_err(|error| Error::new(format!("{name}: {error}")))
 }
 
+fn switch(name: &str) -> bool {
+    std::env::var_os(name).is_some_and(|value| !value.is_empty() && value != "0")
+}
+
 fn request() -> Result<Request> {
     let mut request = Request::default();
     let Request {
-        selection, storage, ..
+        selection,
+        repetition,
+        storage,
     } = &mut request;
     selection
         .device
@@ -71,7 +77,8 @@ fn request() -> Result<Request> {
     storage.out = std::env::var_os("MRBENCH_OUT")
         .filter(|path| !path.is_empty())
         .map(Into::into);
-    storage.force = variable("MRBENCH_FORCE", |value| Ok(value != "0"))?.unwrap_or(false);
+    storage.force = switch("MRBENCH_FORCE");
+    repetition.no_numa = switch("MRBENCH_NO_NUMA");
     Ok(request)
 }
 
@@ -140,7 +147,11 @@ fn open(cases: &[Case], keep: bool, recording: &mut Option<Recording>) -> Result
         model::provenance(&device.name, &host::kernel(), host::clock())
     ));
     Ok(Opened {
-        bench: Bench::new(device.name.clone(), plan.settings, Parent::NONE)?,
+        bench: Bench::new(
+            device.name.clone(),
+            plan.settings_for(&device),
+            Parent::NONE,
+        )?,
         device,
     })
 }
@@ -190,6 +201,7 @@ fn measure<'a>(
         series.repeated = calls;
     }
     bench.collect_findings(&mut measurement);
+    measurement.cpus.insert(cpus::current());
     Some(measurement)
 }
 
@@ -204,6 +216,7 @@ impl<'a> CaseUnderWay<'a> {
     fn begin(Opened { bench, device }: &'a Opened, case: &'a Case) -> Self {
         let mut measurement = Measurement::new(case.cells(device, &bench.settings));
         case.annotate(&bench.settings, &mut measurement);
+        measurement.cpus.insert(cpus::current());
         counted::settle();
         let prepared = Prepared::new(bench, case, &mut measurement)
             .and_then(|mut prepared| prepared.repeat(0..1, &mut measurement).map(|_| prepared));

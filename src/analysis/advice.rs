@@ -70,6 +70,8 @@ pub struct Ucx {
     #[serde(rename = "UCX_IB_MEM_REG_GROWTH")]
     pub growth: String,
     pub max_error: f64,
+    /// With its registration cache on, which is its default, UCX ignores the two.
+    pub only_with: &'static str,
 }
 
 /// One cost for each size.
@@ -220,6 +222,7 @@ impl<'a> Figures<'a> {
             overhead: format!("{}us", three_digits(fit.segments[0].fixed_ns / 1000.0)),
             growth: format!("{}ns", three_digits(fit.segments[0].per_byte_ns)),
             max_error: fit.max_error,
+            only_with: "UCX_RCACHE_ENABLE=n",
         })
     }
 }
@@ -239,7 +242,8 @@ pub fn advise(runs: &PooledRuns, size: u64) -> Option<Advice> {
     // Instructions are not time: UCX cannot use them, and they miss the cache misses that a copy consists of.
     let is_time = run.clock().is_time();
     let (mut fits, mut crossovers) = (Vec::new(), Vec::new());
-    for mode in figures.registrations().map(|row| &row.cell.mode).unique() {
+    let modes = figures.registrations().map(|row| &row.cell.mode).unique();
+    for mode in modes.filter(|mode| mode.registration.has_size()) {
         for op in [Op::REG, Op::DEREG] {
             fits.extend(figures.fit(mode, &op, true).map(|fit| ModeFit {
                 mode: mode.clone(),
@@ -270,6 +274,6 @@ pub fn advise(runs: &PooledRuns, size: u64) -> Option<Advice> {
         fits,
         crossovers,
         projection,
-        ucx: figures.ucx().filter(|_| is_time),
+        ucx: figures.ucx().filter(|_| is_time && caveat(run).is_none()),
     })
 }

@@ -9,17 +9,26 @@ pub enum DeviceLoss {
     Gone,
     /// It has a lesser device, and does not say whether that was asked for.
     Possible,
+    /// On the same host, the default has become another device of the same kind.
+    Replaced,
 }
 
 pub fn device_loss(earlier: &Run, later: &Run) -> Option<DeviceLoss> {
     if realism(later)? >= realism(earlier)? {
-        return None;
+        return is_another_default(earlier, later).then_some(DeviceLoss::Replaced);
     }
     match choice(later) {
         Some(DeviceChoice::Named) => None,
         Some(DeviceChoice::Default | DeviceChoice::Fallback) => Some(DeviceLoss::Gone),
         None => Some(DeviceLoss::Possible),
     }
+}
+
+/// The default moves on to the next NIC when one goes, or when its port does.
+fn is_another_default(earlier: &Run, later: &Run) -> bool {
+    earlier.device() != later.device()
+        && earlier.environment.get("host") == later.environment.get("host")
+        && [earlier, later].map(choice) == [Some(DeviceChoice::Default); 2]
 }
 
 /// A device of no known kind is a NIC, since only theirs can have any name.

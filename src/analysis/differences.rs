@@ -23,8 +23,16 @@ const INCIDENTAL: [&str; 10] = [
     "clock_overhead_ns",
 ];
 
-fn is_not_in_every_release(key: &str) -> bool {
-    key.starts_with(Environment::SYSCTL) || key == DeviceChoice::KEY
+/// A run that lacks such a key is older than the key, or was killed, and says nothing of it.
+fn is_not_in_every_run(key: &str) -> bool {
+    let starts = [
+        Environment::SYSCTL,
+        DeviceChoice::KEY,
+        "idle_states",
+        "link_",
+        "pcie_",
+    ];
+    starts.iter().any(|start| key.starts_with(start)) || key.ends_with("_nodes_used")
 }
 
 /// None unless every run has a record: a bare summary says nothing of its machine.
@@ -45,7 +53,8 @@ pub fn differing_keys(environments: &[&Environment]) -> Vec<Difference> {
         let values = environments
             .iter()
             .map(|environment| environment.get(key).unwrap_or_default());
-        let is_unknown = is_not_in_every_release(key) && values.clone().any(str::is_empty);
+        let is_unknown = is_not_in_every_run(key)
+            && !environments.iter().all(|environment| environment.has(key));
         if !INCIDENTAL.contains(&key) && !is_unknown && !values.clone().all_equal() {
             found.push(Difference {
                 key: key.into(),

@@ -164,6 +164,12 @@ pub fn pair_up(base: &Run, new: &Run, modes: &[ModePair]) -> Pairing {
             });
         }
     }
+    // Where size plays no part, runs may hold any number of rows for the one figure.
+    found.unpaired.retain(|Unpaired { cell, base, new }| {
+        workload::declared(&cell.workload).depends_on_size(&cell.mode)
+            || (base.is_some() && new.is_some())
+            || !found.pairs.iter().any(|pair| pair.line == cell.line())
+    });
     let lines = group_by(found.pairs, |pair| pair.line.clone()).into_values();
     found.pairs = lines
         .flat_map(|line| line.into_iter().sorted_by_key(|pair| pair.cell.size))

@@ -1,18 +1,39 @@
-use crate::doctor::{Checkup, document};
+use crate::doctor::{Checkup, SelfTest, document};
 use crate::lab;
 use crate::model::Result;
 use crate::render::Prose;
 use crate::sys::console;
+use std::path::PathBuf;
 
 #[derive(clap::Args)]
-#[command(after_help = "Exits 0 if some device can be measured, else 2.")]
+#[command(
+    after_help = "Exits 0 if some device can be measured, else 2. A self-test in which something failed exits 1."
+)]
 pub struct Args {
     #[arg(long, default_value = "table")]
     format: Prose,
+    /// Try every workload in every mode, within a minute, and write a file to attach to a bug report
+    #[arg(long, conflicts_with = "format")]
+    self_test: bool,
+    /// The devices for the self-test [default: one of each model]
+    #[arg(
+        short,
+        long,
+        value_name = "NAME",
+        value_delimiter = ',',
+        requires = "self_test"
+    )]
+    device: Vec<String>,
+    /// The self-test's file [default: mrbench-self-test-TIME.txt]
+    #[arg(short, long, value_name = "FILE", requires = "self_test")]
+    out: Option<PathBuf>,
 }
 
 impl Args {
     pub fn run(self) -> Result<u8> {
+        if self.self_test {
+            return SelfTest::run(&self.device, self.out);
+        }
         let checkup = Checkup::run(lab::check_tools);
         console::print(
             self.format

@@ -60,6 +60,8 @@ pub struct DefaultDevice {
     pub name: String,
     /// What to tell a user who may have expected a NIC; completes "using NAME, ...".
     pub shortcoming: Option<&'static str>,
+    /// What to tell a user who may have expected another of the backend's devices.
+    pub announcement: Option<String>,
 }
 
 /// An open device.

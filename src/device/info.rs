@@ -3,6 +3,7 @@
 use super::backend::Backend;
 use crate::model::{Error, Registration, Result};
 use serde::{Deserialize, Serialize};
+use std::fmt;
 
 /// Rights that a region can be given.
 #[derive(
@@ -64,6 +65,36 @@ pub struct Hardware {
     pub board: Option<String>,
     pub numa_node: Option<String>,
     pub iommu_mode: Option<String>,
+    pub pcie_link: Option<String>,
+    pub pcie_link_max: Option<String>,
+    pub link: Option<PortLink>,
+}
+
+/// A port, in the kernel's words.
+#[derive(Clone)]
+pub struct PortLink {
+    pub port: String,
+    pub state: String,
+    pub layer: Option<String>,
+    /// As in `2.5 Gb/sec (1X SDR)`.
+    pub rate: Option<String>,
+}
+
+impl PortLink {
+    /// Active before fast.
+    pub fn merit(&self) -> (bool, u64) {
+        let number = self.rate.as_deref().and_then(|rate| rate.split(' ').next());
+        let gbit: f64 = number.and_then(|number| number.parse().ok()).unwrap_or(0.0);
+        (self.state == "active", (gbit * 1000.0) as u64)
+    }
+}
+
+impl fmt::Display for PortLink {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "port {} {}", self.port, self.state)?;
+        let mut facts = [&self.layer, &self.rate].into_iter().flatten();
+        facts.try_for_each(|fact| write!(f, ", {fact}"))
+    }
 }
 
 /// The default is a device that pins memory, with no known limit, and does nothing else.
@@ -74,8 +105,12 @@ pub struct Capabilities {
     /// Whether on-demand regions can be sent from and received into.
     pub odp_traffic: bool,
     pub queue_pairs: bool,
+    /// Why mrbench cannot connect its queue pairs; completes a sentence that starts with its name.
+    pub why_no_traffic: Option<&'static str>,
     pub protection_domains: bool,
     pub access_rights: bool,
+    /// Whether its driver takes that flag and drops it.
+    pub ignores_relaxed_ordering: bool,
     pub max_mr_size: Option<u64>,
     pub max_mr: Option<u64>,
     /// A longer region is registered as several buffers in one call.
@@ -99,10 +134,24 @@ impl Info {
         Ok(())
     }
 
+    /// A region without the rights asked for would be measured under their name.
+    pub fn check_access(&self, access: &[Access]) -> Result<()> {
+        if self.can.ignores_relaxed_ordering && access.contains(&Access::RelaxedOrdering) {
+            return Err(Error::unsupported(format!(
+                "the driver of {} ignores relaxed-ordering",
+                self.name
+            ))
+            .hint("leave it out of --access"));
+        }
+        Ok(())
+    }
+
     /// Whether such regions can be sent from and received into.
     pub fn check_traffic(&self, registration: Registration) -> Result<()> {
-        if !self.can.queue_pairs {
-            return Err(self.no_queue_pairs());
+        self.check_queue_pairs()?;
+        if let Some(why) = self.can.why_no_traffic {
+            return Err(Error::unsupported(format!("{} {why}", self.name))
+                .hint("the commands that move no data work on it"));
         }
         self.check_registration(registration)?;
         if registration.is_on_demand() && !self.can.odp_traffic {
@@ -112,6 +161,13 @@ impl Info {
             )));
         }
         Ok(())
+    }
+
+    pub fn check_queue_pairs(&self) -> Result<()> {
+        self.can
+            .queue_pairs
+            .then_some(())
+            .ok_or_else(|| self.no_queue_pairs())
     }
 
     pub(super) fn no_queue_pairs(&self) -> Error {

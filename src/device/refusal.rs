@@ -50,9 +50,7 @@ impl Refusal<'_> {
             Limit::MaxMrSize(limit)
         } else if let Some(limit) = can.max_mr.filter(|max| self.held >= max - max / 100) {
             Limit::MaxMr(limit)
-        } else if let Some(limit) =
-            limits::max_map_count().filter(|&max| limits::mappings() + 2 >= max)
-        {
+        } else if let Some(limit) = limits::map_count_reached() {
             Limit::MaxMapCount(limit)
         } else {
             Limit::Device
@@ -114,11 +112,7 @@ impl From<Refusal<'_>> for Error {
             Limit::MaxMr(limit) => error
                 .hint(format!("the device's max_mr is {limit} regions"))
                 .hint("use fewer, larger regions"),
-            Limit::MaxMapCount(limit) => error
-                .hint(format!(
-                    "this process has reached vm.max_map_count, {limit} mappings"
-                ))
-                .hint("raise that sysctl, or unset RDMAV_FORK_SAFE, which splits mappings"),
+            Limit::MaxMapCount(limit) => limits::explain_map_count(error, limit),
             Limit::Device => error.hint(refusal.diagnosis()),
         }
     }

@@ -45,6 +45,7 @@ impl<'a> Region<'a> {
     ) -> Result<Self> {
         let info = device.info();
         info.check_registration(mode.registration)?;
+        info.check_access(access)?;
         let calls = device.prepare(extent, mode.registration, access)?;
         Ok(Self {
             calls,

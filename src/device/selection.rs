@@ -45,10 +45,15 @@ pub fn choose(named: &[String]) -> Result<(Vec<Info>, DeviceChoice)> {
     let mut choice = DeviceChoice::Named;
     let mut names = named.iter().unique().cloned().collect_vec();
     if names.is_empty() {
-        let DefaultDevice { name, shortcoming } = default_device().ok_or_else(|| {
+        let DefaultDevice {
+            name,
+            shortcoming,
+            announcement,
+        } = default_device().ok_or_else(|| {
             Error::new("there is no default device").hint("name one with --device")
         })?;
         choice = DeviceChoice::Default;
+        announcement.iter().for_each(console::say);
         if let Some(shortcoming) = shortcoming {
             choice = DeviceChoice::Fallback;
             let why = why_missing()

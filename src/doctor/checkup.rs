@@ -6,7 +6,7 @@ use crate::model::units::{self, GIB};
 use crate::model::{Error, ErrorKind, Mode, Result, Status};
 use crate::sys::pages::{Pool, page_size};
 use crate::sys::stopwatch::Stopwatch;
-use crate::sys::{host, limits};
+use crate::sys::{cpus, host, limits};
 use crate::workload::{modes, timed};
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -38,6 +38,8 @@ pub struct DeviceReport {
     pub description: &'static str,
     pub driver: Option<String>,
     pub firmware: Option<String>,
+    pub link: Option<String>,
+    pub numa_node: Option<usize>,
     pub max_mr_size: Option<u64>,
     pub max_mr: Option<u64>,
     pub modes: Vec<ModeReport>,
@@ -123,6 +125,8 @@ fn examine(device: &dyn Device) -> DeviceReport {
         description: info.kind.description,
         driver: info.hardware.driver,
         firmware: info.hardware.firmware,
+        link: info.hardware.link.map(|link| link.to_string()),
+        numa_node: info.hardware.numa_node.and_then(|node| node.parse().ok()),
         max_mr_size: info.can.max_mr_size,
         max_mr: info.can.max_mr,
         modes: modes::listed()
@@ -165,7 +169,7 @@ fn host_obstacles() -> Vec<Error> {
     }
     found.extend(Headroom::now().check(GIB).err());
     found.extend(device::ALL.iter().flat_map(|backend| backend.obstacles()));
-    if let Some(governor) = host::governor(0).filter(|governor| governor != "performance") {
+    if let Some(governor) = cpus::governor(0).filter(|governor| governor != "performance") {
         found.push(
             Error::new(format!(
                 "the CPU governor is {governor}, so times will drift"

@@ -52,6 +52,8 @@ pub fn document(checkup: &Checkup) -> Document {
             device.name,
             facts.into_iter().flatten().collect::<Vec<_>>().join(", ")
         ));
+        let node = device.numa_node.map(|node| format!("NUMA node {node}"));
+        document.list(device.link.clone().into_iter().chain(node));
         let rows = device
             .modes
             .iter()

@@ -1,15 +1,15 @@
 //! The guard that refuses a buffer before it can wake the OOM killer.
 
-use super::numa;
+use super::placement;
 use super::source::Source;
-use crate::model::units::{self, KIB, MIB};
+use crate::model::units::{self, MIB};
 use crate::model::{Error, Result};
-use crate::sys::{cgroup, files};
+use crate::sys::{cgroup, files, nodes, ranges};
 
 /// The memory that can still be touched, and what sets that bound.
 pub struct Headroom {
     free: u64,
-    bound: &'static str,
+    bound: String,
 }
 
 impl Headroom {
@@ -20,20 +20,13 @@ impl Headroom {
         let host =
             files::parsed("/proc/meminfo").and_then(|info: procfs::Meminfo| info.mem_available);
         let bounds = [
-            (host, "on this host (MemAvailable)"),
-            (
-                cgroup::free_bytes(),
-                "under this process's cgroup memory limit",
-            ),
-            (
-                numa::bound_node().and_then(node_free_bytes),
-                "on the chosen NUMA node",
-            ),
+            host.map(|free| (free, "on this host (MemAvailable)".into())),
+            cgroup::free_bytes()
+                .map(|free| (free, "under this process's cgroup memory limit".into())),
+            on_usable_nodes(),
         ];
-        let known = bounds
-            .into_iter()
-            .filter_map(|(free, bound)| Some((free?, bound)));
-        let (free, bound) = known.min().unwrap_or((u64::MAX, "on this host"));
+        let least = bounds.into_iter().flatten().min();
+        let (free, bound) = least.unwrap_or((u64::MAX, "on this host".into()));
         Self { free, bound }
     }
 
@@ -67,11 +60,26 @@ pub fn has_room(source: &dyn Source, bytes: u64) -> bool {
     })
 }
 
-fn node_free_bytes(node: u32) -> Option<u64> {
-    let info = files::text(format!("/sys/devices/system/node/node{node}/meminfo"))?;
-    let free = files::numbers_after(&info, "MemFree:").next()?;
-    let cache = files::numbers_after(&info, "Inactive(file):").next();
-    Some((free + cache.unwrap_or(0)) * KIB)
+/// None if all of the host's memory can be pinned by this thread.
+fn on_usable_nodes() -> Option<(u64, String)> {
+    let usable = placement::usable_nodes();
+    let (ours, others): (Vec<_>, Vec<_>) = nodes::zones()
+        .into_iter()
+        .filter(|_| !usable.is_empty())
+        .partition(|zone| usable.contains(&zone.node) && !zone.is_movable);
+    let movable = others.iter().any(|zone| usable.contains(&zone.node));
+    (!others.is_empty()).then(|| {
+        let why = if movable {
+            "outside their movable zones, in which nothing can be pinned"
+        } else {
+            "to which --numa-node, numactl or a cpuset confines this process"
+        };
+        let free = ours.iter().map(|zone| zone.available_bytes).sum();
+        (
+            free,
+            format!("on NUMA nodes [{}], {why}", ranges::show(&usable)),
+        )
+    })
 }
 
 #[test]

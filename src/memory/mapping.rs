@@ -2,11 +2,10 @@
 
 use super::bytes;
 use super::extent::Extent;
-use super::headroom::Headroom;
 use super::source::{Backing, Residency, Source};
 use crate::model::units::{self, MIB};
 use crate::model::{Context, Error, Result};
-use crate::sys::{files, signals};
+use crate::sys::{files, limits, signals};
 use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use std::any::Any;
@@ -69,9 +68,7 @@ impl Mapping {
 
     fn create(backing: Box<dyn Backing>, length: u64) -> Result<Self> {
         let length = length.next_multiple_of(backing.page_size());
-        if backing.pool_free_bytes().is_none() {
-            Headroom::now().check(length)?;
-        }
+        backing.admit(length)?;
         let extent = Extent { address: 0, length };
         let mut mapping = Self {
             extent,
@@ -88,7 +85,10 @@ impl Mapping {
             Ok(()) => Ok(mapping),
             Err(cause) => {
                 let error = Error::os(format_args!("map {}", units::size(length)), &cause);
-                Err(mapping.backing.explain(error, length))
+                Err(match limits::map_count_reached() {
+                    Some(limit) => limits::explain_map_count(error, limit),
+                    None => mapping.backing.explain(error, length),
+                })
             }
         }
     }
@@ -149,7 +149,11 @@ impl Mapping {
 
     /// Frees the pages and keeps the mapping.
     pub fn discard(&mut self) -> io::Result<()> {
-        Ok(self.advise(self.extent, Advice::LinuxDontNeed)?)
+        self.discard_part(self.extent)
+    }
+
+    pub fn discard_part(&mut self, part: Extent) -> io::Result<()> {
+        Ok(self.advise(part, Advice::LinuxDontNeed)?)
     }
 
     fn advise(&mut self, part: Extent, advice: Advice) -> Result<(), Errno> {
@@ -191,8 +195,8 @@ impl Mapping {
     pub fn populate(&mut self, part: Extent) -> Result<()> {
         for (index, step) in part.pieces(self.page_size().max(256 * MIB)).enumerate() {
             signals::check()?;
-            if index > 0 && self.pool_free_bytes().is_none() {
-                Headroom::now().check(step.length)?;
+            if index > 0 {
+                self.backing.admit(step.length)?;
             }
             match self.advise(step, Advice::LinuxPopulateWrite) {
                 // Linux 5.14 brought this advice, which gives an error where a write gives SIGBUS.

@@ -6,8 +6,8 @@ mod extent;
 mod headroom;
 mod kinds;
 mod mapping;
-mod numa;
 pub mod pattern;
+pub mod placement;
 mod pooled;
 mod source;
 
@@ -15,5 +15,4 @@ pub use extent::Extent;
 pub use headroom::{Headroom, has_room};
 pub use kinds::{ALL, default_huge, source_of};
 pub use mapping::Mapping;
-pub use numa::bind_to_node;
 pub use source::Source;

@@ -1,14 +1,25 @@
 //! Pages from a hugetlb pool, which several kinds of memory use.
 
+use super::placement;
 use super::source::{Backing, Residency};
 use crate::model::{Error, Result, units};
 use crate::sys::pages::Pool;
+use crate::sys::{cgroup, nodes};
 use rustix::mm::MapFlags;
 
 pub struct PooledPages {
     pub page_size: u64,
     /// The mode's name does not say that this pool is used, so its rows must.
     pub is_fallback: bool,
+}
+
+impl PooledPages {
+    /// None if this thread may use every node.
+    fn on_usable_nodes(&self) -> Option<u64> {
+        let usable = Some(placement::usable_nodes())
+            .filter(|usable| !nodes::with_memory().is_subset(usable))?;
+        Pool::of(self.page_size)?.free_bytes_on(&usable)
+    }
 }
 
 impl Backing for PooledPages {
@@ -22,7 +33,38 @@ impl Backing for PooledPages {
     }
 
     fn pool_free_bytes(&self) -> Option<u64> {
-        Some(Pool::of(self.page_size).map_or(0, |pool| pool.free_bytes()))
+        let pool = Pool::of(self.page_size).map_or(0, |pool| pool.free_bytes());
+        let shares = [
+            cgroup::hugetlb_free_bytes(self.page_size),
+            self.on_usable_nodes(),
+        ];
+        shares.into_iter().flatten().chain([pool]).min()
+    }
+
+    /// mmap refuses what the whole pool lacks. It grants what a cgroup or a node lacks, and the
+    /// first touch is then a SIGBUS.
+    fn admit(&self, bytes: u64) -> Result<()> {
+        let refusal = |free: u64, bound: &str| {
+            let (wanted, pages) = (units::rough_size(bytes), units::size(self.page_size));
+            Error::new(format!(
+                "{wanted} more does not fit in {pages} hugetlb pages"
+            ))
+            .hint(format!("{} is available {bound}", units::rough_size(free)))
+        };
+        if let Some(free) = cgroup::hugetlb_free_bytes(self.page_size).filter(|&free| free < bytes)
+        {
+            return Err(refusal(free, "under this process's cgroup hugetlb limit")
+                .hint("raise that limit (in Kubernetes, the hugepages resource), or choose smaller --sizes"));
+        }
+        match self.on_usable_nodes().filter(|&free| free < bytes) {
+            Some(free) => Err(
+                refusal(free, "on the NUMA nodes that this process may use").hint(format!(
+                    "fill a node's pool under {}/nodeN/hugepages",
+                    nodes::FOLDER
+                )),
+            ),
+            None => Ok(()),
+        }
     }
 
     fn explain(&self, error: Error, length: u64) -> Error {

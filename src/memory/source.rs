@@ -1,6 +1,7 @@
 //! What a kind of memory declares. None of it is `unsafe`: `Mapping` makes the system calls.
 
 use super::extent::Extent;
+use super::headroom::Headroom;
 use crate::model::{Error, Result};
 use crate::sys::pages::{self, THP_SETTINGS};
 use procfs::process::MemoryMaps;
@@ -56,6 +57,11 @@ pub trait Backing {
         None
     }
 
+    /// Refuses to make this much more of it resident, if that would kill this process or another.
+    fn admit(&self, bytes: u64) -> Result<()> {
+        Headroom::now().check(bytes)
+    }
+
     /// Adds the likely cause and its fix to a failure to map `length` bytes.
     fn explain(&self, error: Error, _length: u64) -> Error {
         error.hint("check ulimit -v and vm.overcommit_memory")
@@ -108,7 +114,7 @@ impl Residency {
         Err(
             Error::new(format!("only {percent}% of the buffer got huge pages")).hint(format!(
                 "memory is fragmented or {THP_SETTINGS}/defrag forbids compaction; \
-             as root: sysctl vm.compact_memory=1, or fill a pool with vm.nr_hugepages"
+             as root: sysctl vm.compact_memory=1, or fill a hugetlb pool"
             )),
         )
     }

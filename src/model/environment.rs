@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
+use std::ffi::OsStr;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Environment(IndexMap<String, String>);
@@ -29,6 +30,12 @@ impl Environment {
         );
     }
 
+    /// An empty variable can count as set, so it must show.
+    pub fn set_variable(&mut self, key: &str, value: Option<impl AsRef<OsStr>>) {
+        let value = value.map(|value| format!("set to '{}'", value.as_ref().display()));
+        self.set_or_empty(key, value);
+    }
+
     pub fn set_option(&mut self, name: &str, value: impl ToString) {
         self.set(&format!("{}{name}", Self::OPTION), value);
     }
@@ -43,6 +50,11 @@ impl Environment {
             .get(key)
             .map(String::as_str)
             .filter(|value| !value.is_empty())
+    }
+
+    /// Whether the key is there at all, even if it is empty.
+    pub fn has(&self, key: &str) -> bool {
+        self.0.contains_key(key)
     }
 
     /// A value for a sentence.

@@ -6,6 +6,7 @@ use super::note::Note;
 use super::tally::Tally;
 use super::timeline::Window;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
 /// One cell's calls in one round.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -22,6 +23,10 @@ pub struct Measurement {
     pub series: Vec<Series>,
     pub notes: Vec<Note>,
     pub huge_percent: Option<f64>,
+    /// Where the process was seen before and after the case, and where its threads were pinned.
+    pub cpus: BTreeSet<usize>,
+    /// The NUMA nodes on which the buffer's pages were found.
+    pub page_nodes: BTreeSet<usize>,
     pub timeline: Vec<Window>,
     pub error: Option<Error>,
 }
@@ -50,6 +55,8 @@ impl Measurement {
             series: series.collect(),
             notes: self.notes.clone(),
             huge_percent: self.huge_percent,
+            cpus: self.cpus.clone(),
+            page_nodes: self.page_nodes.clone(),
             timeline: self.timeline.clone(),
             error: self.error.clone(),
         }
@@ -86,8 +93,8 @@ impl Measurement {
         self.add(&[(Op::TOTAL, times.iter().map(|(_, ns)| ns).sum())])
     }
 
-    /// Adds the only call that a round makes of this op, which is therefore not kept apart.
-    pub fn add_only_call(&mut self, op: &Op, ns: u64) -> Result<()> {
+    /// For an op that is never repeated on one buffer, so that its first call is not kept apart.
+    pub fn add_counting_first(&mut self, op: &Op, ns: u64) -> Result<()> {
         self.series_mut(op).map(|series| series.repeated.add(ns))
     }
 

@@ -26,7 +26,9 @@ pub fn advice(runs: &PooledRuns, advice: &Advice, document: &mut Document) {
         .iter()
         .any(|fit| fit.mode.registration.is_on_demand());
     let deferred = on_demand.then(|| {
-        "ODP pays again in page faults, which these costs leave out; mrbench first-access has them.".into()
+        "ODP maps touched memory as it registers it. Untouched memory faults in later, which these costs \
+         leave out; mrbench first-access has that."
+            .into()
     });
     document.list(
         advice
@@ -59,6 +61,11 @@ pub fn advice(runs: &PooledRuns, advice: &Advice, document: &mut Document) {
             format!(
                 "UCX_IB_MEM_REG_OVERHEAD={} UCX_IB_MEM_REG_GROWTH={}",
                 ucx.overhead, ucx.growth
+            ),
+            format!(
+                "They count only with UCX's registration cache off: {} (up to UCX 1.15, \
+                 UCX_IB_REG_METHODS=direct). A job that reuses its buffers is better off with the cache.",
+                ucx.only_with
             ),
         ]);
     } else if !advice.clock.is_time() {

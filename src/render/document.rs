@@ -83,7 +83,7 @@ impl Document {
         self.0.iter().map(Block::html).collect()
     }
 
-    fn text(&self) -> String {
+    pub fn text(&self) -> String {
         self.0.iter().map(Block::text).join("\n")
     }
 

@@ -12,7 +12,8 @@ use itertools::Itertools;
 pub fn add(run: &Run, rows: &[&Row], document: &mut Document) {
     match workload::declared(&rows[0].cell.workload).finding {
         Some(Finding::Bandwidth { exchanges }) => bandwidth(rows, exchanges, document),
-        Some(Finding::OdpPayoff { memory }) => odp_payoff(rows, memory, document),
+        Some(Finding::OdpPayoff { touched }) => odp_payoff(rows, touched, document),
+        Some(Finding::Tail { op }) => tail(rows, op, document),
         Some(Finding::SpeedUp) => speed_ups(rows, document),
         Some(Finding::Creep { ends }) => creep(run, rows, ends, document),
         None => {}
@@ -92,7 +93,7 @@ impl SizeRatio {
     }
 }
 
-fn odp_payoff(rows: &[&Row], memory: &str, document: &mut Document) {
+fn odp_payoff(rows: &[&Row], touched: bool, document: &mut Document) {
     let totals = rows
         .iter()
         .filter(|row| row.cell.op == Op::TOTAL && row.cell.mode.registration.is_on_demand());
@@ -121,8 +122,13 @@ fn odp_payoff(rows: &[&Row], memory: &str, document: &mut Document) {
         }
     }
     if !answers.is_empty() {
+        let question = if touched {
+            "touched memory, which explicit ODP maps as it registers it"
+        } else {
+            "untouched memory once the faults are paid"
+        };
         document.paragraph(format!(
-            "Is ODP cheaper on {memory} memory once the faults are paid? Its total over plain's:"
+            "Is ODP cheaper on {question}? Its total over plain's:"
         ));
         document.list(answers);
     }
@@ -136,6 +142,38 @@ fn stretch(alike: &[SizeRatio]) -> String {
         alike[0].word(),
         alike.iter().map(|one| three_digits(one.ratio)).join(", ")
     )
+}
+
+fn tail(rows: &[&Row], op: &Op, document: &mut Document) {
+    let lines = rows
+        .iter()
+        .filter(|row| row.cell.op == *op)
+        .filter_map(|row| {
+            let (
+                Cell {
+                    mode, size, held, ..
+                },
+                stats,
+            ) = (&row.cell, &row.stats);
+            let times = [stats.min?, row.typical()?, stats.p99?, stats.max?];
+            let keys = [mode.to_string(), units::size(*size), held.to_string()];
+            Some(
+                keys.into_iter()
+                    .chain(times.map(|ns| row.clock.show(ns)))
+                    .collect(),
+            )
+        });
+    let table = Table::new(
+        &["mode", "size", "held", "min", "median", "p99", "max"],
+        1,
+        lines,
+    );
+    if !table.rows.is_empty() {
+        document.paragraph(format!(
+            "{op}: every registration on the way there, where a NIC's key cache misses"
+        ));
+        document.table(table);
+    }
 }
 
 fn speed_ups(rows: &[&Row], document: &mut Document) {

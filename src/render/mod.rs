@@ -23,7 +23,7 @@ pub use comparison::{comparison, in_brief as comparison_in_brief};
 pub use document::Document;
 pub use fleet::fleet;
 pub use history::HistoryView;
-pub use runs::runs;
+pub use runs::{environment, runs};
 pub use table::Table;
 
 use serde_json::Value;

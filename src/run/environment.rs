@@ -3,13 +3,14 @@
 use crate::device::{self, Info};
 use crate::model::{Environment, units};
 use crate::sys::pages::{self, Pool};
-use crate::sys::{cpus, files, host, launcher, limits, stopwatch};
-use crate::workload::Plan;
+use crate::sys::{cpus, files, host, launcher, limits, nodes, ranges, stopwatch};
+use crate::workload::{Plan, Settings};
 
 pub fn record(plan: &Plan, device: &Info, record: &mut Environment) {
     program(record);
     system(record);
-    processors(record, plan.settings.cpu.unwrap_or(0));
+    let settings = plan.settings_for(device);
+    processors(record, &settings);
     memory(record, device);
     sysctls(record);
     record.extend(&device::library_facts());
@@ -18,7 +19,7 @@ pub fn record(plan: &Plan, device: &Info, record: &mut Environment) {
     record.set_or_empty("rank", launcher::rank());
     record.set("seed", plan.seed);
     record.set("rounds", plan.rounds);
-    plan.settings.record(record);
+    settings.record(record);
     record.extend(&plan.facts);
 }
 
@@ -57,13 +58,19 @@ fn system(record: &mut Environment) {
     record.set("architecture", uname.machine().to_string_lossy());
 }
 
-fn processors(record: &mut Environment, cpu: usize) {
+fn processors(record: &mut Environment, settings: &Settings) {
+    let chosen = cpus::choose(settings.cpu, settings.node()).unwrap_or_default();
+    let cpu = chosen.first().copied().unwrap_or(0);
     record.set_or_empty("cpu", host::cpu_model());
     record.set_or_empty("cpus_online", files::text("/sys/devices/system/cpu/online"));
-    record.set_or_empty("cpus_allowed", cpus::allowed_list());
-    record.set_or_empty("governor", host::governor(cpu));
+    record.set_or_empty(
+        "cpus_allowed",
+        cpus::allowed().as_ref().map(ranges::show).ok(),
+    );
+    record.set_or_empty("governor", cpus::governor(cpu));
+    record.set("idle_states", cpus::idle_states(cpu));
     record.set_or_empty("numa_nodes", files::text("/sys/devices/system/node/online"));
-    record.set_or_empty("numa_nodes_allowed", cpus::allowed_nodes());
+    record.set("numa_nodes_allowed", ranges::show(&nodes::allowed()));
 }
 
 fn memory(record: &mut Environment, device: &Info) {
@@ -114,6 +121,12 @@ fn hardware(record: &mut Environment, device: &Info) {
     record.set_or_empty("driver", hardware.driver);
     record.set_or_empty("driver_version", hardware.driver_version);
     record.set_or_empty("firmware", hardware.firmware);
+    record.set_or_empty("pcie_link", hardware.pcie_link);
+    record.set_or_empty("pcie_link_max", hardware.pcie_link_max);
+    let link = hardware.link.as_ref();
+    record.set_or_empty("link_layer", link.and_then(|link| link.layer.as_ref()));
+    record.set_or_empty("link_rate", link.and_then(|link| link.rate.as_ref()));
+    record.set_or_empty("link_state", link.map(|link| &link.state));
 }
 
 fn clock(record: &mut Environment) {

@@ -9,6 +9,7 @@ mod record;
 mod recording;
 mod rounds;
 mod serve;
+mod whereabouts;
 mod worker;
 
 pub use destination::{LAB_RUNS_VARIABLE, LAB_SUBFOLDER_VARIABLE};

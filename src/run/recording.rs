@@ -2,6 +2,7 @@
 
 use super::protocol::Outcome;
 use super::record::Record;
+use super::whereabouts::Whereabouts;
 use super::{destination, environment};
 use crate::device::Info;
 use crate::model::{Environment, Measurement, Result, Row, Run, Tally, Window};
@@ -19,6 +20,7 @@ pub struct Recording {
     record: Record,
     timeline: Vec<Window>,
     pacing: Tally,
+    whereabouts: Whereabouts,
     /// As planned, or more after overtime.
     rounds: u64,
     next_save: Instant,
@@ -53,6 +55,7 @@ impl Recording {
             record: Record::new(template),
             timeline: Vec::new(),
             pacing: Tally::default(),
+            whereabouts: Whereabouts::default(),
             rounds: plan.rounds,
             next_save: Instant::now(),
         })
@@ -76,6 +79,9 @@ impl Recording {
                 .map(|calls| (&series.cell, calls))
         });
         self.folder.append_samples(round, calls)?;
+        if let Some((case, placement)) = self.whereabouts.add(round, measurement) {
+            self.folder.append_placement(case, &placement)?;
+        }
         if !measurement.timeline.is_empty() {
             let windows = measurement.timeline.iter().map(|window| Window {
                 round,
@@ -86,7 +92,7 @@ impl Recording {
             self.timeline.extend(windows);
         }
         if Instant::now() >= self.next_save {
-            self.save_summary()
+            self.save()
         } else {
             Ok(())
         }
@@ -111,7 +117,8 @@ impl Recording {
 
     /// The run comes back even if it could not be saved, so that it can still be printed.
     pub fn finish(mut self, complete: bool) -> Run {
-        let saved = self.save_summary().and_then(|()| {
+        let saved = self.save().and_then(|()| {
+            self.whereabouts.record(&mut self.environment);
             self.environment.set("complete", complete);
             self.environment.set("rounds", self.rounds);
             self.environment.set_or_empty(
@@ -130,7 +137,8 @@ impl Recording {
         }
     }
 
-    fn save_summary(&mut self) -> Result<()> {
+    /// Brings the summary up to date.
+    pub(super) fn save(&mut self) -> Result<()> {
         let started = Instant::now();
         self.folder
             .save_summary(self.record.rows().map(summary_line))?;

@@ -9,8 +9,9 @@ use super::worker::Worker;
 use crate::device::Info;
 use crate::model::{Environment, Error, Result, Run};
 use crate::sys::{console, cpus, signals};
-use crate::workload::{Plan, Remaining};
+use crate::workload::{Plan, Remaining, Settings};
 use itertools::Itertools;
+use std::collections::HashMap;
 use std::time::Instant;
 
 /// Overtime ends here at the latest.
@@ -20,6 +21,7 @@ const MOST_ROUNDS: u64 = 200;
 struct Entrant<'a> {
     plan: &'a Plan,
     device: &'a Info,
+    settings: Settings,
     recording: Recording,
     /// The round's process, once it has been needed.
     worker: Option<Worker>,
@@ -131,15 +133,11 @@ fn one_round(
     order: &[usize],
     progress: &mut Progress,
 ) -> Result<()> {
-    let settings = &together[0].plan.settings;
-    let cpu = settings
-        .takes_turns
-        .then(|| cpus::one_of(settings.numa_node))
-        .transpose()?;
+    let cpus = shared_cpus(together)?;
     let rotation = Rotation::new(together.len(), round);
     for &index in order {
         for &at in &rotation.allocating {
-            together[at].begin(index, cpu)?;
+            together[at].begin(index, cpus[at])?;
         }
         for remaining in [Remaining::Calls, Remaining::Teardown] {
             while give_turns(together, &rotation.calling, remaining) {}
@@ -151,10 +149,27 @@ fn one_round(
         signals::check()?;
         together[0].check_step_with_peer(index, round)?;
     }
-    together
-        .iter_mut()
-        .for_each(|entrant| entrant.worker = None);
-    Ok(())
+    together.iter_mut().try_for_each(|entrant| {
+        entrant.worker = None;
+        entrant.recording.save()
+    })
+}
+
+/// Those that take turns share a CPU. But NICs on different NUMA nodes get one each, since the
+/// far one would otherwise lose for being far.
+fn shared_cpus(together: &[Entrant]) -> Result<Vec<Option<usize>>> {
+    let first = &together[0].settings;
+    let mut by_node = HashMap::new();
+    let mut chosen = Vec::new();
+    for entrant in together {
+        let node = first
+            .numa_node
+            .or(entrant.settings.home_node)
+            .or(first.home_node);
+        let cpu = first.takes_turns.then(|| cpus::one_of(node)).transpose()?;
+        chosen.push(*by_node.entry(node).or_insert(cpu));
+    }
+    Ok(chosen)
 }
 
 /// Gives a turn to each worker that has this left to do. False if there was none.
@@ -176,6 +191,7 @@ impl<'a> Entrant<'a> {
         Self {
             plan,
             device,
+            settings: plan.settings_for(device),
             recording,
             worker: None,
             dropped: vec![false; plan.cases.len()],
@@ -189,7 +205,7 @@ impl<'a> Entrant<'a> {
             return Ok(());
         }
         let case = &self.plan.cases[index];
-        let mut settings = self.plan.settings.clone();
+        let mut settings = self.settings.clone();
         settings.cpu = settings.cpu.or(cpu);
         let worker = match &mut self.worker {
             Some(worker) => worker,

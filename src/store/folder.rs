@@ -1,14 +1,14 @@
 //! Writing a run folder, so that it is readable whenever the process may be killed.
 
 use super::summary::SummaryLine;
-use super::{CONTROL, ENVIRONMENT, SAMPLES, SUMMARY, TIMELINE, later_boots, table};
+use super::{CONTROL, ENVIRONMENT, PLACEMENT, SAMPLES, SUMMARY, TIMELINE, later_boots, table};
 use crate::model::{Cell, Context, Environment, Error, Mode, Result, Weighted, Window};
 use serde::Serialize;
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-const FILES: [&str; 5] = [SUMMARY, SAMPLES, CONTROL, TIMELINE, ENVIRONMENT];
+const FILES: [&str; 6] = [SUMMARY, SAMPLES, CONTROL, PLACEMENT, TIMELINE, ENVIRONMENT];
 
 /// The columns of samples.csv that follow the cell's.
 #[derive(Default, Serialize)]
@@ -19,16 +19,43 @@ struct Sample {
 }
 
 #[derive(Default, Serialize)]
-struct ControlLine<'a> {
+struct Control<'a> {
     round: u64,
     r#loop: &'a str,
     ns: u64,
+}
+
+/// Each set is written as the kernel does: `0-3,8`.
+#[derive(Default, Serialize)]
+pub struct Placement {
+    pub round: u64,
+    pub cpus: String,
+    pub cpu_nodes: String,
+    pub page_nodes: String,
+}
+
+/// A cell without its op.
+#[derive(Default, Serialize)]
+struct Case<'a> {
     workload: &'a str,
     mode: Mode,
     size_bytes: u64,
     offset: u64,
     threads: u64,
     held: u64,
+}
+
+impl<'a> From<&'a Cell> for Case<'a> {
+    fn from(cell: &'a Cell) -> Self {
+        Self {
+            workload: &cell.workload,
+            mode: cell.mode.clone(),
+            size_bytes: cell.size,
+            offset: cell.offset,
+            threads: cell.threads,
+            held: cell.held,
+        }
+    }
 }
 
 #[derive(Default, Serialize)]
@@ -40,6 +67,8 @@ struct EnvironmentLine<'a> {
 /// A folder that this process has claimed for a new run.
 pub struct Folder {
     pub path: PathBuf,
+    /// The folder itself, locked for as long as this process writes in it.
+    _lock: File,
 }
 
 impl Folder {
@@ -53,6 +82,13 @@ impl Folder {
         )
     }
 
+    fn in_use(path: &Path) -> Error {
+        Error::new(format!(
+            "another mrbench is still writing in {}",
+            path.display()
+        ))
+    }
+
     /// None if `path` holds a run, even one begun this instant.
     pub fn claim(path: &Path, force: bool) -> Result<Option<Self>> {
         Self::try_claim(path, force).map_err(|error| {
@@ -62,6 +98,15 @@ impl Folder {
 
     fn try_claim(path: &Path, force: bool) -> Result<Option<Self>> {
         fs::create_dir_all(path).tried_on("create", path)?;
+        let lock = File::open(path).tried_on("open", path)?;
+        // Some network file systems have no locks. They lose only the protection from --force.
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            return if force {
+                Err(Self::in_use(path))
+            } else {
+                Ok(None)
+            };
+        }
         if force {
             let folders: Vec<_> = later_boots(path).chain([path.into()]).collect();
             let files = folders
@@ -76,7 +121,12 @@ impl Folder {
         match File::create_new(path.join(ENVIRONMENT)) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(None),
             other => other
-                .map(|_| Some(Self { path: path.into() }))
+                .map(|_| {
+                    Some(Self {
+                        path: path.into(),
+                        _lock: lock,
+                    })
+                })
                 .tried_on("write in", path),
         }
     }
@@ -110,21 +160,27 @@ impl Folder {
 
     /// `case` is any cell of the case beside which the loops were timed.
     pub fn append_control(&self, round: u64, case: &Cell, loops: &[(String, u64)]) -> Result<()> {
-        let lines = loops.iter().map(|(name, ns)| ControlLine {
-            round,
-            r#loop: name,
-            ns: *ns,
-            workload: &case.workload,
-            mode: case.mode.clone(),
-            size_bytes: case.size,
-            offset: case.offset,
-            threads: case.threads,
-            held: case.held,
+        let columns = || [table::columns::<Control>(), table::columns::<Case>()].concat();
+        let lines = loops.iter().map(|(name, ns)| {
+            (
+                Control {
+                    round,
+                    r#loop: name,
+                    ns: *ns,
+                },
+                Case::from(case),
+            )
         });
+        self.append(CONTROL, columns, table::plain_lines(lines))
+    }
+
+    /// `case` is any cell of the case.
+    pub fn append_placement(&self, case: &Cell, placement: &Placement) -> Result<()> {
+        let columns = || [table::columns::<Case>(), table::columns::<Placement>()].concat();
         self.append(
-            CONTROL,
-            table::columns::<ControlLine>,
-            table::plain_lines(lines),
+            PLACEMENT,
+            columns,
+            table::plain_lines([(Case::from(case), placement)]),
         )
     }
 
@@ -152,6 +208,7 @@ impl Folder {
         let (draft, path) = (self.path.join(format!(".{name}.new")), self.path.join(name));
         fs::write(&draft, text)
             .and_then(|()| fs::rename(&draft, &path))
+            .inspect_err(|_| drop(fs::remove_file(&draft)))
             .tried_on("write", &path)
     }
 }

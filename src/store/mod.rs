@@ -5,7 +5,7 @@ pub mod read;
 mod summary;
 pub mod table;
 
-pub use folder::Folder;
+pub use folder::{Folder, Placement};
 pub use summary::SummaryLine;
 
 use std::path::{Path, PathBuf};
@@ -17,6 +17,7 @@ pub const SUMMARY: &str = "summary.csv";
 const SAMPLES: &str = "samples.csv";
 const ENVIRONMENT: &str = "environment.csv";
 const CONTROL: &str = "control.csv";
+const PLACEMENT: &str = "placement.csv";
 const TIMELINE: &str = "timeline.csv";
 
 /// Starts the name of a folder inside a run's, in which the lab has repeated it after a new boot.

@@ -1,50 +1,80 @@
 //! How much more memory this process's cgroup allows, in version 1 or 2.
 
 use super::files;
+use crate::model::units;
 use procfs::ProcessCGroups;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// None where no limit is set.
 pub fn free_bytes() -> Option<u64> {
-    least_free(
-        &files::parsed("/proc/self/cgroup")?,
-        Path::new("/sys/fs/cgroup"),
-    )
+    own_groups("memory")
+        .iter()
+        .filter_map(|group| free_in(group))
+        .min()
 }
 
-/// The least that the groups and their ancestors have left.
-fn least_free(groups: &ProcessCGroups, mounts: &Path) -> Option<u64> {
-    let mut free = Vec::new();
+/// How much more it may take in hugetlb pages of this size. A fault past that is a SIGBUS.
+pub fn hugetlb_free_bytes(page_size: u64) -> Option<u64> {
+    let groups = own_groups("hugetlb");
+    groups
+        .iter()
+        .filter_map(|group| hugetlb_free_in(group, page_size))
+        .min()
+}
+
+fn own_groups(controller: &str) -> Vec<PathBuf> {
+    files::parsed("/proc/self/cgroup").map_or(Vec::new(), |groups| {
+        folders(&groups, controller, Path::new("/sys/fs/cgroup"))
+    })
+}
+
+/// The folders of the groups that have this controller, and of their ancestors.
+fn folders(groups: &ProcessCGroups, controller: &str, mounts: &Path) -> Vec<PathBuf> {
+    let mut folders = Vec::new();
     for group in &groups.0 {
         let mount = match &group.controllers[..] {
             [] => mounts.to_owned(),
-            names if names.iter().any(|name| name == "memory") => mounts.join("memory"),
+            names if names.iter().any(|name| name == controller) => mounts.join(controller),
             _ => continue,
         };
         // A container may see its own group at the mount's root, which this walk reaches last.
         let own = Path::new(group.pathname.trim_start_matches('/'));
-        free.extend(
-            own.ancestors()
-                .filter_map(|path| free_in(&mount.join(path))),
-        );
+        folders.extend(own.ancestors().map(|path| mount.join(path)));
     }
-    free.into_iter().min()
+    folders
+}
+
+/// The least number in any of the files `PREFIX.NAME`, of which each version has its own.
+fn least(group: &Path, prefix: &str, names: &[&str]) -> Option<u64> {
+    let files = names
+        .iter()
+        .map(|name| group.join(format!("{prefix}.{name}")));
+    files.filter_map(files::number).min()
 }
 
 fn free_in(group: &Path) -> Option<u64> {
-    let numbers = |names: &'static [&str]| {
-        names
-            .iter()
-            .filter_map(|name| files::number(group.join(name)))
-    };
     // Past memory.high, pinned pages cannot be reclaimed and the process stalls.
-    let limit = numbers(&["memory.max", "memory.high", "memory.limit_in_bytes"]).min()?;
-    let used = numbers(&["memory.current", "memory.usage_in_bytes"]).next()?;
+    let limit = least(group, "memory", &["max", "high", "limit_in_bytes"])?;
+    let used = least(group, "memory", &["current", "usage_in_bytes"])?;
     let stat = files::text(group.join("memory.stat")).unwrap_or_default();
-    let cache = ["total_inactive_file", "inactive_file"]
-        .into_iter()
-        .find_map(|key| files::numbers_after(&stat, key).next());
-    Some(limit.saturating_sub(used.saturating_sub(cache.unwrap_or(0))))
+    let cache = ["inactive_file", "active_file"].map(|list| {
+        let with_children = files::numbers_after(&stat, &format!("total_{list}")).next();
+        with_children
+            .or(files::numbers_after(&stat, list).next())
+            .unwrap_or(0)
+    });
+    Some(limit.saturating_sub(used.saturating_sub(cache.iter().sum())))
+}
+
+/// Faults and reservations have a limit each.
+fn hugetlb_free_in(group: &Path, page_size: u64) -> Option<u64> {
+    let size = units::compact_size(page_size).replace('i', "");
+    let left = ["", ".rsvd"].into_iter().filter_map(|kind| {
+        let prefix = format!("hugetlb.{size}{kind}");
+        let limit = least(group, &prefix, &["max", "limit_in_bytes"])?;
+        Some(limit.saturating_sub(least(group, &prefix, &["current", "usage_in_bytes"])?))
+    });
+    left.min()
 }
 
 #[cfg(test)]
@@ -59,14 +89,13 @@ mod tests {
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
             std::fs::write(path, contents).unwrap();
         }
-        least_free(
-            &ProcessCGroups::from_buf_read(groups.as_bytes()).unwrap(),
-            mounts.path(),
-        )
+        let groups = ProcessCGroups::from_buf_read(groups.as_bytes()).unwrap();
+        let folders = folders(&groups, "memory", mounts.path());
+        folders.iter().filter_map(|group| free_in(group)).min()
     }
 
     #[test]
-    fn the_tightest_ancestor_counts_and_idle_cache_is_free() {
+    fn the_tightest_ancestor_counts_and_file_cache_is_free() {
         let tree = [
             ("job/step/memory.max", "9000"),
             ("job/step/memory.current", "100"),
@@ -75,7 +104,7 @@ mod tests {
             ("job/memory.current", "700"),
             ("job/memory.stat", "active_file 7\ninactive_file 50\n"),
         ];
-        assert_eq!(free("0::/job/step\n", &tree), Some(350));
+        assert_eq!(free("0::/job/step\n", &tree), Some(357));
         assert_eq!(free("0::/elsewhere\n", &tree), None);
     }
 

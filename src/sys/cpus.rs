@@ -1,90 +1,59 @@
-//! Placing this process on CPUs and NUMA nodes.
+//! The CPUs that this thread may run on, and choosing among them.
 
-use super::files;
-use crate::model::{Context, Error, Result};
+use super::ranges::{self, Set};
+use super::{files, nodes};
+use crate::model::{Error, Result};
 use itertools::Itertools;
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use procfs::process::Status;
 
-pub fn allowed() -> Result<Vec<usize>> {
-    let set = sched_getaffinity(None).tried("read the CPU affinity")?;
-    Ok((0..CpuSet::MAX_CPU)
-        .filter(|&cpu| set.is_set(cpu))
-        .collect())
+const FOLDER: &str = "/sys/devices/system/cpu";
+
+/// /proc has the whole set. The system call needs to be told its size, and libraries stop at 1024.
+pub fn allowed() -> Result<Set> {
+    let list = files::parsed("/proc/thread-self/status")
+        .and_then(|status: Status| status.cpus_allowed_list)
+        .ok_or_else(|| Error::new("cannot read the CPU affinity").hint("mount /proc"))?;
+    let online = ranges::read(format!("{FOLDER}/online"));
+    let mut cpus = ranges::of(list);
+    cpus.retain(|cpu| online.is_empty() || online.contains(cpu));
+    Ok(cpus)
 }
 
-/// Confines the calling thread to `cpus`, which come from [`allowed`] or [`choose`].
-pub fn pin(cpus: &[usize]) -> Result<()> {
-    let mut set = CpuSet::new();
-    cpus.iter().for_each(|&cpu| set.set(cpu));
-    sched_setaffinity(None, &set).tried("set the CPU affinity")
-}
-
-/// The CPUs to run on: the one asked for, else the node's, else all that are allowed.
-pub fn choose(cpu: Option<usize>, node: Option<u32>) -> Result<Vec<usize>> {
-    let mut cpus = allowed()?;
-    let nodes = "/sys/devices/system/node";
-    if let Some(node) = node {
-        let with_memory = files::text(format!("{nodes}/has_memory")).unwrap_or_default();
-        if !in_list(&with_memory, node as usize) {
-            return Err(
-                Error::new(format!("NUMA node {node} does not exist or has no memory"))
-                    .hint(format!("choose --numa-node from: [{with_memory}]")),
-            );
-        }
-        let local = files::text(format!("{nodes}/node{node}/cpulist")).unwrap_or_default();
-        if cpu.is_none() && cpus.iter().any(|&cpu| in_list(&local, cpu)) {
-            cpus.retain(|&cpu| in_list(&local, cpu));
-        }
-    }
+/// The CPUs to run on: the one asked for, else those allowed on `node`, else all that are allowed.
+pub fn choose(cpu: Option<usize>, node: Option<usize>) -> Result<Set> {
+    let allowed = allowed()?;
     match cpu {
-        Some(cpu) if cpus.contains(&cpu) => Ok(vec![cpu]),
-        Some(cpu) => Err(
-            Error::new(format!("this process may not run on CPU {cpu}")).hint(format!(
-                "choose --cpu from: {}",
-                allowed_list().unwrap_or_default()
-            )),
-        ),
-        None => Ok(cpus),
+        Some(cpu) if allowed.contains(&cpu) => Ok([cpu].into()),
+        Some(cpu) => Err(Error::new(format!("this process may not run on CPU {cpu}"))
+            .hint(format!("choose --cpu from: {}", ranges::show(&allowed)))),
+        None => {
+            let local = &allowed & &node.map(nodes::cpus).unwrap_or_default();
+            Ok(if local.is_empty() { allowed } else { local })
+        }
     }
 }
 
 /// One CPU for several processes to share. The scheduler has put this one where there is room.
-pub fn one_of(node: Option<u32>) -> Result<usize> {
-    let (cpus, here) = (choose(None, node)?, rustix::thread::sched_getcpu());
-    Ok(if cpus.contains(&here) { here } else { cpus[0] })
+pub fn one_of(node: Option<usize>) -> Result<usize> {
+    let cpus = choose(None, node)?;
+    let cpu = cpus.get(&current()).or(cpus.first());
+    cpu.copied()
+        .ok_or_else(|| Error::new("this process may run on no CPU"))
 }
 
-pub fn allowed_list() -> Option<String> {
-    files::own_status()?.cpus_allowed_list.map(as_list)
+pub fn current() -> usize {
+    rustix::thread::sched_getcpu()
 }
 
-pub fn allowed_nodes() -> Option<String> {
-    files::own_status()?.mems_allowed_list.map(as_list)
+pub fn governor(cpu: usize) -> Option<String> {
+    files::text(format!("{FOLDER}/cpu{cpu}/cpufreq/scaling_governor"))
 }
 
-/// Ranges as the kernel writes them: `0-3,8`.
-fn as_list(ranges: Vec<(u32, u32)>) -> String {
-    let mut items = ranges.into_iter().map(|(low, high)| {
-        if low == high {
-            low.to_string()
-        } else {
-            format!("{low}-{high}")
-        }
-    });
-    items.join(",")
-}
-
-/// Whether a kernel list such as `0-3,8` holds `wanted`.
-fn in_list(list: &str, wanted: usize) -> bool {
-    list.split(',').any(|item| {
-        let (low, high) = item.split_once('-').unwrap_or((item, item));
-        matches!((low.parse(), high.parse()), (Ok(low), Ok(high)) if (low..=high).contains(&wanted))
-    })
-}
-
-#[test]
-fn kernel_lists() {
-    let held: Vec<_> = (0..12).filter(|&cpu| in_list("0-2,8,10-11", cpu)).collect();
-    assert_eq!(held, [0, 1, 2, 8, 10, 11]);
-    assert!(!in_list("", 0));
+/// Those that are enabled. A thread that waits for firmware must wake from one of them.
+pub fn idle_states(cpu: usize) -> String {
+    files::entries(format!("{FOLDER}/cpu{cpu}/cpuidle"))
+        .iter()
+        .filter(|state| files::number(state.join("disable")) == Some(0))
+        .filter_map(|state| files::text(state.join("name")))
+        .join(" ")
 }

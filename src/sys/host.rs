@@ -55,9 +55,3 @@ pub fn cpu_model() -> Option<String> {
         .iter()
         .find_map(|key| Some(info.get_field(0, key)?.into()))
 }
-
-pub fn governor(cpu: usize) -> Option<String> {
-    files::text(format!(
-        "/sys/devices/system/cpu/cpu{cpu}/cpufreq/scaling_governor"
-    ))
-}

@@ -1,27 +1,57 @@
-//! This process's place in a job started by mpirun or srun.
+//! This process's place in a job started by srun, mpirun or their kin.
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// A batch script has SLURM_PROCID too, but only a task of srun has a step.
-fn slurm_step() -> Option<String> {
-    let step =
-        variable("SLURM_STEP_ID").filter(|step| step.parse::<i32>().is_ok_and(|step| step >= 0))?;
-    Some(format!("{}.{step}", variable("SLURM_JOB_ID")?))
-}
-
-/// MPI's variables come first: under Slurm, all of mpirun's ranks on a host share a SLURM_PROCID.
+/// A launcher hands on the variables of the one that started it, so the innermost comes first.
 pub fn rank() -> Option<u64> {
-    let mpi = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"]
-        .into_iter()
-        .find_map(variable);
-    mpi.or_else(|| slurm_step().and(variable("SLURM_PROCID")))?
-        .parse()
-        .ok()
+    let torchrun = variable("LOCAL_RANK").and(variable("RANK"));
+    let own = [
+        "OMPI_COMM_WORLD_RANK",
+        "MV2_COMM_WORLD_RANK",
+        "PALS_RANKID",
+        "FLUX_TASK_RANK",
+    ];
+    let rank = torchrun
+        .or_else(|| own.into_iter().find_map(variable))
+        .or_else(|| pmix_namespace().and(variable("PMIX_RANK")))
+        .or_else(pmi_rank)
+        .or_else(|| slurm_step().and(variable("SLURM_PROCID")));
+    rank?.parse().ok()
 }
 
 /// A name that all ranks of this launch share.
 pub fn job() -> Option<String> {
-    variable("PMIX_NAMESPACE").or_else(slurm_step)
+    let torchrun = variable("TORCHELASTIC_RUN_ID").filter(|id| id != "none");
+    torchrun
+        .or_else(|| pmix_namespace().filter(|name| !name.is_empty()))
+        .or_else(|| variable("PALS_APID"))
+        .or_else(|| variable("FLUX_JOB_ID"))
+        .or_else(slurm_step)
+}
+
+/// `srun --pty` gives its shell all the variables of a rank. An srun started from that shell
+/// inherits the mark, but its several tasks have no terminal.
+fn is_slurm_shell() -> bool {
+    let is_alone = variable("SLURM_STEP_NUM_TASKS").is_none_or(|tasks| tasks == "1");
+    variable("SLURM_PTY_PORT").is_some() && (is_alone || std::fs::File::open("/dev/tty").is_ok())
+}
+
+/// A batch script has SLURM_PROCID too, but only a task of srun has a step.
+fn slurm_step() -> Option<String> {
+    let step = variable("SLURM_STEP_ID")
+        .filter(|step| step.parse::<i32>().is_ok_and(|step| step >= 0) && !is_slurm_shell())?;
+    Some(format!("{}.{step}", variable("SLURM_JOB_ID")?))
+}
+
+/// Empty where it has no name. None where it is only that of a Slurm shell.
+fn pmix_namespace() -> Option<String> {
+    let name = variable("PMIX_NAMESPACE").unwrap_or_default();
+    (!(name.starts_with("slurm") && is_slurm_shell())).then_some(name)
+}
+
+/// In a Slurm shell this is Slurm's own, unless MPICH's mpiexec has added its local rank.
+fn pmi_rank() -> Option<String> {
+    variable("PMI_RANK").filter(|_| !is_slurm_shell() || variable("MPI_LOCALRANKID").is_some())
 }

@@ -1,10 +1,12 @@
 //! How much this process may pin and map, and how much it has.
 
 use super::files;
+use crate::model::Error;
 use crate::model::units::{self, KIB};
-use procfs::process::MemoryMaps;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::CapabilitySet;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 
 pub const MEMLOCK_FIX: &str = "raise it: LimitMEMLOCK=infinity under systemd or Slurm, \
     --ulimit memlock=-1 under Docker, or memlock in /etc/security/limits.conf";
@@ -44,10 +46,27 @@ pub fn pinned_bytes() -> u64 {
         * KIB
 }
 
+/// Read a line at a time: a process that is out of mappings cannot get a large buffer.
 pub fn mappings() -> u64 {
-    files::parsed("/proc/self/maps").map_or(0, |maps: MemoryMaps| maps.len() as u64)
+    File::open("/proc/self/maps").map_or(0, |maps| {
+        BufReader::new(maps)
+            .split(b'\n')
+            .map_while(Result::ok)
+            .count() as u64
+    })
 }
 
 pub fn max_map_count() -> Option<u64> {
     procfs::sys::vm::max_map_count().ok()
+}
+
+/// The limit, if one more mapping or one split in three would pass it.
+pub fn map_count_reached() -> Option<u64> {
+    max_map_count().filter(|&max| mappings() + 2 >= max)
+}
+
+pub fn explain_map_count(error: Error, limit: u64) -> Error {
+    error
+        .hint(format!("this process has reached vm.max_map_count, {limit} mappings"))
+        .hint("raise that sysctl, or unset RDMAV_FORK_SAFE, which makes a mapping of each region and each gap")
 }

@@ -8,6 +8,8 @@ pub mod files;
 pub mod host;
 pub mod launcher;
 pub mod limits;
+pub mod nodes;
 pub mod pages;
+pub mod ranges;
 pub mod signals;
 pub mod stopwatch;

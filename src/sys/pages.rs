@@ -1,7 +1,9 @@
 //! The page sizes that this host offers: base pages, transparent huge pages and hugetlb pools.
 
 use super::files;
-use crate::model::units::{KIB, MIB};
+use super::nodes;
+use super::ranges::Set;
+use crate::model::units::KIB;
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -14,7 +16,9 @@ pub fn page_size() -> u64 {
 
 pub fn thp_size() -> u64 {
     static SIZE: LazyLock<u64> = LazyLock::new(|| {
-        files::number(format!("{THP_SETTINGS}/hpage_pmd_size")).unwrap_or(2 * MIB)
+        // What one page of page table entries maps.
+        let usual = page_size() * page_size() / 8;
+        files::number(format!("{THP_SETTINGS}/hpage_pmd_size")).unwrap_or(usual)
     });
     *SIZE
 }
@@ -79,6 +83,19 @@ impl Pool {
 
     pub fn free_bytes(&self) -> u64 {
         self.free * self.page_size
+    }
+
+    /// What these nodes hold of it. None if the kernel can add pages as they are needed.
+    pub fn free_bytes_on(&self, chosen: &Set) -> Option<u64> {
+        let name = format!(
+            "hugepages/hugepages-{}kB/free_hugepages",
+            self.page_size / KIB
+        );
+        let each = chosen
+            .iter()
+            .map(|node| files::number(format!("{}/node{node}/{name}", nodes::FOLDER)));
+        let pages = each.flatten().reduce(|a, b| a + b)?;
+        (self.overcommit == 0).then_some(pages * self.page_size)
     }
 
     /// The line that gives the pool this many pages.

@@ -4,7 +4,7 @@ use super::buffer::Leftover;
 use super::counted;
 use super::pace::{Pace, Remaining};
 use crate::device::{self, Access, Device, Region};
-use crate::memory::{self, Extent, Mapping};
+use crate::memory::{self, Extent, Mapping, placement};
 use crate::model::{Environment, Measurement, Mode, Note, Result};
 use crate::probe;
 use crate::sys::stopwatch::Stopwatch;
@@ -22,7 +22,9 @@ pub struct Settings {
     /// Rights beyond local write, sorted.
     pub access: Vec<Access>,
     pub cpu: Option<usize>,
-    pub numa_node: Option<u32>,
+    pub numa_node: Option<usize>,
+    /// The device's node, where the user has not placed the process. It yields to limits that it meets.
+    pub home_node: Option<usize>,
     pub probes: Vec<String>,
     /// Whether every call is kept.
     pub raw: bool,
@@ -31,6 +33,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The NUMA node to run on, asked for or not.
+    pub fn node(&self) -> Option<usize> {
+        self.numa_node.or(self.home_node)
+    }
+
     fn access_names(&self) -> String {
         let rights = [Access::LocalWrite].iter().chain(&self.access);
         rights
@@ -55,6 +62,7 @@ impl Settings {
         environment.set_option("access", self.access_names());
         environment.set_option("cpu", self.cpu.iter().join(""));
         environment.set_option("numa_node", self.numa_node.iter().join(""));
+        environment.set_or_empty("home_numa_node", self.home_node);
         if !self.probes.is_empty() {
             environment.set_option("probes", self.probes.join(","));
         }
@@ -91,9 +99,11 @@ impl Bench {
     /// Places this process as the settings say. The device is opened when it is first needed.
     pub fn new(device_name: String, settings: Settings, parent: Parent) -> Result<Self> {
         limits::raise_memlock();
-        cpus::pin(&cpus::choose(settings.cpu, settings.numa_node)?)?;
+        placement::run_on(&cpus::choose(settings.cpu, settings.node())?)?;
         if let Some(node) = settings.numa_node {
-            memory::bind_to_node(node)?;
+            placement::bind_to_node(node)?;
+        } else if let Some(node) = settings.home_node {
+            placement::prefer_node(node);
         }
         let stopwatch = probe::stopwatch(&settings.probes)?;
         Ok(Self {

@@ -3,7 +3,7 @@
 use super::bench::Bench;
 use super::case::Case;
 use super::counted;
-use crate::memory::{self, Extent, Mapping, Source, pattern};
+use crate::memory::{self, Extent, Mapping, Source, pattern, placement};
 use crate::model::{Measurement, Mode, Result};
 
 pub struct Buffer {
@@ -103,6 +103,7 @@ impl Buffer {
 
     fn describe(&self, huge_percent: f64, out: &mut Measurement) {
         out.huge_percent = Some(huge_percent);
+        out.page_nodes.extend(placement::nodes_of(self.data));
         if let Some(remark) = self.mapping.remark() {
             out.remark(remark);
         }

@@ -5,7 +5,9 @@ use super::counted;
 use super::declaration::{Declaration, Role};
 use crate::device::Info;
 use crate::model::units::MIB;
-use crate::model::{Cell, Measurement, Mode, Op, Result};
+use crate::model::{Cell, Error, Measurement, Mode, Op, Result};
+use crate::sys::cpus;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
@@ -21,6 +23,9 @@ pub trait Workload: Send + Sync {
     fn has_op(&self, _op: &Op, _setting: &Setting) -> bool {
         true
     }
+
+    /// Corrects a cell whose op is on some other buffer than the case's.
+    fn relabel(&self, _cell: &mut Cell) {}
 
     /// Whether it leaves a large buffer for the next case, and takes the last one's.
     fn hands_buffers_on(&self) -> bool {
@@ -69,6 +74,7 @@ impl Case {
             held: self.held,
             op: op.clone(),
         })
+        .update(|cell| self.workload.relabel(cell))
         .collect()
     }
 
@@ -83,7 +89,9 @@ impl Case {
         if !self.shares_buffer(&bench.settings) {
             bench.leftover.take();
         }
+        out.cpus.insert(cpus::current());
         out.error = self.workload.measure(bench, self, out).err();
+        out.cpus.insert(cpus::current());
         bench.collect_findings(out);
         if self.workload.declaration().role != Role::Control
             && let Some(state) = bench.device_state()
@@ -102,6 +110,29 @@ impl Case {
         if !self.mode.registration.has_size() {
             out.remark("the region is the whole address space");
         }
+        if !self.workload.declaration().depends_on_size(&self.mode) {
+            out.remark("this row stands for every size");
+        }
+    }
+
+    /// For a case on touched memory.
+    pub fn remark_on_idle_prefetch(&self, out: &mut Measurement) {
+        if self.mode.registration.prefetches() {
+            out.remark(
+                "registering maps touched memory, so the prefetch finds nothing to fault in",
+            );
+        }
+    }
+
+    /// For a workload that adds regions up.
+    pub fn require_size(&self) -> Result<()> {
+        if self.mode.registration.has_size() {
+            return Ok(());
+        }
+        Err(Error::unsupported(
+            "one implicit region covers the whole address space, so there is no use in more",
+        )
+        .hint("mrbench sweep times that one"))
     }
 
     /// Whether it can use what is left of a larger case's buffer of the same memory. Faulting in

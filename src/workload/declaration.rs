@@ -1,6 +1,6 @@
 //! What a workload says of itself. Code that stores, judges or draws its cells asks this.
 
-use crate::model::{Clock, Op};
+use crate::model::{Clock, Mode, Op};
 
 pub struct Declaration {
     /// The `workload` column.
@@ -11,6 +11,8 @@ pub struct Declaration {
     pub figure: Figure,
     /// Whether its ops deal with all the cell's bytes, so that size over time means something.
     pub has_throughput: bool,
+    /// Whether it reads or writes the buffer in its ops, besides registering it.
+    pub moves_data: bool,
     pub role: Role,
     pub finding: Option<Finding>,
 }
@@ -23,9 +25,15 @@ impl Declaration {
         axis: Axis::Size,
         figure: Figure::TimePerCall,
         has_throughput: true,
+        moves_data: false,
         role: Role::Scenario,
         finding: None,
     };
+
+    /// Where it does not, one size is measured.
+    pub fn depends_on_size(&self, mode: &Mode) -> bool {
+        self.moves_data || mode.registration.has_size()
+    }
 }
 
 /// What it varies, and so what its charts run along.
@@ -74,8 +82,10 @@ pub enum Role {
 pub enum Finding {
     /// How fast is the link? These ops each move the cell's bytes there and back.
     Bandwidth { exchanges: &'static [Op] },
-    /// Does ODP's `total` beat pinning, on memory that is in this state?
-    OdpPayoff { memory: &'static str },
+    /// Does ODP's `total` beat pinning, on touched memory or on untouched?
+    OdpPayoff { touched: bool },
+    /// How long is this op's tail?
+    Tail { op: &'static Op },
     /// What do more threads gain?
     SpeedUp,
     /// Does the cost or the footprint creep? Each entry has an op's calls at the start and the end.

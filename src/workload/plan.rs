@@ -5,7 +5,8 @@ use super::case::Case;
 use super::counted;
 use crate::device::Info;
 use crate::memory::{self, Source};
-use crate::model::{Environment, Registration, Result, group_by};
+use crate::model::{Environment, Result, group_by};
+use crate::sys::{cpus, nodes};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -22,6 +23,8 @@ pub struct Plan {
     pub seed: u64,
     /// Another process follows the same plan: keep the order, and stop at the first case that does not work.
     pub in_step_with_peer: bool,
+    /// Whether each device is measured from its own NUMA node.
+    pub stays_near_device: bool,
     /// Set for the measuring processes, on top of this process's.
     pub variables: Vec<(String, String)>,
     /// What the command adds to the environment record.
@@ -30,6 +33,21 @@ pub struct Plan {
 }
 
 impl Plan {
+    pub fn settings_for(&self, device: &Info) -> Settings {
+        Settings {
+            home_node: self.home_node(device),
+            ..self.settings.clone()
+        }
+    }
+
+    /// None where there is no choice of node, or where the plan's threads would crowd this one.
+    fn home_node(&self, device: &Info) -> Option<usize> {
+        let node = device.hardware.numa_node.as_ref()?.parse().ok()?;
+        let threads = self.cases.iter().map(|case| case.threads).max()?;
+        let has_room = threads <= cpus::choose(None, Some(node)).ok()?.len() as u64;
+        (self.stays_near_device && has_room && nodes::online().len() > 1).then_some(node)
+    }
+
     /// The places of the cases that this round measures.
     pub fn cases_of(&self, round: u64) -> impl Iterator<Item = usize> {
         (0..self.cases.len()).filter(move |&index| !(self.sits_out)(&self.cases[index], round))
@@ -50,9 +68,7 @@ impl Plan {
 
     /// Refuses a plan that needs queue pairs on a device that has none.
     pub fn require_traffic(&self) -> Result<()> {
-        self.devices
-            .iter()
-            .try_for_each(|device| device.check_traffic(Registration::Pinned))
+        self.devices.iter().try_for_each(Info::check_queue_pairs)
     }
 }
 

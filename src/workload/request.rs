@@ -10,7 +10,8 @@ use crate::model::units::{self, Sizes};
 use crate::model::{Clock, DeviceChoice, Environment, Error, Mode, Result};
 use crate::probe;
 use crate::sys::pages::page_size;
-use crate::sys::{console, cpus, host};
+use crate::sys::ranges::Set;
+use crate::sys::{console, cpus, host, nodes};
 use clap::value_parser;
 use itertools::{Itertools, iproduct};
 use std::sync::Arc;
@@ -18,6 +19,9 @@ use std::time::Duration;
 
 /// A workload's subcommand: a [`Request`] and flags of its own. Its doc comment is its help.
 pub trait Command: clap::Args {
+    /// Flags with which it tries one small case in each mode, for `doctor --self-test`.
+    const SMALL_TRIAL: &str = "-s 64K -n 3";
+
     fn plan(self) -> Result<Plan>;
 }
 
@@ -30,7 +34,7 @@ const USUAL_PACE: Pace = Pace {
 /// What to measure, and where.
 #[derive(clap::Args, Default)]
 pub struct Selection {
-    /// A verbs device, or io_uring; several take turns [default: the first verbs device, else io_uring]
+    /// A verbs device, or io_uring; several take turns [default: the verbs device with the fastest active port, else io_uring]
     #[arg(
         short,
         long,
@@ -70,9 +74,12 @@ pub struct Repetition {
     /// Run on this CPU
     #[arg(long, value_name = "N")]
     pub cpu: Option<usize>,
-    /// Take memory from this NUMA node and, without --cpu, run on its CPUs
+    /// Take memory from this NUMA node and, without --cpu, run on its CPUs [default: prefer the NIC's]
     #[arg(long, value_name = "N")]
-    pub numa_node: Option<u32>,
+    pub numa_node: Option<usize>,
+    /// Do not move to the NIC's NUMA node
+    #[arg(long)]
+    pub no_numa: bool,
 }
 
 #[derive(clap::Args, Default)]
@@ -97,7 +104,8 @@ pub fn parse_offset(text: &str) -> Result<u64> {
 }
 
 impl Repetition {
-    pub fn cpus(&self) -> Result<Vec<usize>> {
+    pub fn cpus(&self) -> Result<Set> {
+        self.numa_node.into_iter().try_for_each(nodes::check)?;
         cpus::choose(self.cpu, self.numa_node)
     }
 
@@ -133,7 +141,11 @@ impl Request {
             .clone()
             .map_or_else(|| units::parse_sizes(sizes), Ok)?;
         let workload: Arc<dyn Workload> = Arc::new(workload);
-        let cases = iproduct!(modes.iter().unique(), sizes).map(|(mode, size)| Case {
+        let smallest = sizes.iter().min();
+        let points = iproduct!(modes.iter().unique(), &sizes).filter(|&(mode, size)| {
+            workload.declaration().depends_on_size(mode) || Some(size) == smallest
+        });
+        let cases = points.map(|(mode, &size)| Case {
             workload: workload.clone(),
             mode: mode.clone(),
             size,
@@ -174,6 +186,7 @@ impl Request {
                 access: self.extra_rights(&devices)?,
                 cpu: repetition.cpu,
                 numa_node: repetition.numa_node,
+                home_node: None,
                 probes: probe::requested()?,
                 raw: storage.raw,
                 takes_turns: false,
@@ -188,6 +201,8 @@ impl Request {
             overtime: Duration::ZERO,
             sits_out: |_, _| false,
             in_step_with_peer: false,
+            stays_near_device: !repetition.no_numa
+                && repetition.cpu.or(repetition.numa_node).is_none(),
             variables: Vec::new(),
             facts,
             storage: storage.clone(),

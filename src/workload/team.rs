@@ -1,7 +1,8 @@
 //! Pinned threads that go through timed phases together.
 
+use crate::memory::placement;
 use crate::model::{Context, Error, Result};
-use crate::sys::cpus;
+use crate::sys::ranges::Set;
 use crate::sys::stopwatch::{self, Moment};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Condvar, Mutex, PoisonError};
@@ -17,7 +18,7 @@ pub struct Span {
 /// Runs `work` on a thread for each task, pinned to the `cpus` in turn. Returns each phase's wall
 /// time, from the first thread's start to the last one's end.
 pub fn run<T: Send, const PHASES: usize>(
-    cpus: &[usize],
+    cpus: &Set,
     tasks: Vec<T>,
     work: impl Fn(T, &Gate) -> Result<[Span; PHASES]> + Sync,
 ) -> Result<[u64; PHASES]> {
@@ -28,7 +29,7 @@ pub fn run<T: Send, const PHASES: usize>(
             let member = Member(gate);
             let thread = thread::Builder::new().spawn_scoped(scope, move || {
                 let _member = member;
-                cpus::pin(&[cpu]).and_then(|()| work(task, gate))
+                placement::run_on(&[cpu].into()).and_then(|()| work(task, gate))
             });
             threads.push(thread.tried("start the threads")?);
         }
@@ -144,7 +145,7 @@ mod tests {
     /// Four threads, of which one does `mishap` between two phases.
     fn with(mishap: fn() -> Result<()>) -> Result<[u64; 2]> {
         run(
-            &cpus::allowed()?,
+            &crate::sys::cpus::allowed()?,
             vec![false, false, true, false],
             |unlucky, gate| {
                 let ((), first) = gate.phase(|| ())?;

@@ -3,12 +3,14 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <linux/io_uring.h>
+#include <linux/netlink.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 
 static void *real(const char *name)
@@ -62,4 +64,18 @@ long syscall(long number, ...)
 			raise(SIGKILL);
 	}
 	return next(number, word[0], word[1], word[2], word[3], word[4], word[5]);
+}
+
+/*
+ * With OLD_KERNEL set, libibverbs cannot ask whether fork protection is needed, as before Linux 5.13.
+ * From rdma-core 51, RDMAV_FORK_SAFE otherwise does nothing.
+ */
+int socket(int family, int type, int protocol)
+{
+	int (*next)(int, int, int) = dlsym(RTLD_NEXT, "socket");
+
+	if (family != AF_NETLINK || protocol != NETLINK_RDMA || !getenv("OLD_KERNEL"))
+		return next(family, type, protocol);
+	errno = EPROTONOSUPPORT;
+	return -1;
 }

@@ -141,7 +141,8 @@ impl Scratch {
         self.build_library("interpose", include_str!("interpose.c"));
     }
 
-    fn build_library(&self, name: &str, source: &str) {
+    /// Builds `NAME.so` here.
+    pub fn build_library(&self, name: &str, source: &str) {
         let (file, library) = (format!("{name}.c"), format!("{name}.so"));
         self.write(&file, source);
         let flags = [
@@ -256,16 +257,26 @@ pub fn signal(pid: u32, signal: rustix::process::Signal) {
 
 /// A running child of the process.
 pub fn child_of(parent: u32) -> Option<u32> {
-    let all = std::fs::read_dir("/proc")
-        .unwrap()
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    all.into_iter()
-        .find(|&pid| running_parent(pid) == Some(parent))
+    processes().find(|&pid| running_parent(pid) == Some(parent))
+}
+
+pub fn group_is_running(group: u32) -> bool {
+    processes().any(|pid| stat_field(pid, 2) == Some(group))
 }
 
 /// None if the process has ended.
 pub fn running_parent(pid: u32) -> Option<u32> {
+    stat_field(pid, 1)
+}
+
+fn processes() -> impl Iterator<Item = u32> {
+    let entries = std::fs::read_dir("/proc").unwrap();
+    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+}
+
+/// Counted from the state. None if the process has ended.
+fn stat_field(pid: u32, index: usize) -> Option<u32> {
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
     let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
-    (fields[0] != "Z").then(|| fields[1].parse().unwrap())
+    fields[index].parse().ok().filter(|_| fields[0] != "Z")
 }

@@ -12,6 +12,9 @@ step() {
 # nobody COMMAND...: runs it without privileges.
 nobody() { setpriv --reuid 1000 --regid 1000 --clear-groups "$@"; }
 
+# fork_safe COMMAND...: runs it with fork protection really on, in any rdma-core. Needs Scratch::build_interposer.
+fork_safe() { env LD_PRELOAD="$PWD/interpose.so" OLD_KERNEL=1 RDMAV_FORK_SAFE=1 "$@"; }
+
 chmod 777 .
 umask 0
 # A copy in memory: any user can run it, and starting it waits for no I/O.

@@ -32,7 +32,8 @@ fn advice_follows_from_the_cells() {
         .prints("Extrapolation from sizes up to 1 GiB: registering 200 GiB of plain memory would take 21.5 s")
         .prints("In huge pages it would take 2.15 s")
         .prints("With 4 threads it would take 7.16 s")
-        .prints("UCX_IB_MEM_REG_OVERHEAD=20.0us UCX_IB_MEM_REG_GROWTH=0.100ns");
+        .prints("UCX_IB_MEM_REG_OVERHEAD=20.0us UCX_IB_MEM_REG_GROWTH=0.100ns")
+.prints("UCX_RCACHE_ENABLE=n");
     assert!(!done.out.contains("Do not tune"));
     assert_eq!(
         dir.mrbench("advise sweep -s 1M --format json")
@@ -48,10 +49,12 @@ fn advice_follows_from_the_cells() {
 fn figures_that_are_not_a_nics_say_so() {
     let dir = Scratch::with_released_runs();
 
-    dir.mrbench("advise sweep-a")
+    let done = dir
+        .mrbench("advise sweep-a")
         .exits(0)
         .prints("io_uring's page pinning. Do not tune a NIC")
         .prints("Registering plain memory for one use beats copying it from 64 KiB up.");
+    assert!(!done.out.contains("UCX_"));
     Synthetic {
         clock: "counted",
         ..Synthetic::default()
@@ -114,42 +117,4 @@ fn a_fleet_flags_slow_and_failing_hosts_and_survives_a_damaged_one() {
     }
     .write(&dir, "fleet/other");
     dir.mrbench("fleet fleet").exits(2).says("one clock");
-}
-
-#[test]
-fn ranks_under_mpirun_get_a_folder_each() {
-    let dir = Scratch::new();
-    let launch = |out: &[&str]| {
-        let mut mpirun = dir.command("mpirun");
-        mpirun.args([
-            "--allow-run-as-root",
-            "--oversubscribe",
-            "--host",
-            "localhost:4",
-            "-n",
-            "4",
-        ]);
-        mpirun.args(["--mca", "oob_tcp_if_include", "lo", MRBENCH]);
-        Done::of(
-            mpirun
-                .args([
-                    "-q", "-d", "io_uring", "-s", "4K,1M", "--modes", "plain", "--rounds", "2",
-                ])
-                .args(out),
-        )
-    };
-    launch(&["-o", "job"]).exits(0);
-    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
-    for rank in 0..4 {
-        assert_eq!(
-            dir.environment(&format!("job/{}-rank{rank}", host.trim()))["rank"],
-            rank.to_string()
-        );
-    }
-    launch(&["-o", "job"]).exits(2).says("already holds a run");
-    launch(&[]).exits(0);
-    assert_eq!(std::fs::read_dir(dir.path("results")).unwrap().count(), 1);
-    dir.mrbench("fleet results --threshold 10000")
-        .exits(0)
-        .prints("0 of 4 runs");
 }

@@ -128,7 +128,9 @@ fn io_uring_times_the_phases_that_it_has() {
             .exits(2)
             .says("has no queue pairs");
     }
-    dir.mrbench("pingpong -o -c").exits(2).says("pins nothing");
+    dir.mrbench("pingpong -o -c")
+        .exits(2)
+        .says("contiguous+odp");
 }
 
 #[test]

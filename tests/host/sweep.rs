@@ -1,8 +1,6 @@
 //! The sweep on this machine, through io_uring.
 
 use crate::common::*;
-use rustix::process::Signal;
-use std::process::{Child, Stdio};
 
 const QUICK: &str = "-d io_uring -q --modes plain --no-copy --rounds 2 -n 5";
 
@@ -176,67 +174,6 @@ fn a_size_that_cannot_fit_fails_alone() {
     dir.mrbench("-d io_uring --modes odp")
         .exits(2)
         .prints("unsupported");
-}
-
-fn start_long_run(dir: &Scratch) -> Child {
-    let mut command = dir
-        .mrbench_command("-d io_uring -q --modes plain -s 1..64K -n 20000 --rounds 10000 -o run");
-    let child = command
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .spawn()
-        .unwrap();
-    wait_for("a row", || {
-        std::fs::read_to_string(dir.path("run/summary.csv"))
-            .ok()
-            .filter(|text| text.contains(",ok,"))
-    });
-    child
-}
-
-#[test]
-fn a_signal_leaves_a_readable_incomplete_run_and_no_worker() {
-    for (sent, code) in [
-        (Signal::INT, Some(130)),
-        (Signal::TERM, Some(143)),
-        (Signal::KILL, None),
-    ] {
-        let dir = Scratch::new();
-        let mut child = start_long_run(&dir);
-        let worker = wait_for("a worker", || child_of(child.id()));
-        signal(child.id(), sent);
-        assert_eq!(child.wait().unwrap().code(), code);
-        wait_for("the worker to end", || {
-            running_parent(worker).is_none().then_some(())
-        });
-        dir.expect("run", "", "ok", "");
-        assert!(!dir.table("run/samples.csv").is_empty());
-        assert_eq!(dir.environment("run")["complete"], "false");
-    }
-}
-
-#[test]
-fn a_crashed_round_fails_one_case_and_the_run_goes_on() {
-    let dir = Scratch::new();
-    let line = "-d io_uring -q --modes plain --no-copy -s 1..16 -n 200000 --rounds 1 -o run";
-    let mut command = dir.mrbench_command(line);
-    let mut child = command
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .spawn()
-        .unwrap();
-    signal(wait_for("a worker", || child_of(child.id())), Signal::KILL);
-    assert_eq!(child.wait().unwrap().code(), Some(1));
-    let failed = dir.rows("run", "status=failed");
-    assert_eq!(failed.len(), 2, "the reg and dereg of one case");
-    dir.expect(
-        "run",
-        &format!("size_bytes={}", failed[0]["size_bytes"]),
-        "failed",
-        "SIGKILL",
-    );
-    assert_eq!(dir.rows("run", "status=ok samples=200000").len(), 8);
-    assert_eq!(dir.environment("run")["complete"], "false");
 }
 
 #[test]

@@ -48,19 +48,20 @@ fn two_kernels_in_one_command() {
 #[test]
 fn boots_agree_and_fork_protection_shows_in_a_comparison_and_a_fleet() {
     let dir = Scratch::new();
+    dir.build_interposer();
     let sweep = "mrbench -q -s 1,4K,1M,16M";
     let late = "mrbench held -q --modes plain --held 4096 -o many; mrbench -q -s 4K -o late";
     let fleet = r#"
         for rank in 0 1 2 3; do
             echo "node$rank" >/proc/sys/kernel/hostname
-            [ $rank = 2 ] && slow="RDMAV_FORK_SAFE=1 RDMAV_HUGEPAGES_SAFE=1" || slow=
-            env $slow SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_PROCID=$rank \
+            [ $rank = 2 ] && slow="fork_safe env RDMAV_HUGEPAGES_SAFE=1" || slow=env
+            $slow SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_PROCID=$rank \
                 mrbench -q --modes plain --no-copy -s 4K,1M
         done
     "#;
     dir.boot(
         "--counted",
-        &format!("{sweep} -o first; RDMAV_FORK_SAFE=1 {sweep} -o fork"),
+        &format!("{sweep} -o first; fork_safe {sweep} -o fork"),
     );
     dir.boot("--counted", &format!("{sweep} -o second; {fleet}\n{late}"));
     dir.mrbench("compare first second --threshold 2").exits(0);
@@ -120,4 +121,19 @@ fn two_command_lines_of_one_kernel() {
     dir.mrbench("lab --append init=/bin/sh -- true")
         .exits(2)
         .says("leave it out");
+}
+
+#[test]
+fn odp_pays_later_only_for_untouched_memory() {
+    let dir = Scratch::new();
+    dir.boot(
+        "--counted",
+        "mrbench first-access -q --modes odp,plain -s 1M -n 3 -o run",
+    )
+    .prints("touched memory, which explicit ODP maps as it registers it");
+    let count = |workload: &str, op: &str| {
+        dir.median("run", &format!("workload={workload} mode=odp op={op}"))
+    };
+    assert!(count("first-access", "first") < 1.05 * count("first-access", "warm"));
+    assert!(count("first-access-cold", "first") > 1.2 * count("first-access-cold", "warm"));
 }

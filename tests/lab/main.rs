@@ -7,3 +7,4 @@ mod common;
 mod counted;
 mod kernels;
 mod machine;
+mod numa;

@@ -1,6 +1,7 @@
 //! The guest that these tests share. `serve.sh` is the other end.
 
 use crate::common::*;
+use std::io::Write;
 use std::process::Stdio;
 use std::sync::{LazyLock, Mutex, PoisonError};
 
@@ -45,4 +46,16 @@ pub fn run(dir: &Scratch, script: &str) {
         dir.path("job.done").exists().then_some(())
     });
     dir.step("job").exits(0);
+}
+
+/// The library folder of rdma-core 59 or later, as a word for the shell. None after saying that the test is skipped.
+pub fn recent_rdma_core() -> Option<String> {
+    let Ok(prefix) = std::env::var("MRBENCH_TEST_RDMA_CORE") else {
+        assert!(std::env::var_os("CI").is_none(), "CI skips no lab test");
+        // Written past the test harness's capture, so that it is seen.
+        let message = "SKIPPED: a test needs MRBENCH_TEST_RDMA_CORE; see scripts/test";
+        writeln!(std::io::stderr(), "{message}").unwrap();
+        return None;
+    };
+    Some(shlex::try_quote(&format!("{prefix}/lib")).unwrap().into())
 }

@@ -4,6 +4,7 @@
 mod common;
 mod guest;
 
+mod limits;
 mod pingpong;
 mod scale;
 mod sweep;

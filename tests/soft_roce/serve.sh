@@ -7,6 +7,7 @@ queue=$PWD
 reset() {
 	echo always >/sys/kernel/mm/transparent_hugepage/enabled
 	echo 0 | tee /sys/kernel/mm/hugepages/*/nr_hugepages >/dev/null
+	echo 65530 >/proc/sys/vm/max_map_count
 	ip link set lab0 up
 	[ ! -e /sys/class/infiniband/second ] || rdma link del second
 	[ -e /sys/class/infiniband/rxe0 ] || rdma link add rxe0 type rxe netdev lab0

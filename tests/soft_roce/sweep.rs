@@ -149,6 +149,8 @@ fn limits_and_missing_huge_pages_are_named() {
     assert_eq!(dir.read("kills").trim(), "oom_kill 0");
     dir.step("full").exits(1).says("ENOSPC").prints("rxe0");
     assert!(!dir.table("full/samples.csv").is_empty());
+    assert!(!dir.path("full/.summary.csv.new").exists());
+    dir.mrbench("report full -o full.html").exits(0);
     assert_eq!(dir.environment("full")["complete"], "false");
     dir.step("hidden")
         .exits(2)

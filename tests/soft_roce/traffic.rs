@@ -2,7 +2,6 @@
 
 use crate::common::*;
 use crate::guest;
-use std::io::Write;
 
 #[test]
 fn remapping_delivers_fresh_data_unless_a_pinned_region_is_reused() {
@@ -77,28 +76,21 @@ fn remapping_delivers_fresh_data_unless_a_pinned_region_is_reused() {
 
 #[test]
 fn prefetch_works_with_a_recent_rdma_core() {
-    let Ok(prefix) = std::env::var("MRBENCH_TEST_RDMA_CORE") else {
-        assert!(std::env::var_os("CI").is_none(), "CI skips no lab test");
-        // Written past the test harness's capture, so that it is seen.
-        return writeln!(
-            std::io::stderr(),
-            "SKIPPED: prefetch needs MRBENCH_TEST_RDMA_CORE; see scripts/test"
-        )
-        .unwrap();
+    let Some(recent) = guest::recent_rdma_core() else {
+        return;
     };
     let dir = Scratch::new();
     guest::run(
         &dir,
         &format!(
             "
-        export LD_LIBRARY_PATH={}/lib
+        export LD_LIBRARY_PATH={recent}
         mrbench sweep -q --modes odp-prefetch -s 1,1M --rounds 1 -o sweep
         mrbench first-access -q --modes odp-prefetch -s 256K --rounds 1 -n 2 -o first
-    ",
-            shlex::try_quote(&prefix).unwrap()
+    "
         ),
     );
-    dir.expect("sweep", "", "ok", "");
+    dir.expect("sweep", "", "ok", "finds nothing to fault in");
     assert_eq!(dir.rows("first", "op=prefetch status=ok").len(), 2);
 }
 

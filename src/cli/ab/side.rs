@@ -70,7 +70,7 @@ fn parse(name: &str, text: &str, shared: &ArgMatches) -> Result<Plan> {
     }
     for (name, value) in &variables {
         plan.facts
-            .set(&format!("variable.{name}"), format!("set to '{value}'"));
+            .set_variable(&format!("variable.{name}"), Some(value));
     }
     plan.variables = variables;
     Ok(plan)

@@ -36,6 +36,7 @@ impl Backend for Uring {
     fn default_device(&self) -> Option<DefaultDevice> {
         Some(DefaultDevice {
             name: NAME.into(),
+            announcement: None,
             shortcoming: Some("which pins pages but is not a NIC"),
         })
     }

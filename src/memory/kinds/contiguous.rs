@@ -2,9 +2,13 @@
 
 use crate::memory::pooled::PooledPages;
 use crate::memory::source::{Backing, Residency, Source};
+use crate::model::units::{self, GIB, MIB};
 use crate::model::{Error, Result};
 use crate::sys::pages::{self, Pool, THP_SETTINGS};
 use rustix::mm::Advice;
+
+/// What a reader takes a huge page to be. With 64 KiB base pages, a transparent one is 512 MiB.
+const USUAL_SIZE: u64 = 2 * MIB;
 
 pub struct Contiguous;
 
@@ -34,21 +38,26 @@ impl Source for Contiguous {
         if pages::thp_enabled() {
             backings.push(Box::new(Transparent));
         }
-        for pool in Pool::all() {
-            if !pool.is_empty() && pool.page_size >= pages::thp_size() {
-                backings.push(Box::new(PooledPages {
-                    page_size: pool.page_size,
-                    is_fallback: true,
-                }));
-            }
+        // arm64 also has pools of 64 KiB, which are no huge pages to a NIC.
+        let mut pools = Pool::all();
+        pools.retain(|pool| pool.page_size >= USUAL_SIZE.min(pages::thp_size()));
+        for pool in pools.iter().filter(|pool| !pool.is_empty()) {
+            backings.push(Box::new(PooledPages {
+                page_size: pool.page_size,
+                is_fallback: true,
+            }));
         }
         if backings.is_empty() {
-            return Err(Error::unsupported(
-                "transparent huge pages are off and no hugetlb pool has pages",
-            )
-            .hint(format!(
-                "as root: echo madvise > {THP_SETTINGS}/enabled, or sysctl vm.nr_hugepages=512"
-            )));
+            let error =
+                Error::unsupported("transparent huge pages are off and no hugetlb pool has pages")
+                    .hint(format!("as root: echo madvise > {THP_SETTINGS}/enabled"));
+            return Err(match pools.first() {
+                Some(pool) => error.hint(format!(
+                    "or, for 1 GiB, {}",
+                    pool.how_to_fill(GIB.div_ceil(pool.page_size))
+                )),
+                None => error,
+            });
         }
         Ok(backings)
     }
@@ -67,5 +76,10 @@ impl Backing for Transparent {
 
     fn prove(&self, found: &Residency) -> Result<()> {
         found.require_all_huge()
+    }
+
+    fn remark(&self) -> Option<String> {
+        let size = pages::thp_size();
+        (size != USUAL_SIZE).then(|| format!("in transparent huge pages of {}", units::size(size)))
     }
 }

@@ -83,7 +83,7 @@ pub fn verdict(comparison: &Comparison) -> String {
         Some(DeviceLoss::Gone) => {
             short_of.push(format!("{} is gone", comparison.base.run.device()))
         }
-        Some(DeviceLoss::Possible) => {
+        Some(DeviceLoss::Possible | DeviceLoss::Replaced) => {
             short_of.push(format!("NEW is not of {}", comparison.base.run.device()))
         }
         None => {}
@@ -109,15 +109,16 @@ pub fn verdict(comparison: &Comparison) -> String {
 /// What NEW is short of.
 pub fn lacks(comparison: &Comparison) -> Vec<String> {
     let (base, new) = (comparison.base.run.device(), comparison.new.run.device());
-    let mut lines = unpaired(comparison.lost_cells());
-    if comparison.device_loss == Some(DeviceLoss::Possible) {
-        lines.insert(
-            0,
-            format!(
-                "NEW does not say whether {new} was asked for, or taken because {base} is gone."
-            ),
-        );
-    }
+    let mut lines = match comparison.device_loss {
+        Some(DeviceLoss::Possible) => vec![format!(
+            "NEW does not say whether {new} was asked for, or taken because {base} is gone."
+        )],
+        Some(DeviceLoss::Replaced) => vec![format!(
+            "The default device was {base}, and is now {new}: is {base} gone, or its port down? Name one with -d."
+        )],
+        _ => Vec::new(),
+    };
+    lines.extend(unpaired(comparison.lost_cells()));
     if comparison.lacks_something() && comparison.verdict != Verdict::Regression {
         lines.push("With --strict, lacking anything is a regression.".into());
     }

@@ -1,4 +1,5 @@
-//! Registration together with the faults that on-demand paging puts off.
+//! Registration together with the faults that on-demand paging puts off, which are those of
+//! untouched memory: registering maps the pages that are resident.
 //!
 //! The region under test receives. As the sender, untouched memory would only be read, and the
 //! kernel would serve that from its one shared page of zeros.
@@ -19,18 +20,17 @@ const WARM: Op = Op::new("warm");
 pub const TOUCHED: Declaration = Declaration {
     name: "first-access",
     ops: &[Op::REG, Op::PREFETCH, FIRST, WARM, Op::DEREG, Op::TOTAL],
-    finding: Some(Finding::OdpPayoff { memory: "touched" }),
+    finding: Some(Finding::OdpPayoff { touched: true }),
+    moves_data: true,
     ..Declaration::USUAL
 };
 pub const UNTOUCHED: Declaration = Declaration {
     name: "first-access-cold",
-    finding: Some(Finding::OdpPayoff {
-        memory: "untouched",
-    }),
+    finding: Some(Finding::OdpPayoff { touched: false }),
     ..TOUCHED
 };
 
-/// Time registration with the first transfers, where on-demand paging pays
+/// Time registration with the first transfers, in which ODP faults untouched memory in
 #[derive(clap::Args)]
 #[command(mut_arg("modes", |arg| arg.help("Kinds of memory and registration [default: all but the hugetlb ones]")))]
 #[command(after_help = "The default sizes are 4K,64K,1M,4M.")]
@@ -87,6 +87,9 @@ impl Workload for FirstAccess {
             Buffer::untouched(bench, case)?
         };
         let mut region = bench.region(device, buffer.to_register, &case.mode)?;
+        if self.touched {
+            case.remark_on_idle_prefetch(out);
+        }
         for iteration in bench.settings.pace.iterations() {
             let mut times = vec![(Op::REG, region.register_only(stopwatch, 0)?)];
             times.extend(region.prefetch(stopwatch)?.map(|ns| (Op::PREFETCH, ns)));

@@ -1,25 +1,32 @@
-//! One more registration, while many regions stay registered.
+//! The registrations that pile regions up, and one more while they stay registered.
+//!
+//! mlx5 keeps a cache of memory keys. A register-deregister loop always hits it, so only the pile
+//! shows what a miss costs.
 
 use crate::device::Region;
 use crate::memory::{self, Headroom};
-use crate::model::{Error, Measurement, Result, units};
+use crate::model::{Cell, Error, Measurement, Op, Result, units};
 use crate::sys::pages::page_size;
 use crate::sys::signals;
 use crate::workload::buffer::Buffer;
-use crate::workload::case::Workload;
+use crate::workload::case::{Setting, Workload};
 use crate::workload::request::{Command, rising};
-use crate::workload::{Axis, Bench, Case, Declaration, Plan, Request, counted, timed};
+use crate::workload::{Axis, Bench, Case, Declaration, Finding, Plan, Request, counted, timed};
 use clap::value_parser;
 use itertools::iproduct;
 use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
+const PILE_UP: Op = Op::new("pile-up");
 pub const DECLARATION: Declaration = Declaration {
     name: "held",
+    ops: &[Op::REG, Op::DEREG, PILE_UP],
     axis: Axis::Held,
+    finding: Some(Finding::Tail { op: &PILE_UP }),
     ..Declaration::USUAL
 };
 
-/// Time one more registration while many regions are held
+/// Time piling up many regions, and one more registration while they are held
 #[derive(clap::Args)]
 #[command(
     after_help = "--sizes is the size of the one more region. The default is 3 rounds of 4K."
@@ -35,28 +42,40 @@ pub struct Flags {
     /// The size of each of those
     #[arg(long, value_name = "SIZE", default_value = "4K", value_parser = units::parse_size)]
     held_size: u64,
+    /// Leave this much unregistered between them, as an application's buffers do
+    #[arg(long, value_name = "SIZE", default_value = "0", value_parser = units::parse_bytes)]
+    held_gap: u64,
 }
 
 impl Command for Flags {
+    const SMALL_TRIAL: &str = "--held 100 -n 3";
+
     fn plan(self) -> Result<Plan> {
         let counts = rising(self.held);
+        let (each, gap) = (self.held_size, self.held_gap);
         if counts
             .iter()
-            .any(|count| count.saturating_mul(self.held_size) > units::MAX_SIZE)
+            .any(|count| count.max(&1).saturating_mul(each.saturating_add(gap)) > units::MAX_SIZE)
         {
             let most = units::size(units::MAX_SIZE);
             return Err(
                 Error::new(format!("the held regions come to more than {most}"))
-                    .hint("lower --held or --held-size"),
+                    .hint("lower --held, --held-size or --held-gap"),
             );
         }
-        let cases = self.request.cases(
-            Held {
-                each: self.held_size,
-            },
-            "4K",
-        )?;
-        let cases = iproduct!(cases, counts).map(|(case, held)| Case { held, ..case });
+        let workload = |times_pile| Held {
+            each,
+            gap,
+            times_pile,
+        };
+        let cases = self.request.cases(workload(false), "4K")?;
+        // The pile is the same whatever the size of the one more region.
+        let first_size = cases[0].size;
+        let cases = iproduct!(cases, counts).map(|(case, held)| Case {
+            workload: Arc::new(workload(held > 0 && case.size == first_size)),
+            held,
+            ..case
+        });
         let mut plan = self.request.plan(cases.collect(), 3)?;
         plan.seed = self
             .request
@@ -64,7 +83,10 @@ impl Command for Flags {
             .seed
             .or(counted::fixed_seed())
             .unwrap_or(plan.seed);
-        plan.facts.set_option("held_size", self.held_size);
+        plan.facts.set_option("held_size", each);
+        if gap > 0 {
+            plan.facts.set_option("held_gap", gap);
+        }
         Ok(plan)
     }
 }
@@ -73,6 +95,8 @@ impl Command for Flags {
 struct Held {
     /// The size of each region that is held.
     each: u64,
+    gap: u64,
+    times_pile: bool,
 }
 
 #[typetag::serde]
@@ -81,11 +105,28 @@ impl Workload for Held {
         &DECLARATION
     }
 
+    fn has_op(&self, op: &Op, _: &Setting) -> bool {
+        *op != PILE_UP || self.times_pile
+    }
+
+    fn relabel(&self, cell: &mut Cell) {
+        if cell.op == PILE_UP {
+            (cell.size, cell.offset) = (self.each, 0);
+        }
+    }
+
     fn measure(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()> {
         let device = bench.device(&case.mode)?.for_many_regions();
+        if case.held > 0 {
+            case.require_size()?;
+        }
         out.flag(format!("--held-size {}", units::compact_size(self.each)));
+        if self.gap > 0 {
+            out.flag(format!("--held-gap {}", units::compact_size(self.gap)));
+        }
         // No two regions share a page.
-        let stride = self.each.next_multiple_of(page_size());
+        let stride =
+            self.each.next_multiple_of(page_size()) + self.gap.next_multiple_of(page_size());
         let pool = counted::touched(memory::source_of(&case.mode)?, stride * case.held.max(1))?;
         let mut held = Vec::with_capacity(case.held as usize);
         for index in 0..case.held {
@@ -99,10 +140,13 @@ impl Workload for Held {
                 pool.extent().part(index * stride, self.each),
                 &case.mode,
             )?;
-            region
-                .register_untimed(index)
+            let ns = region
+                .register(&bench.stopwatch, index)
                 .map_err(|error| error.after(format!("with {index} held")))?;
             held.push(region);
+            if self.times_pile {
+                out.add_counting_first(&PILE_UP, ns)?;
+            }
         }
         let buffer = Buffer::touched(bench, case, out)?;
         let mut region = bench.region(&*device, buffer.to_register, &case.mode)?;

@@ -43,6 +43,7 @@ pub struct Subcommand {
     /// Adds the flags and the help.
     pub define: fn(clap::Command) -> clap::Command,
     pub plan: fn(&clap::ArgMatches) -> Result<Plan>,
+    pub small_trial: &'static str,
 }
 
 impl Listing {
@@ -52,6 +53,7 @@ impl Listing {
             command: Some(Subcommand {
                 define: C::augment_args,
                 plan: plan::<C>,
+                small_trial: C::SMALL_TRIAL,
             }),
         }
     }

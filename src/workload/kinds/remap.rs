@@ -1,7 +1,7 @@
 //! Each phase of a buffer's life at one address, with both ends of its transfer in this process.
 
-use crate::device::Link;
-use crate::model::{Measurement, Op, Result};
+use crate::device::{Info, Link};
+use crate::model::{Measurement, Op, Registration, Result};
 use crate::workload::case::{Setting, Workload};
 use crate::workload::link::LinkFlags;
 use crate::workload::remapping::{self, DONTNEED, FILL, MAP, Remapping, UNMAP};
@@ -23,6 +23,7 @@ pub const DECLARATION: Declaration = Declaration {
         UNMAP,
         Op::TOTAL,
     ],
+    moves_data: true,
     ..Declaration::USUAL
 };
 
@@ -63,6 +64,10 @@ struct Remap {
     reuse: bool,
 }
 
+fn sends(device: &Info) -> bool {
+    device.check_traffic(Registration::Pinned).is_ok()
+}
+
 #[typetag::serde]
 impl Workload for Remap {
     fn declaration(&self) -> &'static Declaration {
@@ -70,7 +75,7 @@ impl Workload for Remap {
     }
 
     fn has_op(&self, op: &Op, setting: &Setting) -> bool {
-        remapping::has_op(op, self.reuse) && (*op != SEND || setting.device.can.queue_pairs)
+        remapping::has_op(op, self.reuse) && (*op != SEND || sends(setting.device))
     }
 
     fn measure(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()> {
@@ -81,7 +86,7 @@ impl Workload for Remap {
             reuse: self.reuse,
             salt: 0,
         };
-        if !device.info().can.queue_pairs && !self.reuse {
+        if !sends(device.info()) && !self.reuse {
             out.remark(format!(
                 "{} sends nothing, so no data was checked",
                 device.info().name

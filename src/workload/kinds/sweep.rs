@@ -104,6 +104,7 @@ impl<'a> Prepared<'a> {
         let buffer = if bench.settings.cold {
             Buffer::untouched(bench, case)?
         } else {
+            case.remark_on_idle_prefetch(out);
             Buffer::touched(bench, case, out)?
         };
         let largest = device.info().can.largest_buffer.unwrap_or(u64::MAX);

@@ -2,10 +2,11 @@
 
 use crate::device::{Access, Device, Region};
 use crate::memory::{Extent, bytes};
-use crate::model::units::{self, GIB, MIB};
+use crate::model::units::{self, GIB};
 use crate::model::{Error, Measurement, Mode, Op, Result};
 use crate::sys::cpus;
-use crate::sys::pages::page_size;
+use crate::sys::pages::{page_size, thp_size};
+use crate::sys::ranges::Set;
 use crate::workload::buffer::Buffer;
 use crate::workload::case::{Setting, Workload};
 use crate::workload::request::{Command, rising};
@@ -46,6 +47,8 @@ pub struct Flags {
 }
 
 impl Command for Flags {
+    const SMALL_TRIAL: &str = "-s 4M --threads 2 -n 1";
+
     fn plan(self) -> Result<Plan> {
         let mut counts = rising(self.threads);
         if counts.is_empty() {
@@ -89,8 +92,8 @@ impl Command for Flags {
 /// The same chunk for every number of threads, so that only the threads differ between cells.
 fn even_chunk(span: u64, threads: u64) -> u64 {
     let chunk = span.div_ceil(span.div_ceil(GIB).next_multiple_of(threads));
-    chunk.next_multiple_of(if chunk >= 32 * MIB {
-        2 * MIB
+    chunk.next_multiple_of(if chunk >= 16 * thp_size() {
+        thp_size()
     } else {
         page_size()
     })
@@ -113,11 +116,13 @@ impl Workload for Threads {
 
     fn measure(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()> {
         let device = bench.device(&case.mode)?;
+        case.require_size()?;
         let mut buffer = Buffer::untouched(bench, case)?;
         let chunks = buffer.to_register.pieces(self.chunk).collect_vec();
         let shares = share_out(&chunks, case.threads as usize)?;
         let cpus = cpus::allowed()?;
         out.flag(format!("--chunk {}", units::compact_size(self.chunk)));
+        out.cpus.extend(cpus.iter().take(shares.len()));
         if shares.len() > cpus.len() {
             out.remark(format!(
                 "{} threads share {} CPUs",
@@ -128,7 +133,7 @@ impl Workload for Threads {
         if !bench.settings.cold {
             let ns = touch_together(&mut buffer, &shares, &cpus)?;
             buffer.prove(out)?;
-            out.add_only_call(&TOUCH, ns)?;
+            out.add_counting_first(&TOUCH, ns)?;
         }
         let access = &bench.settings.access;
         for iteration in bench.settings.pace.iterations() {
@@ -166,7 +171,7 @@ fn share_out(chunks: &[Extent], threads: usize) -> Result<Vec<&[Extent]>> {
         .collect())
 }
 
-fn touch_together(buffer: &mut Buffer, shares: &[&[Extent]], cpus: &[usize]) -> Result<u64> {
+fn touch_together(buffer: &mut Buffer, shares: &[&[Extent]], cpus: &Set) -> Result<u64> {
     let mut rest = buffer.mapping.bytes_mut(buffer.to_register);
     let mut parts = Vec::new();
     for share in shares {

@@ -77,6 +77,11 @@ impl Context {
         Ok(attr)
     }
 
+    pub(super) fn transport(&self) -> ffi::ibv_transport_type {
+        // SAFETY: an open context keeps its device alive.
+        unsafe { (*self.0.as_ref().device).transport_type }
+    }
+
     pub fn close(self) -> io::Result<()> {
         // SAFETY: the context is open, and `ManuallyDrop` makes this its only closing.
         status(unsafe { ffi::ibv_close_device(ManuallyDrop::new(self).0.as_ptr()) })

@@ -1,5 +1,6 @@
 /* Verbs that <infiniband/verbs.h> defines as static inline, which bindgen cannot reach. */
 #include <infiniband/verbs.h>
+#include <stdbool.h>
 
 int mrbench_query_odp(struct ibv_context *context, uint64_t *general, uint32_t *rc)
 {
@@ -20,7 +21,7 @@ int mrbench_prefetch(struct ibv_mr *mr, uint64_t address, uint32_t length)
 }
 
 int mrbench_query_port(struct ibv_context *context, uint8_t port, uint32_t *state, uint32_t *mtu,
-		       uint32_t *max_message, uint32_t *gids, uint16_t *lid, uint8_t *link_layer)
+		       uint32_t *max_message, uint32_t *gids, uint16_t *lid, bool *needs_gid)
 {
 	struct ibv_port_attr attr = {0};
 	int error = ibv_query_port(context, port, &attr);
@@ -30,7 +31,7 @@ int mrbench_query_port(struct ibv_context *context, uint8_t port, uint32_t *stat
 	*max_message = attr.max_msg_sz;
 	*gids = attr.gid_tbl_len;
 	*lid = attr.lid;
-	*link_layer = attr.link_layer;
+	*needs_gid = attr.link_layer == IBV_LINK_LAYER_ETHERNET || (attr.flags & IBV_QPF_GRH_REQUIRED);
 	return error;
 }
 

@@ -1,15 +1,24 @@
-//! libibverbs itself: the devices that it lists, its version, and the variables that it heeds.
+//! libibverbs itself: whether it is there, the devices that it lists, and its version.
 
+use super::{fork, sysfs};
 use crate::device::backend::GET_VERBS;
 use crate::model::{Environment, Error};
 use crate::sys::files;
-use ibverbs_sys as ffi;
+use itertools::Itertools;
 use procfs::process::{MMapPath, MemoryMaps};
+use std::ffi::{CStr, c_char};
 use std::path::Path;
 
-pub const DEVICES: &str = "/sys/class/infiniband";
-/// The variables that make libibverbs do extra work in each registration.
-const FORK_VARIABLES: [&str; 3] = ["RDMAV_FORK_SAFE", "IBV_FORK_SAFE", "RDMAV_HUGEPAGES_SAFE"];
+unsafe extern "C" {
+    safe fn mrbench_load_verbs() -> *const c_char;
+}
+
+/// Why the library cannot be used, in the dynamic linker's words.
+pub fn why_not_loaded() -> Option<String> {
+    let problem = mrbench_load_verbs();
+    // SAFETY: the text is static, and is not written again.
+    (!problem.is_null()).then(|| unsafe { CStr::from_ptr(problem) }.to_string_lossy().into())
+}
 
 /// In libibverbs's order. A kernel without RDMA has none.
 pub fn device_names() -> Vec<String> {
@@ -34,13 +43,18 @@ pub fn device_index(name: &str) -> Option<i32> {
 
 /// Why libibverbs lists no device, or fewer than the kernel has. None if it lists them all.
 pub fn why_missing() -> Option<Error> {
+    if let Some(problem) = why_not_loaded() {
+        return Some(Error::new(format!("libibverbs cannot be loaded ({problem})")).hint(
+            "install rdma-core 28 or later: apt-get install ibverbs-providers, or dnf install libibverbs",
+        ));
+    }
     let listed = device_names();
-    let names = files::entries(DEVICES)
+    let names = files::entries(sysfs::DEVICES)
         .into_iter()
         .map(|path| files::name(&path));
     let hidden: Vec<_> = names.filter(|name| !listed.contains(name)).collect();
     if hidden.is_empty() {
-        let why = if Path::new(DEVICES).exists() {
+        let why = if Path::new(sysfs::DEVICES).exists() {
             "no RDMA device"
         } else {
             "no RDMA support loaded"
@@ -50,48 +64,36 @@ pub fn why_missing() -> Option<Error> {
             .then(|| Error::new(format!("this kernel has {why}")).hint(GET_VERBS));
     }
     let error = Error::new(format!("libibverbs cannot see {}", hidden.join(", ")));
-    Some(error.hint(
-        if files::entries("/sys/class/infiniband_verbs").is_empty() {
-            "the user verbs module is not loaded: modprobe ib_uverbs"
-        } else if files::entries("/dev/infiniband").is_empty() {
-            "/dev/infiniband is missing; give a container --device /dev/infiniband"
-        } else {
+    let causes = hidden.iter().map(|name| why_hidden(name)).unique();
+    Some(causes.fold(error, Error::hint))
+}
+
+fn why_hidden(device: &str) -> String {
+    match sysfs::user_node(device) {
+        _ if files::entries(sysfs::USER_NODES).is_empty() => {
+            "the user verbs module is not loaded: modprobe ib_uverbs".into()
+        }
+        _ if files::entries("/dev/infiniband").is_empty() => {
+            "/dev/infiniband is missing; give a container --device /dev/infiniband".into()
+        }
+        Some(node) if !node.exists() => {
+            format!(
+                "{0} is missing; give a container --device {0}",
+                node.display()
+            )
+        }
+        _ => {
             "its provider library is missing: install ibverbs-providers, or your vendor's rdma-core"
-        },
-    ))
-}
-
-fn is_set(variable: &str) -> bool {
-    std::env::var_os(variable).is_some()
-}
-
-pub fn is_fork_protected() -> bool {
-    FORK_VARIABLES[..2].iter().any(|name| is_set(name))
-}
-
-pub fn obstacles() -> Vec<Error> {
-    let set = FORK_VARIABLES.iter().filter(|name| is_set(name));
-    set.map(|name| {
-        Error::new(format!(
-            "{name} is set, which adds work to every registration"
-        ))
-        .hint("unset it, unless your application runs with it too")
-    })
-    .collect()
+                .into()
+        }
+    }
 }
 
 pub fn record(record: &mut Environment) {
-    // SAFETY: takes no arguments and only reads library and kernel state.
-    let fork_safety = match unsafe { ffi::ibv_is_fork_initialized() } {
-        ffi::IBV_FORK_ENABLED => "enabled",
-        ffi::IBV_FORK_UNNEEDED => "unneeded",
-        _ => "disabled",
-    };
-    record.set("fork_safety", fork_safety);
-    for name in FORK_VARIABLES {
-        // An empty value can count as set, so it must show.
-        let value = std::env::var_os(name).map(|value| format!("set to '{}'", value.display()));
-        record.set_or_empty(name, value);
+    fork::record(record);
+    let variables = std::env::vars_os().map(|(name, _)| name.to_string_lossy().into_owned());
+    for name in variables.filter(|name| name.starts_with("MLX5_")).sorted() {
+        record.set_variable(&name, std::env::var_os(&name));
     }
     record.set_or_empty("libibverbs", version());
 }

@@ -2,11 +2,13 @@
 
 mod completions;
 mod describe;
+mod fork;
 mod handles;
 mod library;
 mod port;
 mod queue_pair;
 mod region;
+mod sysfs;
 mod watchdog;
 
 pub use completions::Awaited;
@@ -21,6 +23,7 @@ use crate::model::{Context, Environment, Error, Registration, Result};
 use crate::sys::pages;
 use crate::sys::stopwatch::Stopwatch;
 use handles::Listed;
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 pub struct Verbs;
@@ -35,8 +38,22 @@ impl Backend for Verbs {
     }
 
     fn default_device(&self) -> Option<DefaultDevice> {
-        let name = library::device_names().into_iter().next()?;
+        let mut names = library::device_names();
+        let count = names.len();
+        names.sort_by_cached_key(|name| Reverse(sysfs::best_link(name).map(|link| link.merit())));
+        // A container may list devices that it is not allowed to open.
+        let opens =
+            |name: &&String| Listed::by_name(name).is_ok_and(|listed| listed.open().is_ok());
+        let name = names
+            .iter()
+            .find(|name| count > 1 && opens(name))
+            .or(names.first())?
+            .clone();
+        let link = sysfs::best_link(&name).map_or(String::new(), |link| format!(" ({link})"));
         Some(DefaultDevice {
+            announcement: (count > 1).then(|| {
+                format!("using {name}{link}, the best linked of {count} devices; -d names another")
+            }),
             name,
             shortcoming: None,
         })
@@ -97,8 +114,13 @@ impl Backend for Verbs {
             libc::ENOMEM => {
                 "the device, its driver or the IOMMU ran out of room; see dmesg, or try huge pages"
             }
-            libc::EINVAL if page_size > pages::page_size() && library::is_fork_protected() => {
-                "fork protection cannot split huge pages; set RDMAV_HUGEPAGES_SAFE=1 as well"
+            libc::EINVAL
+                if page_size > pages::page_size()
+                    && fork::is_protected()
+                    && !fork::knows_huge_pages() =>
+            {
+                "fork protection (RDMAV_FORK_SAFE) cannot cover part of a hugetlb page; \
+                 register whole pages, unset it, or set RDMAV_HUGEPAGES_SAFE=1 as well"
             }
             libc::EINVAL | libc::EOPNOTSUPP => {
                 "the device refused this length or these access flags; try without --access"
@@ -113,7 +135,7 @@ impl Backend for Verbs {
     }
 
     fn obstacles(&self) -> Vec<Error> {
-        library::obstacles()
+        fork::obstacles()
     }
 
     fn record_library(&self, record: &mut Environment) {

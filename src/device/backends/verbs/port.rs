@@ -1,6 +1,8 @@
 //! Choosing the port and GID that traffic uses.
 
 use super::handles::{Context, status};
+use super::sysfs;
+use crate::model::units::GIB;
 use crate::model::{Context as _, Error, Result};
 use ibverbs_sys as ffi;
 use serde::{Deserialize, Serialize};
@@ -17,7 +19,7 @@ unsafe extern "C" {
         max_message: *mut u32,
         gids: *mut u32,
         lid: *mut u16,
-        link_layer: *mut u8,
+        needs_gid: *mut bool,
     ) -> c_int;
 }
 
@@ -41,9 +43,10 @@ pub struct Port {
     /// In bytes.
     pub mtu: u32,
     pub max_message: u64,
-    /// None on InfiniBand, unless one was asked for.
+    /// None unless it is needed or was asked for.
     pub gid: Option<(u8, Ipv6Addr)>,
-    pub ethernet: bool,
+    /// On RoCE, and on InfiniBand ports that require a global route header, as virtual functions do.
+    pub needs_gid: bool,
     state: u32,
     gid_count: u32,
 }
@@ -115,7 +118,7 @@ impl Port {
             }
             port.mtu = mtu;
         }
-        if port.ethernet || link.gid_index.is_some() {
+        if port.needs_gid || link.gid_index.is_some() {
             port.gid = Some(port.choose_gid(context, device, link.gid_index, near)?);
         }
         Ok(port)
@@ -129,19 +132,26 @@ impl Port {
             .unwrap_or("not active")
     }
 
-    fn gid_entry(&self, context: &Context, index: u8) -> Option<GidEntry> {
-        let mut entry = ffi::ibv_gid_entry::default();
-        let (port, size) = (self.number.into(), size_of_val(&entry));
-        // SAFETY: the context is open and `entry` has the size that is passed.
-        status(unsafe {
-            ffi::_ibv_query_gid_ex(context.0.as_ptr(), port, index.into(), &mut entry, 0, size)
-        })
-        .ok()?;
-        Some(GidEntry {
+    /// None where the table has a gap.
+    fn gid_entry(&self, context: &Context, device: &str, index: u8) -> Option<GidEntry> {
+        let mut gid = ffi::ibv_gid::default();
+        // SAFETY: the context is open, `gid` is ours to fill, and any bytes are a valid `raw`.
+        let address = Ipv6Addr::from(unsafe {
+            status(ffi::ibv_query_gid(
+                context.0.as_ptr(),
+                self.number,
+                index.into(),
+                &mut gid,
+            ))
+            .ok()?;
+            gid.raw
+        });
+        // An unused InfiniBand entry has the subnet's prefix and no GUID.
+        let has_guid = address.octets()[8..] != [0; 8];
+        has_guid.then(|| GidEntry {
             index,
-            // SAFETY: any bytes are a valid `raw`.
-            address: unsafe { entry.gid.raw }.into(),
-            routable: entry.gid_type == ffi::IBV_GID_TYPE_ROCE_V2,
+            address,
+            routable: sysfs::is_roce_v2(device, self.number, index),
         })
     }
 
@@ -150,7 +160,7 @@ impl Port {
             number,
             ..Self::default()
         };
-        let (mut mtu, mut max_message, mut link_layer) = (0, 0, 0);
+        let (mut mtu, mut max_message) = (0, 0);
         // SAFETY: the context is open and every output is ours to fill.
         status(unsafe {
             mrbench_query_port(
@@ -161,14 +171,17 @@ impl Port {
                 &mut max_message,
                 &mut port.gid_count,
                 &mut port.lid,
-                &mut link_layer,
+                &mut port.needs_gid,
             )
         })
         .tried("query the port")?;
         port.mtu = 128 << mtu.min(5);
-        // A length of 2^31 is legal, but some drivers hold it in a signed integer.
-        port.max_message = u64::from(max_message).clamp(1, crate::model::units::GIB);
-        port.ethernet = u32::from(link_layer) == ffi::IBV_LINK_LAYER_ETHERNET;
+        port.max_message = match u64::from(max_message) {
+            // mana states no limit.
+            0 => GIB,
+            // A length of 2^31 is legal, but some drivers hold it in a signed integer.
+            stated => stated.min(GIB),
+        };
         Ok(port)
     }
 
@@ -181,7 +194,7 @@ impl Port {
     ) -> Result<(u8, Ipv6Addr)> {
         let indices = (0..=255).take(self.gid_count as usize);
         let table: Vec<_> = indices
-            .filter_map(|index| self.gid_entry(context, index))
+            .filter_map(|index| self.gid_entry(context, device, index))
             .collect();
         let allowed = table
             .iter()

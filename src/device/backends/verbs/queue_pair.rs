@@ -121,7 +121,9 @@ impl<'a> QueuePair<'a> {
         // SAFETY: the pair is alive and the attributes are initialised.
         status(unsafe { ffi::ibv_modify_qp(self.qp.as_ptr(), &mut attributes, mask.0 as c_int) })
             .tried("connect the queue pair")
-            .map_err(|error| error.hint("check that --gid-idx names an address that reaches the peer; iWARP devices cannot connect this way"))
+            .map_err(|error| {
+                error.hint("check that --gid-idx names an address that reaches the peer")
+            })
     }
 
     pub fn connect(&self, remote: &Address) -> Result<()> {
@@ -139,8 +141,8 @@ impl<'a> QueuePair<'a> {
             };
             route.grh.sgid_index = self.port.gid.map_or(0, |(index, _)| index);
             route.grh.hop_limit = 64;
-        } else if self.port.ethernet {
-            return Err(Error::new("the peer sent no GID, and RoCE needs one")
+        } else if self.port.needs_gid {
+            return Err(Error::new("the peer sent no GID, and this port needs one")
                 .hint("start ibv_rc_pingpong with -g INDEX"));
         }
         // The timers are ibv_rc_pingpong's: 0.64 ms after "receiver not ready", 67 ms for an answer.

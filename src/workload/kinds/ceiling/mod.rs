@@ -3,9 +3,10 @@
 //! The case's size is the most to try. The cell's size is what was reached.
 
 mod search;
+mod supply;
 
 use crate::device::{Device, Region};
-use crate::memory::{self, Headroom, Mapping};
+use crate::memory::{self, Headroom};
 use crate::model::units::{self, MIB};
 use crate::model::{Error, Measurement, Note, Op, Result};
 use crate::sys::pages::page_size;
@@ -16,6 +17,7 @@ use crate::workload::{Axis, Bench, Case, Declaration, Figure, Plan, Request};
 use itertools::Itertools;
 use search::{Reached, Stop};
 use serde::{Deserialize, Serialize};
+use supply::{GUARD, Supply};
 
 const SINGLE: Op = Op::new("single");
 pub const DECLARATION: Declaration = Declaration {
@@ -25,9 +27,6 @@ pub const DECLARATION: Declaration = Declaration {
     figure: Figure::Capacity,
     ..Declaration::USUAL
 };
-const GUARD: &str = "mrbench's memory guard";
-/// Memory is touched this far ahead, so that small chunks do not each pay for a proof.
-const STEP: u64 = 64 * MIB;
 
 /// Find the largest region and total that can be registered, and the limit
 #[derive(clap::Args)]
@@ -44,6 +43,8 @@ pub struct Flags {
 }
 
 impl Command for Flags {
+    const SMALL_TRIAL: &str = "-s 4M --chunk 2M";
+
     fn plan(self) -> Result<Plan> {
         let Request {
             selection,
@@ -118,12 +119,13 @@ impl Workload for Ceiling {
 
     fn measure(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()> {
         let device = bench.device(&case.mode)?.for_many_regions();
+        case.require_size()?;
         let source = memory::source_of(&case.mode)?;
-        let supply = match source.backings(page_size())?[0].pool_free_bytes() {
+        let available = match source.backings(page_size())?[0].pool_free_bytes() {
             Some(free) => (free, "the hugetlb pool"),
             None => (guard(), GUARD),
         };
-        let (most, bound) = supply.min((
+        let (most, bound) = available.min((
             case.size,
             if self.size_was_given {
                 "the size asked for"
@@ -131,14 +133,11 @@ impl Workload for Ceiling {
                 GUARD
             },
         ));
-        let mapping = Mapping::untouched(source, most.max(1))?;
         let mut trial = Trial {
             bench,
             case,
             device: &*device,
-            mapping,
-            touched: 0,
-            floor: guard() / 6,
+            supply: Supply::new(source, most.max(1), guard() / 6)?,
         };
         let reached = match self.chunk {
             Some(chunk) => trial.total(most, chunk),
@@ -150,11 +149,7 @@ impl Workload for Ceiling {
             Some(Stop::Limit { name, .. }) => name,
             None => format!("{bound}, {}", units::rough_size(most)),
         }));
-        out.huge_percent = trial
-            .mapping
-            .prove_first(trial.touched)
-            .ok()
-            .filter(|_| trial.touched > 0);
+        trial.supply.describe(out);
         let series = out.series_mut(&self.op())?;
         (series.cell.size, series.cell.held) = (reached.bytes, reached.regions);
         series.repeated.add(reached.ns);
@@ -167,10 +162,7 @@ struct Trial<'a> {
     bench: &'a Bench,
     case: &'a Case,
     device: &'a dyn Device,
-    mapping: Mapping,
-    touched: u64,
-    /// Available memory must not fall below this, whoever is taking it.
-    floor: u64,
+    supply: Supply,
 }
 
 impl<'a> Trial<'a> {
@@ -193,11 +185,8 @@ impl<'a> Trial<'a> {
 
     fn register(&mut self, start: u64, size: u64, held: u64) -> Result<(Region<'a>, u64), Stop> {
         signals::check()?;
-        self.touch_up_to(start + size, held)?;
-        let (extent, stopwatch) = (
-            self.mapping.extent().part(start, size),
-            &self.bench.stopwatch,
-        );
+        let extent = self.supply.part(start, size, held)?;
+        let stopwatch = &self.bench.stopwatch;
         let mut region = self
             .bench
             .region(self.device, extent, &self.case.mode)
@@ -213,53 +202,5 @@ impl<'a> Trial<'a> {
             })?;
         let prefetch = region.prefetch(stopwatch)?.unwrap_or(0);
         Ok((region, ns + prefetch))
-    }
-
-    /// Stops the search if the host cannot spare the memory.
-    fn touch_up_to(&mut self, end: u64, held: u64) -> Result<(), Stop> {
-        let source = memory::source_of(&self.case.mode)?;
-        let whole = self.mapping.extent();
-        let wanted = end
-            .next_multiple_of(STEP.max(source.page_size()))
-            .min(whole.length);
-        let more = wanted.saturating_sub(self.touched);
-        // The kernel's own records of many small regions take memory too.
-        if more > 0 || held.is_multiple_of(1024) {
-            let from_host = if self.mapping.pool_free_bytes().is_some() {
-                0
-            } else {
-                more
-            };
-            Headroom::now()
-                .check(self.floor + from_host)
-                .map_err(|error| limit(GUARD, error))?;
-        }
-        if more > 0 {
-            self.mapping
-                .populate(whole.part(self.touched, more))
-                .map_err(|error| limit(GUARD, error))?;
-            let pages = if source.is_huge() {
-                "the supply of huge pages"
-            } else {
-                "base pages"
-            };
-            self.mapping
-                .prove_first(wanted)
-                .map_err(|error| limit(pages, error))?;
-            self.touched = wanted;
-        }
-        Ok(())
-    }
-}
-
-/// Being interrupted is not a limit.
-fn limit(name: &str, error: Error) -> Stop {
-    if signals::interrupted() {
-        Stop::Fault(error)
-    } else {
-        Stop::Limit {
-            name: name.into(),
-            error,
-        }
     }
 }

@@ -24,6 +24,7 @@ pub const STEADY: Declaration = Declaration {
     finding: Some(Finding::Bandwidth {
         exchanges: EXCHANGES,
     }),
+    moves_data: true,
     ..Declaration::USUAL
 };
 pub const REMAPPING: Declaration = Declaration {
@@ -93,11 +94,7 @@ impl Flags {
             (true, None) => Ok(Mode::implied(Registration::Odp)),
             (false, Some(huge)) => Ok(Mode::pinned(huge.name())),
             (true, Some(_)) => Err(Error::new("--odp and --contiguous-mr cannot be combined")
-                .hint(
-                    "contiguous memory is proven and then pinned, and on-demand paging pins nothing, \
-                     so the kernel may split or move it",
-                )
-                .hint("to measure both in turn: --modes odp,contiguous")),
+                .hint("for ODP on huge pages: --modes contiguous+odp; for each in turn: --modes odp,contiguous")),
         }
     }
 
@@ -114,6 +111,8 @@ impl Flags {
 }
 
 impl Command for Flags {
+    const SMALL_TRIAL: &str = "--loopback -s 64K -n 3";
+
     fn plan(self) -> Result<Plan> {
         let mode = self.mode()?;
         let iters = self.request.repetition.iters.unwrap_or(1000);

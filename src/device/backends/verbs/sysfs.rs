@@ -1,0 +1,73 @@
+//! What /sys says of a verbs device. None of it needs the device to be opened.
+
+use crate::device::info::{Hardware, PortLink};
+use crate::sys::files;
+use std::path::{Path, PathBuf};
+
+pub const DEVICES: &str = "/sys/class/infiniband";
+pub const USER_NODES: &str = "/sys/class/infiniband_verbs";
+
+fn folder(device: &str) -> PathBuf {
+    Path::new(DEVICES).join(device)
+}
+
+pub fn hardware(device: &str) -> Hardware {
+    let text = |name: &str| files::text(folder(device).join(name));
+    let driver = std::fs::read_link(folder(device).join("device/driver"));
+    let pcie_link = |which: &str| {
+        let speed = text(&format!("device/{which}_link_speed"))?;
+        let width = text(&format!("device/{which}_link_width"))?;
+        Some(format!("{speed} x{width}"))
+    };
+    Hardware {
+        driver: driver.ok().map(|link| files::name(&link)),
+        driver_version: text("device/driver/module/version"),
+        firmware: None,
+        board: text("board_id"),
+        numa_node: text("device/numa_node"),
+        iommu_mode: text("device/iommu_group/type"),
+        pcie_link: pcie_link("current"),
+        pcie_link_max: pcie_link("max"),
+        link: best_link(device),
+    }
+}
+
+/// That of the fastest active port or, with none active, of the fastest.
+pub fn best_link(device: &str) -> Option<PortLink> {
+    let ports = files::entries(folder(device).join("ports"));
+    let links = ports.iter().rev().filter_map(|port| link(port));
+    links.max_by_key(PortLink::merit)
+}
+
+fn link(port: &Path) -> Option<PortLink> {
+    // As in "4: ACTIVE".
+    let state = files::text(port.join("state"))?;
+    Some(PortLink {
+        port: files::name(port),
+        state: state.split(' ').next_back()?.to_lowercase(),
+        layer: files::text(port.join("link_layer")),
+        rate: files::text(port.join("rate")),
+    })
+}
+
+pub fn is_roce_v2(device: &str, port: u8, gid_index: u8) -> bool {
+    let kind = folder(device).join(format!("ports/{port}/gid_attrs/types/{gid_index}"));
+    files::text(kind).is_some_and(|kind| kind == "RoCE v2")
+}
+
+/// Soft-RoCE is known by its `parent` file and siw by its description, whatever their names.
+pub fn software_driver(device: &str, vendor: u32) -> Option<&'static str> {
+    match files::text(folder(device).join("node_desc")).as_deref() {
+        Some("Software iWARP stack") => Some("siw"),
+        Some("rxe") => Some("rdma_rxe"),
+        _ => (vendor == 0xff_ffff && folder(device).join("parent").exists()).then_some("rdma_rxe"),
+    }
+}
+
+/// The file under /dev through which the device is opened, whether or not it is there.
+pub fn user_node(device: &str) -> Option<PathBuf> {
+    let node = files::entries(USER_NODES)
+        .into_iter()
+        .find(|node| files::text(node.join("ibdev")).is_some_and(|name| name == device))?;
+    Some(Path::new("/dev/infiniband").join(node.file_name()?))
+}

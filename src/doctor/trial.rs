@@ -1,0 +1,64 @@
+//! One command of a self-test, run in a process of its own so that a crash or a hang is a finding.
+
+use crate::model::{Context, Result, Row, Run, Status};
+use crate::store::read::{self, Detail};
+use crate::sys::{files, signals};
+use std::fs::File;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+pub struct Trial {
+    /// How the process ended, unless it exited by itself.
+    pub mishap: Option<String>,
+    /// Both of its streams.
+    pub printed: String,
+    pub runs: Vec<Run>,
+}
+
+impl Trial {
+    /// It works in an empty folder, and whatever run it leaves there is read.
+    pub fn run(words: &[String], limit: Duration) -> Result<Self> {
+        let folder = tempfile::tempdir().tried("make a temporary folder")?;
+        let log_path = folder.path().join("log");
+        let log = File::create(&log_path).tried_on("write", &log_path)?;
+        let mut child = Command::new("/proc/self/exe")
+            .arg0("mrbench")
+            .args(words)
+            .current_dir(&folder)
+            .stdin(Stdio::null())
+            .stdout(log.try_clone().tried_on("write", &log_path)?)
+            .stderr(log)
+            .spawn()
+            .tried("start mrbench")?;
+        let mishap = wait(&mut child, limit)?;
+        signals::check()?;
+        Ok(Self {
+            mishap,
+            printed: files::text(log_path).unwrap_or_default(),
+            runs: read::load(folder.path(), Detail::Summary).unwrap_or_default(),
+        })
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = &Row> {
+        self.runs.iter().flat_map(|run| &run.rows)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.mishap.is_some() || self.rows().any(|row| row.status == Status::Failed)
+    }
+}
+
+fn wait(child: &mut Child, limit: Duration) -> Result<Option<String>> {
+    let started = Instant::now();
+    while started.elapsed() < limit && !signals::interrupted() {
+        match child.try_wait().tried("wait for mrbench")? {
+            Some(status) if matches!(status.code(), Some(0..=2)) => return Ok(None),
+            Some(status) => return Ok(Some(format!("crashed ({status})"))),
+            None => signals::sleep(Duration::from_millis(10)),
+        }
+    }
+    // It is not waited for: a process that is stuck in a driver may never end.
+    let _ = child.kill();
+    Ok(Some(format!("stopped after {:.0} s", limit.as_secs_f64())))
+}

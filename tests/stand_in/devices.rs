@@ -1,0 +1,166 @@
+//! What differs between real NICs.
+
+use crate::common::*;
+use crate::host::Host;
+
+const QUICK: &str = "-q --rounds 1 -n 2";
+
+#[test]
+fn the_default_is_the_fastest_active_port_that_opens_and_its_link_is_recorded() {
+    let host = Host::with(&["mlx5_0", "mlx5_1", "denied_0", "mlx5_2"]);
+    host.port("mlx5_0", 1, "1: DOWN", "400 Gb/sec (4X NDR)");
+    host.port("mlx5_1", 1, "4: ACTIVE", "25 Gb/sec (1X EDR)");
+    host.port("denied_0", 1, "4: ACTIVE", "400 Gb/sec (4X NDR)");
+    host.port("mlx5_2", 1, "1: DOWN", "10 Gb/sec (4X SDR)");
+    host.port("mlx5_2", 2, "4: ACTIVE", "200 Gb/sec (4X HDR)");
+    host.fact("mlx5_2", "device/current_link_speed", "16.0 GT/s PCIe");
+    host.fact("mlx5_2", "device/current_link_width", "8");
+    host.run(&format!("MLX5_SINGLE_THREADED=1 {QUICK} -s 4K -o run"))
+        .exits(0)
+        .says("using mlx5_2 (port 2 active, InfiniBand, 200 Gb/sec (4X HDR))");
+    let record = host.environment("run");
+    let keys = [
+        "device",
+        "device_kind",
+        "link_layer",
+        "link_rate",
+        "pcie_link",
+        "MLX5_SINGLE_THREADED",
+    ];
+    assert_eq!(
+        keys.map(|key| &record[key]),
+        [
+            "mlx5_2",
+            "nic",
+            "InfiniBand",
+            "200 Gb/sec (4X HDR)",
+            "16.0 GT/s PCIe x8",
+            "set to '1'"
+        ]
+    );
+    host.run("doctor")
+        .exits(0)
+        .prints("port 1 down")
+        .prints("cannot open denied_0: EPERM");
+
+    host.port("mlx5_2", 2, "1: DOWN", "10 Gb/sec (4X SDR)");
+    host.run(&format!("{QUICK} -s 4K -o later"))
+        .exits(0)
+        .says("using mlx5_1");
+    host.mrbench("compare run later --strict")
+        .exits(1)
+        .prints("mlx5_2");
+}
+
+#[test]
+fn held_keeps_the_calls_that_miss_the_key_cache() {
+    let host = Host::with(&["mlx5_0"]);
+    host.run(&format!(
+        "MISS=1 held {QUICK} --modes plain --held 0,40 --held-size 8K -s 4K,1M -o run"
+    ))
+    .exits(0)
+    .prints("p99");
+    let [pile] = &host.rows("run", "op=pile-up")[..] else {
+        panic!("one row for the one pile");
+    };
+    assert_eq!(
+        ["size_bytes", "held", "samples"].map(|key| &pile[key]),
+        ["8192", "40", "40"]
+    );
+    assert!(number(pile, "p99_ns") >= 2e6);
+}
+
+#[test]
+fn implicit_odp_has_one_row_unless_data_moves() {
+    let host = Host::with(&["mlx5_0"]);
+    let run = |line: &str| host.run(&format!("{line} -q --rounds 1 --modes odp-implicit"));
+    run("sweep -o sweep")
+        .exits(0)
+        .prints("stands for every size");
+    assert_eq!(host.rows("sweep", "status=ok gib_per_s=").len(), 2);
+    assert_eq!(host.table("sweep/summary.csv").len(), 2);
+    run("held -o held").exits(0);
+    host.expect("held", "held=0", "ok", "");
+    host.expect("held", "held=100000", "unsupported", "whole address space");
+    run("threads -s 8M").exits(2).prints("whole address space");
+    run("ceiling").exits(2).prints("whole address space");
+    run("first-access -s 4K,64K -o access").exits(0);
+    assert_eq!(
+        host.rows("access", "workload=first-access op=first").len(),
+        2
+    );
+
+    // The first release wrote a row for each size.
+    let summary = host.read("sweep/summary.csv");
+    let larger = summary
+        .split_once('\n')
+        .unwrap()
+        .1
+        .replace("implicit,1,", "implicit,2,");
+    host.write("old.csv", summary + &larger);
+    host.mrbench("compare old.csv sweep/summary.csv --strict")
+        .exits(0);
+}
+
+#[test]
+fn traffic_has_a_route_header_where_required_and_no_limit_where_none_is_stated() {
+    let host = Host::with(&["mlx5_0", "mana_0"]);
+    for device in ["mlx5_0", "mana_0"] {
+        host.run(&format!("pingpong --loopback {QUICK} -d {device} -s 64K"))
+            .exits(0);
+    }
+}
+
+#[test]
+fn efa_and_iwarp_measure_all_that_needs_no_connection() {
+    let host = Host::with(&["efa_0", "irdma_0"]);
+    for (device, why) in [("efa_0", "no reliable-connected"), ("irdma_0", "is iWARP")] {
+        let run = |line: &str| {
+            host.run(&format!(
+                "{line} run --force {QUICK} -d {device} -s 4K --modes plain"
+            ))
+        };
+        for line in [
+            "pingpong --loopback --out",
+            "first-access -o",
+            "remap --reuse -o",
+        ] {
+            run(line).exits(2);
+            host.expect("run", "", "unsupported", why);
+        }
+        run("remap -o").exits(0).prints("no data was checked");
+        run("reopen -o").exits(0).prints(why);
+    }
+    host.run(&format!(
+        "{QUICK} -s 4K -d efa_0,irdma_0 --modes plain --access relaxed-ordering -o both"
+    ))
+    .exits(0);
+    host.expect(
+        "both/efa_0",
+        "workload=sweep",
+        "unsupported",
+        "ignores relaxed-ordering",
+    );
+    host.expect("both/irdma_0", "workload=sweep", "ok", "relaxed-ordering");
+}
+
+#[test]
+fn a_container_with_some_of_the_devices_is_told_which_node_it_lacks() {
+    let host = Host::with(&["mlx5_0"]);
+    host.add_to_sysfs("mlx5_3", 3);
+    host.run("-d mlx5_3")
+        .exits(2)
+        .says("--device /dev/infiniband/uverbs3");
+}
+
+#[test]
+fn without_libibverbs_all_else_works() {
+    let host = Host::with(&[]);
+    host.write("libibverbs.so.1", "");
+    host.run("doctor").exits(0).prints("dnf install libibverbs");
+    host.run(&format!("{QUICK} -s 4K -o run"))
+        .exits(0)
+        .says("libibverbs cannot be loaded");
+    host.run("compare run run").exits(0);
+    host.run("report run -o run.html").exits(0);
+}

@@ -1,0 +1,10 @@
+//! Tests of NICs and hosts that neither this machine nor the lab can be. `verbs.c` plays the NICs,
+//! and `overlay.c` the host's /sys and /proc. No figure here means anything.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod host;
+
+mod devices;
+mod machines;
+mod self_test;
