@@ -53,8 +53,8 @@ pub fn recent_rdma_core() -> Option<String> {
     let Ok(prefix) = std::env::var("MRBENCH_TEST_RDMA_CORE") else {
         assert!(std::env::var_os("CI").is_none(), "CI skips no lab test");
         // Written past the test harness's capture, so that it is seen.
-        let message = "SKIPPED: a test needs MRBENCH_TEST_RDMA_CORE; see scripts/test";
-        writeln!(std::io::stderr(), "{message}").unwrap();
+        let message = b"SKIPPED: a test needs MRBENCH_TEST_RDMA_CORE; see scripts/test\n";
+        std::io::stderr().write_all(message).unwrap();
         return None;
     };
     Some(shlex::try_quote(&format!("{prefix}/lib")).unwrap().into())

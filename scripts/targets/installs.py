@@ -1,0 +1,132 @@
+#!/usr/bin/env python3
+"""Whether mrbench installs and runs on other systems than the one that built it. It needs root, for chroot.
+
+packages: the tarball and the .deb, on Debian 11 and 13, on glibc 2.28 with rdma-core 28, and with no libibverbs.
+source: `cargo install --git` in a bare Debian with only the README's packages.
+aarch64: `cargo check` for it.
+"""
+
+import argparse
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from common import ROOT, build, mrbench, output, summary, verdict
+
+SWEEP = "sweep -q -s 4K,1M --modes plain --rounds 1"
+
+
+def shell(script: str, *words: str | Path) -> str:
+    return output("bash", "-euc", script, "bash", *words)
+
+
+def debian(suite: str, root: Path, variant: str, *packages: str) -> Path:
+    """Make a root file system, from the mirror that this system's apt uses."""
+    shell(". scripts/packages.sh; install_packages mmdebstrap debian-archive-keyring")
+    sources = output("apt-get", "indextargets", "--format", "$(REPO_URI)", "Origin: Debian", "Label: Debian")
+    include = f"--include={','.join(packages)}"
+    output("mmdebstrap", "--quiet", f"--variant={variant}", include, suite, root, sources.split()[0])
+    return root
+
+
+def measured(name: str, run: Path, device: str) -> bool:
+    rows = summary(run)
+    library = re.findall(r"^libibverbs,(.*)$", (run / "environment.csv").read_text(), re.MULTILINE)[0]
+    works = bool(rows) and all((row["status"], row["device"]) == ("ok", device) for row in rows)
+    return verdict(f"{name}: {len(rows)} rows on {device}, libibverbs {library or 'absent'}", works)
+
+
+def in_lab(name: str, folder: Path, *program: str | Path) -> bool:
+    """Sweep and send on Soft-RoCE, with a command that ends in the program."""
+    script = f'"$@" {SWEEP} -o {name} && "$@" pingpong --loopback -q -n 5 --out {name}-pingpong'
+    mrbench("lab", "-q", "--", "sh", "-c", script, "sh", *program, folder=folder)
+    return all(measured(run, folder / run, "rxe0") for run in (name, f"{name}-pingpong"))
+
+
+def with_libraries(root: Path, *folders: Path) -> list[str | Path]:
+    """The start of a command that sees the libraries of another root, and none of this system's."""
+    binds = [(root / "etc/libibverbs.d", "/etc/libibverbs.d"), (folders[0], "/usr/lib/x86_64-linux-gnu")]
+    mounts = "".join(f"mount --bind {source} {target}; " for source, target in binds)
+    path = ":".join(map(str, folders))
+    return ["unshare", "-m", "busybox", "sh", "-ec", f'{mounts} LD_LIBRARY_PATH={path} exec "$@"', "sh"]
+
+
+def packages(folder: Path) -> list[bool]:
+    build()
+    tarball, deb = (ROOT / line for line in output("scripts/package").split())
+    output("tar", "-xf", tarball, "--strip-components", "1", "-C", folder)
+    program = folder / "bin/mrbench"
+    met = []
+    for suite in ("bullseye", "trixie"):
+        root = debian(suite, folder / suite, "extract", "ibverbs-providers")
+        # Debian 11 has not yet moved /lib into /usr.
+        shell('[[ -L $1/lib || ! -d $1/lib ]] || cp -a "$1/lib" "$1/usr"', root)
+        libraries = with_libraries(root, root / "usr/lib/x86_64-linux-gnu")
+        met.append(in_lab(f"on-{suite}", folder, *libraries, program))
+
+    old = folder / "old"
+    conda = ["micromamba", "create", "-qy", "--override-channels", "-c", "conda-forge", "-p", str(old)]
+    output(*conda, "sysroot_linux-64=2.28", "rdma-core=28")
+    glibc = old / "x86_64-conda-linux-gnu/sysroot/lib64"
+    met.append(in_lab("on-glibc-2.28", folder, *with_libraries(old, glibc, old / "lib"), program))
+
+    root = debian("bookworm", folder / "none", "essential", "libc6")
+    shutil.copy(deb, root / "mrbench.deb")
+    said = chroot(
+        root,
+        f"dpkg -i mrbench.deb; mrbench doctor; mrbench {SWEEP} -o run; mrbench report run -o run.html;"
+        "mrbench compare run run; ls /usr/share/man/man1/mrbench* /usr/share/bash-completion/completions",
+    )
+    expected = ["apt-get install ibverbs-providers", "o regression", "mrbench-sweep.1.gz"]
+    advises = verdict("the .deb works with no libibverbs", all(text in said for text in expected))
+    return [*met, measured("with no libibverbs", root / "run", "io_uring"), advises]
+
+
+def chroot(root: Path, script: str, *shared: Path) -> str:
+    """Run a script in a root file system. The mounts end with it."""
+    mounts = 'for path in "${@:3}"; do mkdir -p "$1$path"; mount --rbind "$path" "$1$path"; done'
+    inner = f'{mounts}; exec chroot "$1" sh -ec "$2"'
+    return output("unshare", "-m", "bash", "-euc", inner, "-", root, script, "/proc", "/sys", "/dev", *shared)
+
+
+def source(folder: Path) -> list[bool]:
+    listed = re.findall(r"^sudo apt-get install ([^#\n]*)", (ROOT / "README.md").read_text(), re.MULTILINE)[0]
+    root = debian("bookworm", folder / "root", "essential", *listed.split())
+    toolchain, cargo = Path(output("rustc", "--print", "sysroot").strip()), Path.home() / ".cargo"
+    output("cargo", "fetch", "--locked")
+    output("git", "clone", "--quiet", ROOT, root / "source")
+    # The crates come from this system's cache, so the new root needs no network.
+    chroot(
+        root,
+        f"export PATH={toolchain}/bin:/opt/bin:/usr/bin CARGO_HOME=/cargo; mkdir /cargo;"
+        f"ln -s {cargo}/registry /cargo; export CARGO_HTTP_CAINFO=/dev/null;"
+        "cargo install --quiet --git file:///source no-such-crate 2>/dev/null || true;"
+        f"cargo install --offline --git file:///source --root /opt; mrbench {SWEEP} -o run",
+        toolchain,
+        cargo / "registry",
+    )
+    return [measured(f"cargo install --git with {listed.strip()}", root / "run", "io_uring")]
+
+
+def aarch64(_folder: Path) -> list[bool]:
+    target = "aarch64-unknown-linux-gnu"
+    output("rustup", "target", "add", target)
+    script = f". scripts/zig.sh; cargo-zigbuild check --locked --all-targets --target {target}"
+    done = subprocess.run(["bash", "-ec", f"{script} --target-dir target/zig"], cwd=ROOT, check=False)
+    return [verdict(f"cargo check for {target}", done.returncode == 0)]
+
+
+def main() -> int:
+    parts = {"packages": packages, "source": source, "aarch64": aarch64}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("part", choices=parts)
+    part = parts[parser.parse_args().part]
+    with tempfile.TemporaryDirectory() as folder:
+        return 0 if all(part(Path(folder))) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
