@@ -93,7 +93,7 @@ def chroot(root: Path, script: str, *shared: Path) -> str:
 
 
 def source(folder: Path) -> list[bool]:
-    listed = re.findall(r"^sudo apt-get install ([^#\n]*)", (ROOT / "README.md").read_text(), re.MULTILINE)[0]
+    listed = re.findall(r"`apt-get install ([^`]*)`", (ROOT / "README.md").read_text())[0]
     root = debian("bookworm", folder / "root", "essential", *listed.split())
     toolchain, cargo = Path(output("rustc", "--print", "sysroot").strip()), Path.home() / ".cargo"
     output("cargo", "fetch", "--locked")

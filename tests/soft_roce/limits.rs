@@ -87,7 +87,11 @@ fn a_cgroups_file_cache_is_available_and_its_hugetlb_limit_is_no_crash() {
     dir.step("touch").exits(1).says("cgroup hugetlb limit");
     dir.expect("touch", "size_bytes=4194304", "ok", "");
     dir.expect("ceiling", "size_bytes=4194304", "ok", "");
-    println!("active {}", dir.read("active"));
+    let active: u64 = dir.read("active").trim().parse().unwrap();
+    assert!(
+        active > 64 << 20,
+        "only {active} bytes of cache were active"
+    );
 }
 
 #[test]
