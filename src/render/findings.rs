@@ -164,7 +164,7 @@ fn tail(rows: &[&Row], op: &Op, document: &mut Document) {
             )
         });
     let table = Table::new(
-        &["mode", "size", "held", "min", "median", "p99", "max"],
+        &["mode", "size", "regions", "min", "median", "p99", "max"],
         1,
         lines,
     );

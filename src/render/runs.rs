@@ -5,7 +5,7 @@ use super::pivot::pivot;
 use super::table::Table;
 use super::{Format, findings, pretty};
 use crate::analysis::caveat;
-use crate::model::{Cell, Row, Run, Status, group_by, units};
+use crate::model::{Cell, Note, Row, Run, Status, group_by, units};
 use crate::run::summary_line;
 use crate::store::table;
 use crate::workload::{self, Figure, Role};
@@ -151,12 +151,15 @@ pub fn environment(run: &Run) -> Table {
 fn notes(rows: &[&Row]) -> Vec<String> {
     let noted = rows.iter().copied().filter(|row| !row.notes.is_empty());
     let groups = group_by(noted, |&row| {
-        let from = if row.status == Status::Failed {
-            row.notes.len() - 1
-        } else {
-            0
+        let fix = row
+            .notes
+            .iter()
+            .rposition(|note| matches!(note, Note::Remark(_)));
+        let telling = match fix {
+            Some(fix) if row.status == Status::Failed => &row.notes[fix..=fix],
+            _ => &row.notes,
         };
-        (&row.cell.mode, row.status, &row.notes[from..])
+        (&row.cell.mode, row.status, telling)
     });
     let mut lines = Vec::new();
     for ((mode, status, _), alike) in groups {

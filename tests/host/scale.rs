@@ -39,7 +39,7 @@ fn held_regions_are_counted() {
     let dir = Scratch::new();
     dir.mrbench(&format!("held {HERE} --held 0,10,300 -o run"))
         .exits(0);
-    assert_eq!(dir.rows("run", "status=ok held=300").len(), 2);
+    assert_eq!(dir.rows("run", "status=ok held=300").len(), 3);
     assert!(chart(&dir, "run").contains("regions held"));
     dir.mrbench(&format!("held {HERE} --held-size 60T"))
         .exits(2)

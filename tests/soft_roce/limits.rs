@@ -33,7 +33,7 @@ fn each_failure_of_fork_protection_names_its_cause_and_its_cure() {
         .prints("RDMAV_HUGEPAGES_SAFE");
     dir.step("doctor").prints("RDMAV_FORK_SAFE is set");
     dir.step("maps")
-        .exits(2)
+        .exits(1)
         .says("vm.max_map_count, 500")
         .says("unset RDMAV_FORK_SAFE");
     dir.step("unprotected").exits(0);
@@ -73,6 +73,8 @@ fn a_cgroups_file_cache_is_available_and_its_hugetlb_limit_is_no_crash() {
         echo +memory +hugetlb >/sys/fs/cgroup/cgroup.subtree_control
         group=/sys/fs/cgroup/job; mkdir $group
         echo 160M >$group/memory.max; echo 4M >$group/hugetlb.2MB.max; echo 8 >/proc/sys/vm/nr_hugepages
+        # The multi-generational LRU would hardly call any of it active.
+        echo n >/sys/kernel/mm/lru_gen/enabled
         head -c 100M /dev/zero >cached; sync; echo 1 >/proc/sys/vm/drop_caches
         echo $$ >$group/cgroup.procs
         cat cached cached cached >/dev/null

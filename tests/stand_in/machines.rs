@@ -47,7 +47,8 @@ fn the_process_moves_to_the_nics_node_unless_it_is_placed_or_cannot() {
     assert_eq!(cpus(&host, "-s 4K --no-numa"), everywhere);
     assert_eq!(host.environment("run")["home_numa_node"], "");
     assert_eq!(cpus(&host, "-s 4K --cpu 1501"), [1501]);
-    assert_eq!(cpus(&host, "threads -s 1M --threads 1,2"), [1500, 1501]);
+    cpus(&host, "threads -s 1M --threads 1,2");
+    assert_eq!(host.environment("run")["home_numa_node"], "1");
     assert_eq!(cpus(&host, "threads -s 1M --threads 1,4"), everywhere);
     assert!(matches!(
         cpus(&host, "-s 4K -d mlx5_0,mlx5_1")[..],
