@@ -1,13 +1,15 @@
 //! What the criterion harness in `benches/` needs: the sweep's cases, its timed loop and its writer.
 
 use crate::device::Info;
-use crate::model::{self, Clock, Error, Measurement, Result, Tally, units};
+use crate::model::{self, Clock, Error, Measurement, Op, Result, State, Tally, units};
 use crate::render::{self, Format};
 use crate::run::{self, Progress, Recording};
 use crate::sys::{console, cpus, host, signals};
 use crate::workload::kinds::sweep::{self, Prepared};
 use crate::workload::{self, Bench, Case, Parent, Request, counted, modes};
+use clap::ValueEnum;
 use std::cell::OnceCell;
+use std::collections::HashMap;
 use std::panic::{self, AssertUnwindSafe};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -15,7 +17,7 @@ use std::time::Duration;
 /// One op of one case.
 #[non_exhaustive]
 pub struct Benchmark<'a> {
-    /// `reg` or `dereg`.
+    /// `reg` or `dereg`; for a dma-buf also `export` or `close`.
     pub op: &'a str,
     /// Such as `plain`.
     pub mode: &'a str,
@@ -73,6 +75,16 @@ fn request() -> Result<Request> {
     .unwrap_or_default();
     selection.sizes = variable("MRBENCH_SIZES", units::parse_sizes)?;
     selection.offset = variable("MRBENCH_OFFSET", workload::parse_offset)?.unwrap_or(0);
+    selection.state = variable("MRBENCH_STATE", |name| {
+        State::from_str(name, true).map_err(|_| Error::new("choose from: touched, cold, attached"))
+    })?
+    .unwrap_or_default();
+    selection.memory.path = variable("MRBENCH_PATH", |path| Ok(path.to_owned()))?;
+    selection.memory.gpu = variable("MRBENCH_GPU", |number| {
+        number
+            .parse()
+            .map_err(|_| Error::new("a GPU's number is wanted, such as 0"))
+    })?;
     storage.label = variable("MRBENCH_LABEL", |label| Ok(label.to_owned()))?;
     storage.out = std::env::var_os("MRBENCH_OUT")
         .filter(|path| !path.is_empty())
@@ -156,7 +168,7 @@ fn open(cases: &[Case], keep: bool, recording: &mut Option<Recording>) -> Result
     })
 }
 
-/// Offers both ops of a case, on one buffer. None if criterion's filter wants neither.
+/// Offers each op of a case, on one buffer. None if criterion's filter wants none of them.
 fn measure<'a>(
     case: &'a Case,
     open: &mut dyn FnMut() -> &'a Result<Opened>,
@@ -164,17 +176,21 @@ fn measure<'a>(
 ) -> Option<Measurement> {
     let (mode, size) = (case.mode.to_string(), units::compact_size(case.size));
     let mut under_way = None;
-    // Each benchmark makes both calls, but only the op that criterion saw is stored.
-    let mut stored = [Tally::default(), Tally::default()];
-    for (slot, op) in case.workload.declaration().ops.iter().enumerate() {
+    // Each benchmark makes every call, but only the op that criterion saw is stored.
+    let mut stored = HashMap::new();
+    for op in sweep::ops_in(&case.mode) {
         let mut called = false;
         let mut routine = |calls: u64| {
             let Ok(opened) = open() else { abandon() };
             let case = under_way.get_or_insert_with(|| CaseUnderWay::begin(opened, case));
+            // A device may lack some of the mode's ops.
+            let Ok(series) = case.measurement.series_mut(op) else {
+                abandon()
+            };
             if !std::mem::replace(&mut called, true) {
-                case.measurement.series[slot].repeated = Tally::preallocated();
+                series.repeated = Tally::preallocated();
             }
-            Duration::from_nanos(case.repeat(calls)[slot])
+            Duration::from_nanos(case.repeat(op, calls))
         };
         let benchmark = Benchmark {
             op: op.name(),
@@ -183,13 +199,18 @@ fn measure<'a>(
             bytes: case.size,
         };
         let result = panic::catch_unwind(AssertUnwindSafe(|| each(&benchmark, &mut routine)));
-        if let (true, Some(case)) = (called, &mut under_way) {
-            stored[slot] = std::mem::take(&mut case.measurement.series[slot].repeated);
+        if let (true, Some(case)) = (called, &mut under_way)
+            && let Ok(series) = case.measurement.series_mut(op)
+        {
+            stored.insert(op, std::mem::take(&mut series.repeated));
         }
+        let has_failed = under_way
+            .as_ref()
+            .is_none_or(|case| case.measurement.error.is_some());
         match result {
-            Ok(()) => {}
-            Err(cause) if cause.is::<Abandon>() => break,
-            Err(cause) => panic::resume_unwind(cause),
+            Err(cause) if !cause.is::<Abandon>() => panic::resume_unwind(cause),
+            Err(_) if has_failed || signals::interrupted() => break,
+            _ => {}
         }
     }
     let CaseUnderWay {
@@ -197,8 +218,8 @@ fn measure<'a>(
         mut measurement,
         ..
     } = under_way?;
-    for (series, calls) in measurement.series.iter_mut().zip(stored) {
-        series.repeated = calls;
+    for series in &mut measurement.series {
+        series.repeated = stored.remove(&series.cell.op).unwrap_or_default();
     }
     bench.collect_findings(&mut measurement);
     measurement.cpus.insert(cpus::current());
@@ -219,7 +240,7 @@ impl<'a> CaseUnderWay<'a> {
         measurement.cpus.insert(cpus::current());
         counted::settle();
         let prepared = Prepared::new(bench, case, &mut measurement)
-            .and_then(|mut prepared| prepared.repeat(0..1, &mut measurement).map(|_| prepared));
+            .and_then(|mut prepared| prepared.once(&mut measurement).map(drop).map(|()| prepared));
         Self {
             bench,
             prepared,
@@ -227,20 +248,28 @@ impl<'a> CaseUnderWay<'a> {
         }
     }
 
-    /// Returns the total time of each op, or abandons the benchmark.
-    fn repeat(&mut self, calls: u64) -> [u64; 2] {
-        let calls = (0..calls).take_while(|_| !signals::interrupted());
-        let totals = match &mut self.prepared {
-            Ok(prepared) => prepared.repeat(calls, &mut self.measurement),
-            Err(error) => Err(error.clone()),
-        };
-        match totals {
+    /// Returns the total time of the op, or abandons the benchmark.
+    fn repeat(&mut self, op: &Op, calls: u64) -> u64 {
+        match self.try_to_repeat(op, calls) {
             _ if signals::interrupted() => abandon(),
-            Ok(totals) => totals,
+            Ok(total) => total,
             Err(error) => {
                 self.measurement.error = Some(error);
                 abandon()
             }
         }
+    }
+
+    fn try_to_repeat(&mut self, op: &Op, calls: u64) -> Result<u64> {
+        let prepared = self.prepared.as_mut().map_err(|error| error.clone())?;
+        let mut total = 0;
+        for _ in (0..calls).take_while(|_| !signals::interrupted()) {
+            let times = prepared.once(&mut self.measurement)?;
+            total += times
+                .iter()
+                .find(|(timed, _)| timed == op)
+                .map_or(0, |(_, ns)| *ns);
+        }
+        Ok(total)
     }
 }

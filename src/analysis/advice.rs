@@ -3,9 +3,11 @@
 use super::caveat::caveat;
 use super::fit::Fit;
 use super::pooled::PooledRuns;
-use crate::memory;
+use super::startup::Ranking;
+use crate::memory::{self, Reach};
 use crate::model::units::three_digits;
-use crate::model::{Clock, Mode, Op, Row};
+use crate::model::{Clock, Mode, Op, Registration, Row, Run, State};
+use crate::workload::kinds::threads::TOUCH;
 use crate::workload::{self, Axis, Role};
 use itertools::Itertools;
 use serde::Serialize;
@@ -19,12 +21,34 @@ pub struct Advice {
     pub clock: Clock,
     /// Present unless the figures are a NIC's.
     pub caveat: Option<String>,
-    /// The options, such as `--cold`, that the sweep's cells were measured with.
+    /// The options, such as `--cold`, that the cells were measured with.
     pub options: Vec<String>,
     pub fits: Vec<ModeFit>,
     pub crossovers: Vec<Crossover>,
     pub projection: Option<Projection>,
     pub ucx: Option<Ucx>,
+    /// The other modes' registration of the same size.
+    pub other_modes: Vec<ModeCost>,
+    pub faults: PageFaults,
+    pub startup: Option<Ranking>,
+}
+
+#[derive(Serialize)]
+pub struct ModeCost {
+    pub mode: Mode,
+    pub size_bytes: u64,
+    pub extrapolated: bool,
+    pub ns: f64,
+}
+
+/// What the costs leave out.
+#[derive(Serialize)]
+pub struct PageFaults {
+    /// Whether the registrations that were measured took them.
+    pub included: bool,
+    pub size_bytes: u64,
+    /// If not, what one thread would take to touch that much plain memory, where a run timed that.
+    pub touch_ns: Option<f64>,
 }
 
 #[derive(Serialize)]
@@ -88,6 +112,7 @@ struct Figures<'a> {
     core: Vec<&'a Row>,
     copies: Vec<&'a Row>,
     threaded: Vec<&'a Row>,
+    touches: Vec<&'a Row>,
 }
 
 impl<'a> Figures<'a> {
@@ -96,15 +121,16 @@ impl<'a> Figures<'a> {
             core: Vec::new(),
             copies: Vec::new(),
             threaded: Vec::new(),
+            touches: Vec::new(),
         };
         for row in rows.iter().filter(|row| row.typical().is_some()) {
             let declared = workload::declared(&row.cell.workload);
             match declared.role {
                 Role::Core => figures.core.push(row),
                 Role::Control if declared.ops.contains(&row.cell.op) => figures.copies.push(row),
-                _ if declared.axis == Axis::Threads && row.cell.op == Op::REG => {
-                    figures.threaded.push(row)
-                }
+                _ if declared.axis != Axis::Threads || declared.recipe().is_some() => {}
+                _ if row.cell.op == Op::REG => figures.threaded.push(row),
+                _ if row.cell.op == TOUCH => figures.touches.push(row),
                 _ => {}
             }
         }
@@ -199,10 +225,22 @@ impl<'a> Figures<'a> {
         })
     }
 
+    /// The first kind of private huge pages that was measured.
+    fn huge(&self, size: u64) -> Option<(Mode, Estimate)> {
+        let kinds = memory::ALL
+            .iter()
+            .filter(|source| source.is_huge() && source.reach() == Reach::Private);
+        kinds
+            .map(|source| Mode::pinned(source.name()))
+            .find_map(|mode| {
+                let estimate = self.estimate(&mode, size)?;
+                Some((mode, estimate))
+            })
+    }
+
     fn projection(&self, size: u64) -> Option<Projection> {
         let plain = self.estimate(&Mode::REFERENCE, size)?;
-        let mut huge_kinds = memory::ALL.iter().filter(|source| source.is_huge());
-        let huge = huge_kinds.find_map(|source| self.estimate(&Mode::pinned(source.name()), size));
+        let huge = self.huge(size).map(|(_, estimate)| estimate);
         let largest = huge.as_ref().map_or(plain.measured_bytes, |huge| {
             huge.measured_bytes.min(plain.measured_bytes)
         });
@@ -214,6 +252,54 @@ impl<'a> Figures<'a> {
             huge_pages_ns: huge.map(|huge| huge.ns),
             threads: self.with_threads(plain.ns),
         })
+    }
+
+    /// Those that [`Self::projection`] does not give.
+    fn other_modes(&self, size: u64) -> Vec<ModeCost> {
+        let huge = self
+            .huge(size)
+            .map(|(mode, _)| mode)
+            .filter(|_| self.projection(size).is_some());
+        let modes = self
+            .registrations()
+            .chain(self.threaded.iter().copied())
+            .map(|row| &row.cell.mode)
+            .unique();
+        let others = modes.filter(|&mode| {
+            *mode != Mode::REFERENCE && Some(mode) != huge.as_ref() && mode.registration.has_size()
+        });
+        others
+            .filter_map(|mode| {
+                let Estimate { ns, measured_bytes } = self.estimate(mode, size)?;
+                Some(ModeCost {
+                    mode: mode.clone(),
+                    size_bytes: size,
+                    extrapolated: size > measured_bytes,
+                    ns,
+                })
+            })
+            .collect()
+    }
+
+    fn page_faults(&self, size: u64) -> PageFaults {
+        let alone = self
+            .touches
+            .iter()
+            .filter(|row| row.cell.threads == 1 && row.cell.mode == Mode::REFERENCE);
+        let largest = alone.max_by_key(|row| row.cell.size);
+        PageFaults {
+            included: State::of_flags(self.flags()) != State::Touched,
+            size_bytes: size,
+            touch_ns: largest
+                .and_then(|row| Some(row.typical()? * size as f64 / row.cell.size as f64)),
+        }
+    }
+
+    fn flags(&self) -> impl Iterator<Item = &'a str> {
+        self.registrations()
+            .chain(self.threaded.iter().copied())
+            .flat_map(Row::flags)
+            .unique()
     }
 
     fn ucx(&self) -> Option<Ucx> {
@@ -236,8 +322,27 @@ fn by_size<'a>(rows: impl Iterator<Item = &'a Row>) -> Costs {
         .collect()
 }
 
-/// None if the runs have too few cells to say anything. `size` is the buffer to project for.
+/// The run's workloads from which no advice is drawn.
+pub fn unused_workloads(run: &Run) -> Vec<&str> {
+    let names = run
+        .rows
+        .iter()
+        .map(|row| row.cell.workload.as_str())
+        .unique();
+    names
+        .filter(|name| {
+            let declared = workload::declared(name);
+            declared.role == Role::Scenario && declared.axis != Axis::Threads
+        })
+        .collect()
+}
+
+/// None if the runs have too few cells to say anything, or mix options. `size` is the buffer to
+/// project for.
 pub fn advise(runs: &PooledRuns, size: u64) -> Option<Advice> {
+    if runs.warning().is_some() {
+        return None;
+    }
     let (run, figures) = (&runs.run, Figures::of(&runs.run.rows));
     // Instructions are not time: UCX cannot use them, and they miss the cache misses that a copy consists of.
     let is_time = run.clock().is_time();
@@ -251,12 +356,22 @@ pub fn advise(runs: &PooledRuns, size: u64) -> Option<Advice> {
                 fit,
             }));
         }
-        if is_time && !mode.registration.is_on_demand() {
+        if is_time && mode.registration == Registration::Pinned {
             crossovers.extend(figures.crossover(mode));
         }
     }
     let projection = figures.projection(size);
-    if fits.is_empty() && crossovers.is_empty() && projection.is_none() {
+    let (other_modes, faults, startup) = (
+        figures.other_modes(size),
+        figures.page_faults(size),
+        Ranking::of(run),
+    );
+    if fits.is_empty()
+        && crossovers.is_empty()
+        && projection.is_none()
+        && other_modes.is_empty()
+        && startup.is_none()
+    {
         return None;
     }
     Some(Advice {
@@ -265,15 +380,15 @@ pub fn advise(runs: &PooledRuns, size: u64) -> Option<Advice> {
         kernel: run.kernel().into(),
         clock: run.clock(),
         caveat: caveat(run),
-        options: figures
-            .registrations()
-            .flat_map(Row::flags)
-            .unique()
-            .map(String::from)
-            .collect(),
+        options: figures.flags().map(String::from).collect(),
         fits,
         crossovers,
         projection,
-        ucx: figures.ucx().filter(|_| is_time && caveat(run).is_none()),
+        ucx: figures
+            .ucx()
+            .filter(|_| is_time && caveat(run).is_none() && !faults.included),
+        other_modes,
+        faults,
+        startup,
     })
 }

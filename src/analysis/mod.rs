@@ -1,6 +1,7 @@
 //! Pure functions on results.
 
 pub mod advice;
+mod alike;
 mod bands;
 mod boots;
 mod capacity;
@@ -20,8 +21,10 @@ mod rank;
 mod ratios;
 #[cfg(test)]
 mod rules;
+pub mod startup;
 mod verdict;
 
+pub use alike::alike;
 pub use capacity::CapacityPair;
 pub use caveat::caveat;
 pub use device::DeviceLoss;

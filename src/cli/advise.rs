@@ -1,15 +1,16 @@
-use crate::analysis::PooledRuns;
-use crate::analysis::advice::advise;
+use crate::analysis::advice::{advise, unused_workloads};
+use crate::analysis::{PooledRuns, alike};
 use crate::model::units;
 use crate::model::{Error, Result};
 use crate::render::{self, Document, Prose};
 use crate::store::read::{self, Detail};
 use crate::sys::console;
+use serde::Serialize;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Runs of sweep and of threads; those of one device, kernel and clock are taken together
+    /// Runs of sweep, threads and startup; those of one device, kernel, clock and options are taken together
     #[arg(required = true, value_name = "RUN")]
     runs: Vec<PathBuf>,
     #[command(flatten)]
@@ -25,32 +26,73 @@ pub struct Projected {
     pub size: u64,
 }
 
+/// A run, or a part of one, that the advice does not rest on.
+#[derive(Serialize)]
+struct PassedOver {
+    run: String,
+    why: String,
+}
+
 impl Args {
     pub fn run(self) -> Result<u8> {
-        let runs: Vec<_> = self
-            .runs
-            .iter()
-            .map(|path| read::load(path, Detail::Summary))
-            .collect::<Result<_>>()?;
-        let sides = PooledRuns::split(&self.runs[0], runs.concat());
-        let found: Vec<_> = sides
-            .iter()
-            .filter_map(|side| Some((side, advise(side, self.projected.size)?)))
-            .collect();
-        if found.is_empty() {
-            return Err(Error::new("these runs have too few cells to advise from").hint(
-                "a fit needs a sweep of three sizes or more from 4K up, such as mrbench sweep -s 4K..1G",
-            ));
-        }
+        let mut passed_over = Vec::new();
         let mut document = Document::default();
-        found
+        let mut all = Vec::new();
+        for side in self.sides(&mut passed_over)? {
+            match advise(&side, self.projected.size) {
+                Some(advice) => {
+                    render::advice(&side, &advice, &mut document);
+                    all.push(advice);
+                }
+                None => passed_over.push(PassedOver {
+                    run: side.name,
+                    why: "it has too few cells for a fit".into(),
+                }),
+            }
+        }
+        let lines = passed_over
             .iter()
-            .for_each(|(side, advice)| render::advice(side, advice, &mut document));
-        let all: Vec<_> = found.iter().map(|(_, advice)| advice).collect();
-        console::print(
-            self.format
-                .show(&document, &serde_json::json!({ "advice": all })),
-        )
-        .map(|()| 0)
+            .map(|PassedOver { run, why }| format!("Passed over {run}: {why}."));
+        if all.is_empty() {
+            let error = Error::new("these runs have too few cells to advise from").hint(
+                "a fit needs a sweep of three sizes or more from 4K up, such as mrbench sweep -s 4K..1G",
+            );
+            return Err(lines.fold(error, Error::hint));
+        }
+        document.list(lines);
+        let json = serde_json::json!({ "advice": all, "passed_over": passed_over });
+        console::print(self.format.show(&document, &json)).map(|()| 0)
+    }
+
+    /// The runs that advice can use, pooled as far as they are alike.
+    fn sides(&self, passed_over: &mut Vec<PassedOver>) -> Result<Vec<PooledRuns>> {
+        let mut usable = Vec::new();
+        for path in &self.runs {
+            for run in read::load(path, Detail::Summary)? {
+                let unused = unused_workloads(&run);
+                if !unused.is_empty() {
+                    passed_over.push(PassedOver {
+                        run: run.path.display().to_string(),
+                        why: format!(
+                            "no advice is drawn from {}; mrbench report shows it",
+                            unused.join(" or ")
+                        ),
+                    });
+                }
+                if run
+                    .rows
+                    .iter()
+                    .any(|row| !unused.contains(&&*row.cell.workload))
+                {
+                    usable.push((path, run));
+                }
+            }
+        }
+        let groups = alike(usable, |(_, run)| run).into_iter();
+        Ok(groups
+            .flat_map(|group| {
+                PooledRuns::split(group[0].0, group.into_iter().map(|(_, run)| run).collect())
+            })
+            .collect())
     }
 }

@@ -1,8 +1,8 @@
 use crate::doctor::{Checkup, SelfTest, document};
-use crate::lab;
 use crate::model::Result;
 use crate::render::Prose;
 use crate::sys::console;
+use crate::{lab, memory};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -12,8 +12,10 @@ use std::path::PathBuf;
 pub struct Args {
     #[arg(long, default_value = "table")]
     format: Prose,
+    #[command(flatten)]
+    memory: memory::Options,
     /// Try every workload in every mode, within a minute, and write a file to attach to a bug report
-    #[arg(long, conflicts_with = "format")]
+    #[arg(long, conflicts_with_all = ["format", "path", "gpu"])]
     self_test: bool,
     /// The devices for the self-test [default: one of each model]
     #[arg(
@@ -34,7 +36,7 @@ impl Args {
         if self.self_test {
             return SelfTest::run(&self.device, self.out);
         }
-        let checkup = Checkup::run(lab::check_tools);
+        let checkup = Checkup::run(&self.memory, lab::check_tools);
         console::print(
             self.format
                 .show(&document(&checkup), &serde_json::json!(checkup)),

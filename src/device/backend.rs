@@ -6,6 +6,7 @@ use crate::memory::Extent;
 use crate::model::{Environment, Error, Op, Registration, Result};
 use crate::sys::stopwatch::Stopwatch;
 use std::io;
+use std::os::fd::RawFd;
 
 pub const GET_VERBS: &str = "for real verbs without a NIC, run: mrbench lab -- mrbench sweep";
 
@@ -16,6 +17,11 @@ pub trait Backend: Sync {
 
     /// The devices that are here now.
     fn device_names(&self) -> Vec<String>;
+
+    /// Whether a device of this name would be one of its own.
+    fn answers_to(&self, name: &str) -> bool {
+        self.device_names().iter().any(|known| known == name)
+    }
 
     /// The device to use when none is named. By default a backend is used only on request.
     fn default_device(&self) -> Option<DefaultDevice> {
@@ -30,17 +36,15 @@ pub trait Backend: Sync {
 
     /// A number that changes when the device is removed and added again. None while it is gone.
     fn incarnation(&self, name: &str) -> Option<i32> {
-        self.device_names()
-            .iter()
-            .any(|known| known == name)
-            .then_some(0)
+        self.answers_to(name).then_some(0)
     }
 
     /// The most that registering `length` bytes in such pages can count against memlock.
-    fn memlock_charge(&self, length: u64, page_size: u64) -> u64;
+    /// None if the driver does not heed that limit.
+    fn memlock_charge(&self, length: u64, page_size: u64) -> Option<u64>;
 
     /// The likely cause and fix, for a registration that failed though no known limit was reached.
-    fn diagnose(&self, errno: i32, length: u64, page_size: u64) -> &'static str;
+    fn diagnose(&self, cause: &io::Error, length: u64, page_size: u64) -> &'static str;
 
     /// Why there is no device, or fewer than the kernel has.
     fn why_missing(&self) -> Option<Error> {
@@ -96,6 +100,9 @@ pub trait Calls {
         Err(io::Error::from_raw_os_error(libc::EOPNOTSUPP))
     }
 
+    /// Gives a region that is registered as a dma-buf the file for its next registration.
+    fn set_dmabuf(&mut self, _file: RawFd) {}
+
     /// The key with which a queue pair may use the region, while it is registered.
     fn local_key(&self) -> Option<u32> {
         None
@@ -127,7 +134,7 @@ impl Lifecycle {
     pub const OPEN: Op = Op::new("open");
     pub const ALLOC_PD: Op = Op::new("alloc-pd");
     pub const DEALLOC_PD: Op = Op::new("dealloc-pd");
-    pub const CLOSE: Op = Op::new("close");
+    pub const CLOSE: Op = Op::CLOSE;
 
     /// For a device that one call opens, and that dropping closes.
     pub fn of<D: Device>(

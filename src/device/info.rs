@@ -1,7 +1,9 @@
 //! What a device is and what it says it can do.
 
 use super::backend::Backend;
+use crate::memory::{Memory, Reach};
 use crate::model::{Error, Registration, Result};
+use crate::sys::{files, pci};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -33,6 +35,8 @@ pub struct Kind {
     pub name: &'static str,
     pub description: &'static str,
     pub realism: Realism,
+    /// The line of C that registers `length` bytes at `start`.
+    pub call: &'static str,
     /// What its figures are, if they are not a NIC's.
     pub caveat: Option<&'static str>,
     /// How such devices' names begin, for results that have lost their record.
@@ -67,7 +71,31 @@ pub struct Hardware {
     pub iommu_mode: Option<String>,
     pub pcie_link: Option<String>,
     pub pcie_link_max: Option<String>,
+    pub pci_address: Option<String>,
     pub link: Option<PortLink>,
+    /// Its number, if it is a GPU.
+    pub gpu: Option<u16>,
+}
+
+impl Hardware {
+    pub(super) fn of_pci(function: &pci::Function) -> Self {
+        let link = |which: &str| {
+            let speed = function.text(&format!("{which}_link_speed"))?;
+            let width = function.text(&format!("{which}_link_width"))?;
+            Some(format!("{speed} x{width}"))
+        };
+        let driver = std::fs::read_link(function.0.join("driver"));
+        Self {
+            driver: driver.ok().map(|link| files::name(&link)),
+            driver_version: function.text("driver/module/version"),
+            numa_node: function.text("numa_node"),
+            iommu_mode: function.iommu_mode(),
+            pcie_link: link("current"),
+            pcie_link_max: link("max"),
+            pci_address: function.address(),
+            ..Self::default()
+        }
+    }
 }
 
 /// A port, in the kernel's words.
@@ -104,6 +132,9 @@ pub struct Capabilities {
     pub implicit_odp: bool,
     /// Whether on-demand regions can be sent from and received into.
     pub odp_traffic: bool,
+    pub dmabuf: Dmabuf,
+    /// Whether it can be given a GPU's memory by address.
+    pub peer_memory: bool,
     pub queue_pairs: bool,
     /// Why mrbench cannot connect its queue pairs; completes a sentence that starts with its name.
     pub why_no_traffic: Option<&'static str>,
@@ -117,7 +148,33 @@ pub struct Capabilities {
     pub largest_buffer: Option<u64>,
 }
 
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Dmabuf {
+    #[default]
+    None,
+    /// It is the other end: it makes them, and has nothing to register.
+    Exports,
+    Registers,
+}
+
 impl Info {
+    /// Whether it can register this memory in the way that the mode says.
+    pub fn check_memory(&self, memory: Memory) -> Result<()> {
+        let (name, registration) = (&self.name, memory.mode.registration);
+        self.check_registration(registration)?;
+        if registration.exports() && self.can.dmabuf == Dmabuf::None {
+            return Err(Error::unsupported(format!("{name} cannot register a dma-buf"))
+                .hint("mlx5 can with Linux 5.12 and rdma-core 34, and EFA with rdma-core 38; -d cuda times the export alone"));
+        }
+        if memory.reach() == Reach::Gpu && !registration.exports() && !self.can.peer_memory {
+            return Err(
+                Error::unsupported(format!("{name} cannot register GPU memory"))
+                    .hint("that takes a NIC"),
+            );
+        }
+        memory.check_registration()
+    }
+
     /// Judges by the capability bits: the errno for missing ODP differs between kernels.
     pub fn check_registration(&self, registration: Registration) -> Result<()> {
         let name = &self.name;

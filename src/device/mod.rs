@@ -14,7 +14,7 @@ mod selection;
 pub use backend::{Device, GET_VERBS, Lifecycle};
 pub use backends::ALL;
 pub use backends::verbs::{Address, Awaited, Link, QueuePair};
-pub use info::{Access, Info, Realism};
+pub use info::{Access, Dmabuf, Info, Realism};
 
 pub use region::{Region, Segment};
 pub use selection::{

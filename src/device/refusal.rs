@@ -1,8 +1,8 @@
 //! From a failed registration to the limit that it met, and the fix.
 
 use super::info::Info;
-use crate::memory;
-use crate::model::{Error, Mode, errno_text, units};
+use crate::memory::Memory;
+use crate::model::{Error, Registration, errno_text, units};
 use crate::sys::{limits, pages};
 use std::io;
 
@@ -19,7 +19,7 @@ enum Limit {
 /// A registration that was refused. Explain it while the other regions are still registered.
 pub struct Refusal<'a> {
     pub(super) device: &'a Info,
-    pub(super) mode: &'a Mode,
+    pub(super) memory: Memory<'a>,
     pub(super) length: u64,
     /// Regions that this process has registered on the device.
     pub(super) held: u64,
@@ -62,23 +62,28 @@ impl Refusal<'_> {
             .device
             .backend
             .memlock_charge(self.length, self.page_size());
-        !self.mode.registration.is_on_demand()
-            && matches!(self.errno(), libc::ENOMEM | libc::EPERM)
-            && limits::pinned_bytes().saturating_add(charge) > limit
+        self.memory.mode.registration == Registration::Pinned
+            && matches!(self.cause.raw_os_error(), Some(libc::ENOMEM | libc::EPERM))
+            && charge.is_some_and(|charge| limits::pinned_bytes().saturating_add(charge) > limit)
     }
 
-    fn diagnosis(&self) -> &'static str {
-        self.device
-            .backend
-            .diagnose(self.errno(), self.length, self.page_size())
-    }
-
-    fn errno(&self) -> i32 {
-        self.cause.raw_os_error().unwrap_or(0)
+    fn diagnosis(&self) -> String {
+        let may_be_the_memory = !self.memory.mode.registration.is_on_demand()
+            && self.cause.raw_os_error() != Some(libc::EINVAL);
+        let of_memory =
+            may_be_the_memory.then(|| self.memory.why_refused(self.length, self.memory.options));
+        match of_memory.flatten() {
+            Some(why) => why.one_line(),
+            None => self
+                .device
+                .backend
+                .diagnose(&self.cause, self.length, self.page_size())
+                .into(),
+        }
     }
 
     fn page_size(&self) -> u64 {
-        memory::source_of(self.mode).map_or(pages::page_size(), |source| source.page_size())
+        self.memory.real_page_size().unwrap_or(pages::page_size())
     }
 }
 
@@ -86,12 +91,12 @@ impl From<Refusal<'_>> for Error {
     fn from(refusal: Refusal) -> Self {
         let Refusal {
             device,
-            mode,
+            memory,
             length,
             cause,
             ..
         } = &refusal;
-        let size = units::size(*length);
+        let (size, mode) = (units::size(*length), memory.mode);
         let error = Error::os(
             format_args!("register {size} ({mode}) on {}", device.name),
             cause,
@@ -127,7 +132,7 @@ fn limits_that_no_test_device_has_are_named() {
         let cause = io::Error::from_raw_os_error(libc::EINVAL);
         Refusal {
             device: &device,
-            mode: &Mode::REFERENCE,
+            memory: Memory::reference(),
             length,
             held,
             cause,

@@ -1,12 +1,13 @@
 //! A region of memory that can be registered and deregistered, again and again.
 
 use super::backend::{Calls, Device};
-use super::info::{Access, Info};
+use super::info::{Access, Dmabuf, Info};
 use super::refusal::Refusal;
-use crate::memory::Extent;
-use crate::model::{Context, Mode, Result};
+use crate::memory::{Exporter, Extent, Memory};
+use crate::model::{Context, Error, Op, Result};
 use crate::sys::stopwatch::Stopwatch;
 use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
 
 /// Dropping it deregisters it, but only `deregister` reports a failure.
 ///
@@ -15,9 +16,12 @@ use std::io;
 pub struct Region<'a> {
     calls: Box<dyn Calls + 'a>,
     info: &'a Info,
-    mode: &'a Mode,
+    memory: Memory<'a>,
     length: u64,
     registered: bool,
+    /// These two are for the modes that export.
+    dmabuf: Option<OwnedFd>,
+    exporter: Option<Box<dyn Exporter>>,
 }
 
 /// Part of a registered region, in the form that a queue pair takes.
@@ -36,24 +40,70 @@ impl Segment {
 }
 
 impl<'a> Region<'a> {
-    /// Prepared, and not yet registered.
+    /// Prepared, exported if the mode does that, and not yet registered.
     pub fn new(
         device: &'a dyn Device,
         extent: Extent,
-        mode: &'a Mode,
+        memory: Memory<'a>,
         access: &[Access],
     ) -> Result<Self> {
-        let info = device.info();
-        info.check_registration(mode.registration)?;
+        let mut region = Self::unexported(device, extent, memory, access)?;
+        if !region.can_register() {
+            return Err(Error::unsupported(format!(
+                "{} only exports a dma-buf, and has nothing to register",
+                region.info.name
+            ))
+            .hint("mrbench sweep times the export"));
+        }
+        region.export(&Stopwatch::default())?;
+        Ok(region)
+    }
+
+    /// For a caller that times the export too.
+    pub fn unexported(
+        device: &'a dyn Device,
+        extent: Extent,
+        memory: Memory<'a>,
+        access: &[Access],
+    ) -> Result<Self> {
+        let (info, registration) = (device.info(), memory.mode.registration);
+        info.check_memory(memory)?;
         info.check_access(access)?;
-        let calls = device.prepare(extent, mode.registration, access)?;
+        let calls = device.prepare(extent, registration, access)?;
+        let exporter = registration
+            .exports()
+            .then(|| memory.exporter(extent, memory.options));
         Ok(Self {
             calls,
             info,
-            mode,
+            memory,
             length: extent.length,
             registered: false,
+            dmabuf: None,
+            exporter: exporter.transpose()?,
         })
+    }
+
+    pub fn can_register(&self) -> bool {
+        self.exporter.is_none() || self.info.can.dmabuf == Dmabuf::Registers
+    }
+
+    /// None in the modes that do not export.
+    pub fn export(&mut self, stopwatch: &Stopwatch) -> Result<Option<u64>> {
+        let Some(exporter) = &self.exporter else {
+            return Ok(None);
+        };
+        let (file, ns) = exporter.export(stopwatch)?;
+        self.calls.set_dmabuf(file.as_raw_fd());
+        self.dmabuf = Some(file);
+        Ok(Some(ns))
+    }
+
+    /// Closes the dma-buf. None if there is none.
+    pub fn close(&mut self, stopwatch: &Stopwatch) -> Option<u64> {
+        let file = self.dmabuf.take()?;
+        self.calls.set_dmabuf(-1);
+        Some(stopwatch.time(&Op::CLOSE, || drop(file)).1)
     }
 
     pub fn is_registered(&self) -> bool {
@@ -78,7 +128,7 @@ impl<'a> Region<'a> {
 
     /// None in the modes that do not prefetch.
     pub fn prefetch(&mut self, stopwatch: &Stopwatch) -> Result<Option<u64>> {
-        if !self.mode.registration.prefetches() {
+        if !self.memory.mode.registration.prefetches() {
             return Ok(None);
         }
         let (result, ns) = self.calls.timed_prefetch(stopwatch);
@@ -101,7 +151,7 @@ impl<'a> Region<'a> {
             .register()
             .map_err(|cause| self.refusal(cause, held))?;
         self.registered = true;
-        if self.mode.registration.prefetches() {
+        if self.memory.mode.registration.prefetches() {
             self.calls.prefetch().tried("prefetch the region")?;
         }
         Ok(())
@@ -132,7 +182,7 @@ impl<'a> Region<'a> {
     fn refusal(&self, cause: io::Error, held: u64) -> Refusal<'a> {
         Refusal {
             device: self.info,
-            mode: self.mode,
+            memory: self.memory,
             length: self.length,
             held,
             cause,

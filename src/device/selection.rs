@@ -4,21 +4,18 @@ use super::backend::{DefaultDevice, Device};
 use super::backends::ALL;
 use super::info::{Info, Kind};
 use super::region::Region;
-use crate::memory::{self, Mapping};
-use crate::model::{DeviceChoice, Environment, Error, Mode, Result};
+use crate::memory::{Mapping, Memory};
+use crate::model::{DeviceChoice, Environment, Error, Result};
 use crate::sys::stopwatch::Stopwatch;
 use crate::sys::{console, limits};
 use itertools::Itertools;
 
 /// Opens the device of this name. It never falls back to another.
 pub fn open(name: &str) -> Result<Box<dyn Device>> {
-    let mut known = Vec::new();
-    for backend in ALL {
-        known.extend(backend.device_names());
-        if known.iter().any(|known| known == name) {
-            return backend.open(name);
-        }
+    if let Some(backend) = ALL.iter().find(|backend| backend.answers_to(name)) {
+        return backend.open(name);
     }
+    let mut known = ALL.iter().flat_map(|backend| backend.device_names());
     let error = Error::new(format!("there is no device named '{name}'"))
         .hint(format!("choose from: {}", known.join(", ")));
     Err(why_missing()
@@ -91,14 +88,14 @@ pub fn library_facts() -> Environment {
 }
 
 /// Whether the device can register in this mode.
-pub fn check_mode(device: &dyn Device, mode: &Mode) -> Result<()> {
-    device.info().check_registration(mode.registration)?;
-    if !mode.registration.prefetches() {
+pub fn check_mode(device: &dyn Device, memory: Memory) -> Result<()> {
+    device.info().check_memory(memory)?;
+    if !memory.mode.registration.prefetches() {
         return Ok(());
     }
     // No capability bit covers prefetch, so try it.
-    let page = Mapping::touched(memory::source_of(&Mode::REFERENCE)?, 1)?;
-    let mut region = Region::new(device, page.extent(), mode, &[])?;
+    let page = Mapping::touched(Memory::reference(), 1)?;
+    let mut region = Region::new(device, page.extent(), memory, &[])?;
     region.register_only(&Stopwatch::default(), 0)?;
     region.try_prefetch().map_err(|cause| {
         let error = Error::os(

@@ -1,13 +1,15 @@
 //! What `mrbench doctor` finds. Each mode is tried for real, on one page.
 
+use super::gpu::GpuReport;
 use crate::device::{self, Device, Region};
-use crate::memory::{self, Headroom, Mapping};
+use crate::memory::{self, Headroom, Mapping, Memory, Options};
 use crate::model::units::{self, GIB};
 use crate::model::{Error, ErrorKind, Mode, Result, Status};
 use crate::sys::pages::{Pool, page_size};
 use crate::sys::stopwatch::Stopwatch;
 use crate::sys::{cpus, host, limits};
 use crate::workload::{modes, timed};
+use itertools::Itertools;
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -18,6 +20,7 @@ pub struct Checkup {
     pub libibverbs: Option<String>,
     pub limits: Limits,
     pub devices: Vec<DeviceReport>,
+    pub gpus: Vec<GpuReport>,
     pub obstacles: Vec<Obstacle>,
 }
 
@@ -69,23 +72,33 @@ impl From<Error> for Obstacle {
 
 impl Checkup {
     /// `check_lab` says whether the lab could run. It is asked only if the host has no better device.
-    pub fn run(check_lab: impl FnOnce() -> Result<()>) -> Self {
+    pub fn run(options: &Options, check_lab: impl FnOnce() -> Result<()>) -> Self {
         limits::raise_memlock();
         let mut obstacles: Vec<_> = device::ALL
             .iter()
             .filter_map(|backend| backend.why_missing())
             .collect();
-        let mut devices = Vec::new();
+        let (mut devices, mut nics) = (Vec::new(), Vec::new());
         for name in device::ALL
             .iter()
             .flat_map(|backend| backend.device_names())
         {
             match device::open(&name) {
-                Ok(device) => devices.push(examine(&*device)),
+                Ok(device) => {
+                    devices.push(examine(&*device, options));
+                    nics.extend(Some(device.info().clone()).filter(|info| info.can.peer_memory));
+                }
                 Err(error) => obstacles.push(error),
             }
         }
         obstacles.extend(host_obstacles());
+        obstacles.extend(small_supplies(options));
+        let gpus = GpuReport::all(&nics);
+        obstacles.extend(
+            gpus.iter()
+                .flat_map(GpuReport::obstacles)
+                .unique_by(Error::one_line),
+        );
         if device::default_device().is_none_or(|device| device.shortcoming.is_some()) {
             obstacles.extend(check_lab().err());
         }
@@ -105,6 +118,7 @@ impl Checkup {
                 hugetlb_free_bytes: pools.collect(),
             },
             devices,
+            gpus,
             obstacles: obstacles.into_iter().map(Obstacle::from).collect(),
         }
     }
@@ -117,8 +131,9 @@ impl Checkup {
     }
 }
 
-fn examine(device: &dyn Device) -> DeviceReport {
+fn examine(device: &dyn Device, options: &Options) -> DeviceReport {
     let info = device.info().clone();
+    let options = &options.on_gpu(info.hardware.gpu);
     DeviceReport {
         name: info.name,
         kind: info.kind.name,
@@ -131,14 +146,14 @@ fn examine(device: &dyn Device) -> DeviceReport {
         max_mr: info.can.max_mr,
         modes: modes::listed()
             .iter()
-            .map(|mode| examine_mode(device, mode))
+            .map(|mode| examine_mode(device, mode, options))
             .collect(),
     }
 }
 
-fn examine_mode(device: &dyn Device, mode: &Mode) -> ModeReport {
-    let (status, note) = match register_a_page(device, mode) {
-        Ok(()) => (Status::Ok, String::new()),
+fn examine_mode(device: &dyn Device, mode: &Mode, options: &Options) -> ModeReport {
+    let (status, note) = match register_a_page(device, mode, options) {
+        Ok(remark) => (Status::Ok, remark.unwrap_or_default()),
         Err(error) if error.kind == ErrorKind::Unsupported => {
             (Status::Unsupported, error.one_line())
         }
@@ -151,11 +166,28 @@ fn examine_mode(device: &dyn Device, mode: &Mode) -> ModeReport {
     }
 }
 
-fn register_a_page(device: &dyn Device, mode: &Mode) -> Result<()> {
-    device::check_mode(device, mode)?;
-    let mapping = Mapping::touched(memory::source_of(mode)?, page_size())?;
-    let mut region = Region::new(device, mapping.extent().part(0, page_size()), mode, &[])?;
-    timed::pair(&mut region, &Stopwatch::default(), 0).map(drop)
+/// Returns what there is to say of the page.
+fn register_a_page(device: &dyn Device, mode: &Mode, options: &Options) -> Result<Option<String>> {
+    let memory = Memory::of(mode, options)?;
+    device::check_mode(device, memory)?;
+    let mapping = Mapping::touched(memory, page_size())?;
+    let mut region =
+        Region::unexported(device, mapping.extent().part(0, page_size()), memory, &[])?;
+    timed::cycle(|| (), &mut region, &Stopwatch::default(), &mut Vec::new())?;
+    Ok(mapping.remark())
+}
+
+/// File systems that the sweep's largest size does not fit in, such as a container's /dev/shm.
+fn small_supplies(options: &Options) -> impl Iterator<Item = Error> {
+    memory::ALL.iter().filter_map(|source| {
+        let mode = Mode::pinned(source.name());
+        let memory = Memory::of(&mode, options).ok()?;
+        memory
+            .supply()
+            .ok()?
+            .filter(|supply| !supply.is_reserved && supply.free_bytes < GIB)?;
+        memory.check_room(GIB).err()
+    })
 }
 
 fn host_obstacles() -> Vec<Error> {

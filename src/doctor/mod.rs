@@ -1,6 +1,7 @@
 //! What can be measured on this host, what is in the way, and the fix.
 
 mod checkup;
+mod gpu;
 mod self_test;
 mod text;
 mod trial;

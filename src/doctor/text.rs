@@ -60,6 +60,14 @@ pub fn document(checkup: &Checkup) -> Document {
             .map(|mode| vec![mode.mode.clone(), mode.status.into(), mode.note.clone()]);
         document.table(Table::new(&["mode", "status", "why, and the fix"], 3, rows));
     }
+    for gpu in &checkup.gpus {
+        let model = gpu.model.as_deref().unwrap_or("unknown model");
+        document.heading(format!(
+            "GPU {}, {model}: what its memory needs to reach a NIC",
+            gpu.number
+        ));
+        document.list(gpu.facts());
+    }
     if !checkup.obstacles.is_empty() {
         document.heading("Obstacles");
         document.list(

@@ -1,6 +1,9 @@
 //! Accesses that are made for their effect on pages and caches, which the compiler must not drop.
 
+use crate::model::{Context, Error, Result};
 use crate::sys::pages::page_size;
+use rustix::io::Errno;
+use rustix::mm::{Advice, madvise};
 use std::sync::atomic::{Ordering, fence};
 
 /// No larger than a cache line on any processor supported.
@@ -17,6 +20,21 @@ pub fn touch(bytes: &mut [u8]) {
     for index in one_per_block(bytes, page_size() as usize) {
         // SAFETY: the pointer comes from an exclusive reference.
         unsafe { std::ptr::write_volatile(&mut bytes[index], 1) };
+    }
+}
+
+/// Has the kernel fault the pages in. `bytes` starts at a page's boundary.
+pub fn populate(bytes: &mut [u8]) -> Result<()> {
+    // SAFETY: the range is borrowed exclusively, and its contents do not change.
+    match unsafe {
+        madvise(
+            bytes.as_mut_ptr().cast(),
+            bytes.len(),
+            Advice::LinuxPopulateWrite,
+        )
+    } {
+        Err(Errno::INVAL) => Err(Error::unsupported("MADV_POPULATE_WRITE needs Linux 5.14")),
+        other => other.tried("fault the buffer in"),
     }
 }
 

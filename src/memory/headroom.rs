@@ -1,7 +1,6 @@
 //! The guard that refuses a buffer before it can wake the OOM killer.
 
 use super::placement;
-use super::source::Source;
 use crate::model::units::{self, MIB};
 use crate::model::{Error, Result};
 use crate::sys::{cgroup, files, nodes, ranges};
@@ -50,14 +49,6 @@ impl Headroom {
         ))
         .hint("free some memory, raise the limit, or choose smaller --sizes"))
     }
-}
-
-/// Whether this much of such memory could be had now. What cannot be had at all takes no room.
-pub fn has_room(source: &dyn Source, bytes: u64) -> bool {
-    source.backings(bytes).map_or(true, |backings| {
-        let mut free = backings.iter().map(|backing| backing.pool_free_bytes());
-        free.any(|pool| bytes <= pool.unwrap_or_else(|| Headroom::now().largest()))
-    })
 }
 
 /// None if all of the host's memory can be pinned by this thread.

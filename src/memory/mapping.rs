@@ -1,8 +1,12 @@
 //! A mapping that is aligned to its page size and fenced off from its neighbours.
 
+use super::arena::{pointer, vacant_address};
 use super::bytes;
+use super::choice::Memory;
 use super::extent::Extent;
-use super::source::{Backing, Residency, Source};
+use super::residency::Residency;
+use super::shortfall::Watch;
+use super::source::Backing;
 use crate::model::units::{self, MIB};
 use crate::model::{Context, Error, Result};
 use crate::sys::{files, limits, signals};
@@ -10,8 +14,6 @@ use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use std::any::Any;
 use std::io;
-use std::ptr::with_exposed_provenance_mut;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 /// Owns its pages. Whatever changes them, or takes them away, needs `&mut self`.
 pub struct Mapping {
@@ -19,6 +21,10 @@ pub struct Mapping {
     backing: Box<dyn Backing>,
     /// False between `unmap` and `map`, when the range is not ours to touch.
     mapped: bool,
+    /// False for a GPU's memory, which is never mapped.
+    is_on_host: bool,
+    /// Present over a file.
+    watch: Option<Watch>,
     /// The share in huge pages, as `touched` proved it.
     fresh_proof: Option<f64>,
     /// Whatever must live as long as this does.
@@ -27,22 +33,22 @@ pub struct Mapping {
 
 impl Mapping {
     /// At least `length` bytes, not yet touched. Refused if touching them would not fit in memory.
-    pub fn untouched(source: &dyn Source, length: u64) -> Result<Self> {
-        Self::first_that_works(source, length, |_| Ok(()))
+    pub fn untouched(memory: Memory, length: u64) -> Result<Self> {
+        Self::first_that_works(memory, length, |_| Ok(()))
     }
 
     /// At least `length` bytes, resident and proven to be of the kind asked for.
-    pub fn touched(source: &dyn Source, length: u64) -> Result<Self> {
-        Self::touched_by(source, length, |mapping| mapping.populate(mapping.extent))
+    pub fn touched(memory: Memory, length: u64) -> Result<Self> {
+        Self::touched_by(memory, length, |mapping| mapping.populate(mapping.extent))
     }
 
     /// As `touched`, where the caller chooses the order in which the pages become resident.
     pub fn touched_by(
-        source: &dyn Source,
+        memory: Memory,
         length: u64,
         populate: impl Fn(&mut Self) -> Result<()>,
     ) -> Result<Self> {
-        Self::first_that_works(source, length, |mapping| {
+        Self::first_that_works(memory, length, |mapping| {
             populate(mapping)?;
             mapping.fresh_proof = Some(mapping.prove()?);
             Ok(())
@@ -51,12 +57,12 @@ impl Mapping {
 
     /// If no backing works, the error is that of the best.
     fn first_that_works(
-        source: &dyn Source,
+        memory: Memory,
         length: u64,
         prepare: impl Fn(&mut Self) -> Result<()>,
     ) -> Result<Self> {
         let mut errors = Vec::new();
-        for backing in source.backings(length)? {
+        for backing in memory.available_backings()? {
             match Self::create(backing, length).and_then(|mut new| prepare(&mut new).map(|()| new))
             {
                 Ok(mapping) => return Ok(mapping),
@@ -66,35 +72,64 @@ impl Mapping {
         Err(errors.swap_remove(0))
     }
 
-    fn create(backing: Box<dyn Backing>, length: u64) -> Result<Self> {
+    fn create(mut backing: Box<dyn Backing>, length: u64) -> Result<Self> {
         let length = length.next_multiple_of(backing.page_size());
         backing.admit(length)?;
-        let extent = Extent { address: 0, length };
+        if let Some(limit) =
+            limits::largest_file().filter(|&limit| length > limit && backing.file().is_some())
+        {
+            return Err(
+                Error::new(format!("cannot make a file of {}", units::size(length))).hint(format!(
+                    "ulimit -f allows {}, in memory too; raise it",
+                    units::rough_size(limit)
+                )),
+            );
+        }
+        let elsewhere = backing.allocate(length)?;
         let mut mapping = Self {
-            extent,
+            extent: Extent {
+                address: elsewhere.unwrap_or(0),
+                length,
+            },
             backing,
             mapped: false,
+            is_on_host: elsewhere.is_none(),
+            watch: None,
             fresh_proof: None,
             companions: Vec::new(),
         };
-        let mapped = vacant_address(length, mapping.page_size()).and_then(|address| {
-            mapping.extent.address = address;
-            mapping.map()
-        });
-        match mapped {
-            Ok(()) => Ok(mapping),
-            Err(cause) => {
-                let error = Error::os(format_args!("map {}", units::size(length)), &cause);
-                Err(match limits::map_count_reached() {
-                    Some(limit) => limits::explain_map_count(error, limit),
-                    None => mapping.backing.explain(error, length),
-                })
-            }
+        if mapping.is_on_host
+            && let Err(cause) = mapping.map_somewhere()
+        {
+            let error = Error::os(format_args!("map {}", units::size(length)), &cause);
+            return Err(match limits::map_count_reached() {
+                Some(limit) => limits::explain_map_count(error, limit),
+                None => mapping.backing.explain(error, length),
+            });
         }
+        Ok(mapping)
+    }
+
+    fn map_somewhere(&mut self) -> io::Result<()> {
+        self.extent.address = vacant_address(self.extent.length, self.page_size())?;
+        self.watch = self.backing.file().and_then(|_| Watch::over(self.extent));
+        self.map()
     }
 
     /// Maps fresh pages at this mapping's address, and fails if they land anywhere else.
     pub fn map(&mut self) -> io::Result<()> {
+        self.resize_file(self.extent.length)?;
+        self.attach()
+    }
+
+    fn resize_file(&self, length: u64) -> io::Result<()> {
+        self.backing
+            .file()
+            .map_or(Ok(()), |file| file.set_len(length))
+    }
+
+    /// As `map`, leaving a file's pages as they are.
+    pub fn attach(&mut self) -> io::Result<()> {
         let Extent { address, length } = self.extent;
         let flags = self.backing.flags().difference(MapFlags::FIXED) | MapFlags::FIXED_NOREPLACE;
         let (wanted, access) = (pointer(address), ProtFlags::READ | ProtFlags::WRITE);
@@ -119,8 +154,14 @@ impl Mapping {
         Ok(())
     }
 
-    /// Gives the range back to the kernel, until `map` is called again.
+    /// Gives the range and its pages back to the kernel, until `map` is called again.
     pub fn unmap(&mut self) -> io::Result<()> {
+        self.detach()?;
+        self.resize_file(0)
+    }
+
+    /// As `unmap`, leaving a file's pages as they are.
+    pub fn detach(&mut self) -> io::Result<()> {
         if std::mem::take(&mut self.mapped) {
             // SAFETY: the range is ours, and `&mut self` means that no slice of it is alive.
             unsafe { mm::munmap(pointer(self.extent.address), self.extent.length as usize) }?;
@@ -132,10 +173,15 @@ impl Mapping {
     pub fn truncate(&mut self, length: u64) -> io::Result<()> {
         let length = length.next_multiple_of(self.page_size());
         if length < self.extent.length {
+            if !self.mapped {
+                return Err(io::ErrorKind::Unsupported.into());
+            }
+            self.watch.iter().for_each(|watch| watch.shorten(length));
             let tail = self.extent.part(length, self.extent.length - length);
             // SAFETY: the range is ours, and `&mut self` means that no slice of it is alive.
             unsafe { mm::munmap(self.start_of(tail).cast(), tail.length as usize) }?;
             self.extent.length = length;
+            self.resize_file(length)?;
         }
         Ok(())
     }
@@ -147,13 +193,25 @@ impl Mapping {
             .tried("map a fresh buffer")
     }
 
-    /// Frees the pages and keeps the mapping.
-    pub fn discard(&mut self) -> io::Result<()> {
-        self.discard_part(self.extent)
+    /// Leaves a file's pages where they are, and this process with no page table for them.
+    pub fn reattach(&mut self) -> Result<()> {
+        self.detach()
+            .and_then(|()| self.attach())
+            .tried("attach the buffer")
     }
 
-    pub fn discard_part(&mut self, part: Extent) -> io::Result<()> {
-        Ok(self.advise(part, Advice::LinuxDontNeed)?)
+    /// `MADV_DONTNEED`: keeps the mapping, and frees its pages unless they are a file's.
+    pub fn discard(&mut self) -> io::Result<()> {
+        Ok(self.advise(self.extent, Advice::LinuxDontNeed)?)
+    }
+
+    /// Keeps the mapping, and frees these pages, even a file's.
+    pub fn free_part(&mut self, part: Extent) -> io::Result<()> {
+        let advice = match self.backing.file() {
+            Some(_) => Advice::LinuxRemove,
+            None => Advice::LinuxDontNeed,
+        };
+        Ok(self.advise(part, advice)?)
     }
 
     fn advise(&mut self, part: Extent, advice: Advice) -> Result<(), Errno> {
@@ -193,6 +251,9 @@ impl Mapping {
     /// Makes `part` resident in steps, checking before each that memory is still there:
     /// other processes, such as the other ranks of a job, may be taking it too.
     pub fn populate(&mut self, part: Extent) -> Result<()> {
+        if !self.is_on_host {
+            return Ok(());
+        }
         for (index, step) in part.pieces(self.page_size().max(256 * MIB)).enumerate() {
             signals::check()?;
             if index > 0 {
@@ -201,12 +262,20 @@ impl Mapping {
             match self.advise(step, Advice::LinuxPopulateWrite) {
                 // Linux 5.14 brought this advice, which gives an error where a write gives SIGBUS.
                 Err(Errno::INVAL) => bytes::touch(self.bytes_mut(step)),
-                other => other.tried("fault the buffer in").map_err(|error| {
-                    error.hint(
-                        "check the cgroup's hugetlb limit, and the pool of the chosen NUMA node",
-                    )
-                })?,
+                other => other
+                    .tried("fault the buffer in")
+                    .map_err(|error| self.backing.explain_shortfall(error))?,
             }
+        }
+        self.check_supplied()
+    }
+
+    /// Fails if a page that was touched could not be had.
+    pub fn check_supplied(&self) -> Result<()> {
+        if self.watch.as_ref().is_some_and(Watch::has_struck) {
+            return Err(self
+                .backing
+                .explain_shortfall(Error::new("a page of the buffer could not be supplied")));
         }
         Ok(())
     }
@@ -223,6 +292,7 @@ impl Mapping {
 
     /// As `prove`, where only the first `length` bytes have been touched.
     pub fn prove_first(&self, length: u64) -> Result<f64> {
+        self.check_supplied()?;
         let smaps = files::parsed("/proc/self/smaps")
             .ok_or_else(|| Error::new("cannot read /proc/self/smaps to prove the backing"))?;
         let found = Residency::of(&smaps, self.extent, length);
@@ -237,8 +307,15 @@ impl Mapping {
         self.backing.page_size()
     }
 
-    pub fn pool_free_bytes(&self) -> Option<u64> {
-        self.backing.pool_free_bytes()
+    pub fn is_on_host(&self) -> bool {
+        self.is_on_host
+    }
+
+    /// Whether its pages are apart from the host's free memory.
+    pub fn is_from_pool(&self) -> bool {
+        self.backing
+            .supply()
+            .is_some_and(|supply| supply.is_reserved)
     }
 
     pub fn remark(&self) -> Option<String> {
@@ -252,46 +329,47 @@ impl Drop for Mapping {
     }
 }
 
-fn pointer(address: u64) -> *mut std::ffi::c_void {
-    with_exposed_provenance_mut(address as usize)
-}
-
-/// Finds a free, aligned range with a gap on each side, so that it merges with no other mapping
-/// and smaps describes it alone. The search starts far below where the kernel puts `malloc`'s
-/// mappings, so that none of them takes the range while it is unmapped.
-fn vacant_address(length: u64, page_size: u64) -> io::Result<u64> {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
-    const ARENA: u64 = 1 << 44;
-    let gap = page_size.max(2 * MIB);
-    let padded = length + 2 * gap;
-    let hint = ARENA + NEXT.fetch_add(padded.next_multiple_of(2 * MIB), Ordering::Relaxed) % ARENA;
-    let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
-    // SAFETY: without MAP_FIXED no mapping is replaced, and the new one is never referred to.
-    let start = unsafe {
-        let start = mm::mmap_anonymous(pointer(hint), padded as usize, ProtFlags::empty(), flags)?;
-        mm::munmap(start, padded as usize)?;
-        start.addr() as u64
-    };
-    Ok((start + 1).next_multiple_of(gap))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::memory::source_of;
     use crate::model::Mode;
 
-    fn source(name: &'static str) -> &'static dyn Source {
-        source_of(&Mode::pinned(name)).unwrap()
+    fn memory(name: &'static str) -> Memory<'static> {
+        Memory::usual(Box::leak(Box::new(Mode::pinned(name)))).unwrap()
+    }
+
+    #[test]
+    fn attaching_keeps_a_files_bytes_and_renewing_does_not() {
+        let mut mapping = Mapping::touched(memory("shm"), MIB).unwrap();
+        let all = mapping.extent();
+        mapping.bytes_mut(all).fill(7);
+        mapping.reattach().unwrap();
+        assert!(mapping.bytes(all).iter().all(|&byte| byte == 7));
+        mapping.renew().unwrap();
+        assert!(mapping.bytes(all).iter().all(|&byte| byte == 0));
+    }
+
+    #[test]
+    fn a_page_that_a_file_cannot_supply_is_an_error() {
+        let mut mapping = Mapping::untouched(memory("shm"), MIB).unwrap();
+        mapping.resize_file(MIB / 2).unwrap();
+        bytes::touch(mapping.bytes_mut(mapping.extent()));
+        assert!(
+            mapping
+                .prove()
+                .unwrap_err()
+                .to_string()
+                .contains("could not be supplied")
+        );
     }
 
     #[test]
     fn base_pages_stay_small_and_untouched_huge_pages_prove_nothing() {
         assert_eq!(
-            Mapping::touched(source("plain"), 8 * MIB).unwrap().prove(),
+            Mapping::touched(memory("plain"), 8 * MIB).unwrap().prove(),
             Ok(0.0)
         );
-        let untouched = Mapping::untouched(source("contiguous"), 4 * MIB).unwrap();
+        let untouched = Mapping::untouched(memory("contiguous"), 4 * MIB).unwrap();
         assert!(
             untouched
                 .prove()
@@ -303,14 +381,14 @@ mod tests {
 
     #[test]
     fn more_than_the_host_has_is_refused() {
-        let error = Mapping::touched(source("plain"), 60 << 40).err().unwrap();
+        let error = Mapping::touched(memory("plain"), 60 << 40).err().unwrap();
         assert!(error.to_string().contains("does not fit in memory"));
     }
 
     #[test]
     #[should_panic = "not part of a mapped buffer"]
     fn an_extent_that_outlives_its_pages_reaches_no_bytes() {
-        let mut mapping = Mapping::untouched(source("plain"), 1).unwrap();
+        let mut mapping = Mapping::untouched(memory("plain"), 1).unwrap();
         let extent = mapping.extent();
         mapping.unmap().unwrap();
         mapping.bytes(extent);

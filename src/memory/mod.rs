@@ -1,7 +1,10 @@
 //! Buffers whose kind of memory is chosen, and then proven.
 #![allow(unsafe_code)]
 
+mod arena;
 pub mod bytes;
+mod choice;
+pub mod cuda;
 mod extent;
 mod headroom;
 mod kinds;
@@ -9,10 +12,13 @@ mod mapping;
 pub mod pattern;
 pub mod placement;
 mod pooled;
+mod residency;
+mod shortfall;
 mod source;
 
+pub use choice::{Memory, Options};
 pub use extent::Extent;
-pub use headroom::{Headroom, has_room};
+pub use headroom::Headroom;
 pub use kinds::{ALL, default_huge, source_of};
 pub use mapping::Mapping;
-pub use source::Source;
+pub use source::{Exporter, Reach, Source};

@@ -1,7 +1,8 @@
 //! Pages from a hugetlb pool, which several kinds of memory use.
 
 use super::placement;
-use super::source::{Backing, Residency};
+use super::residency::Residency;
+use super::source::{Backing, Supply};
 use crate::model::{Error, Result, units};
 use crate::sys::pages::Pool;
 use crate::sys::{cgroup, nodes};
@@ -32,13 +33,17 @@ impl Backing for PooledPages {
         MapFlags::PRIVATE | size.expect("a huge page has a size that mmap can name")
     }
 
-    fn pool_free_bytes(&self) -> Option<u64> {
+    fn supply(&self) -> Option<Supply> {
         let pool = Pool::of(self.page_size).map_or(0, |pool| pool.free_bytes());
         let shares = [
             cgroup::hugetlb_free_bytes(self.page_size),
             self.on_usable_nodes(),
         ];
-        shares.into_iter().flatten().chain([pool]).min()
+        Some(Supply {
+            name: "the hugetlb pool",
+            free_bytes: shares.into_iter().flatten().fold(pool, u64::min),
+            is_reserved: true,
+        })
     }
 
     /// mmap refuses what the whole pool lacks. It grants what a cgroup or a node lacks, and the

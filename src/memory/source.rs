@@ -1,12 +1,27 @@
-//! What a kind of memory declares. None of it is `unsafe`: `Mapping` makes the system calls.
+//! What a kind of memory declares. For host memory none of it is `unsafe`: `Mapping` makes the
+//! system calls.
 
+use super::choice::Options;
 use super::extent::Extent;
 use super::headroom::Headroom;
-use crate::model::{Error, Result};
-use crate::sys::pages::{self, THP_SETTINGS};
-use procfs::process::MemoryMaps;
+use super::residency::Residency;
+use crate::model::{Environment, Error, Registration, Result};
+use crate::sys::pages;
+use crate::sys::stopwatch::Stopwatch;
 use rustix::mm::{Advice, MapFlags};
-use std::os::fd::BorrowedFd;
+use std::fs::File;
+use std::os::fd::OwnedFd;
+
+/// Who can get at the bytes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reach {
+    /// This process.
+    Private,
+    /// Any process that maps the file.
+    Shared,
+    /// No process: they are in a GPU.
+    Gpu,
+}
 
 /// A kind of memory: the first half of a mode.
 pub trait Source: Sync {
@@ -15,9 +30,20 @@ pub trait Source: Sync {
     /// Its line in `--help`.
     fn help(&self) -> &'static str;
 
+    /// The lines of C with which a program gets `size` bytes of it at `p`.
+    fn calls(&self) -> &'static [&'static str];
+
+    /// The ways to get it on this host, best first. Where there is none, an error says why.
+    fn backings(&self, options: &Options) -> Result<Vec<Box<dyn Backing>>>;
+
     /// Whether it is measured when `--modes` is not given.
     fn is_default(&self) -> bool {
         false
+    }
+
+    /// Whether it is worth trying unasked, in place of the memory that a program has.
+    fn is_alternative(&self, _options: &Options) -> bool {
+        self.reach() != Reach::Gpu
     }
 
     /// Whether it is in huge pages. Those can be denied at any fault, so every buffer is proven.
@@ -30,21 +56,61 @@ pub trait Source: Sync {
         pages::page_size()
     }
 
-    /// The ways to get `length` bytes on this host, best first. Where there is none, an error says why.
-    fn backings(&self, length: u64) -> Result<Vec<Box<dyn Backing>>>;
+    fn reach(&self) -> Reach {
+        Reach::Private
+    }
+
+    /// Fails if no device on this host could register it in this way.
+    fn allows(&self, _registration: Registration, _options: &Options) -> Result<()> {
+        Ok(())
+    }
+
+    fn exporter(&self, _extent: Extent, _options: &Options) -> Result<Box<dyn Exporter>> {
+        Err(Error::unsupported("this memory cannot be exported"))
+    }
+
+    /// The cause and fix, if this memory is the likely reason why a device could not pin `length` bytes.
+    fn why_refused(&self, _length: u64, _options: &Options) -> Option<Error> {
+        None
+    }
+
+    /// The flag in [`Options`] that it heeds.
+    fn option(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// That flag with its value, for its rows, unless it is the default.
+    fn flag(&self, _options: &Options) -> Option<String> {
+        None
+    }
+
+    /// Adds what is behind it to the record of a run that uses it.
+    fn record(&self, _options: &Options, _record: &mut Environment) {}
 }
 
 /// The pages behind one buffer. Dropping it releases whatever it holds.
 pub trait Backing {
     fn page_size(&self) -> u64;
 
+    /// Fails unless the touched pages are of the kind promised.
+    fn prove(&self, found: &Residency) -> Result<()>;
+
     fn flags(&self) -> MapFlags {
-        MapFlags::PRIVATE
+        if self.file().is_some() {
+            MapFlags::SHARED
+        } else {
+            MapFlags::PRIVATE
+        }
     }
 
-    /// The file to map, which must be long enough. None for anonymous memory.
-    fn file(&self) -> Option<BorrowedFd<'_>> {
+    /// A new file that has no name, to be sized and mapped. None for anonymous memory.
+    fn file(&self) -> Option<&File> {
         None
+    }
+
+    /// For memory that cannot be mapped: allocates it, and returns its address.
+    fn allocate(&mut self, _length: u64) -> Result<Option<u64>> {
+        Ok(None)
     }
 
     /// Given to the kernel before the pages are touched.
@@ -52,8 +118,8 @@ pub trait Backing {
         None
     }
 
-    /// What is left of the pool, if the pages come from one and not from the host's free memory.
-    fn pool_free_bytes(&self) -> Option<u64> {
+    /// What the pages are taken from, unless that is only the host's free memory.
+    fn supply(&self) -> Option<Supply> {
         None
     }
 
@@ -62,13 +128,15 @@ pub trait Backing {
         Headroom::now().check(bytes)
     }
 
-    /// Adds the likely cause and its fix to a failure to map `length` bytes.
+    /// Adds the likely cause and its fix to a failure to get `length` bytes.
     fn explain(&self, error: Error, _length: u64) -> Error {
         error.hint("check ulimit -v and vm.overcommit_memory")
     }
 
-    /// Fails unless the touched pages are of the kind promised.
-    fn prove(&self, found: &Residency) -> Result<()>;
+    /// The same for a page that was mapped, and then could not be supplied.
+    fn explain_shortfall(&self, error: Error) -> Error {
+        error.hint("check the cgroup's hugetlb limit, and the pool of the chosen NUMA node")
+    }
 
     /// What the rows should say of these pages that the mode's name does not.
     fn remark(&self) -> Option<String> {
@@ -76,61 +144,16 @@ pub trait Backing {
     }
 }
 
-/// What the kernel says is behind the touched part of a buffer.
-pub struct Residency {
-    pub touched_bytes: u64,
-    pub huge_bytes: u64,
+pub struct Supply {
+    /// As in "the hugetlb pool".
+    pub name: &'static str,
+    pub free_bytes: u64,
+    /// Whether its pages are apart from the host's free memory.
+    pub is_reserved: bool,
 }
 
-impl Residency {
-    pub(super) fn of(smaps: &MemoryMaps, buffer: Extent, touched_bytes: u64) -> Self {
-        // The kernel may file a private hugetlb page under either heading.
-        const HUGE: [&str; 3] = ["AnonHugePages", "Private_Hugetlb", "Shared_Hugetlb"];
-        let mut huge_bytes = 0;
-        for area in smaps {
-            let (start, end) = area.address;
-            if buffer.address <= start && end <= buffer.address + buffer.length {
-                huge_bytes += HUGE
-                    .iter()
-                    .filter_map(|&key| area.extension.map.get(key))
-                    .sum::<u64>();
-            }
-        }
-        Self {
-            touched_bytes,
-            huge_bytes,
-        }
-    }
-
-    pub fn huge_percent(&self) -> f64 {
-        (100.0 * self.huge_bytes as f64 / self.touched_bytes as f64).min(100.0)
-    }
-
-    pub fn require_all_huge(&self) -> Result<()> {
-        if self.huge_bytes >= self.touched_bytes {
-            return Ok(());
-        }
-        let percent = self.huge_percent().floor();
-        Err(
-            Error::new(format!("only {percent}% of the buffer got huge pages")).hint(format!(
-                "memory is fragmented or {THP_SETTINGS}/defrag forbids compaction; \
-             as root: sysctl vm.compact_memory=1, or fill a hugetlb pool"
-            )),
-        )
-    }
-}
-
-#[test]
-fn split_areas_add_up_and_neighbours_do_not_count() {
-    let smaps = "\
-0-200000 rw-p 0 00:00 0 \nAnonHugePages:  2048 kB
-200000-400000 rw-p 0 00:00 0 \nRss: 2048 kB\nAnonHugePages:  2048 kB
-400000-600000 rw-p 0 00:00 0 \nAnonHugePages: 0 kB\nPrivate_Hugetlb: 2048 kB
-600000-800000 rw-p 0 00:00 0 \nAnonHugePages:  2048 kB";
-    let smaps = procfs::FromBufRead::from_buf_read(smaps.as_bytes()).unwrap();
-    let buffer = Extent {
-        address: 0x200000,
-        length: 0x400000,
-    };
-    assert_eq!(Residency::of(&smaps, buffer, 1).huge_bytes, 4 << 20);
+/// Turns one range into a dma-buf, again and again.
+pub trait Exporter {
+    /// The dma-buf starts at the boundary of the range's first page. Returns it with the call's time.
+    fn export(&self, stopwatch: &Stopwatch) -> Result<(OwnedFd, u64)>;
 }

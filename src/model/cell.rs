@@ -14,6 +14,8 @@ impl Op {
     pub const REG: Self = Self::new("reg");
     pub const DEREG: Self = Self::new("dereg");
     pub const PREFETCH: Self = Self::new("prefetch");
+    pub const EXPORT: Self = Self::new("export");
+    pub const CLOSE: Self = Self::new("close");
     pub const TOTAL: Self = Self::new("total");
 
     pub const fn new(name: &'static str) -> Self {

@@ -10,11 +10,17 @@ pub enum Registration {
     Odp,
     OdpPrefetch,
     OdpImplicit,
+    Dmabuf,
 }
 
 impl Registration {
     /// Those that a mode spells out. Pinned goes without saying.
-    pub const NAMED: [Self; 3] = [Self::Odp, Self::OdpPrefetch, Self::OdpImplicit];
+    pub const NAMED: [Self; 4] = [
+        Self::Odp,
+        Self::OdpPrefetch,
+        Self::OdpImplicit,
+        Self::Dmabuf,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -22,6 +28,7 @@ impl Registration {
             Self::Odp => "odp",
             Self::OdpPrefetch => "odp-prefetch",
             Self::OdpImplicit => "odp-implicit",
+            Self::Dmabuf => "dmabuf",
         }
     }
 
@@ -30,7 +37,17 @@ impl Registration {
     }
 
     pub fn is_on_demand(self) -> bool {
-        self != Self::Pinned
+        matches!(self, Self::Odp | Self::OdpPrefetch | Self::OdpImplicit)
+    }
+
+    /// Whether the memory is handed to the device as a file.
+    pub fn exports(self) -> bool {
+        self == Self::Dmabuf
+    }
+
+    /// Whether pages that are not there stay so until their first use.
+    pub fn defers_faults(self) -> bool {
+        self.is_on_demand() && !self.prefetches()
     }
 
     pub fn prefetches(self) -> bool {

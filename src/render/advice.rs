@@ -1,8 +1,9 @@
 //! Advice in plain sentences.
 
 use super::document::Document;
+use super::startup;
 use crate::analysis::PooledRuns;
-use crate::analysis::advice::{Advice, Crossover, ModeFit, Projection};
+use crate::analysis::advice::{Advice, Crossover, ModeCost, ModeFit, PageFaults, Projection};
 use crate::analysis::fit::Segment;
 use crate::model::Clock;
 use crate::model::units::{self, three_digits};
@@ -15,12 +16,20 @@ pub fn advice(runs: &PooledRuns, advice: &Advice, document: &mut Document) {
         .map(|caveat| format!("{caveat} Do not tune a NIC by what follows."));
     let options = (!advice.options.is_empty())
         .then(|| format!("Measured with {}.", advice.options.join(" ")));
-    document.list(
-        caveat
-            .chain(options)
-            .chain(runs.warning().map(|warning| format!("Warning: {warning}."))),
-    );
+    document.list(caveat.chain(options));
+    if advice.projection.is_some()
+        || !advice.other_modes.is_empty()
+        || !advice.fits.is_empty()
+        || !advice.crossovers.is_empty()
+    {
+        registration(advice, document);
+    }
+    if let Some(ranking) = &advice.startup {
+        startup::conclusion(&runs.run, ranking, document);
+    }
+}
 
+fn registration(advice: &Advice, document: &mut Document) {
     let on_demand = advice
         .fits
         .iter()
@@ -49,7 +58,14 @@ pub fn advice(runs: &PooledRuns, advice: &Advice, document: &mut Document) {
         advice
             .projection
             .iter()
-            .flat_map(|found| projection(found, advice.clock)),
+            .flat_map(|found| projection(found, advice.clock))
+            .chain(
+                advice
+                    .other_modes
+                    .iter()
+                    .map(|cost| other_mode(cost, advice.clock)),
+            )
+            .chain([page_faults(&advice.faults, advice.clock)]),
     );
     if let Some(ucx) = &advice.ucx {
         document.list([
@@ -170,4 +186,36 @@ fn projection(found: &Projection, clock: Clock) -> Vec<String> {
         threads
             .unwrap_or_else(|| "For what threads would save, add a run of mrbench threads.".into()),
     ]
+}
+
+fn other_mode(cost: &ModeCost, clock: Clock) -> String {
+    let basis = if cost.extrapolated {
+        ", by extrapolation"
+    } else {
+        ""
+    };
+    format!(
+        "Registering {} in {} mode would take {}{basis}.",
+        units::size(cost.size_bytes),
+        cost.mode,
+        clock.show(cost.ns)
+    )
+}
+
+fn page_faults(faults: &PageFaults, clock: Clock) -> String {
+    let counted = match faults.touch_ns {
+        _ if faults.included => "That includes the page faults of pinned modes.".into(),
+        Some(ns) => format!(
+            "That leaves out the page faults: touching as much plain memory first would take one thread {}.",
+            clock.show(ns)
+        ),
+        None => {
+            "That leaves out the page faults, which are usually most of the wait for new memory."
+                .into()
+        }
+    };
+    format!(
+        "{counted} For the whole cost, run mrbench startup --size {}.",
+        units::compact_size(faults.size_bytes)
+    )
 }

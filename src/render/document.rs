@@ -13,6 +13,7 @@ enum Block {
     Paragraph(String),
     List(Vec<String>),
     Table(Table),
+    Code(Vec<String>),
     /// These two appear in HTML alone.
     Chart(Chart),
     Fold(String, Document),
@@ -41,6 +42,11 @@ impl Document {
         if !table.rows.is_empty() {
             self.0.push(Block::Table(table));
         }
+    }
+
+    /// Lines that are shown as they are.
+    pub fn code(&mut self, lines: Vec<String>) {
+        self.0.push(Block::Code(lines));
     }
 
     pub(super) fn chart(&mut self, chart: Chart) {
@@ -104,6 +110,10 @@ impl Block {
                 format!("<ul>\n{}</ul>\n", items.collect::<String>())
             }
             Self::Table(table) => table.html(),
+            Self::Code(lines) => format!(
+                "<pre class=\"scroll\">{}</pre>\n",
+                lines.iter().map(|line| markup(line)).join("\n")
+            ),
             Self::Chart(chart) => format!("<figure>{}</figure>\n", chart.svg()),
             Self::Fold(title, inner) => format!(
                 "<details><summary>{}</summary>\n{}</details>\n",
@@ -121,6 +131,7 @@ impl Block {
                 .map(|item| format!("  {}\n", printable(item)))
                 .collect(),
             Self::Table(table) => table.text(),
+            Self::Code(lines) => indented(lines),
             Self::Chart(_) | Self::Fold(..) => String::new(),
         }
     }
@@ -134,9 +145,18 @@ impl Block {
                 .map(|item| format!("- {}\n", markdown(item)))
                 .collect(),
             Self::Table(table) => table.markdown(),
+            Self::Code(lines) => indented(lines),
             Self::Chart(_) | Self::Fold(..) => String::new(),
         }
     }
+}
+
+/// In Markdown too this is a block of code, which no line can end.
+fn indented(lines: &[String]) -> String {
+    lines
+        .iter()
+        .map(|line| format!("    {}\n", printable(line)))
+        .collect()
 }
 
 #[test]

@@ -16,7 +16,7 @@ pub fn add(run: &Run, rows: &[&Row], document: &mut Document) {
         Some(Finding::Tail { op }) => tail(rows, op, document),
         Some(Finding::SpeedUp) => speed_ups(rows, document),
         Some(Finding::Creep { ends }) => creep(run, rows, ends, document),
-        None => {}
+        Some(Finding::Recipe { .. }) | None => {}
     }
 }
 

@@ -14,6 +14,7 @@ mod phrases;
 mod pivot;
 pub mod report;
 mod runs;
+mod startup;
 mod svg;
 mod table;
 

@@ -82,6 +82,10 @@ pub fn html(sides: &[PooledRuns], criteria: &Criteria, projected: u64) -> String
         comparison::environment(differences(&environments).as_deref(), &names, &mut document);
     }
     for side in sides {
+        document.list(
+            side.warning()
+                .map(|warning| format!("No advice: {warning}.")),
+        );
         advise(side, projected)
             .iter()
             .for_each(|found| super::advice(side, found, &mut document));

@@ -3,8 +3,9 @@
 use super::document::Document;
 use super::pivot::pivot;
 use super::table::Table;
-use super::{Format, findings, pretty};
+use super::{Format, findings, pretty, startup};
 use crate::analysis::caveat;
+use crate::analysis::startup::{Ranking, is_recipe};
 use crate::model::{Cell, Note, Row, Run, Status, group_by, units};
 use crate::run::summary_line;
 use crate::store::table;
@@ -26,12 +27,16 @@ pub fn runs(runs: &[Run], format: Format) -> Vec<u8> {
 }
 
 fn as_json(run: &Run) -> Value {
-    json!({
+    let mut json = json!({
         "folder": run.path.to_string_lossy(),
         "caveat": caveat(run),
         "environment": run.environment.iter().collect::<Value>(),
         "cells": run.rows.iter().map(summary_line).collect_vec(),
-    })
+    });
+    if let Some(ranking) = Ranking::of(run) {
+        json["ranking"] = json!(ranking);
+    }
+    json
 }
 
 pub fn describe(run: &Run, document: &mut Document) {
@@ -45,7 +50,9 @@ pub fn describe(run: &Run, document: &mut Document) {
         .is_incomplete()
         .then(|| "This run is incomplete.".to_owned());
     document.list(caveat(run).into_iter().chain(incomplete));
-    for (name, mut all) in group_by(&run.rows, |&row| table_name(&row.cell)) {
+    let (recipes, others): (Vec<_>, Vec<_>) = run.rows.iter().partition(|row| is_recipe(row));
+    startup::describe(run, &recipes, document);
+    for (name, mut all) in group_by(others, |&row| table_name(&row.cell)) {
         // A mode with nothing to show gets one line of explanation in place of its columns.
         let modes = all
             .iter()

@@ -5,6 +5,7 @@ use crate::model::{Environment, units};
 use crate::sys::pages::{self, Pool};
 use crate::sys::{cpus, files, host, launcher, limits, nodes, ranges, stopwatch};
 use crate::workload::{Plan, Settings};
+use itertools::Itertools;
 
 pub fn record(plan: &Plan, device: &Info, record: &mut Environment) {
     program(record);
@@ -12,6 +13,16 @@ pub fn record(plan: &Plan, device: &Info, record: &mut Environment) {
     let settings = plan.settings_for(device);
     processors(record, &settings);
     memory(record, device);
+    for mode in plan
+        .cases
+        .iter()
+        .map(|case| &case.mode)
+        .unique_by(|mode| &mode.memory)
+    {
+        if let Ok(memory) = settings.memory(mode) {
+            memory.record(memory.options, record);
+        }
+    }
     sysctls(record);
     record.extend(&device::library_facts());
     hardware(record, device);

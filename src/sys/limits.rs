@@ -13,15 +13,29 @@ pub const MEMLOCK_FIX: &str = "raise it: LimitMEMLOCK=infinity under systemd or 
 
 /// Lifts this process's soft memlock limit to its hard one.
 pub fn raise_memlock() {
-    let hard = getrlimit(Resource::Memlock).maximum;
+    raise(Resource::Memlock);
+}
+
+/// The same for the number of open files.
+pub fn raise_open_files() {
+    raise(Resource::Nofile);
+}
+
+fn raise(resource: Resource) {
+    let hard = getrlimit(resource).maximum;
     // On failure the old limit stays, and is the one recorded and diagnosed.
     let _ = setrlimit(
-        Resource::Memlock,
+        resource,
         Rlimit {
             current: hard,
             maximum: hard,
         },
     );
+}
+
+/// Making a longer file kills the process, even if that file is only in memory.
+pub fn largest_file() -> Option<u64> {
+    getrlimit(Resource::Fsize).current
 }
 
 /// The memlock limit that applies: none if it is unlimited or CAP_IPC_LOCK lifts it.

@@ -27,13 +27,27 @@ pub fn thp_setting(name: &str) -> Option<String> {
     files::choice(format!("{THP_SETTINGS}/{name}"))
 }
 
+/// The setting of that name for [`thp_size`], which from Linux 6.8 can differ from the general one.
+fn effective_thp_setting(name: &str) -> Option<String> {
+    thp_setting(&format!("hugepages-{}kB/{name}", thp_size() / KIB))
+        .filter(|setting| setting != "inherit")
+        .or_else(|| thp_setting(name))
+}
+
+fn process_may_have_thp() -> bool {
+    files::own_status().and_then(|status| status.thp_enabled) != Some(false)
+}
+
 /// Whether this process can get transparent huge pages by asking for them.
 pub fn thp_enabled() -> bool {
-    let setting = thp_setting(&format!("hugepages-{}kB/enabled", thp_size() / KIB))
-        .filter(|setting| setting != "inherit")
-        .or_else(|| thp_setting("enabled"));
-    let for_process = files::own_status().and_then(|status| status.thp_enabled);
-    setting.is_some_and(|setting| setting != "never") && for_process != Some(false)
+    effective_thp_setting("enabled").is_some_and(|setting| setting != "never")
+        && process_may_have_thp()
+}
+
+/// As `thp_enabled`, for a memfd.
+pub fn shared_thp_enabled() -> bool {
+    let setting = effective_thp_setting("shmem_enabled");
+    setting.is_some_and(|setting| !["never", "deny"].contains(&&*setting)) && process_may_have_thp()
 }
 
 /// A hugetlb pool, counted in pages.

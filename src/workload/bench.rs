@@ -4,8 +4,8 @@ use super::buffer::Leftover;
 use super::counted;
 use super::pace::{Pace, Remaining};
 use crate::device::{self, Access, Device, Region};
-use crate::memory::{self, Extent, Mapping, placement};
-use crate::model::{Environment, Measurement, Mode, Note, Result};
+use crate::memory::{self, Extent, Mapping, Memory, placement};
+use crate::model::{Environment, Measurement, Mode, Note, Result, State};
 use crate::probe;
 use crate::sys::stopwatch::Stopwatch;
 use crate::sys::{cpus, limits};
@@ -18,7 +18,8 @@ use std::cell::{Cell, OnceCell};
 pub struct Settings {
     pub pace: Pace,
     pub unaligned: bool,
-    pub cold: bool,
+    pub state: State,
+    pub memory: memory::Options,
     /// Rights beyond local write, sorted.
     pub access: Vec<Access>,
     pub cpu: Option<usize>,
@@ -38,6 +39,10 @@ impl Settings {
         self.numa_node.or(self.home_node)
     }
 
+    pub fn memory<'a>(&'a self, mode: &'a Mode) -> Result<Memory<'a>> {
+        Memory::of(mode, &self.memory)
+    }
+
     fn access_names(&self) -> String {
         let rights = [Access::LocalWrite].iter().chain(&self.access);
         rights
@@ -46,10 +51,13 @@ impl Settings {
             .join(",")
     }
 
+    /// How each of [`Self::flags`] begins.
+    pub const FLAGS: [&str; 4] = ["--cold", "--state", "--unaligned", "--access"];
+
     /// Those that differ from the default and change what is measured.
     pub fn flags(&self) -> Vec<String> {
         let flags = [
-            self.cold.then(|| "--cold".into()),
+            self.state.flag().map(String::from),
             self.unaligned.then(|| "--unaligned".into()),
             (!self.access.is_empty()).then(|| format!("--access {}", self.access_names())),
         ];
@@ -58,7 +66,10 @@ impl Settings {
 
     pub fn record(&self, environment: &mut Environment) {
         environment.set_option("unaligned", self.unaligned);
-        environment.set_option("cold", self.cold);
+        environment.set_option("cold", self.state == State::Cold);
+        if self.state == State::Attached {
+            environment.set_option("state", "attached");
+        }
         environment.set_option("access", self.access_names());
         environment.set_option("cpu", self.cpu.iter().join(""));
         environment.set_option("numa_node", self.numa_node.iter().join(""));
@@ -127,17 +138,22 @@ impl Bench {
                 self.device.get_or_init(|| opened)
             }
         };
-        device::check_mode(&**device, mode).map(|()| &**device)
+        device::check_mode(&**device, self.settings.memory(mode)?).map(|()| &**device)
     }
 
     /// A region with the run's access rights.
     pub fn region<'a>(
-        &self,
+        &'a self,
         device: &'a dyn Device,
         extent: Extent,
         mode: &'a Mode,
     ) -> Result<Region<'a>> {
-        Region::new(device, extent, mode, &self.settings.access)
+        Region::new(
+            device,
+            extent,
+            self.settings.memory(mode)?,
+            &self.settings.access,
+        )
     }
 
     /// What has become of the device that would change the figures of a case that has just ended.
@@ -157,8 +173,8 @@ impl Bench {
 
 /// Returns the key that the region had. If the calls fail, so will a case's, with the reason.
 fn register_a_page(device: &dyn Device) -> Result<Option<u32>> {
-    let page = Mapping::touched(memory::source_of(&Mode::REFERENCE)?, 1)?;
-    let mut region = Region::new(device, page.extent(), const { &Mode::REFERENCE }, &[])?;
+    let page = Mapping::touched(Memory::reference(), 1)?;
+    let mut region = Region::new(device, page.extent(), Memory::reference(), &[])?;
     let stopwatch = Stopwatch::default();
     let key = region
         .register(&stopwatch, 0)

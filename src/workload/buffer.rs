@@ -3,8 +3,9 @@
 use super::bench::Bench;
 use super::case::Case;
 use super::counted;
-use crate::memory::{self, Extent, Mapping, Source, pattern, placement};
-use crate::model::{Measurement, Mode, Result};
+use crate::memory::{Extent, Mapping, Memory, pattern, placement};
+use crate::model::{Measurement, Mode, Result, State};
+use crate::sys::pages::page_size;
 
 pub struct Buffer {
     pub mapping: Mapping,
@@ -12,30 +13,48 @@ pub struct Buffer {
     pub data: Extent,
     /// From the page's boundary to the end of the data or, if unaligned, the data alone.
     pub to_register: Extent,
-    source: &'static dyn Source,
+    mode: Mode,
+    /// As it was made, and as [`Self::restore`] leaves it.
+    state: State,
 }
 
 /// Resident pages that one case has left for the next.
-pub struct Leftover {
-    mapping: Mapping,
-    source: &'static dyn Source,
-}
+pub struct Leftover(Buffer);
 
 impl Leftover {
-    fn cut_to(mut self, source: &dyn Source, length: u64) -> Option<Mapping> {
-        let fits = self.source.name() == source.name() && length <= self.mapping.extent().length;
-        (fits && self.mapping.truncate(length).is_ok()).then_some(self.mapping)
+    fn cut_to(self, mode: &Mode, length: u64) -> Option<Mapping> {
+        let mut mapping = self.0.mapping;
+        let fits = self.0.mode.memory == mode.memory && length <= mapping.extent().length;
+        (fits && mapping.truncate(length).is_ok()).then_some(mapping)
     }
 }
 
 impl Buffer {
+    /// In the state that `--state` asks for. Call [`Self::restore`] after each use.
+    pub fn in_state(bench: &Bench, case: &Case, out: &mut Measurement) -> Result<Self> {
+        let state = bench.settings.state;
+        bench.settings.memory(&case.mode)?.check_state(state)?;
+        match state {
+            State::Touched => {
+                case.remark_on_idle_prefetch(out);
+                Self::touched(bench, case, out)
+            }
+            State::Cold => Self::untouched(bench, case),
+            State::Attached => {
+                let mut buffer = Self::touched(bench, case, out)?;
+                buffer.mapping.reattach()?;
+                Ok(Self { state, ..buffer })
+            }
+        }
+    }
+
     /// Resident, with the proof of its backing put in `out`.
     pub fn touched(bench: &Bench, case: &Case, out: &mut Measurement) -> Result<Self> {
-        let mut buffer = Self::of_case(bench, case, |source, length| {
+        let mut buffer = Self::of_case(bench, case, State::Touched, |memory, length| {
             let leftover = bench.leftover.take();
-            match leftover.and_then(|leftover| leftover.cut_to(source, length)) {
+            match leftover.and_then(|leftover| leftover.cut_to(&case.mode, length)) {
                 Some(mapping) => Ok(mapping),
-                None => counted::touched(source, length),
+                None => counted::touched(memory, length),
             }
         })?;
         let huge_percent = buffer.mapping.take_proof()?;
@@ -49,37 +68,38 @@ impl Buffer {
     /// Keeps the pages for the next case, if this one shares them.
     pub fn hand_on(self, bench: &Bench, case: &Case) {
         if case.shares_buffer(&bench.settings) {
-            let Self {
-                mapping, source, ..
-            } = self;
-            bench.leftover.set(Some(Leftover { mapping, source }));
+            bench.leftover.set(Some(Leftover(self)));
         }
     }
 
     pub fn untouched(bench: &Bench, case: &Case) -> Result<Self> {
-        Self::of_case(bench, case, Mapping::untouched)
+        Self::of_case(bench, case, State::Cold, Mapping::untouched)
     }
 
     /// Resident reference memory, which is no case's subject.
     pub fn scratch(size: u64) -> Result<Self> {
-        let source = memory::source_of(&Mode::REFERENCE)?;
-        let mapping = counted::touched(source, size)?;
+        let mapping = counted::touched(Memory::reference(), size)?;
         let data = mapping.extent().part(0, size);
         Ok(Self {
             mapping,
             data,
             to_register: data,
-            source,
+            mode: Mode::REFERENCE,
+            state: State::Touched,
         })
     }
 
     fn of_case(
         bench: &Bench,
         case: &Case,
-        map: impl Fn(&dyn Source, u64) -> Result<Mapping>,
+        state: State,
+        map: impl Fn(Memory, u64) -> Result<Mapping>,
     ) -> Result<Self> {
-        let source = memory::source_of(&case.mode)?;
-        let mapping = map(source, case.span())?;
+        let memory = bench.settings.memory(&case.mode)?;
+        if case.workload.declaration().moves_data {
+            memory.require_host()?;
+        }
+        let mapping = map(memory, case.span())?;
         let data = mapping.extent().part(case.offset, case.size);
         let to_register = if bench.settings.unaligned {
             data
@@ -90,8 +110,44 @@ impl Buffer {
             mapping,
             data,
             to_register,
-            source,
+            mode: case.mode.clone(),
+            state,
         })
+    }
+
+    /// Comes after an iteration that has registered it: proves the pages that this faulted in, and
+    /// puts it back in its state.
+    pub fn restore(&mut self, iteration: u64, out: &mut Measurement) -> Result<()> {
+        if self.state == State::Touched {
+            return Ok(());
+        }
+        self.prove_registered(iteration, out)?;
+        match self.state {
+            State::Attached => self.mapping.reattach(),
+            _ => self.mapping.renew(),
+        }
+    }
+
+    /// As `prove_fresh`, where a registration may have left the faults for later.
+    pub fn prove_registered(&mut self, iteration: u64, out: &mut Measurement) -> Result<()> {
+        if self.mode.registration.defers_faults() && self.is_huge() {
+            // The proof is then of what the first use would get.
+            self.mapping.populate(self.mapping.extent())?;
+        }
+        self.prove_fresh(iteration, out)
+    }
+
+    /// For a buffer of which only parts have been registered, and which is to stay as it is.
+    pub fn prove_with_gaps(&mut self) -> Result<()> {
+        if self.state != State::Touched && self.is_huge() {
+            self.mapping.populate(self.mapping.extent())?;
+            self.mapping.prove()?;
+        }
+        Ok(())
+    }
+
+    fn is_huge(&self) -> bool {
+        self.mapping.page_size() > page_size()
     }
 
     /// Checks the backing of pages that are resident, and puts it in `out`.
@@ -102,8 +158,10 @@ impl Buffer {
     }
 
     fn describe(&self, huge_percent: f64, out: &mut Measurement) {
-        out.huge_percent = Some(huge_percent);
-        out.page_nodes.extend(placement::nodes_of(self.data));
+        if self.mapping.is_on_host() {
+            out.huge_percent = Some(huge_percent);
+            out.page_nodes.extend(placement::nodes_of(self.data));
+        }
         if let Some(remark) = self.mapping.remark() {
             out.remark(remark);
         }
@@ -111,10 +169,10 @@ impl Buffer {
 
     /// As `prove`, for pages that are mapped afresh in each iteration.
     pub fn prove_fresh(&self, iteration: u64, out: &mut Measurement) -> Result<()> {
-        if iteration == 0 || self.source.is_huge() {
+        if iteration == 0 || self.is_huge() {
             self.prove(out)
         } else {
-            Ok(())
+            self.mapping.check_supplied()
         }
     }
 

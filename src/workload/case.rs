@@ -5,7 +5,7 @@ use super::counted;
 use super::declaration::{Declaration, Role};
 use crate::device::Info;
 use crate::model::units::MIB;
-use crate::model::{Cell, Error, Measurement, Mode, Op, Result};
+use crate::model::{Cell, Error, Measurement, Mode, Op, Result, State};
 use crate::sys::cpus;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -27,6 +27,11 @@ pub trait Workload: Send + Sync {
     /// Corrects a cell whose op is on some other buffer than the case's.
     fn relabel(&self, _cell: &mut Cell) {}
 
+    /// Whether its buffer can be in another state than touched.
+    fn takes_state(&self) -> bool {
+        true
+    }
+
     /// Whether it leaves a large buffer for the next case, and takes the last one's.
     fn hands_buffers_on(&self) -> bool {
         false
@@ -40,7 +45,7 @@ pub trait Workload: Send + Sync {
 pub struct Setting<'a> {
     pub mode: &'a Mode,
     pub device: &'a Info,
-    pub cold: bool,
+    pub state: State,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -58,7 +63,7 @@ impl Case {
         let setting = Setting {
             mode: &self.mode,
             device,
-            cold: settings.cold,
+            state: settings.state,
         };
         let declaration = self.workload.declaration();
         let ops = declaration
@@ -107,6 +112,13 @@ impl Case {
             return;
         }
         settings.flags().into_iter().for_each(|flag| out.flag(flag));
+        if let Some(flag) = settings
+            .memory(&self.mode)
+            .ok()
+            .and_then(|memory| memory.flag(memory.options))
+        {
+            out.flag(flag);
+        }
         if !self.mode.registration.has_size() {
             out.remark("the region is the whole address space");
         }
@@ -140,7 +152,7 @@ impl Case {
     pub fn shares_buffer(&self, settings: &Settings) -> bool {
         self.workload.hands_buffers_on()
             && self.size >= SHARED_FROM
-            && !settings.cold
+            && settings.state == State::Touched
             && counted::allows_shared_buffers()
     }
 

@@ -1,9 +1,9 @@
 //! Fixed userspace loops, timed between cases. No kernel or NIC can change their cost, so a change
 //! in it shows how far the host itself has moved.
 
-use crate::memory::{self, Mapping, bytes};
+use crate::memory::{Mapping, Memory, bytes};
 use crate::model::units::MIB;
-use crate::model::{Mode, Result, Run};
+use crate::model::{Result, Run};
 use crate::sys::stopwatch::time;
 use std::hint::black_box;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -16,7 +16,7 @@ pub struct ControlLoops {
 impl ControlLoops {
     pub fn new() -> Result<Self> {
         Ok(Self {
-            pages: Mapping::touched(memory::source_of(&Mode::REFERENCE)?, 16 * MIB)?,
+            pages: Mapping::touched(Memory::reference(), 16 * MIB)?,
             counters: (0..8192).map(|_| AtomicU64::new(1)).collect(),
         })
     }

@@ -1,6 +1,7 @@
 //! What a workload says of itself. Code that stores, judges or draws its cells asks this.
 
-use crate::model::{Clock, Mode, Op};
+use crate::model::{Clock, Mode, Op, State};
+use serde::{Deserialize, Serialize};
 
 pub struct Declaration {
     /// The `workload` column.
@@ -29,6 +30,14 @@ impl Declaration {
         role: Role::Scenario,
         finding: None,
     };
+
+    /// None unless its cells are recipes.
+    pub fn recipe(&self) -> Option<Faults> {
+        match self.finding {
+            Some(Finding::Recipe { faults }) => Some(faults),
+            _ => None,
+        }
+    }
 
     /// Where it does not, one size is measured.
     pub fn depends_on_size(&self, mode: &Mode) -> bool {
@@ -90,6 +99,31 @@ pub enum Finding {
     SpeedUp,
     /// Does the cost or the footprint creep? Each entry has an op's calls at the start and the end.
     Creep { ends: &'static [Ends] },
+    /// Which way of getting memory registered is the quickest? All workloads that ask this are
+    /// ranked together. A cell's `held` is the number of regions in its buffer.
+    Recipe { faults: Faults },
+}
+
+/// Who takes a buffer's page faults.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Faults {
+    /// A write to each page.
+    Touch,
+    /// `MADV_POPULATE_WRITE`.
+    Populate,
+    Registration,
+}
+
+impl Faults {
+    /// Those of a program whose buffer is in this state when it registers it.
+    pub fn leading_to(state: State) -> Self {
+        if state == State::Touched {
+            Self::Touch
+        } else {
+            Self::Registration
+        }
+    }
 }
 
 pub struct Ends {

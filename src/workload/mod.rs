@@ -15,14 +15,15 @@ mod pace;
 mod plan;
 mod remapping;
 mod request;
+mod shares;
 mod team;
 pub mod timed;
 mod transfer;
 
 pub use bench::{Bench, Parent, Settings};
 pub use case::Case;
-pub use declaration::{Axis, Declaration, Ends, Figure, Finding, Role};
+pub use declaration::{Axis, Declaration, Ends, Faults, Figure, Finding, Role};
 pub use kinds::{declared, gib_per_s};
-pub use pace::Remaining;
+pub use pace::{Pace, Remaining};
 pub use plan::Plan;
 pub use request::{Request, parse_offset};

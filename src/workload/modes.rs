@@ -1,13 +1,13 @@
 //! The modes that can be asked for: any kind of memory with any registration.
 
-use crate::memory::{self, Source};
-use crate::model::{Mode, Registration, Result};
+use crate::memory::{self, Reach, Source};
+use crate::model::{Mode, Registration, Result, State};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use itertools::Itertools;
 use std::ffi::OsStr;
 
 /// Measured when `--modes` is not given: each default kind of memory, and ODP after the first.
-pub fn defaults() -> Vec<Mode> {
+fn defaults() -> Vec<Mode> {
     let others = memory::ALL
         .iter()
         .filter(|source| source.is_default())
@@ -19,13 +19,35 @@ pub fn defaults() -> Vec<Mode> {
         .collect()
 }
 
+/// None of those can be attached, so the shared kinds then take their place.
+pub fn defaults_in(state: State) -> Vec<Mode> {
+    if state != State::Attached {
+        return defaults();
+    }
+    let shared = memory::ALL.iter().filter(|source| {
+        source.reach() == Reach::Shared && source.is_alternative(&Default::default())
+    });
+    shared.map(|source| Mode::pinned(source.name())).collect()
+}
+
+/// The registration on the first kind of memory that can have it.
+fn example(registration: Registration) -> Mode {
+    let source = memory::ALL
+        .iter()
+        .find(|source| !registration.exports() || source.reach() == Reach::Gpu);
+    Mode {
+        registration,
+        ..source.map_or(Mode::REFERENCE, |source| Mode::pinned(source.name()))
+    }
+}
+
 /// Each kind of memory and each registration once. `--help` and `doctor` show these.
 pub fn listed() -> Vec<Mode> {
     let memories = memory::ALL.iter().map(|source| Mode::pinned(source.name()));
     defaults()
         .into_iter()
         .chain(memories)
-        .chain(Registration::NAMED.map(Mode::implied))
+        .chain(Registration::NAMED.map(example))
         .unique()
         .collect()
 }
@@ -44,6 +66,7 @@ fn help(mode: &Mode) -> &'static str {
         Registration::Odp => "Base pages, on-demand paging",
         Registration::OdpPrefetch => "On-demand paging, then a synchronous ibv_advise_mr",
         Registration::OdpImplicit => "On-demand paging of the whole address space",
+        Registration::Dmabuf => "CUDA device memory, exported as a dma-buf",
     }
 }
 

@@ -4,7 +4,6 @@ use super::bench::Settings;
 use super::case::Case;
 use super::counted;
 use crate::device::Info;
-use crate::memory::{self, Source};
 use crate::model::{Environment, Result, group_by};
 use crate::sys::{cpus, nodes};
 use std::path::PathBuf;
@@ -36,6 +35,7 @@ impl Plan {
     pub fn settings_for(&self, device: &Info) -> Settings {
         Settings {
             home_node: self.home_node(device),
+            memory: self.settings.memory.on_gpu(device.hardware.gpu),
             ..self.settings.clone()
         }
     }
@@ -55,10 +55,14 @@ impl Plan {
 
     /// Whether the devices can measure each case together, which takes a buffer for each.
     pub fn can_take_turns(&self) -> bool {
+        // What cannot be had at all takes no room.
         let fits = |case: &Case| {
-            let page = memory::source_of(&case.mode).map_or(1, Source::page_size);
-            let bytes = case.span().next_multiple_of(page) * self.devices.len() as u64;
-            memory::source_of(&case.mode).is_ok_and(|source| memory::has_room(source, bytes))
+            self.settings.memory(&case.mode).is_ok_and(|memory| {
+                memory.real_page_size().map_or(true, |page| {
+                    let bytes = case.span().next_multiple_of(page) * self.devices.len() as u64;
+                    memory.check_room(bytes).is_ok()
+                })
+            })
         };
         let largest = group_by(&self.cases, |case| &case.mode.memory).into_values();
         let mut largest =

@@ -7,11 +7,11 @@ use super::plan::{Plan, Storage};
 use super::{counted, modes};
 use crate::device::{self, Access, GET_VERBS, Info};
 use crate::model::units::{self, Sizes};
-use crate::model::{Clock, DeviceChoice, Environment, Error, Mode, Result};
-use crate::probe;
+use crate::model::{Clock, DeviceChoice, Environment, Error, Mode, Result, State};
 use crate::sys::pages::page_size;
 use crate::sys::ranges::Set;
 use crate::sys::{console, cpus, host, nodes};
+use crate::{memory, probe};
 use clap::value_parser;
 use itertools::{Itertools, iproduct};
 use std::sync::Arc;
@@ -34,7 +34,7 @@ const USUAL_PACE: Pace = Pace {
 /// What to measure, and where.
 #[derive(clap::Args, Default)]
 pub struct Selection {
-    /// A verbs device, or io_uring; several take turns [default: the verbs device with the fastest active port, else io_uring]
+    /// A verbs device, io_uring, cuda or cuda:N; several take turns [default: the verbs device with the fastest active port, else io_uring]
     #[arg(
         short,
         long,
@@ -58,6 +58,11 @@ pub struct Selection {
     /// Rights to ask for besides local-write
     #[arg(long, value_name = "A,B", value_delimiter = ',', ignore_case = true)]
     pub access: Vec<Access>,
+    /// Where the pages are when a registration begins
+    #[arg(long, default_value = "touched")]
+    pub state: State,
+    #[command(flatten)]
+    pub memory: memory::Options,
 }
 
 #[derive(clap::Args, Default)]
@@ -123,7 +128,7 @@ impl Repetition {
 impl Request {
     /// Every size in every mode, on one thread with nothing held. `sizes` is the command's default.
     pub fn cases(&self, workload: impl Workload + 'static, sizes: &str) -> Result<Vec<Case>> {
-        self.cases_in(&modes::defaults(), workload, sizes)
+        self.cases_in(&modes::defaults_in(self.selection.state), workload, sizes)
     }
 
     /// As `cases`, for a command with default modes of its own.
@@ -164,6 +169,7 @@ impl Request {
             storage,
         } = self;
         repetition.cpus()?;
+        self.check_memory_flags(&cases)?;
         if cfg!(debug_assertions) {
             console::warn(
                 "this is a debug build, which adds to every figure; build with --release",
@@ -182,7 +188,8 @@ impl Request {
                     .iters
                     .map_or(counted::pace(USUAL_PACE), Pace::exactly),
                 unaligned: selection.unaligned,
-                cold: false,
+                state: selection.state,
+                memory: selection.memory.clone(),
                 access: self.extra_rights(&devices)?,
                 cpu: repetition.cpu,
                 numa_node: repetition.numa_node,
@@ -207,6 +214,23 @@ impl Request {
             facts,
             storage: storage.clone(),
         })
+    }
+
+    /// Refuses a flag that would change nothing, since the run would then be taken for what it is not.
+    fn check_memory_flags(&self, cases: &[Case]) -> Result<()> {
+        let Selection { state, memory, .. } = &self.selection;
+        if let Some(case) = cases
+            .iter()
+            .find(|case| *state != State::Touched && !case.workload.takes_state())
+        {
+            return Err(Error::new(format!(
+                "{} touches its buffer before it registers it, so it takes no --state",
+                case.workload.declaration().name
+            ))
+            .hint("sweep, threads, held, churn, reopen, first-access and startup do"));
+        }
+        let modes = cases.iter().map(|case| &case.mode).unique().collect_vec();
+        memory.check_heeded(&modes)
     }
 
     fn extra_rights(&self, devices: &[Info]) -> Result<Vec<Access>> {

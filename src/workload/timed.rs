@@ -9,6 +9,22 @@ pub fn pair(region: &mut Region, stopwatch: &Stopwatch, held: u64) -> Result<[(O
     pair_after(|| (), region, stopwatch, held)
 }
 
+/// As `pair_after`, between the export and the close in the modes that have those. It replaces `times`.
+pub fn cycle(
+    pause: fn(),
+    region: &mut Region,
+    stopwatch: &Stopwatch,
+    times: &mut Vec<(Op, u64)>,
+) -> Result<()> {
+    times.clear();
+    times.extend(region.export(stopwatch)?.map(|ns| (Op::EXPORT, ns)));
+    if region.can_register() {
+        times.extend(pair_after(pause, region, stopwatch, 0)?);
+    }
+    times.extend(region.close(stopwatch).map(|ns| (Op::CLOSE, ns)));
+    Ok(())
+}
+
 /// As `pair`, with `pause` before each of the two calls.
 pub fn pair_after(
     pause: fn(),

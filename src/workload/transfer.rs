@@ -2,7 +2,8 @@
 
 use super::buffer::Buffer;
 use crate::device::{Awaited, Device, Link, QueuePair, Region, Segment};
-use crate::model::{Error, Mode, Op, Result, units};
+use crate::memory::Memory;
+use crate::model::{Error, Op, Result, units};
 use crate::sys::stopwatch::Stopwatch;
 
 pub const STALE_FIX: &str = "a pinned region keeps its old pages when its address is mapped again; register anew, or use odp";
@@ -24,7 +25,7 @@ impl<'a> Endpoint<'a> {
     pub fn counterpart(device: &'a dyn Device, size: u64) -> Result<Self> {
         let buffer = Buffer::scratch(size)?;
         Self::new(
-            Region::new(device, buffer.to_register, const { &Mode::REFERENCE }, &[])?,
+            Region::new(device, buffer.to_register, Memory::reference(), &[])?,
             buffer,
         )
     }

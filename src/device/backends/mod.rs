@@ -1,9 +1,10 @@
 //! One file or folder for each backend, and the table that lists them.
 
+mod cuda;
 mod uring;
 pub mod verbs;
 
 use super::backend::Backend;
 
 /// In order of preference: the default device is the first that one of these offers.
-pub const ALL: &[&dyn Backend] = &[&verbs::Verbs, &uring::Uring];
+pub const ALL: &[&dyn Backend] = &[&verbs::Verbs, &uring::Uring, &cuda::Cuda];

@@ -16,6 +16,7 @@ const KIND: Kind = Kind {
     name: NAME,
     description: "page pinning alone, not a NIC",
     realism: Realism::PinningOnly,
+    call: "io_uring_register_buffers(&ring, &(struct iovec){start, length}, 1);",
     caveat: Some("io_uring's page pinning"),
     name_prefixes: &[NAME],
 };
@@ -50,12 +51,12 @@ impl Backend for Uring {
     }
 
     /// It counts whole huge pages, and its rings, which VmPin does not show.
-    fn memlock_charge(&self, length: u64, page_size: u64) -> u64 {
-        length.next_multiple_of(page_size) + MIB
+    fn memlock_charge(&self, length: u64, page_size: u64) -> Option<u64> {
+        Some(length.next_multiple_of(page_size) + MIB)
     }
 
-    fn diagnose(&self, errno: i32, length: u64, _page_size: u64) -> &'static str {
-        match errno {
+    fn diagnose(&self, cause: &io::Error, length: u64, _page_size: u64) -> &'static str {
+        match cause.raw_os_error().unwrap_or(0) {
             libc::EFAULT | libc::EINVAL if length > LARGEST_BUFFER => {
                 "this kernel limits an io_uring buffer to 1 GiB; use smaller regions"
             }

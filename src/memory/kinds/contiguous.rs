@@ -1,7 +1,9 @@
 //! Huge pages from wherever the host has them: transparent ones, else a hugetlb pool.
 
+use crate::memory::Options;
 use crate::memory::pooled::PooledPages;
-use crate::memory::source::{Backing, Residency, Source};
+use crate::memory::residency::Residency;
+use crate::memory::source::{Backing, Source};
 use crate::model::units::{self, GIB, MIB};
 use crate::model::{Error, Result};
 use crate::sys::pages::{self, Pool, THP_SETTINGS};
@@ -33,7 +35,14 @@ impl Source for Contiguous {
         pages::thp_size()
     }
 
-    fn backings(&self, _length: u64) -> Result<Vec<Box<dyn Backing>>> {
+    fn calls(&self) -> &'static [&'static str] {
+        &[
+            "p = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);",
+            "madvise(p, size, MADV_HUGEPAGE);",
+        ]
+    }
+
+    fn backings(&self, _: &Options) -> Result<Vec<Box<dyn Backing>>> {
         let mut backings: Vec<Box<dyn Backing>> = Vec::new();
         if pages::thp_enabled() {
             backings.push(Box::new(Transparent));

@@ -1,5 +1,6 @@
 //! Huge pages of one size, from their hugetlb pool.
 
+use crate::memory::Options;
 use crate::memory::pooled::PooledPages;
 use crate::memory::source::{Backing, Source};
 use crate::model::units::{self, GIB, MIB};
@@ -10,17 +11,26 @@ pub const TWO_MIB: Hugetlb = Hugetlb {
     name: "hugetlb-2m",
     help: "The 2 MiB hugetlb pool, pinned",
     page_size: 2 * MIB,
+    calls: &[
+        "p = mmap(NULL, size, PROT_READ | PROT_WRITE,",
+        "         MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | MAP_HUGE_2MB, -1, 0);",
+    ],
 };
 pub const ONE_GIB: Hugetlb = Hugetlb {
     name: "hugetlb-1g",
     help: "The 1 GiB hugetlb pool, pinned",
     page_size: GIB,
+    calls: &[
+        "p = mmap(NULL, size, PROT_READ | PROT_WRITE,",
+        "         MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | MAP_HUGE_1GB, -1, 0);",
+    ],
 };
 
 pub struct Hugetlb {
     name: &'static str,
     help: &'static str,
     page_size: u64,
+    calls: &'static [&'static str],
 }
 
 impl Source for Hugetlb {
@@ -40,7 +50,11 @@ impl Source for Hugetlb {
         self.page_size
     }
 
-    fn backings(&self, _length: u64) -> Result<Vec<Box<dyn Backing>>> {
+    fn calls(&self) -> &'static [&'static str] {
+        self.calls
+    }
+
+    fn backings(&self, _: &Options) -> Result<Vec<Box<dyn Backing>>> {
         let size = units::size(self.page_size);
         match Pool::of(self.page_size) {
             None => Err(Error::unsupported(format!(

@@ -1,8 +1,11 @@
 //! One file for each kind of memory, and the table that lists them.
 
 mod contiguous;
+mod file;
+mod gpu;
 mod hugetlb;
 mod plain;
+mod shm;
 
 use super::source::Source;
 use crate::model::{Error, Mode, Result};
@@ -13,6 +16,10 @@ pub const ALL: &[&dyn Source] = &[
     &contiguous::Contiguous,
     &hugetlb::TWO_MIB,
     &hugetlb::ONE_GIB,
+    &shm::BASE_PAGES,
+    &shm::HUGE_PAGES,
+    &file::Files,
+    &gpu::GpuMemory,
 ];
 
 pub fn source_of(mode: &Mode) -> Result<&'static dyn Source> {

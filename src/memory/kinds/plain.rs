@@ -1,7 +1,9 @@
 //! Private memory in base pages.
 
-use crate::memory::source::{Backing, Residency, Source};
-use crate::model::{Error, Mode, Result};
+use crate::memory::Options;
+use crate::memory::residency::Residency;
+use crate::memory::source::{Backing, Source};
+use crate::model::{Mode, Result};
 use crate::sys::pages;
 use rustix::mm::Advice;
 
@@ -20,7 +22,11 @@ impl Source for Plain {
         true
     }
 
-    fn backings(&self, _length: u64) -> Result<Vec<Box<dyn Backing>>> {
+    fn calls(&self) -> &'static [&'static str] {
+        &["p = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);"]
+    }
+
+    fn backings(&self, _: &Options) -> Result<Vec<Box<dyn Backing>>> {
         Ok(vec![Box::new(Self)])
     }
 }
@@ -36,12 +42,6 @@ impl Backing for Plain {
     }
 
     fn prove(&self, found: &Residency) -> Result<()> {
-        if found.huge_bytes == 0 {
-            return Ok(());
-        }
-        let percent = found.huge_percent().floor();
-        Err(Error::new(format!(
-            "{percent}% of a buffer of base pages is in huge pages, despite MADV_NOHUGEPAGE"
-        )))
+        found.require_none_huge()
     }
 }

@@ -1,7 +1,7 @@
 //! Giving every buffer the same physical pages, and leaving the kernel the same free ones.
 
 use super::is_counted;
-use crate::memory::{self, Mapping, Source};
+use crate::memory::{self, Mapping, Memory};
 use crate::model::units::MIB;
 use crate::model::{Mode, Note, Result};
 use crate::sys::files;
@@ -22,16 +22,16 @@ pub fn layout_state(mapping: &Mapping) -> Option<Note> {
 
 /// As [`Mapping::touched`], with the same physical layout every time. The kernel merges adjacent
 /// pages as it registers them, so a count moves by up to a third with the pages that it gets.
-pub fn touched(source: &dyn Source, length: u64) -> Result<Mapping> {
+pub fn touched(memory: Memory, length: u64) -> Result<Mapping> {
     if !is_counted() {
-        return Mapping::touched(source, length);
+        return Mapping::touched(memory, length);
     }
-    let mut mapping = Mapping::touched_by(source, length, populate_in_runs)?;
+    let mut mapping = Mapping::touched_by(memory, length, populate_in_runs)?;
     for _ in 0..3 {
         if !has_wrong_layout(&mapping) {
             break;
         }
-        let Ok(next) = Mapping::touched_by(source, length, populate_in_runs) else {
+        let Ok(next) = Mapping::touched_by(memory, length, populate_in_runs) else {
             break;
         };
         // The wrong pages stay taken, so that no later attempt gets them again.
@@ -79,19 +79,21 @@ fn populate_in_runs(mapping: &mut Mapping) -> Result<()> {
 /// This also empties the per-CPU page lists: when those are full, each page that a call allocates
 /// and frees makes the kernel refill and drain a whole batch, which triples a small registration.
 fn take_scattered_pages(mapping: &mut Mapping) -> Result<()> {
-    let small = (
-        memory::source_of(&Mode::REFERENCE)?,
-        scattered_bytes().min(32 * MIB) + RUN,
-    );
+    let small = (Memory::reference(), scattered_bytes().min(32 * MIB) + RUN);
     let huge_length = if mapping.page_size() == page_size() {
         RUN
     } else {
         8 * RUN
     };
-    let huge = memory::default_huge().map(|source| (source, huge_length));
-    for (source, length) in [small].into_iter().chain(huge) {
-        if let Ok(mut filler) = Mapping::untouched(source, length)
-            && filler.pool_free_bytes().is_none()
+    let huge_mode = memory::default_huge().map(|source| Mode::pinned(source.name()));
+    let huge = huge_mode
+        .as_ref()
+        .map(Memory::usual)
+        .transpose()?
+        .map(|memory| (memory, huge_length));
+    for (memory, length) in [small].into_iter().chain(huge) {
+        if let Ok(mut filler) = Mapping::untouched(memory, length)
+            && !filler.is_from_pool()
         {
             filler.populate(filler.extent())?;
             mapping.keep_alive(filler);
@@ -116,7 +118,7 @@ fn scattered_bytes() -> u64 {
 
 /// Large buffers are let be, and so are those whose frames cannot be read.
 fn has_wrong_layout(mapping: &Mapping) -> bool {
-    mapping.pool_free_bytes().is_none()
+    !mapping.is_from_pool()
         && mapping.extent().length <= LARGEST_SENSITIVE
         && frames(mapping).is_some_and(|frames| strays(&frames, (RUN / page_size()) as usize))
 }

@@ -84,7 +84,7 @@ impl Workload for Churn {
 
     fn measure(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()> {
         let device = bench.device(&case.mode)?;
-        let buffer = Buffer::touched(bench, case, out)?;
+        let mut buffer = Buffer::in_state(bench, case, out)?;
         let mut region = bench.region(device, buffer.to_register, &case.mode)?;
         let pace = bench.settings.pace;
         let mut window = OpenWindow {
@@ -96,6 +96,7 @@ impl Workload for Churn {
         out.timeline.push(window.summary());
         for iteration in pace.iterations() {
             let times = timed::pair(&mut region, &bench.stopwatch, 0)?;
+            buffer.restore(iteration, out)?;
             out.add(&times)?;
             if iteration == 0 {
                 continue;

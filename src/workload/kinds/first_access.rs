@@ -6,7 +6,7 @@
 
 use crate::device::Link;
 use crate::memory;
-use crate::model::{Measurement, Op, Result};
+use crate::model::{Measurement, Mode, Op, Result, State};
 use crate::workload::buffer::Buffer;
 use crate::workload::case::{Setting, Workload};
 use crate::workload::link::LinkFlags;
@@ -32,8 +32,10 @@ pub const UNTOUCHED: Declaration = Declaration {
 
 /// Time registration with the first transfers, in which ODP faults untouched memory in
 #[derive(clap::Args)]
-#[command(mut_arg("modes", |arg| arg.help("Kinds of memory and registration [default: all but the hugetlb ones]")))]
-#[command(after_help = "The default sizes are 4K,64K,1M,4M.")]
+#[command(mut_arg("modes", |arg| arg.help("Kinds of memory and registration [default: plain, contiguous, and each kind of ODP]")))]
+#[command(
+    after_help = "The default sizes are 4K,64K,1M,4M, on touched and on cold memory. --state cold or attached measures that alone."
+)]
 pub struct Flags {
     #[command(flatten)]
     request: Request,
@@ -43,10 +45,24 @@ pub struct Flags {
 
 impl Command for Flags {
     fn plan(self) -> Result<Plan> {
+        let state = self.request.selection.state;
         let mut usual = modes::listed();
         usual.retain(|mode| memory::source_of(mode).is_ok_and(|source| source.is_default()));
+        if state == State::Attached {
+            let first = &modes::defaults_in(state)[0];
+            usual = usual
+                .into_iter()
+                .map(|mode| Mode {
+                    memory: first.memory.clone(),
+                    ..mode
+                })
+                .collect();
+        }
         let mut cases = Vec::new();
-        for touched in [true, false] {
+        for touched in [true, false]
+            .into_iter()
+            .filter(|&touched| !touched || state == State::Touched)
+        {
             let workload = FirstAccess {
                 link: self.link.link(),
                 touched,
@@ -81,15 +97,12 @@ impl Workload for FirstAccess {
         device.info().check_traffic(case.mode.registration)?;
         let loopback = Loopback::new(device, &self.link)?;
         let mut source = Endpoint::counterpart(device, case.size)?;
-        let mut buffer = if self.touched {
-            Buffer::touched(bench, case, out)?
+        let mut buffer = if self.touched || bench.settings.state == State::Attached {
+            Buffer::in_state(bench, case, out)?
         } else {
             Buffer::untouched(bench, case)?
         };
         let mut region = bench.region(device, buffer.to_register, &case.mode)?;
-        if self.touched {
-            case.remark_on_idle_prefetch(out);
-        }
         for iteration in bench.settings.pace.iterations() {
             let mut times = vec![(Op::REG, region.register_only(stopwatch, 0)?)];
             times.extend(region.prefetch(stopwatch)?.map(|ns| (Op::PREFETCH, ns)));
@@ -105,10 +118,7 @@ impl Workload for FirstAccess {
                 times.push((op, ns));
             }
             times.push((Op::DEREG, region.deregister(stopwatch)?));
-            if !self.touched {
-                buffer.prove_fresh(iteration, out)?;
-                buffer.mapping.renew()?;
-            }
+            buffer.restore(iteration, out)?;
             out.add_with_total(&times)?;
         }
         Ok(())

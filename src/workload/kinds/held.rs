@@ -4,7 +4,7 @@
 //! shows what a miss costs.
 
 use crate::device::Region;
-use crate::memory::{self, Headroom};
+use crate::memory::Headroom;
 use crate::model::{Cell, Error, Measurement, Op, Result, units};
 use crate::sys::pages::page_size;
 use crate::sys::signals;
@@ -127,7 +127,12 @@ impl Workload for Held {
         // No two regions share a page.
         let stride =
             self.each.next_multiple_of(page_size()) + self.gap.next_multiple_of(page_size());
-        let pool = counted::touched(memory::source_of(&case.mode)?, stride * case.held.max(1))?;
+        let pile = Case {
+            size: stride * case.held.max(1),
+            offset: 0,
+            ..case.clone()
+        };
+        let mut pile = Buffer::in_state(bench, &pile, &mut Measurement::default())?;
         let mut held = Vec::with_capacity(case.held as usize);
         for index in 0..case.held {
             if index.is_multiple_of(4096) {
@@ -137,7 +142,7 @@ impl Workload for Held {
             }
             let mut region = bench.region(
                 &*device,
-                pool.extent().part(index * stride, self.each),
+                pile.data.part(index * stride, self.each),
                 &case.mode,
             )?;
             let ns = region
@@ -148,15 +153,14 @@ impl Workload for Held {
                 out.add_counting_first(&PILE_UP, ns)?;
             }
         }
-        let buffer = Buffer::touched(bench, case, out)?;
+        pile.prove_with_gaps()?;
+        let mut buffer = Buffer::in_state(bench, case, out)?;
         let mut region = bench.region(&*device, buffer.to_register, &case.mode)?;
-        for _ in counted::paused_pace(bench.settings.pace, case.span()).iterations() {
-            out.add(&timed::pair_after(
-                counted::pause,
-                &mut region,
-                &bench.stopwatch,
-                case.held,
-            )?)?;
+        for iteration in counted::paused_pace(bench.settings.pace, case.span()).iterations() {
+            let times =
+                timed::pair_after(counted::pause, &mut region, &bench.stopwatch, case.held)?;
+            buffer.restore(iteration, out)?;
+            out.add(&times)?;
         }
         held.iter_mut().try_for_each(Region::deregister_untimed)
     }

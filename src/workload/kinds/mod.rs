@@ -8,8 +8,9 @@ mod held;
 mod pingpong;
 mod remap;
 mod reopen;
+pub mod startup;
 pub mod sweep;
-mod threads;
+pub mod threads;
 
 use super::declaration::Declaration;
 use super::plan::Plan;
@@ -31,6 +32,9 @@ pub const ALL: &[Listing] = &[
     Listing::with_command::<held::Flags>(&held::DECLARATION),
     Listing::with_command::<churn::Flags>(&churn::DECLARATION),
     Listing::with_command::<ceiling::Flags>(&ceiling::DECLARATION),
+    Listing::with_command::<startup::Flags>(&startup::TOUCHING),
+    Listing::alone(&startup::POPULATING),
+    Listing::alone(&startup::REGISTERING),
 ];
 
 pub struct Listing {

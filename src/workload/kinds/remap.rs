@@ -30,6 +30,7 @@ pub const DECLARATION: Declaration = Declaration {
 /// Time each phase of mapping, registering, sending and unmapping at one address
 #[derive(clap::Args)]
 #[command(after_help = "The default sizes are 4K,64K,1M,4M.")]
+#[command(mut_arg("state", |arg| arg.hide(true)))]
 pub struct Flags {
     #[command(flatten)]
     request: Request,
@@ -76,6 +77,10 @@ impl Workload for Remap {
 
     fn has_op(&self, op: &Op, setting: &Setting) -> bool {
         remapping::has_op(op, self.reuse) && (*op != SEND || sends(setting.device))
+    }
+
+    fn takes_state(&self) -> bool {
+        false
     }
 
     fn measure(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()> {

@@ -43,6 +43,8 @@ pub struct Flags {
 }
 
 impl Command for Flags {
+    const SMALL_TRIAL: &str = "-s 64K -n 1";
+
     fn plan(self) -> Result<Plan> {
         let pause = self.pause.unwrap_or_default();
         let workload = Reopen {
@@ -76,13 +78,13 @@ impl Workload for Reopen {
         let timeout = self.link.timeout;
         let mut known = patiently(timeout, || incarnation(&bench.device_name))?;
         let device = device::open(&bench.device_name)?;
-        device::check_mode(&*device, &case.mode)?;
+        device::check_mode(&*device, bench.settings.memory(&case.mode)?)?;
         let info = device.info().clone();
-        let buffer = Buffer::touched(bench, case, out)?;
+        let mut buffer = Buffer::in_state(bench, case, out)?;
         let carries = self.carries_data(&*device, out)?;
         drop(device);
 
-        for _ in bench.settings.pace.iterations() {
+        for iteration in bench.settings.pace.iterations() {
             let times = loop {
                 let current = patiently(timeout, || incarnation(&info.name))?;
                 if current != known {
@@ -94,6 +96,7 @@ impl Workload for Reopen {
                     Err(error) => forgive_if_gone(error, &info, known)?,
                 }
             };
+            buffer.restore(iteration, out)?;
             out.add_with_total(&times)?;
             signals::sleep(self.pause);
         }

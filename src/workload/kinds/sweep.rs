@@ -1,17 +1,18 @@
 //! The sweep: register and deregister one buffer, again and again.
 
 use super::copy;
-use crate::device::Region;
+use crate::device::{Dmabuf, Region};
 use crate::model::units::MIB;
-use crate::model::{Cell, Measurement, Result};
+use crate::model::{Cell, Measurement, Mode, Op, Result, State};
 use crate::workload::buffer::Buffer;
-use crate::workload::case::Workload;
+use crate::workload::case::{Setting, Workload};
 use crate::workload::request::Command;
 use crate::workload::{Bench, Case, Declaration, Plan, Request, Role, counted, timed};
 use serde::{Deserialize, Serialize};
 
 pub const DECLARATION: Declaration = Declaration {
     name: Cell::IMPLIED_WORKLOAD,
+    ops: &[Op::EXPORT, Op::REG, Op::DEREG, Op::CLOSE],
     role: Role::Core,
     ..Declaration::USUAL
 };
@@ -24,8 +25,8 @@ const ROUNDS: u64 = 10;
 pub struct Flags {
     #[command(flatten)]
     request: Request,
-    /// Register a fresh, untouched buffer each time, so that page faults are part of the call
-    #[arg(long)]
+    /// Short for --state cold: a fresh, untouched buffer for each call
+    #[arg(long, conflicts_with = "state")]
     cold: bool,
     /// Leave out the copies that plain sizes up to 32M are set against
     #[arg(long)]
@@ -33,13 +34,15 @@ pub struct Flags {
 }
 
 impl Command for Flags {
-    fn plan(self) -> Result<Plan> {
+    fn plan(mut self) -> Result<Plan> {
+        if self.cold {
+            self.request.selection.state = State::Cold;
+        }
         let mut cases = cases(&self.request)?;
         if !self.no_copy {
             cases.extend(copy::cases_beside(&cases));
         }
         let mut plan = self.request.plan(cases, ROUNDS)?;
-        plan.settings.cold = self.cold;
         plan.settings.takes_turns = plan.devices.len() > 1 && plan.can_take_turns();
         if self.request.repetition.rounds.is_none() && plan.rounds == ROUNDS {
             plan.sits_out = sits_out;
@@ -62,6 +65,15 @@ pub fn cases(request: &Request) -> Result<Vec<Case>> {
     request.cases(Sweep, "1..1G")
 }
 
+/// Those that it times in this mode, on a device that has them all.
+pub fn ops_in(mode: &Mode) -> &'static [Op] {
+    if mode.registration.exports() {
+        DECLARATION.ops
+    } else {
+        Declaration::USUAL.ops
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 struct Sweep;
 
@@ -69,6 +81,12 @@ struct Sweep;
 impl Workload for Sweep {
     fn declaration(&self) -> &'static Declaration {
         &DECLARATION
+    }
+
+    fn has_op(&self, op: &Op, setting: &Setting) -> bool {
+        let only_exports =
+            setting.mode.registration.exports() && setting.device.can.dmabuf == Dmabuf::Exports;
+        ops_in(setting.mode).contains(op) && !(only_exports && [Op::REG, Op::DEREG].contains(op))
     }
 
     fn hands_buffers_on(&self) -> bool {
@@ -79,10 +97,12 @@ impl Workload for Sweep {
         let mut prepared = Prepared::new(bench, case, out)?;
         prepared.pause = counted::pause;
         let pace = counted::paused_pace(bench.settings.pace.for_span(case.span()), case.span());
+        let mut once = |_| prepared.once(out).map(drop);
         if bench.settings.takes_turns {
-            prepared.repeat(pace.in_turns(bench.parent.end_turn), out)?;
+            pace.in_turns(bench.parent.end_turn)
+                .try_for_each(&mut once)?;
         } else {
-            prepared.repeat(pace.iterations(), out)?;
+            pace.iterations().try_for_each(&mut once)?;
         }
         prepared.buffer.hand_on(bench, case);
         Ok(())
@@ -96,48 +116,41 @@ pub struct Prepared<'a> {
     buffer: Buffer,
     /// Comes before each call.
     pause: fn(),
+    iterations: u64,
+    /// Those of the last iteration.
+    times: Vec<(Op, u64)>,
 }
 
 impl<'a> Prepared<'a> {
     pub fn new(bench: &'a Bench, case: &'a Case, out: &mut Measurement) -> Result<Self> {
         let device = bench.device(&case.mode)?;
-        let buffer = if bench.settings.cold {
-            Buffer::untouched(bench, case)?
-        } else {
-            case.remark_on_idle_prefetch(out);
-            Buffer::touched(bench, case, out)?
-        };
+        let buffer = Buffer::in_state(bench, case, out)?;
         let largest = device.info().can.largest_buffer.unwrap_or(u64::MAX);
         if let pieces @ 2.. = buffer.to_register.length.div_ceil(largest) {
             out.remark(format!("registered as {pieces} buffers in one call"));
         }
-        let region = bench.region(device, buffer.to_register, &case.mode)?;
+        let (memory, access) = (bench.settings.memory(&case.mode)?, &bench.settings.access);
         Ok(Self {
             bench,
-            region,
+            region: Region::unexported(device, buffer.to_register, memory, access)?,
             buffer,
             pause: || (),
+            iterations: 0,
+            times: Vec::with_capacity(DECLARATION.ops.len()),
         })
     }
 
-    /// One registration and deregistration per item. Returns the total time of each op.
-    pub fn repeat(
-        &mut self,
-        iterations: impl Iterator<Item = u64>,
-        out: &mut Measurement,
-    ) -> Result<[u64; 2]> {
-        let mut totals = [0; 2];
-        for iteration in iterations {
-            let times = timed::pair_after(self.pause, &mut self.region, &self.bench.stopwatch, 0)?;
-            if self.bench.settings.cold {
-                self.buffer.prove_fresh(iteration, out)?;
-                self.buffer.mapping.renew()?;
-            }
-            out.add(&times)?;
-            for (total, (_, ns)) in totals.iter_mut().zip(times) {
-                *total += ns;
-            }
-        }
-        Ok(totals)
+    /// Makes one call of each op, adds their times to `out`, and returns them too.
+    pub fn once(&mut self, out: &mut Measurement) -> Result<&[(Op, u64)]> {
+        timed::cycle(
+            self.pause,
+            &mut self.region,
+            &self.bench.stopwatch,
+            &mut self.times,
+        )?;
+        self.buffer.restore(self.iterations, out)?;
+        self.iterations += 1;
+        out.add(&self.times)?;
+        Ok(&self.times)
     }
 }

@@ -1,23 +1,19 @@
 //! One large buffer, touched and registered in chunks by several threads at once.
 
-use crate::device::{Access, Device, Region};
-use crate::memory::{Extent, bytes};
+use crate::memory::{self, Reach};
 use crate::model::units::{self, GIB};
-use crate::model::{Error, Measurement, Mode, Op, Result};
-use crate::sys::cpus;
+use crate::model::{Error, Measurement, Mode, Op, Result, State};
 use crate::sys::pages::{page_size, thp_size};
-use crate::sys::ranges::Set;
 use crate::workload::buffer::Buffer;
 use crate::workload::case::{Setting, Workload};
 use crate::workload::request::{Command, rising};
-use crate::workload::team::{self, Gate, Span};
+use crate::workload::shares::{MOST_CHUNKS, Shares};
 use crate::workload::{Axis, Bench, Case, Declaration, Figure, Finding, Plan, Request};
 use clap::value_parser;
-use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
-const TOUCH: Op = Op::new("touch");
+pub const TOUCH: Op = Op::new("touch");
 pub const DECLARATION: Declaration = Declaration {
     name: "threads",
     ops: &[TOUCH, Op::REG, Op::DEREG],
@@ -26,7 +22,6 @@ pub const DECLARATION: Declaration = Declaration {
     finding: Some(Finding::SpeedUp),
     ..Declaration::USUAL
 };
-const MOST_CHUNKS: u64 = 1 << 22;
 
 /// Time registering one large buffer with several threads
 #[derive(clap::Args)]
@@ -41,15 +36,18 @@ pub struct Flags {
     /// The size of each region [default: 1G, or less so that the most threads share evenly]
     #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
     chunk: Option<u64>,
-    /// Leave the page faults to the registration
-    #[arg(long)]
+    /// Short for --state cold: leave the page faults to the registration
+    #[arg(long, conflicts_with = "state")]
     cold: bool,
 }
 
 impl Command for Flags {
     const SMALL_TRIAL: &str = "-s 4M --threads 2 -n 1";
 
-    fn plan(self) -> Result<Plan> {
+    fn plan(mut self) -> Result<Plan> {
+        if self.cold {
+            self.request.selection.state = State::Cold;
+        }
         let mut counts = rising(self.threads);
         if counts.is_empty() {
             let allowed = self.request.repetition.cpus()?.len() as u64;
@@ -78,7 +76,6 @@ impl Command for Flags {
             }));
         }
         let mut plan = self.request.plan(cases, 3)?;
-        plan.settings.cold = self.cold;
         let chunk = self
             .chunk
             .map_or(format!("even for {most} threads"), |chunk| {
@@ -99,6 +96,11 @@ fn even_chunk(span: u64, threads: u64) -> u64 {
     })
 }
 
+fn times_touch(mode: &Mode, state: State) -> bool {
+    state == State::Touched
+        && memory::source_of(mode).is_ok_and(|source| source.reach() != Reach::Gpu)
+}
+
 #[derive(Serialize, Deserialize)]
 struct Threads {
     chunk: u64,
@@ -111,105 +113,34 @@ impl Workload for Threads {
     }
 
     fn has_op(&self, op: &Op, setting: &Setting) -> bool {
-        *op != TOUCH || !setting.cold
+        *op != TOUCH || times_touch(setting.mode, setting.state)
     }
 
     fn measure(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()> {
         let device = bench.device(&case.mode)?;
         case.require_size()?;
-        let mut buffer = Buffer::untouched(bench, case)?;
-        let chunks = buffer.to_register.pieces(self.chunk).collect_vec();
-        let shares = share_out(&chunks, case.threads as usize)?;
-        let cpus = cpus::allowed()?;
+        let times_touch = times_touch(&case.mode, bench.settings.state);
+        let mut buffer = if times_touch {
+            Buffer::untouched(bench, case)?
+        } else {
+            Buffer::in_state(bench, case, out)?
+        };
+        let shares = Shares::new(buffer.to_register, self.chunk, case.threads)?;
         out.flag(format!("--chunk {}", units::compact_size(self.chunk)));
-        out.cpus.extend(cpus.iter().take(shares.len()));
-        if shares.len() > cpus.len() {
-            out.remark(format!(
-                "{} threads share {} CPUs",
-                shares.len(),
-                cpus.len()
-            ));
-        }
-        if !bench.settings.cold {
-            let ns = touch_together(&mut buffer, &shares, &cpus)?;
+        shares.describe(out);
+        if times_touch {
+            let ns = shares.touch(&mut buffer.mapping)?;
             buffer.prove(out)?;
             out.add_counting_first(&TOUCH, ns)?;
         }
-        let access = &bench.settings.access;
         for iteration in bench.settings.pace.iterations() {
-            let tasks = shares.iter().map(|&chunks| Task {
-                device: device.for_many_regions(),
-                chunks,
-                mode: &case.mode,
-                access,
-                threads: case.threads,
-            });
-            let [reg, dereg] = team::run(&cpus, tasks.collect(), Task::run)?;
-            if bench.settings.cold {
-                buffer.prove_fresh(iteration, out)?;
-                buffer.mapping.renew()?;
+            let [reg, dereg] = shares.register(bench, device, &case.mode)?;
+            if !times_touch {
+                buffer.restore(iteration, out)?;
             }
             out.add(&[(Op::REG, reg), (Op::DEREG, dereg)])?;
         }
         Ok(())
-    }
-}
-
-/// Each thread's chunks, which lie next to each other.
-fn share_out(chunks: &[Extent], threads: usize) -> Result<Vec<&[Extent]>> {
-    if chunks.len() < threads {
-        return Err(Error::unsupported(format!(
-            "{threads} threads cannot share {} chunks",
-            chunks.len()
-        ))
-        .hint("choose a smaller --chunk"));
-    }
-    let bounds = (0..=threads).map(|thread| thread * chunks.len() / threads);
-    Ok(bounds
-        .tuple_windows()
-        .map(|(start, end)| &chunks[start..end])
-        .collect())
-}
-
-fn touch_together(buffer: &mut Buffer, shares: &[&[Extent]], cpus: &Set) -> Result<u64> {
-    let mut rest = buffer.mapping.bytes_mut(buffer.to_register);
-    let mut parts = Vec::new();
-    for share in shares {
-        let length: u64 = share.iter().map(|chunk| chunk.length).sum();
-        parts.extend(rest.split_off_mut(..length as usize));
-    }
-    let [ns] = team::run(cpus, parts, |part, gate| {
-        Ok([gate.phase(|| bytes::touch(part))?.1])
-    })?;
-    Ok(ns)
-}
-
-/// What one thread registers and deregisters.
-struct Task<'a> {
-    device: Box<dyn Device>,
-    chunks: &'a [Extent],
-    mode: &'a Mode,
-    access: &'a [Access],
-    threads: u64,
-}
-
-impl Task<'_> {
-    fn run(self, gate: &Gate) -> Result<[Span; 2]> {
-        let regions = self
-            .chunks
-            .iter()
-            .map(|&chunk| Region::new(&*self.device, chunk, self.mode, self.access));
-        let mut regions: Vec<_> = regions.try_collect()?;
-        let (registered, reg) = gate.phase(|| {
-            regions
-                .iter_mut()
-                .zip(0..)
-                .try_for_each(|(region, own)| region.register_untimed(own * self.threads))
-        })?;
-        // A thread that failed keeps its regions until here, so that the others see the same limit.
-        let (released, dereg) =
-            gate.phase(|| regions.iter_mut().try_for_each(Region::deregister_untimed))?;
-        registered.and(released).map(|()| [reg, dereg])
     }
 }
 

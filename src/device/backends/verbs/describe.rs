@@ -1,9 +1,9 @@
 //! What a verbs device is, from its own answers and from /sys.
 
-use super::handles::{Context, status};
-use super::sysfs;
+use super::handles::{Domain, status};
+use super::{region, sysfs};
 use crate::device::backend::Backend;
-use crate::device::info::{Capabilities, Hardware, Info, Kind, Realism};
+use crate::device::info::{Capabilities, Dmabuf, Hardware, Info, Kind, Realism};
 use crate::model::{Context as _, Result};
 use ibverbs_sys as ffi;
 use std::ffi::c_int;
@@ -12,10 +12,12 @@ unsafe extern "C" {
     fn mrbench_query_odp(context: *mut ffi::ibv_context, general: *mut u64, rc: *mut u32) -> c_int;
 }
 
+const CALL: &str = "mr = ibv_reg_mr(pd, start, length, access);";
 pub const NIC: Kind = Kind {
     name: "nic",
     description: "a NIC",
     realism: Realism::Hardware,
+    call: CALL,
     caveat: None,
     name_prefixes: &[],
 };
@@ -23,6 +25,7 @@ pub const SOFTWARE: Kind = Kind {
     name: "software",
     description: "software RDMA, not a NIC",
     realism: Realism::Software,
+    call: CALL,
     caveat: Some("a software RDMA device"),
     name_prefixes: &["rxe", "siw"],
 };
@@ -32,7 +35,8 @@ const ODP_SUPPORT: u64 = 1;
 const ODP_IMPLICIT: u64 = 2;
 const ODP_SEND_AND_RECEIVE: u32 = 1 | 2;
 
-pub fn info(context: &Context, name: &str, backend: &'static dyn Backend) -> Result<Info> {
+pub fn info(domain: &Domain, name: &str, backend: &'static dyn Backend) -> Result<Info> {
+    let context = &domain.context;
     let attributes = context.attributes()?;
     let (mut odp, mut rc_odp) = (0, 0);
     // SAFETY: the context is open and both outputs are ours to fill.
@@ -54,6 +58,12 @@ pub fn info(context: &Context, name: &str, backend: &'static dyn Backend) -> Res
             odp: odp & ODP_SUPPORT != 0,
             implicit_odp: odp & ODP_IMPLICIT != 0,
             odp_traffic: rc_odp & ODP_SEND_AND_RECEIVE == ODP_SEND_AND_RECEIVE,
+            dmabuf: if region::takes_dmabuf(domain) {
+                Dmabuf::Registers
+            } else {
+                Dmabuf::None
+            },
+            peer_memory: software.is_none(),
             queue_pairs: true,
             protection_domains: true,
             access_rights: true,

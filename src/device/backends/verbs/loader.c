@@ -50,6 +50,7 @@ VERBS(FORWARD)
 static __typeof__(ibv_get_device_list) *real_get_device_list;
 static __typeof__(ibv_get_device_index) *real_get_device_index;
 static __typeof__(ibv_is_fork_initialized) *real_is_fork_initialized;
+static __typeof__(ibv_reg_dmabuf_mr) *real_reg_dmabuf_mr;
 static char problem[512];
 
 /* The search is global, so that a preloaded library takes precedence as it would over a linked one. */
@@ -60,6 +61,7 @@ static void load(void)
 {
 	if (dlopen("libibverbs.so.1", RTLD_NOW | RTLD_GLOBAL) && FIND(get_device_list) VERBS(AND_FIND)) {
 		FIND(get_device_index);
+		FIND(reg_dmabuf_mr);
 		FIND(is_fork_initialized);
 	} else {
 		snprintf(problem, sizeof(problem), "%s", dlerror());
@@ -87,6 +89,15 @@ struct ibv_device **ibv_get_device_list(int *count)
 int ibv_get_device_index(struct ibv_device *device)
 {
 	return real_get_device_index ? real_get_device_index(device) : -1;
+}
+
+/* From rdma-core 34. */
+struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova, int fd, int access)
+{
+	if (real_reg_dmabuf_mr)
+		return real_reg_dmabuf_mr(pd, offset, length, iova, fd, access);
+	errno = EOPNOTSUPP;
+	return NULL;
 }
 
 /* From rdma-core 35. */

@@ -24,6 +24,7 @@ use crate::sys::pages;
 use crate::sys::stopwatch::Stopwatch;
 use handles::Listed;
 use std::cmp::Reverse;
+use std::io;
 use std::sync::Arc;
 
 pub struct Verbs;
@@ -64,8 +65,8 @@ impl Backend for Verbs {
             Error::os(format_args!("open {name}"), &cause)
                 .hint("this user needs read and write access to /dev/infiniband/uverbs*")
         })?;
-        let info = describe::info(&context, name, &Verbs)?;
         let domain = context.alloc_pd().tried("allocate a protection domain")?;
+        let info = describe::info(&domain, name, &Verbs)?;
         Ok(Box::new(Opened {
             info,
             domain: Arc::new(domain),
@@ -105,12 +106,12 @@ impl Backend for Verbs {
         library::device_index(name)
     }
 
-    fn memlock_charge(&self, length: u64, _page_size: u64) -> u64 {
-        length.next_multiple_of(pages::page_size()) + pages::page_size()
+    fn memlock_charge(&self, length: u64, _page_size: u64) -> Option<u64> {
+        Some(length.next_multiple_of(pages::page_size()) + pages::page_size())
     }
 
-    fn diagnose(&self, errno: i32, _length: u64, page_size: u64) -> &'static str {
-        match errno {
+    fn diagnose(&self, cause: &io::Error, _length: u64, page_size: u64) -> &'static str {
+        match cause.raw_os_error().unwrap_or(0) {
             libc::ENOMEM => {
                 "the device, its driver or the IOMMU ran out of room; see dmesg, or try huge pages"
             }
@@ -160,12 +161,11 @@ impl Device for Opened {
         registration: Registration,
         access: &[Access],
     ) -> Result<Box<dyn Calls + '_>> {
-        Ok(Box::new(region::MemoryRegion::new(
-            &self.domain,
-            extent,
-            registration,
-            access,
-        )))
+        let region = region::MemoryRegion::new(&self.domain, extent, registration, access);
+        if registration.exports() {
+            return Ok(Box::new(region::DmabufRegion::new(region)));
+        }
+        Ok(Box::new(region))
     }
 
     /// The handles share one protection domain.

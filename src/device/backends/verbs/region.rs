@@ -1,4 +1,4 @@
-//! `ibv_reg_mr` and `ibv_dereg_mr`.
+//! `ibv_reg_mr`, `ibv_reg_dmabuf_mr` and `ibv_dereg_mr`.
 
 use super::handles::{Domain, created, status};
 use crate::device::backend::Calls;
@@ -6,10 +6,12 @@ use crate::device::info::Access;
 use crate::memory::Extent;
 use crate::model::Registration;
 use crate::model::units::GIB;
+use crate::sys::pages::page_size;
 use ibverbs_sys::{self as ffi, ibv_access_flags as Flags};
 use std::ffi::c_int;
 use std::io;
 use std::marker::PhantomData;
+use std::os::fd::RawFd;
 use std::ptr::NonNull;
 
 unsafe extern "C" {
@@ -112,5 +114,65 @@ impl Calls for MemoryRegion<'_> {
     fn local_key(&self) -> Option<u32> {
         // SAFETY: the region is registered.
         self.handle.map(|handle| unsafe { handle.as_ref() }.lkey)
+    }
+}
+
+/// No capability bit says so. A device that has the call gets as far as refusing the file.
+pub fn takes_dmabuf(domain: &Domain) -> bool {
+    // SAFETY: the domain is alive, and with no file nothing is registered.
+    let refusal = created(unsafe { ffi::ibv_reg_dmabuf_mr(domain.pd.0.as_ptr(), 0, 0, 0, -1, 0) });
+    !matches!(
+        refusal.map_err(|cause| cause.raw_os_error()),
+        Err(Some(
+            libc::EOPNOTSUPP | libc::EPROTONOSUPPORT | libc::ENOTTY
+        ))
+    )
+}
+
+pub struct DmabufRegion<'a> {
+    region: MemoryRegion<'a>,
+    file: RawFd,
+    /// The dma-buf starts at a page's boundary.
+    offset: u64,
+}
+
+impl<'a> DmabufRegion<'a> {
+    pub fn new(region: MemoryRegion<'a>) -> Self {
+        Self {
+            offset: region.buffer.address % page_size(),
+            region,
+            file: -1,
+        }
+    }
+}
+
+impl Calls for DmabufRegion<'_> {
+    #[inline(always)]
+    fn register(&mut self) -> io::Result<()> {
+        let MemoryRegion {
+            pd, buffer, flags, ..
+        } = self.region;
+        // SAFETY: the domain is borrowed, and the kernel checks the file and the range.
+        let handle = unsafe {
+            ffi::ibv_reg_dmabuf_mr(
+                pd.as_ptr(),
+                self.offset,
+                buffer.length as usize,
+                buffer.address,
+                self.file,
+                flags,
+            )
+        };
+        self.region.handle = Some(created(handle)?);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn deregister(&mut self) -> io::Result<()> {
+        self.region.deregister()
+    }
+
+    fn set_dmabuf(&mut self, file: RawFd) {
+        self.file = file;
     }
 }

@@ -1,7 +1,7 @@
 //! What /sys says of a verbs device. None of it needs the device to be opened.
 
 use crate::device::info::{Hardware, PortLink};
-use crate::sys::files;
+use crate::sys::{files, pci};
 use std::path::{Path, PathBuf};
 
 pub const DEVICES: &str = "/sys/class/infiniband";
@@ -12,23 +12,10 @@ fn folder(device: &str) -> PathBuf {
 }
 
 pub fn hardware(device: &str) -> Hardware {
-    let text = |name: &str| files::text(folder(device).join(name));
-    let driver = std::fs::read_link(folder(device).join("device/driver"));
-    let pcie_link = |which: &str| {
-        let speed = text(&format!("device/{which}_link_speed"))?;
-        let width = text(&format!("device/{which}_link_width"))?;
-        Some(format!("{speed} x{width}"))
-    };
     Hardware {
-        driver: driver.ok().map(|link| files::name(&link)),
-        driver_version: text("device/driver/module/version"),
-        firmware: None,
-        board: text("board_id"),
-        numa_node: text("device/numa_node"),
-        iommu_mode: text("device/iommu_group/type"),
-        pcie_link: pcie_link("current"),
-        pcie_link_max: pcie_link("max"),
+        board: files::text(folder(device).join("board_id")),
         link: best_link(device),
+        ..Hardware::of_pci(&pci::Function(folder(device).join("device")))
     }
 }
 

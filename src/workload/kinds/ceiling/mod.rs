@@ -6,7 +6,7 @@ mod search;
 mod supply;
 
 use crate::device::{Device, Region};
-use crate::memory::{self, Headroom};
+use crate::memory::Headroom;
 use crate::model::units::{self, MIB};
 use crate::model::{Error, Measurement, Note, Op, Result};
 use crate::sys::pages::page_size;
@@ -34,6 +34,7 @@ pub const DECLARATION: Declaration = Declaration {
 #[command(mut_arg("iters", |arg| arg.hide(true)))]
 #[command(mut_arg("offset", |arg| arg.hide(true)))]
 #[command(mut_arg("unaligned", |arg| arg.hide(true)))]
+#[command(mut_arg("state", |arg| arg.hide(true)))]
 pub struct Flags {
     #[command(flatten)]
     request: Request,
@@ -117,13 +118,20 @@ impl Workload for Ceiling {
         *op == self.op()
     }
 
+    fn takes_state(&self) -> bool {
+        false
+    }
+
     fn measure(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()> {
         let device = bench.device(&case.mode)?.for_many_regions();
         case.require_size()?;
-        let source = memory::source_of(&case.mode)?;
-        let available = match source.backings(page_size())?[0].pool_free_bytes() {
-            Some(free) => (free, "the hugetlb pool"),
-            None => (guard(), GUARD),
+        let memory = bench.settings.memory(&case.mode)?;
+        memory.require_host()?;
+        let available = match memory.supply()? {
+            Some(supply) if supply.is_reserved || supply.free_bytes < guard() => {
+                (supply.free_bytes, supply.name)
+            }
+            _ => (guard(), GUARD),
         };
         let (most, bound) = available.min((
             case.size,
@@ -137,7 +145,7 @@ impl Workload for Ceiling {
             bench,
             case,
             device: &*device,
-            supply: Supply::new(source, most.max(1), guard() / 6)?,
+            supply: Supply::new(memory, most.max(1), guard() / 6)?,
         };
         let reached = match self.chunk {
             Some(chunk) => trial.total(most, chunk),

@@ -1,7 +1,7 @@
 //! The memory that a search registers: touched and proven as it is needed, while the host can spare it.
 
 use super::search::Stop;
-use crate::memory::{Extent, Headroom, Mapping, Source, placement};
+use crate::memory::{Extent, Headroom, Mapping, Memory, placement};
 use crate::model::units::MIB;
 use crate::model::{Error, Measurement, Result};
 use crate::sys::signals;
@@ -21,10 +21,10 @@ pub struct Supply {
 }
 
 impl Supply {
-    pub fn new(source: &dyn Source, most: u64, floor: u64) -> Result<Self> {
+    pub fn new(memory: Memory, most: u64, floor: u64) -> Result<Self> {
         Ok(Self {
-            mapping: Mapping::untouched(source, most)?,
-            is_huge: source.is_huge(),
+            mapping: Mapping::untouched(memory, most)?,
+            is_huge: memory.is_huge(),
             touched: 0,
             most_ahead: u64::MAX,
             floor,
@@ -64,11 +64,7 @@ impl Supply {
     }
 
     fn leave_room(&self, more: u64) -> Result<(), Stop> {
-        let from_host = if self.mapping.pool_free_bytes().is_some() {
-            0
-        } else {
-            more
-        };
+        let from_host = if self.mapping.is_from_pool() { 0 } else { more };
         Headroom::now()
             .check(self.floor + from_host)
             .map_err(|error| limit(GUARD, error))
@@ -95,7 +91,7 @@ impl Supply {
         match proven {
             Ok(_) => self.touched = end,
             // Old kernels cannot discard hugetlb pages, whose proof cannot be spoilt either.
-            Err(_) => drop(self.mapping.discard_part(more)),
+            Err(_) => drop(self.mapping.free_part(more)),
         }
         proven.map(drop)
     }

@@ -51,6 +51,7 @@ pub const REMAPPING: Declaration = Declaration {
 #[command(
     after_help = "The default is one round of 4096 bytes. The other end may be ibv_rc_pingpong."
 )]
+#[command(mut_arg("state", |arg| arg.hide(true)))]
 pub struct Flags {
     /// The server to connect to; without one, be the server
     #[arg(conflicts_with_all = ["bind", "loopback"])]
@@ -162,6 +163,10 @@ impl Workload for Pingpong {
         } else {
             remapping::has_op(op, self.reuse)
         }
+    }
+
+    fn takes_state(&self) -> bool {
+        false
     }
 
     fn measure(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()> {

@@ -1,0 +1,176 @@
+//! Which recipes are tried, and on how large a sample.
+
+use super::Question;
+use super::recipe::Recipe;
+use crate::memory::{self, Headroom, Mapping, Memory, Options, Reach};
+use crate::model::units::{GIB, MIB};
+use crate::model::{Error, Mode, Registration, Result};
+use crate::sys::pages::page_size;
+use crate::sys::{limits, stopwatch};
+use crate::workload::shares::MOST_CHUNKS;
+use crate::workload::{Case, Faults};
+use itertools::{Itertools, iproduct};
+use std::sync::Arc;
+
+const SMALLEST_SAMPLE: u64 = 4 * MIB;
+const PILOT: u64 = 32 * MIB;
+
+pub struct Menu<'a> {
+    pub question: &'a Question,
+    pub options: &'a Options,
+    pub attaches: bool,
+    /// Rising, and never empty.
+    pub threads: Vec<u64>,
+    pub chunks: Vec<u64>,
+}
+
+/// A recipe, before it is fitted to a sample.
+#[derive(Clone, PartialEq)]
+struct Choice {
+    mode: Mode,
+    faults: Faults,
+    threads: u64,
+    /// None for one region to a thread.
+    chunk: Option<u64>,
+}
+
+/// A power of two that the host can spare, and that this process may pin.
+pub fn bounded_sample(most: u64) -> u64 {
+    limits::raise_memlock();
+    let may_pin = limits::memlock().unwrap_or(u64::MAX);
+    let most = most.min(may_pin / 2).min(Headroom::now().largest() / 2);
+    1 << most.clamp(SMALLEST_SAMPLE, GIB).ilog2()
+}
+
+impl Menu<'_> {
+    /// Roughly the seconds that a round takes for each byte of the sample, from faulting in and
+    /// freeing a little memory. Registering adds to that, and huge pages and threads take away.
+    pub fn cost_per_byte(&self) -> Result<f64> {
+        let (pilot, ns) =
+            stopwatch::time(|| Mapping::touched(Memory::reference(), PILOT).map(drop));
+        let each = if self.attaches { 2.5 } else { 1.25 } * ns as f64 * 1e-9 / PILOT as f64;
+        pilot.map(|()| each * self.choices().len() as f64)
+    }
+
+    pub fn cases(&self, sample: u64) -> Result<Vec<Case>> {
+        if self
+            .chunks
+            .iter()
+            .any(|&chunk| sample / chunk.max(page_size()) > MOST_CHUNKS)
+        {
+            return Err(
+                Error::new(format!("that makes more than {MOST_CHUNKS} chunks"))
+                    .hint("choose a larger --chunk"),
+            );
+        }
+        let mut cases = Vec::new();
+        for choice in self.choices() {
+            cases.extend(self.fit(&choice, sample)?);
+        }
+        let key = |case: &Case| {
+            (
+                case.workload.declaration().name,
+                case.mode.clone(),
+                case.size,
+                case.threads,
+                case.held,
+            )
+        };
+        Ok(cases.into_iter().unique_by(key).collect())
+    }
+
+    fn present(&self) -> impl Iterator<Item = Choice> {
+        self.question.modes.iter().map(|mode| Choice {
+            mode: mode.clone(),
+            faults: self.question.faults,
+            threads: 1,
+            chunk: None,
+        })
+    }
+
+    /// The user's own come first.
+    fn choices(&self) -> Vec<Choice> {
+        let most = self.threads[self.threads.len() - 1];
+        let mut choices = self.present().collect_vec();
+        for source in memory::ALL {
+            let is_present = self
+                .question
+                .modes
+                .iter()
+                .any(|mode| mode.memory == source.name());
+            let can_serve = source.reach() == Reach::Shared
+                || (source.reach() == Reach::Private && !self.attaches);
+            if !can_serve || !(is_present || source.is_alternative(self.options)) {
+                continue;
+            }
+            let choice = |registration, faults, threads, chunk| Choice {
+                mode: Mode {
+                    registration,
+                    ..Mode::pinned(source.name())
+                },
+                faults,
+                threads,
+                chunk,
+            };
+            let pinned = Registration::Pinned;
+            if source.backings(self.options).is_err() {
+                // One row says why it cannot be had.
+                choices.push(choice(pinned, Faults::Touch, 1, None));
+                continue;
+            }
+            let ways = [Faults::Touch, Faults::Populate, Faults::Registration];
+            choices.extend(
+                iproduct!(ways, &self.threads)
+                    .map(|(faults, &threads)| choice(pinned, faults, threads, None)),
+            );
+            choices.extend(
+                self.chunks
+                    .iter()
+                    .map(|&chunk| choice(pinned, Faults::Populate, most, Some(chunk))),
+            );
+            if is_present {
+                choices.extend([
+                    choice(Registration::Odp, Faults::Registration, 1, None),
+                    choice(Registration::Odp, Faults::Populate, most, None),
+                    choice(Registration::OdpPrefetch, Faults::Registration, most, None),
+                ]);
+            }
+        }
+        choices
+    }
+
+    /// A whole number of chunks, each of whole pages. None if the sample is too small for that.
+    fn fit(&self, choice: &Choice, mut sample: u64) -> Result<Option<Case>> {
+        let memory = Memory::of(&choice.mode, self.options)?;
+        let page = memory.real_page_size().unwrap_or(page_size());
+        if let Ok(Some(supply)) = memory.supply() {
+            sample = sample.min(supply.free_bytes.max(SMALLEST_SAMPLE));
+        }
+        let sample = sample.max(page);
+        let chunk = choice.chunk.unwrap_or(sample / choice.threads) / page * page;
+        let Some(regions) = sample
+            .checked_div(chunk)
+            .filter(|&regions| regions >= choice.threads)
+        else {
+            return Ok(None);
+        };
+        let regions = regions - regions % choice.threads;
+        let recipe = Recipe {
+            faults: choice.faults,
+            full_size: self.question.full_size,
+            is_present: self.present().contains(choice),
+            lack_of_room: memory
+                .check_room(self.question.full_size)
+                .err()
+                .map(|error| error.one_line()),
+        };
+        Ok(Some(Case {
+            workload: Arc::new(recipe),
+            mode: choice.mode.clone(),
+            size: chunk * regions,
+            offset: 0,
+            threads: choice.threads,
+            held: regions,
+        }))
+    }
+}

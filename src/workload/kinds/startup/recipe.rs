@@ -1,0 +1,138 @@
+//! Following one recipe: map, fault in, register.
+
+use super::{FAULT, POPULATING, REG_WARM, REGISTERING, TOUCHING};
+use crate::device::Info;
+use crate::memory::bytes;
+use crate::model::units::rough_size;
+use crate::model::{Context, Error, ErrorKind, Measurement, Note, Op, Result, State};
+use crate::sys::limits;
+use crate::sys::pages::page_size;
+use crate::workload::buffer::Buffer;
+use crate::workload::case::{Setting, Workload};
+use crate::workload::remapping::MAP;
+use crate::workload::shares::Shares;
+use crate::workload::{Bench, Case, Declaration, Faults};
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+pub struct Recipe {
+    pub faults: Faults,
+    pub full_size: u64,
+    /// Whether it is the one that the user has.
+    pub is_present: bool,
+    /// Why the host could not supply the full size, as it was before anything was measured.
+    pub lack_of_room: Option<String>,
+}
+
+#[typetag::serde]
+impl Workload for Recipe {
+    fn declaration(&self) -> &'static Declaration {
+        match self.faults {
+            Faults::Touch => &TOUCHING,
+            Faults::Populate => &POPULATING,
+            Faults::Registration => &REGISTERING,
+        }
+    }
+
+    fn has_op(&self, op: &Op, setting: &Setting) -> bool {
+        *op != REG_WARM || !setting.mode.registration.defers_faults()
+    }
+
+    /// A recipe that was only a suggestion, and does not work here, is no failure.
+    fn measure(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()> {
+        self.follow(bench, case, out)
+            .map_err(|error| match self.is_present {
+                true => error,
+                false => Error {
+                    kind: ErrorKind::Unsupported,
+                    ..error
+                },
+            })
+    }
+}
+
+impl Recipe {
+    fn follow(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()> {
+        let device = bench.device(&case.mode)?;
+        bench.settings.memory(&case.mode)?.require_host()?;
+        case.require_size()?;
+        let attaches = bench.settings.state == State::Attached;
+        let mut buffer = if attaches {
+            Buffer::in_state(bench, case, out)?
+        } else {
+            Buffer::untouched(bench, case)?
+        };
+        let shares = Shares::new(buffer.to_register, case.size / case.held, case.threads)?;
+        shares.describe(out);
+        // No try is a warm-up: a program starts only once.
+        for iteration in bench.settings.pace.iterations().skip(1) {
+            let mapping = &mut buffer.mapping;
+            if attaches {
+                mapping.detach()
+            } else {
+                mapping.unmap()
+            }
+            .tried("unmap the buffer")?;
+            let ((), map) = bench.stopwatch.attempt(&MAP, "map the buffer", || {
+                if attaches {
+                    mapping.attach()
+                } else {
+                    mapping.map()
+                }
+            })?;
+            let mut times = vec![(MAP, map)];
+            match self.faults {
+                Faults::Touch => times.push((FAULT, shares.touch(mapping)?)),
+                Faults::Populate => times.push((FAULT, shares.fault_in(mapping, bytes::populate)?)),
+                Faults::Registration => {}
+            }
+            let [reg, _] = shares.register(bench, device, &case.mode)?;
+            times.push((Op::REG, reg));
+            times.push((Op::TOTAL, times.iter().map(|(_, ns)| ns).sum()));
+            if self.faults == Faults::Registration && !case.mode.registration.defers_faults() {
+                times.push((REG_WARM, shares.register(bench, device, &case.mode)?[0]));
+            }
+            buffer.prove_registered(iteration - 1, out)?;
+            times
+                .iter()
+                .try_for_each(|(op, ns)| out.add_counting_first(op, *ns))?;
+        }
+        let limits = self.limits_at_full_size(device.info(), case);
+        if !limits.is_empty() {
+            out.note(Note::Limit(limits.join(Note::SEPARATOR)));
+        }
+        Ok(())
+    }
+
+    fn limits_at_full_size(&self, device: &Info, case: &Case) -> Vec<String> {
+        let mut found = Vec::from_iter(self.lack_of_room.clone());
+        let charge = device.backend.memlock_charge(self.full_size, page_size());
+        if let Some(limit) = limits::memlock().filter(|&limit| Some(limit) < charge)
+            && !case.mode.registration.is_on_demand()
+        {
+            found.push(format!(
+                "memlock is {}; {}",
+                rough_size(limit),
+                limits::MEMLOCK_FIX
+            ));
+        }
+        let regions = self.full_size.div_ceil(case.size / case.held);
+        if let Some(limit) = device.can.max_mr.filter(|&limit| limit < regions) {
+            found.push(format!(
+                "it takes {regions} regions, and the device's max_mr is {limit}"
+            ));
+        }
+        // The other recipes are in chunks, whatever the full size.
+        if let Some(limit) = device
+            .can
+            .max_mr_size
+            .filter(|&limit| self.is_present && limit < self.full_size)
+        {
+            found.push(format!(
+                "it cannot be one region, since the device's max_mr_size is {}",
+                rough_size(limit)
+            ));
+        }
+        found
+    }
+}
