@@ -3,10 +3,12 @@
  *
  *   bare DEVICE MODE BYTES CALLS
  *
- * DEVICE is a verbs device or io_uring; MODE is plain, odp or contiguous.
- * Set FIXED_LAYOUT under the counted clock. Prints the median nanoseconds of registration and of deregistration.
+ * DEVICE is a verbs device, io_uring or cuda; MODE is plain, odp, contiguous or shm.
+ * Set ATTACHED to map shm anew before each call, and FIXED_LAYOUT under the counted clock.
+ * Prints the median nanoseconds of registration and of deregistration.
  */
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <infiniband/verbs.h>
 #include <linux/io_uring.h>
 #include <stdio.h>
@@ -20,7 +22,7 @@
 #include <unistd.h>
 
 #define HUGE_PAGE (2UL << 20)
-#define SPONGE (32UL << 20)
+#define FILLER (32UL << 20)
 #define URING_BUFFER (1UL << 30)
 
 #define TIMED(out, call)                                                                   \
@@ -40,15 +42,29 @@ static void need(int ok, const char *what)
 	}
 }
 
-static char *touched_buffer(size_t size, int huge, int backwards)
+/* -1 unless the buffer is shared. */
+static int shared = -1;
+
+static void map_at(char *buffer, size_t length, int huge, int file)
+{
+	int kind = file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
+
+	need(!munmap(buffer, length), "munmap");
+	need(mmap(buffer, length, PROT_READ | PROT_WRITE, kind | MAP_FIXED, file, 0) == buffer, "mmap");
+	need(!madvise(buffer, length, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE), "madvise");
+}
+
+static char *touched_buffer(size_t size, int huge, int backwards, int file)
 {
 	size_t page = huge ? HUGE_PAGE : (size_t)getpagesize();
 	size_t length = (size + page - 1) / page * page;
-	char *raw = mmap(NULL, length + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	char *raw = mmap(NULL, length + 3 * HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	char *buffer = raw + (-(uintptr_t)raw & (HUGE_PAGE - 1));
 
-	need(raw != MAP_FAILED, "mmap");
-	need(!madvise(buffer, length, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE), "madvise");
+	/* Like mrbench's, it shares no page table with a neighbour. */
+	need(raw != MAP_FAILED && !munmap(buffer + length, 2 * HUGE_PAGE), "mmap");
+	need(file < 0 || !ftruncate(file, length), "ftruncate");
+	map_at(buffer, length, huge, file);
 	for (size_t run = 0, runs = (length + HUGE_PAGE - 1) / HUGE_PAGE; run < runs; run++) {
 		size_t start = (backwards ? runs - 1 - run : run) * HUGE_PAGE;
 
@@ -61,9 +77,15 @@ static char *touched_buffer(size_t size, int huge, int backwards)
 /* The physical layout that mrbench gives a buffer under the counted clock; see docs/method.md. */
 static char *fixed_layout_buffer(size_t size, int huge)
 {
-	touched_buffer(SPONGE, 0, 0);
-	touched_buffer(8 * HUGE_PAGE, 1, 0);
-	return touched_buffer(size, huge, 1);
+	touched_buffer(FILLER, 0, 0, -1);
+	touched_buffer(8 * HUGE_PAGE, 1, 0, -1);
+	return touched_buffer(size, huge, 1, shared);
+}
+
+static void attach_if_asked(char *buffer, size_t size)
+{
+	if (shared >= 0 && getenv("ATTACHED"))
+		map_at(buffer, size, 0, shared);
 }
 
 /* The pause that mrbench makes before a call under the counted clock, which ends just after a timer tick. */
@@ -94,6 +116,7 @@ static void time_verbs(const char *name, char *buffer, size_t size, int odp, int
 		device++;
 	need(device && *device && (context = ibv_open_device(*device)) && (pd = ibv_alloc_pd(context)), name);
 	for (int i = 0; i <= calls; i++) {
+		attach_if_asked(buffer, size);
 		pause_if_counted();
 		TIMED(reg[i], mr = ibv_reg_mr(pd, buffer, size, access));
 		need(mr != NULL, "ibv_reg_mr");
@@ -115,10 +138,32 @@ static void time_uring(char *buffer, size_t size, int calls, long *reg, long *de
 	for (size_t i = 0; i < count; i++)
 		pieces[i] = (struct iovec){buffer + i * URING_BUFFER, i + 1 < count ? URING_BUFFER : size - i * URING_BUFFER};
 	for (int i = 0; i <= calls; i++) {
+		attach_if_asked(buffer, size);
 		TIMED(reg[i], error = syscall(SYS_io_uring_register, ring, IORING_REGISTER_BUFFERS, pieces, count));
 		need(!error, "IORING_REGISTER_BUFFERS");
 		TIMED(dereg[i], error = syscall(SYS_io_uring_register, ring, IORING_UNREGISTER_BUFFERS, NULL, 0));
 		need(!error, "IORING_UNREGISTER_BUFFERS");
+	}
+}
+
+static void time_cuda(char *buffer, size_t size, int calls, long *reg, long *dereg)
+{
+	void *driver = dlopen("libcuda.so.1", RTLD_NOW), *context;
+
+	need(driver != NULL, "libcuda.so.1");
+	int (*init)(unsigned) = dlsym(driver, "cuInit");
+	int (*retain)(void **, int) = dlsym(driver, "cuDevicePrimaryCtxRetain");
+	int (*use)(void *) = dlsym(driver, "cuCtxSetCurrent");
+	int (*pin)(void *, size_t, unsigned) = dlsym(driver, "cuMemHostRegister_v2");
+	int (*unpin)(void *) = dlsym(driver, "cuMemHostUnregister"), error;
+
+	need(!init(0) && !retain(&context, 0) && !use(context), "starting CUDA");
+	for (int i = 0; i <= calls; i++) {
+		attach_if_asked(buffer, size);
+		TIMED(reg[i], error = pin(buffer, size, 0));
+		need(!error, "cuMemHostRegister");
+		TIMED(dereg[i], error = unpin(buffer));
+		need(!error, "cuMemHostUnregister");
 	}
 }
 
@@ -137,7 +182,7 @@ static long median(long *times, int calls)
 int main(int argc, char **argv)
 {
 	if (argc != 5 || atoi(argv[4]) < 1) {
-		fputs("usage: bare DEVICE plain|odp|contiguous BYTES CALLS\n", stderr);
+		fputs("usage: bare DEVICE plain|odp|contiguous|shm BYTES CALLS\n", stderr);
 		return 2;
 	}
 	size_t size = strtoull(argv[3], NULL, 0);
@@ -148,10 +193,15 @@ int main(int argc, char **argv)
 	/* Lets the kernel finish tearing down the process before this one. */
 	usleep(200000);
 	int huge = !strcmp(argv[2], "contiguous");
-	char *buffer = getenv("FIXED_LAYOUT") ? fixed_layout_buffer(size, huge) : touched_buffer(size, huge, 0);
+
+	if (!strcmp(argv[2], "shm"))
+		need((shared = memfd_create("bare", 0)) >= 0, "memfd_create");
+	char *buffer = getenv("FIXED_LAYOUT") ? fixed_layout_buffer(size, huge) : touched_buffer(size, huge, 0, shared);
 
 	if (!strcmp(argv[1], "io_uring"))
 		time_uring(buffer, size, calls, reg, dereg);
+	else if (!strcmp(argv[1], "cuda"))
+		time_cuda(buffer, size, calls, reg, dereg);
 	else
 		time_verbs(argv[1], buffer, size, !strcmp(argv[2], "odp"), calls, reg, dereg);
 	printf("%ld %ld\n", median(reg, calls), median(dereg, calls));

@@ -1,45 +1,84 @@
 #!/usr/bin/env python3
-"""How far mrbench's medians lie from the bare C loop's, in instructions, within one counted boot."""
+"""How far mrbench's medians lie from the bare C loop's, when the two take turns.
 
+private, shared: in instructions, within one counted boot.
+cuda: in time, on a host with a GPU. There it needs only target/release/mrbench and target/bare.
+"""
+
+import argparse
+import shutil
 import statistics
 import sys
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
-from common import BARE, build, mrbench, provenance, summary, verdict
+from common import BARE, MIB, MRBENCH, build, mrbench, output, provenance, summary, verdict
 
-MODES = ["plain", "odp", "contiguous"]
-SIZES = [4 << 10, 1 << 20, 16 << 20]
-REPEATS = 5
-GUEST = """
-for repeat in $(seq "$2"); do for mode in $3; do for size in $4; do
-    FIXED_LAYOUT=1 "$1" rxe0 "$mode" "$size" 31 > "$mode-$size-$repeat.bare"
-    mrbench -q --modes "$mode" -s "$size" -n 31 -o "$mode-$size-$repeat" > /dev/null
-done; done; done
-"""
+
+@dataclass
+class Part:
+    device: str
+    kinds: list[tuple[str, str]]  # mode and state
+    sizes: list[int]
+    repeats: int
+    target: float
+
+
+SIZES = [4096, MIB, 16 * MIB]
+PARTS = {
+    "private": Part("rxe0", [(mode, "touched") for mode in ("plain", "odp", "contiguous")], SIZES, 5, 0.005),
+    "shared": Part("rxe0", [("shm", "touched"), ("shm", "attached")], SIZES, 5, 0.01),
+    "cuda": Part("cuda", [("plain", "touched")], [4096, MIB, 1024 * MIB], 9, 0.05),
+}
+
+
+def script(part: Part) -> str:
+    """It takes the C loop and mrbench as its arguments."""
+    lines = []
+    for repeat in range(part.repeats):
+        for mode, state in part.kinds:
+            for size in part.sizes:
+                name = f"{mode}-{state}-{size}-{repeat}"
+                variables = "ATTACHED=1 " * (state == "attached") + "FIXED_LAYOUT=1 " * (part.device == "rxe0")
+                flags = f"-d {part.device} --modes {mode} --state {state} -s {size} -n 31 --rounds 1 --no-copy"
+                lines.append(f'{variables}"$1" {part.device} {mode} {size} 31 > {name}.bare')
+                lines.append(f'"$2" -q {flags} -o {name} > /dev/null')
+    return "\n".join(lines)
+
+
+def worst_bias(part: Part, folder: Path) -> float:
+    worst = 0.0
+    print(f"{'mode':<11}{'state':<9}{'bytes':>11} {'op':<6}{'bare C':>10}{'mrbench':>10}{'bias':>8}")
+    for mode, state in part.kinds:
+        for size in part.sizes:
+            runs = [folder / f"{mode}-{state}-{size}-{repeat}" for repeat in range(part.repeats)]
+            for column, op in enumerate(["reg", "dereg"]):
+                rows = [row for run in runs for row in summary(run) if row["op"] == op]
+                ours = statistics.median(float(row["median_ns"]) for row in rows)
+                bare = statistics.median(int(run.with_suffix(".bare").read_text().split()[column]) for run in runs)
+                worst = max(worst, abs(ours / bare - 1))
+                print(f"{mode:<11}{state:<9}{size:>11} {op:<6}{bare:>10.0f}{ours:>10.0f}{ours / bare - 1:>+8.2%}")
+    print(provenance(rows[0]))
+    return worst
 
 
 def main() -> int:
-    build()
-    worst = 0.0
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("part", choices=PARTS, nargs="?", default="private")
+    part = PARTS[parser.parse_args().part]
+    if shutil.which("cargo"):
+        build()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        words = [BARE, str(REPEATS), " ".join(MODES), " ".join(map(str, SIZES))]
-        mrbench("lab", "--counted", "--", "sh", "-ec", GUEST, "bias", *words, folder=folder)
-        print(f"{'mode':<11}{'bytes':>9} {'op':<6}{'bare C':>10}{'mrbench':>10}{'bias':>8}")
-        for mode in MODES:
-            for size in SIZES:
-                runs = [folder / f"{mode}-{size}-{repeat}" for repeat in range(1, REPEATS + 1)]
-                for column, op in enumerate(["reg", "dereg"]):
-                    rows = [row for run in runs for row in summary(run) if row["op"] == op]
-                    ours = statistics.median(float(row["median_ns"]) for row in rows)
-                    bare = statistics.median(
-                        int(run.with_suffix(".bare").read_text().split()[column]) for run in runs
-                    )
-                    worst = max(worst, abs(ours / bare - 1))
-                    print(f"{mode:<11}{size:>9} {op:<6}{bare:>10.0f}{ours:>10.0f}{ours / bare - 1:>+8.2%}")
-    print(provenance(rows[0]))
-    return 0 if verdict(f"bias within 0.5% (worst {worst:.2%})", worst <= 0.005) else 1
+        (folder / "turns.sh").write_text(script(part))
+        command = ["sh", "-e", "turns.sh", BARE, MRBENCH]
+        if part.device == "rxe0":
+            mrbench("lab", "--counted", "--", *command, folder=folder)
+        else:
+            output(*command, folder=folder)
+        worst = worst_bias(part, folder)
+    return 0 if verdict(f"bias within {part.target:.1%} (worst {worst:.2%})", worst <= part.target) else 1
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ STRETCH = str(ROOT / "target/stretch.so")
 def build() -> None:
     """Build mrbench, the bare C loop that it is measured against, and the shim that slows calls down."""
     subprocess.run(["cargo", "build", "--release", "--quiet", "--target-dir", "target"], cwd=ROOT, check=True)
-    subprocess.run(["cc", "-O2", "benches/bare.c", "-o", BARE, "-libverbs"], cwd=ROOT, check=True)
+    subprocess.run(["cc", "-O2", "benches/bare.c", "-o", BARE, "-libverbs", "-ldl"], cwd=ROOT, check=True)
     output("cc", "-O2", "-shared", "-fPIC", "scripts/targets/stretch.c", "-o", STRETCH, "-ldl")
 
 

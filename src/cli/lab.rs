@@ -38,6 +38,9 @@ pub struct Args {
     /// The guest's memory
     #[arg(long, value_name = "SIZE", default_value = "3G", value_parser = units::parse_size)]
     memory: u64,
+    /// Give the guest an empty ext4 file system of this size at /run/disk, kept in its memory
+    #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
+    disk: Option<u64>,
     /// Let the guest write in this folder too, besides the current one and /tmp
     #[arg(long, value_name = "DIR")]
     share: Vec<PathBuf>,
@@ -72,6 +75,14 @@ impl Args {
         if self.memory < 256 * MIB {
             return Err(Error::new("the guest needs at least --memory 256M"));
         }
+        if self
+            .disk
+            .is_some_and(|size| !(8 * MIB..=self.memory / 2).contains(&size))
+        {
+            return Err(Error::new(
+                "a --disk is at least 8M, and at most half of the guest's --memory",
+            ));
+        }
         signals::catch()?;
         let machine = Machine {
             clock: if self.counted {
@@ -82,6 +93,7 @@ impl Args {
             kvm: self.kvm,
             cpus: if self.counted { 1 } else { self.cpus },
             memory: self.memory,
+            disk: self.disk,
             boot_timeout: self.boot_timeout,
             timeout: self.timeout,
         };
@@ -89,6 +101,7 @@ impl Args {
         let finder = Finder {
             mirror: self.mirror.clone(),
             refresh: self.refresh,
+            disk: self.disk.is_some(),
         };
         // All are found first, so that a mistake in the last does not waste a run on the first.
         let mut kernels: Vec<_> = self

@@ -1,9 +1,11 @@
 //! The guest's initramfs: busybox, the kernel's modules, and three scripts.
 
 use super::kernel::Kernel;
+use super::qemu::Machine;
 use super::shares::Job;
 use super::tools;
 use crate::model::{Context, Result};
+use itertools::Itertools;
 use std::ffi::{OsStr, OsString};
 use std::io::Cursor;
 use std::os::unix::ffi::OsStrExt;
@@ -11,7 +13,7 @@ use std::os::unix::ffi::OsStrExt;
 const FOLDER: u32 = 0o040_755;
 const FILE: u32 = 0o100_755;
 
-pub fn initramfs(kernel: &Kernel, appended: &str, job: &Job, counted: bool) -> Result<Vec<u8>> {
+pub fn initramfs(machine: &Machine, kernel: &Kernel, appended: &str, job: &Job) -> Result<Vec<u8>> {
     let mut entries = vec![
         ("bin".to_owned(), FOLDER, Vec::new()),
         ("bin/busybox".into(), FILE, tools::busybox()?),
@@ -19,7 +21,7 @@ pub fn initramfs(kernel: &Kernel, appended: &str, job: &Job, counted: bool) -> R
         (
             "settings.sh".into(),
             FILE,
-            settings(job, appended, counted)?,
+            settings(machine, job, appended)?,
         ),
         ("job.sh".into(), FILE, job_script(job)),
         ("modules".into(), FOLDER, Vec::new()),
@@ -44,7 +46,7 @@ pub fn share_tag(index: usize) -> String {
     format!("share{index}")
 }
 
-fn settings(job: &Job, appended: &str, counted: bool) -> Result<Vec<u8>> {
+fn settings(machine: &Machine, job: &Job, appended: &str) -> Result<Vec<u8>> {
     let mut script = Vec::new();
     for (index, folder) in job.writable.iter().enumerate() {
         script.extend(format!("mount_9p {} /host", share_tag(index)).bytes());
@@ -55,7 +57,19 @@ fn settings(job: &Job, appended: &str, counted: bool) -> Result<Vec<u8>> {
         ("rdma", tools::find("rdma")?),
         ("mrbench", this),
         ("appended", appended.into()),
-        ("counted", if counted { "yes" } else { "" }.into()),
+        (
+            "counted",
+            if machine.clock.is_time() { "" } else { "yes" }.into(),
+        ),
+        ("disk", machine.disk.iter().join("").into()),
+        (
+            "mkfs",
+            machine
+                .disk
+                .map(|_| tools::find("mkfs.ext4"))
+                .transpose()?
+                .unwrap_or_default(),
+        ),
     ] {
         script.extend([name.as_bytes(), b"=", &quote(value), b"\n"].concat());
     }

@@ -46,8 +46,8 @@ ln -s fd/0 /dev/stdin
 ln -s fd/1 /dev/stdout
 ln -s fd/2 /dev/stderr
 
-# Mounts the writable folders, and sets rdma, mrbench, appended and counted.
-rdma='' mrbench='' appended='' counted=''
+# Mounts the writable folders, and sets these.
+rdma='' mrbench='' appended='' counted='' disk='' mkfs=''
 # shellcheck source=/dev/null
 . /settings.sh
 
@@ -62,6 +62,14 @@ ln -s "$mrbench" /host/run/mrbench/bin/mrbench
 cp /job.sh /host/run/mrbench/job.sh
 : >/host/run/mrbench/runs
 chmod 666 /host/run/mrbench/runs
+
+if [ -n "$disk" ]; then
+	must truncate -s "$disk" /host/run/mrbench/disk
+	must chroot /host "$mkfs" -q /run/mrbench/disk
+	must mkdir /host/run/disk
+	must mount -t ext4 -o loop /host/run/mrbench/disk /host/run/disk
+	chmod 1777 /host/run/disk
+fi
 
 hostname mrbench-lab
 must ip link set lo up

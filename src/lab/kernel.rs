@@ -21,10 +21,16 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    fn load(release: &str, image: &Path, config: &Path, modules: &Path) -> Result<Self> {
+    fn load(
+        release: &str,
+        image: &Path,
+        config: &Path,
+        modules: &Path,
+        disk: bool,
+    ) -> Result<Self> {
         let config =
             fs::read_to_string(config).tried_on("read the kernel's configuration,", config)?;
-        modules::check_config(&config, release)?;
+        modules::check_config(&config, release, disk)?;
         let optional = modules::optional_missing(&config);
         if !optional.is_empty() {
             console::warn(format!(
@@ -36,13 +42,13 @@ impl Kernel {
         Ok(Self {
             release: release.into(),
             image,
-            modules: modules::collect(modules, &config)?,
+            modules: modules::collect(modules, &config, disk)?,
             config,
         })
     }
 
     /// A kernel as a package installs it under `root`, in any of the layouts in use.
-    fn installed(root: &Path, release: &str) -> Result<Self> {
+    fn installed(root: &Path, release: &str, disk: bool) -> Result<Self> {
         let modules =
             ["usr/lib/modules", "lib/modules"].map(|folder| root.join(folder).join(release));
         let modules = modules
@@ -53,10 +59,10 @@ impl Kernel {
             let beside_modules = Some(modules.join(name)).filter(|file| file.exists());
             beside_modules.unwrap_or_else(|| root.join(format!("boot/{name}-{release}")))
         };
-        Self::load(release, &file("vmlinuz"), &file("config"), modules)
+        Self::load(release, &file("vmlinuz"), &file("config"), modules, disk)
     }
 
-    fn built(tree: &Path) -> Result<Self> {
+    fn built(tree: &Path, disk: bool) -> Result<Self> {
         let release = files::text(tree.join("include/config/kernel.release")).ok_or_else(|| {
             Error::new(format!("{} is not a built kernel tree", tree.display()))
                 .hint("run make there first; after make O=DIR, name DIR")
@@ -66,10 +72,11 @@ impl Kernel {
             &tree.join("arch/x86/boot/bzImage"),
             &tree.join(".config"),
             tree,
+            disk,
         )
     }
 
-    fn packaged(packages: &[PathBuf], scratch: &Path) -> Result<Self> {
+    fn packaged(packages: &[PathBuf], scratch: &Path, disk: bool) -> Result<Self> {
         let root = tempfile::tempdir_in(scratch).tried_on("write in", scratch)?;
         for package in packages {
             tools::output(
@@ -93,7 +100,7 @@ impl Kernel {
                     "name a linux-image package; if it is split, put its other packages beside it",
                 )
             })?;
-        Self::installed(root.path(), &release)
+        Self::installed(root.path(), &release, disk)
     }
 
     /// Keeps the few files that the lab uses, laid out as a build tree.
@@ -113,7 +120,14 @@ impl Kernel {
             self.modules
                 .iter()
                 .try_for_each(|(name, contents)| write(&format!("{name}.ko"), contents))?;
-            fs::rename(&draft, tree)
+            if !tree.exists() {
+                return fs::rename(&draft, tree);
+            }
+            // Another lab may be reading it, so it is only added to.
+            for file in files::entries(&draft).iter().filter(|path| path.is_file()) {
+                fs::rename(file, tree.join(files::name(file)))?;
+            }
+            fs::remove_dir_all(&draft)
         };
         all().tried_on("write", tree)
     }
@@ -123,6 +137,8 @@ pub struct Finder {
     pub mirror: Option<String>,
     /// Ask the archive even if the cache has the series.
     pub refresh: bool,
+    /// Whether the guest is to have a disk, which takes more modules.
+    pub disk: bool,
 }
 
 impl Finder {
@@ -133,17 +149,17 @@ impl Finder {
         let path = Path::new(wanted);
         let is_version = wanted.starts_with(|c: char| c.is_ascii_digit()) && !wanted.contains('/');
         if wanted == "host" {
-            Kernel::installed(Path::new("/"), &host::kernel()).map_err(|error| {
+            Kernel::installed(Path::new("/"), &host::kernel(), self.disk).map_err(|error| {
                 error.hint(
                     "--kernel host boots the running kernel's files from /boot and /lib/modules",
                 )
             })
         } else if wanted.ends_with(".deb") && path.is_file() {
-            Kernel::packaged(&with_siblings(path)?, &cache()?)
+            Kernel::packaged(&with_siblings(path)?, &cache()?, self.disk)
         } else if is_version && !wanted.ends_with(".deb") {
             self.debian(Some(wanted))
         } else if path.is_dir() {
-            Kernel::built(path)
+            Kernel::built(path, self.disk)
         } else {
             Err(Error::new(format!("there is no kernel '{wanted}'"))
                 .hint("name a series such as 6.12, host, a linux-image .deb, or a build tree"))
@@ -164,10 +180,10 @@ impl Finder {
             };
             newest(&releases, series.unwrap_or(DEFAULT_SERIES))
                 .or_else(fallback)
-                .filter(|_| !self.refresh)
+                .filter(|release| !self.refresh && self.is_usable(&kernels.join(release)))
         };
         if let Some(release) = cached() {
-            return Kernel::built(&kernels.join(release));
+            return Kernel::built(&kernels.join(release), self.disk);
         }
         let lock = File::create(cache.join("lock")).and_then(|file| file.lock().map(|()| file));
         let _lock = lock.tried_on("lock", &cache)?;
@@ -175,7 +191,12 @@ impl Finder {
             Some(fetched_meanwhile) => fetched_meanwhile,
             None => self.fetch(series, &cache)?,
         };
-        Kernel::built(&kernels.join(release))
+        Kernel::built(&kernels.join(release), self.disk)
+    }
+
+    /// The first release of mrbench cached no modules for a disk.
+    fn is_usable(&self, cached: &Path) -> bool {
+        cached.exists() && (!self.disk || Kernel::built(cached, true).is_ok())
     }
 
     fn fetch(&self, series: Option<&str>, cache: &Path) -> Result<String> {
@@ -199,13 +220,13 @@ impl Finder {
                 .hint(format!("choose from: {}", known.join(", ")))
             })?;
         let tree = cache.join("kernels").join(&release);
-        if !tree.exists() {
+        if !self.is_usable(&tree) {
             console::say(format!(
                 "lab: downloading kernel {release} into {}",
                 cache.display()
             ));
             let downloads = tempfile::tempdir_in(cache).tried_on("write in", cache)?;
-            Kernel::packaged(&archive.download(&release, downloads.path())?, cache)?
+            Kernel::packaged(&archive.download(&release, downloads.path())?, cache, true)?
                 .store(&tree)?;
         }
         if series.is_none() {

@@ -30,24 +30,33 @@ const NEEDED: [(&str, Option<&str>); 21] = [
     ("INFINIBAND_USER_ACCESS", Some("ib_uverbs")),
     ("RDMA_RXE", Some("rdma_rxe")),
 ];
-/// Older Soft-RoCE loads this by name at run time, so no dependency lists it.
+/// What `--disk` needs besides.
+const FOR_DISK: [(&str, Option<&str>); 2] =
+    [("BLK_DEV_LOOP", Some("loop")), ("EXT4_FS", Some("ext4"))];
+/// Older Soft-RoCE and ext4 load these by name at run time, so no dependency lists them.
 const CRC: &str = "crc32_generic";
+const DISK_CRC: &str = "crc32c_generic";
+
+fn needed(disk: bool) -> impl Iterator<Item = (&'static str, Option<&'static str>)> {
+    NEEDED
+        .into_iter()
+        .chain(FOR_DISK.into_iter().filter(move |_| disk))
+}
 
 fn setting<'a>(config: &'a str, option: &str) -> Option<&'a str> {
     let prefix = format!("CONFIG_{option}=");
     config.lines().find_map(|line| line.strip_prefix(&prefix))
 }
 
-pub fn check_config(config: &str, release: &str) -> Result<()> {
-    let lacks = |&&(option, module): &&(&str, Option<&str>)| match setting(config, option) {
+pub fn check_config(config: &str, release: &str, disk: bool) -> Result<()> {
+    let lacks = |&(option, module): &(&str, Option<&str>)| match setting(config, option) {
         Some("y") => false,
         Some("m") => module.is_none(),
         _ => true,
     };
-    let missing: Vec<_> = NEEDED
-        .iter()
+    let missing: Vec<_> = needed(disk)
         .filter(lacks)
-        .map(|&(option, _)| option)
+        .map(|(option, _)| option)
         .collect();
     if missing.is_empty() {
         return Ok(());
@@ -80,20 +89,17 @@ pub fn optional_missing(config: &str) -> Vec<String> {
 pub type Module = (String, Vec<u8>);
 
 /// The modules under `root` that the guest must load, each after those it depends on.
-pub fn collect(root: &Path, config: &str) -> Result<Vec<Module>> {
-    let modular = NEEDED
-        .iter()
-        .filter(|(option, _)| setting(config, option) == Some("m"));
-    let wanted: Vec<_> = modular.filter_map(|&(_, module)| module).collect();
+pub fn collect(root: &Path, config: &str, disk: bool) -> Result<Vec<Module>> {
+    let modular = needed(disk).filter(|(option, _)| setting(config, option) == Some("m"));
+    let wanted = modular.filter_map(|(_, module)| module);
     let mut index = HashMap::new();
     if setting(config, "MODULES").is_some() {
         add_to_index(root, &mut index);
     }
     let mut loaded = Vec::new();
-    for name in index
-        .contains_key(CRC)
-        .then_some(CRC)
-        .into_iter()
+    let unlisted = [CRC].into_iter().chain(disk.then_some(DISK_CRC));
+    for name in unlisted
+        .filter(|&name| index.contains_key(name))
         .chain(wanted)
     {
         load(name, &index, &mut loaded, 0)?;

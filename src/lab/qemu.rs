@@ -33,6 +33,7 @@ pub struct Machine {
     pub kvm: bool,
     pub cpus: u32,
     pub memory: u64,
+    pub disk: Option<u64>,
     pub boot_timeout: Duration,
     pub timeout: Option<Duration>,
 }
@@ -68,7 +69,7 @@ impl Machine {
             .tempdir();
         let scratch = scratch.tried("make a temporary folder")?;
         let control = scratch.path();
-        let initramfs = image::initramfs(kernel, appended, job, !self.clock.is_time())?;
+        let initramfs = image::initramfs(self, kernel, appended, job)?;
         for (name, contents) in [
             ("kernel", &kernel.image[..]),
             ("initramfs", &initramfs),

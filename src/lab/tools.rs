@@ -19,6 +19,7 @@ pub fn find(program: &str) -> Result<PathBuf> {
             QEMU => "qemu-system-x86",
             "busybox" => "busybox-static",
             "rdma" => "iproute2",
+            "mkfs.ext4" => "e2fsprogs",
             "xz" => "xz-utils",
             "dpkg-deb" => "dpkg",
             "apt-get" | "apt-cache" => "apt",

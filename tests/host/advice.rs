@@ -46,6 +46,37 @@ fn advice_follows_from_the_cells() {
 }
 
 #[test]
+fn runs_with_other_options_are_advised_apart_and_none_is_dropped_in_silence() {
+    let dir = Scratch::with_released_runs();
+    let advice = |runs: &str| {
+        dir.mrbench(&format!("advise {runs} --format json"))
+            .exits(0)
+            .json()
+    };
+    for file in ["", "/summary.csv"] {
+        let runs = ["sweep-a", "sweep-cold"].map(|run| format!("{run}{file}"));
+        let together = advice(&runs.join(" "));
+        for (index, run) in runs.iter().enumerate() {
+            assert_eq!(together["advice"][index], advice(run)["advice"][0]);
+            assert_eq!(together["advice"][index]["faults"]["included"], index == 1);
+        }
+    }
+    dir.mrbench("advise sweep-a")
+        .prints("leaves out the page faults, which");
+    dir.mrbench("advise sweep-a threads")
+        .prints("touching as much plain memory first would take");
+    dir.mrbench("advise sweep-a first-access")
+        .exits(0)
+        .prints("Passed over first-access: no advice is drawn from");
+
+    dir.write("mixed/warm/summary.csv", dir.read("sweep-a/summary.csv"));
+    dir.write("mixed/cold/summary.csv", dir.read("sweep-cold/summary.csv"));
+    assert_eq!(advice("mixed")["advice"].as_array().unwrap().len(), 2);
+    dir.mrbench("report mixed -o report.html").exits(0);
+    assert!(!dir.read("report.html").contains("would take"));
+}
+
+#[test]
 fn figures_that_are_not_a_nics_say_so() {
     let dir = Scratch::with_released_runs();
 

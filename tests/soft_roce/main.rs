@@ -5,6 +5,7 @@ mod common;
 mod guest;
 
 mod limits;
+mod memory;
 mod pingpong;
 mod scale;
 mod sweep;

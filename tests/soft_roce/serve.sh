@@ -6,6 +6,7 @@ queue=$PWD
 
 reset() {
 	echo always >/sys/kernel/mm/transparent_hugepage/enabled
+	echo never >/sys/kernel/mm/transparent_hugepage/shmem_enabled
 	echo 0 | tee /sys/kernel/mm/hugepages/*/nr_hugepages >/dev/null
 	echo 65530 >/proc/sys/vm/max_map_count
 	ip link set lab0 up

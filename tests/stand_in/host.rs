@@ -32,6 +32,12 @@ impl Host {
         host
     }
 
+    pub fn with_gpus(self) -> Self {
+        self.build_library("cuda", include_str!("cuda.c"));
+        std::fs::rename(self.path("cuda.so"), self.path("libcuda.so.1")).unwrap();
+        self
+    }
+
     pub fn add_to_sysfs(&self, name: &str, index: usize) {
         self.file(
             &format!("/sys/class/infiniband_verbs/uverbs{index}/ibdev"),

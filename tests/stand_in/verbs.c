@@ -1,7 +1,7 @@
 /*
  * A libibverbs.so.1 that plays devices which Soft-RoCE cannot. DEVICES lists them, and a name's start says what it is:
  *
- *   mlx5    InfiniBand with two ports, of which the first is down; needs a GRH; has ODP and a cache of 32 keys
+ *   mlx5    InfiniBand with two ports, of which the first is down; needs a GRH; has ODP, dma-buf and a cache of 32 keys
  *   efa     no RC queue pairs
  *   irdma   iWARP: makes RC queue pairs, and refuses to connect them by hand
  *   mana    RoCE; states no largest message
@@ -96,6 +96,19 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *start, size_t length, int acc
 		usleep(2000);
 	*mr = (struct ibv_mr){.context = pd->context, .pd = pd, .lkey = 1};
 	return mr;
+}
+
+struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova, int fd, int access)
+{
+	off_t size = lseek(fd, 0, SEEK_END);
+
+	if (!is(pd->context->device, "mlx5"))
+		return FAIL(EOPNOTSUPP);
+	if (size < 0)
+		return FAIL(EBADF);
+	if (offset + length > size || (offset - iova) % getpagesize())
+		return FAIL(EINVAL);
+	return ibv_reg_mr(pd, NULL, length, access);
 }
 
 int ibv_dereg_mr(struct ibv_mr *mr)
@@ -221,7 +234,7 @@ int ibv_destroy_cq(struct ibv_cq *cq) { return 0; }
 int ibv_destroy_qp(struct ibv_qp *qp) { return 0; }
 int ibv_dontfork_range(void *start, size_t length) { return 0; }
 
-/* Events are left to Soft-RoCE. The calls of releases after rdma-core 28 are missing on purpose. */
+/* Events are left to Soft-RoCE. The other calls of releases after rdma-core 28 are missing on purpose. */
 struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context) { return FAIL(ENOSYS); }
 int ibv_destroy_comp_channel(struct ibv_comp_channel *channel) { return 0; }
 int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **own) { return -1; }
