@@ -102,9 +102,9 @@ def source(folder: Path) -> list[bool]:
     chroot(
         root,
         f"export PATH={toolchain}/bin:/opt/bin:/usr/bin CARGO_HOME=/cargo; mkdir /cargo;"
-        f"ln -s {cargo}/registry /cargo; export CARGO_HTTP_CAINFO=/dev/null;"
-        "cargo install --quiet --git file:///source no-such-crate 2>/dev/null || true;"
-        f"cargo install --offline --git file:///source --root /opt; mrbench {SWEEP} -o run",
+        f"ln -s {cargo}/registry /cargo;"
+        # Cargo will not clone even a local URL with --offline, and with --locked it needs no index.
+        f"cargo install --locked --git file:///source --root /opt; mrbench {SWEEP} -o run",
         toolchain,
         cargo / "registry",
     )

@@ -39,7 +39,9 @@ impl SelfTest {
             )
         };
         let mut test = Self::begin(out.unwrap_or_else(|| dated().into()))?;
-        test.trial("doctor")?;
+        let mishap = test.trial("doctor")?.mishap;
+        test.summary
+            .list(mishap.map(|mishap| format!("doctor: {mishap}")));
         for device in if named.is_empty() {
             one_of_each_model()
         } else {

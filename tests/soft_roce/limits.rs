@@ -75,12 +75,13 @@ fn a_cgroups_file_cache_is_available_and_its_hugetlb_limit_is_no_crash() {
         echo 160M >$group/memory.max; echo 4M >$group/hugetlb.2MB.max; echo 8 >/proc/sys/vm/nr_hugepages
         # The multi-generational LRU would hardly call any of it active.
         echo n >/sys/kernel/mm/lru_gen/enabled
-        head -c 100M /dev/zero >cached; sync; echo 1 >/proc/sys/vm/drop_caches
+        cached=/run/disk/cached; head -c 100M /dev/zero >$cached; sync; echo 1 >/proc/sys/vm/drop_caches
         echo $$ >$group/cgroup.procs
-        cat cached cached cached >/dev/null
+        cat $cached $cached $cached >/dev/null
         awk '/^active_file/ { print $2 }' $group/memory.stat >active
         quick="-q --rounds 1 -n 1"
         step cache mrbench $quick --modes plain -s 64M --no-copy
+        rm $cached
         step touch mrbench threads $quick --modes hugetlb-2m -s 4M,8M --threads 1 -o touch
         step ceiling mrbench ceiling -q --modes hugetlb-2m -o ceiling
     "#,

@@ -44,8 +44,12 @@ fn a_crash_is_a_finding() {
 #[test]
 fn a_hang_is_cut_short() {
     let host = Host::with(&["mlx5_0"]);
-    host.run("HANG=1 doctor --self-test -d mlx5_0")
-        .exits(1)
-        .prints("sweep: stopped after")
-        .prints("not tried");
+    let mark = host.path("hung");
+    host.run(&format!(
+        "HANG={} doctor --self-test -d mlx5_0",
+        mark.display()
+    ))
+    .exits(1)
+    .prints("doctor: stopped after 12 s")
+    .prints("ceiling");
 }

@@ -7,12 +7,14 @@
  *   mana    RoCE; states no largest message
  *   denied  cannot be opened
  *
- * With MISS set, a miss of that cache takes 2 ms. With CRASH or HANG set, ODP registrations do that.
+ * With MISS set, a miss of that cache takes 2 ms. With CRASH set, ODP registrations do that. With HANG set, the
+ * first does, once it has made the folder of that name.
  */
 #include <errno.h>
 #include <infiniband/verbs.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #undef ibv_reg_mr
@@ -88,7 +90,7 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *start, size_t length, int acc
 
 	if ((access & IBV_ACCESS_ON_DEMAND) && getenv("CRASH"))
 		abort();
-	if ((access & IBV_ACCESS_ON_DEMAND) && getenv("HANG"))
+	if ((access & IBV_ACCESS_ON_DEMAND) && getenv("HANG") && !mkdir(getenv("HANG"), 0700))
 		sleep(1000);
 	if (length == SIZE_MAX && keys_in_use > 8)
 		return FAIL(ENOMEM);
