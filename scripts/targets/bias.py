@@ -40,8 +40,12 @@ def script(part: Part) -> str:
         for mode, state in part.kinds:
             for size in part.sizes:
                 name = f"{mode}-{state}-{size}-{repeat}"
-                variables = "ATTACHED=1 " * (state == "attached") + "FIXED_LAYOUT=1 " * (part.device == "rxe0")
-                flags = f"-d {part.device} --modes {mode} --state {state} -s {size} -n 31 --rounds 1 --no-copy"
+                variables = "ATTACHED=1 " * (state == "attached") + "FIXED_LAYOUT=1 " * (
+                    part.device == "rxe0"
+                )
+                flags = (
+                    f"-d {part.device} --modes {mode} --state {state} -s {size} -n 31 --rounds 1 --no-copy"
+                )
                 lines.append(f'{variables}"$1" {part.device} {mode} {size} 31 > {name}.bare')
                 lines.append(f'"$2" -q {flags} -o {name} > /dev/null')
     return "\n".join(lines)
@@ -56,9 +60,13 @@ def worst_bias(part: Part, folder: Path) -> float:
             for column, op in enumerate(["reg", "dereg"]):
                 rows = [row for run in runs for row in summary(run) if row["op"] == op]
                 ours = statistics.median(float(row["median_ns"]) for row in rows)
-                bare = statistics.median(int(run.with_suffix(".bare").read_text().split()[column]) for run in runs)
+                bare = statistics.median(
+                    int(run.with_suffix(".bare").read_text().split()[column]) for run in runs
+                )
                 worst = max(worst, abs(ours / bare - 1))
-                print(f"{mode:<11}{state:<9}{size:>11} {op:<6}{bare:>10.0f}{ours:>10.0f}{ours / bare - 1:>+8.2%}")
+                print(
+                    f"{mode:<11}{state:<9}{size:>11} {op:<6}{bare:>10.0f}{ours:>10.0f}{ours / bare - 1:>+8.2%}"
+                )
     print(provenance(rows[0]))
     return worst
 

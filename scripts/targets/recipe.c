@@ -50,6 +50,19 @@ static void *prepare(void *start)
 	return NULL;
 }
 
+/*
+ * A hypervisor may take a guest's free memory back, and then make its next use several times dearer. Like a sample's
+ * repeated tries, the real thing is to meet memory that is there, as on a host with a NIC.
+ */
+static void use_and_free(size_t size)
+{
+	char *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	need(pages != MAP_FAILED && !madvise(pages, size, MADV_HUGEPAGE) && !madvise(pages, size, MADV_POPULATE_WRITE) &&
+		     !munmap(pages, size),
+	     "preparing memory");
+}
+
 int main(int argc, char **argv)
 {
 	need(argc == 6, "arguments");
@@ -62,6 +75,7 @@ int main(int argc, char **argv)
 	faults = argv[2];
 	chunk = strtoull(argv[4], NULL, 0);
 	part_size = size / threads;
+	use_and_free(size + size / 2);
 	clock_gettime(CLOCK_MONOTONIC, &start);
 	need(!shared || !ftruncate(file = memfd_create("recipe", 0), size), "memfd");
 	char *buffer = mmap((void *)(1UL << 44), size, PROT_READ | PROT_WRITE,

@@ -46,14 +46,27 @@ def main() -> int:
     errors = [recipe["ns"] / ns - 1 for recipe, ns in zip(ranked, real, strict=True)]
     for recipe, ns, error in zip(ranked, real, errors, strict=True):
         chunk = recipe["chunk_bytes"] // MIB
-        print(f"{key(recipe)!s:<36}{chunk:>5} MiB: {recipe['ns'] / 1e9:6.2f} s foretold, {ns / 1e9:6.2f} s, {error:+.0%}")
-    in_range = sum(recipe["low_ns"] <= ns <= recipe["high_ns"] for recipe, ns in zip(ranked, real, strict=True))
+        print(
+            f"{key(recipe)!s:<36}{chunk:>5} MiB: {recipe['ns'] / 1e9:6.2f} s foretold, {ns / 1e9:6.2f} s, {error:+.0%}"
+        )
+    in_range = sum(
+        recipe["low_ns"] <= ns <= recipe["high_ns"] for recipe, ns in zip(ranked, real, strict=True)
+    )
     print(f"{in_range} of {len(ranked)} lie in their range")
     sample = max(recipe["sample_bytes"] for recipe in ranked)
     met = [
-        verdict(f"within a minute, on at most 1 GiB ({seconds:.0f} s, {sample // MIB} MiB)", seconds <= 60 and sample <= 1024 * MIB),
-        *(verdict(f"{key(ranked[at])} within 25% ({errors[at]:+.0%})", abs(errors[at]) <= 0.25) for at in named),
-        verdict(f"its best is within 15% of the real best ({real[0] / min(real) - 1:+.0%})", real[0] <= 1.15 * min(real)),
+        verdict(
+            f"within a minute, on at most 1 GiB ({seconds:.0f} s, {sample // MIB} MiB)",
+            seconds <= 60 and sample <= 1024 * MIB,
+        ),
+        *(
+            verdict(f"{key(ranked[at])} within 25% ({errors[at]:+.0%})", abs(errors[at]) <= 0.25)
+            for at in named
+        ),
+        verdict(
+            f"its best is within 15% of the real best ({real[0] / min(real) - 1:+.0%})",
+            real[0] <= 1.15 * min(real),
+        ),
     ]
     return 0 if all(met) else 1
 

@@ -30,6 +30,8 @@ pub struct Recipe {
     pub ns: f64,
     pub low_ns: f64,
     pub high_ns: f64,
+    /// From each round's first try, which may have met memory that was not ready to hand.
+    pub first_try_ns: Option<f64>,
     pub fault_share: f64,
     pub registration_share: f64,
     /// Whether the page faults are not in its time, and come with each page's first use.
@@ -117,7 +119,12 @@ impl Recipe {
             sample_bytes: cell.size,
             ns: ns * scale,
             low_ns: total.stats.min.unwrap_or(ns).min(ns / (1.0 + error)) * scale,
-            high_ns: total.stats.max.unwrap_or(ns).max(ns * (1.0 + error)) * scale,
+            high_ns: [total.stats.max, total.first]
+                .into_iter()
+                .flatten()
+                .fold(ns * (1.0 + error), f64::max)
+                * scale,
+            first_try_ns: total.first.map(|ns| ns * scale),
             fault_share: fault / whole,
             registration_share: reg / whole,
             pays_later: faults == Faults::Registration && cell.mode.registration.defers_faults(),

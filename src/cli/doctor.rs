@@ -15,7 +15,7 @@ pub struct Args {
     #[command(flatten)]
     memory: memory::Options,
     /// Try every workload in every mode, within a minute, and write a file to attach to a bug report
-    #[arg(long, conflicts_with_all = ["format", "path", "gpu"])]
+    #[arg(long, conflicts_with_all = ["format", "Options"])]
     self_test: bool,
     /// The devices for the self-test [default: one of each model]
     #[arg(

@@ -154,6 +154,13 @@ pub fn conclusion(run: &Run, ranking: &Ranking, document: &mut Document) {
             in_words(recipe)
         ));
         document.code(calls(run, recipe, ranking.attached));
+        if let Some(first) = recipe.first_try_ns.filter(|&first| first > 1.5 * recipe.ns) {
+            document.paragraph(format!(
+                "Going by its first tries it would take {}. Expect that if huge pages must be \
+                 compacted first, or a hypervisor supplies memory on demand.",
+                clock.show(first)
+            ));
+        }
     }
     if ranking.recipes.iter().any(|recipe| recipe.pays_later) {
         document.paragraph("ODP on untouched memory only puts the faults off, to each page's first transfer; mrbench first-access times that.");
@@ -206,14 +213,14 @@ fn calls(run: &Run, recipe: &Recipe, attached: bool) -> Vec<String> {
         .collect_vec();
     if recipe.threads > 1 {
         lines.push(format!(
-            "/* in each of {} threads, on its own part of p: */",
+            "/* in each of {} threads, with p and size for its own part: */",
             recipe.threads
         ));
     }
     lines.extend(match recipe.faults {
         Faults::Touch if attached => Some("/* write to each page, keeping what it holds */".into()),
-        Faults::Touch => Some("for (i = 0; i < part_size; i += page_size) part[i] = 0;".into()),
-        Faults::Populate => Some("madvise(part, part_size, MADV_POPULATE_WRITE);".into()),
+        Faults::Touch => Some("for (i = 0; i < size; i += page_size) p[i] = 0;".into()),
+        Faults::Populate => Some("madvise(p, size, MADV_POPULATE_WRITE);".into()),
         Faults::Registration => None,
     });
     let registration = recipe.mode.registration;
@@ -223,7 +230,7 @@ fn calls(run: &Run, recipe: &Recipe, attached: bool) -> Vec<String> {
         ""
     };
     lines.push(format!(
-        "/* for each {}{access}: */",
+        "/* for each chunk of {}{access}: */",
         units::rough_size(recipe.chunk_bytes)
     ));
     let kind = device::kind_of(run.environment.get("device_kind"), run.device());

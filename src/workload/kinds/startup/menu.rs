@@ -44,11 +44,11 @@ pub fn bounded_sample(most: u64) -> u64 {
 
 impl Menu<'_> {
     /// Roughly the seconds that a round takes for each byte of the sample, from faulting in and
-    /// freeing a little memory. Registering adds to that, and huge pages and threads take away.
+    /// freeing a little memory. Each recipe is tried twice, and attaching needs a fill first.
     pub fn cost_per_byte(&self) -> Result<f64> {
         let (pilot, ns) =
             stopwatch::time(|| Mapping::touched(Memory::reference(), PILOT).map(drop));
-        let each = if self.attaches { 2.5 } else { 1.25 } * ns as f64 * 1e-9 / PILOT as f64;
+        let each = if self.attaches { 3.0 } else { 2.0 } * ns as f64 * 1e-9 / PILOT as f64;
         pilot.map(|()| each * self.choices().len() as f64)
     }
 

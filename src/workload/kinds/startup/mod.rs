@@ -47,8 +47,8 @@ pub const REGISTERING: Declaration = Declaration {
 
 const ROUNDS: u64 = 2;
 /// The sample is sized for rounds of this length, and no further round begins after [`OVERTIME`].
-const ROUND: Duration = Duration::from_secs(10);
-const OVERTIME: Duration = Duration::from_secs(36);
+const ROUND: Duration = Duration::from_secs(16);
+const OVERTIME: Duration = Duration::from_secs(34);
 
 /// Find the quickest way to allocate, fault in and register a large buffer
 #[derive(clap::Args)]
@@ -56,7 +56,7 @@ const OVERTIME: Duration = Duration::from_secs(36);
     .help("The whole buffer, as in 200G. Only a sample of it is allocated")))]
 #[command(mut_arg("modes", |arg| arg.help("The memory and registration that your program has now [default: plain]")))]
 #[command(mut_arg("state", |arg| arg.help("Where your program's pages are when it registers them")))]
-#[command(mut_arg("iters", |arg| arg.help("Tries of each recipe in a round [default: 1]")))]
+#[command(mut_arg("iters", |arg| arg.help("Tries of each recipe in a round, after the first [default: 1]")))]
 #[command(mut_arg("rounds", |arg| arg.help("Fresh processes to repeat the plan in [default: what fits in a minute]")))]
 #[command(mut_arg("offset", |arg| arg.hide(true)))]
 #[command(mut_arg("unaligned", |arg| arg.hide(true)))]

@@ -64,8 +64,7 @@ impl Recipe {
         };
         let shares = Shares::new(buffer.to_register, case.size / case.held, case.threads)?;
         shares.describe(out);
-        // No try is a warm-up: a program starts only once.
-        for iteration in bench.settings.pace.iterations().skip(1) {
+        for iteration in bench.settings.pace.iterations() {
             let mapping = &mut buffer.mapping;
             if attaches {
                 mapping.detach()
@@ -92,10 +91,8 @@ impl Recipe {
             if self.faults == Faults::Registration && !case.mode.registration.defers_faults() {
                 times.push((REG_WARM, shares.register(bench, device, &case.mode)?[0]));
             }
-            buffer.prove_registered(iteration - 1, out)?;
-            times
-                .iter()
-                .try_for_each(|(op, ns)| out.add_counting_first(op, *ns))?;
+            buffer.prove_registered(iteration, out)?;
+            out.add(&times)?;
         }
         let limits = self.limits_at_full_size(device.info(), case);
         if !limits.is_empty() {
