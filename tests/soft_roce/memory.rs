@@ -159,5 +159,5 @@ fn each_file_system_is_named_and_a_full_one_is_an_error() {
     dir.step("threads").exits(2).says("--shm-size");
     dir.step("doctor").prints("does not fit in /run/small");
     dir.expect("race", "op=fill", "failed", "/run/small (tmpfs) is full");
-    assert_eq!(dir.read("left"), "mine\n/run/small/mine\n");
+    assert_eq!(dir.read("left"), "/run/small/mine\nmine\n");
 }

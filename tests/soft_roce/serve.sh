@@ -23,5 +23,6 @@ while cd "$queue"; do
 	# shellcheck disable=SC2016 # expanded by the inner shell
 	step job timeout 280 sh -ec '. "$0/prelude.sh"; . ./job.sh' "$queue"
 	reset
-	: >job.done
+	# The test may remove the folder before this returns, which would end a shell that used `:`.
+	true >job.done
 done
