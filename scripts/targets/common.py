@@ -1,11 +1,13 @@
 """What the target benchmarks share: building, running, and reading a summary."""
 
+import argparse
 import csv
 import json
 import os
 import subprocess
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -88,3 +90,17 @@ def provenance(row: dict[str, str]) -> str:
 def verdict(target: str, met: bool) -> bool:
     print(f"{'met' if met else 'MISSED'}: {target}")
     return met
+
+
+def run_part(description: str | None, *parts: Callable[[Path], list[bool]]) -> int:
+    """Run the part that the command line names, in a folder of its own. Returns the exit code."""
+    named = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("part", choices=named)
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="leave what it makes in this new folder")
+    args = parser.parse_args()
+    build()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = (args.keep or Path(scratch)).resolve()
+        folder.mkdir(parents=True, exist_ok=True)
+        return 0 if all(named[args.part](folder)) else 1

@@ -2,19 +2,17 @@
 """Whether counts repeat from boot to boot, and show real differences. Each full sweep has a boot of its own.
 
 boots: 10 boots of Linux 6.12.
-differences: fork protection, and Linux 6.1 against 6.12.
+differences: fork protection (with rdma-core before 51), and Linux 6.1 against 6.12.
 """
 
-import argparse
 import os
 import sys
-import tempfile
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from common import as_json, build, mrbench, provenance, summary, verdict
+from common import as_json, mrbench, provenance, run_part, summary, verdict
 
 BOOTS = 10
 
@@ -72,16 +70,5 @@ def differences(folder: Path) -> list[bool]:
     ]
 
 
-def main() -> int:
-    parts = {"boots": boots, "differences": differences}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("part", choices=parts)
-    parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the runs in this empty folder")
-    args = parser.parse_args()
-    build()
-    with tempfile.TemporaryDirectory() as folder:
-        return 0 if all(parts[args.part]((args.keep or Path(folder)).resolve())) else 1
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run_part(__doc__, boots, differences))

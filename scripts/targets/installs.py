@@ -6,15 +6,13 @@ source: `cargo install --git` in a bare Debian with only the README's packages.
 aarch64: `cargo check` for it.
 """
 
-import argparse
 import re
 import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
-from common import ROOT, build, mrbench, output, summary, verdict
+from common import ROOT, mrbench, output, run_part, summary, verdict
 
 SWEEP = "sweep -q -s 4K,1M --modes plain --rounds 1"
 
@@ -55,7 +53,6 @@ def with_libraries(root: Path, *folders: Path) -> list[str | Path]:
 
 
 def packages(folder: Path) -> list[bool]:
-    build()
     tarball, deb = (ROOT / line for line in output("scripts/package").split())
     output("tar", "-xf", tarball, "--strip-components", "1", "-C", folder)
     program = folder / "bin/mrbench"
@@ -119,14 +116,5 @@ def aarch64(_folder: Path) -> list[bool]:
     return [verdict(f"cargo check for {target}", done.returncode == 0)]
 
 
-def main() -> int:
-    parts = {"packages": packages, "source": source, "aarch64": aarch64}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("part", choices=parts)
-    part = parts[parser.parse_args().part]
-    with tempfile.TemporaryDirectory() as folder:
-        return 0 if all(part(Path(folder))) else 1
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run_part(__doc__, packages, source, aarch64))

@@ -6,11 +6,9 @@ ab: 2% slower and identical, beside a busy loop.
 history: 60 runs with a step of 15% and without, and the time to read 1,000.
 """
 
-import argparse
 import shutil
 import statistics
 import sys
-import tempfile
 import time
 from collections import Counter
 from contextlib import nullcontext
@@ -20,10 +18,10 @@ from pathlib import Path
 from common import (
     MRBENCH,
     as_json,
-    build,
     busy_loop,
     cost_of,
     provenance,
+    run_part,
     stretched,
     summary,
     verdict,
@@ -131,16 +129,5 @@ def history(folder: Path) -> list[bool]:
     ]
 
 
-def main() -> int:
-    parts = {"sweeps": sweeps, "ab": ab, "history": history}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("part", choices=parts)
-    parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the runs in this new folder")
-    args = parser.parse_args()
-    build()
-    with tempfile.TemporaryDirectory() as folder:
-        return 0 if all(parts[args.part]((args.keep or Path(folder)).resolve())) else 1
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run_part(__doc__, sweeps, ab, history))
