@@ -63,10 +63,9 @@ def worst_bias(part: Part, folder: Path) -> float:
                 bare = statistics.median(
                     int(run.with_suffix(".bare").read_text().split()[column]) for run in runs
                 )
-                worst = max(worst, abs(ours / bare - 1))
-                print(
-                    f"{mode:<11}{state:<9}{size:>11} {op:<6}{bare:>10.0f}{ours:>10.0f}{ours / bare - 1:>+8.2%}"
-                )
+                bias = ours / bare - 1
+                worst = max(worst, abs(bias))
+                print(f"{mode:<11}{state:<9}{size:>11} {op:<6}{bare:>10.0f}{ours:>10.0f}{bias:>+8.2%}")
     print(provenance(rows[0]))
     return worst
 

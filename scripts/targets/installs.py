@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Whether mrbench installs and runs on other systems than the one that built it. It needs root, for chroot.
 
-packages: the tarball and the .deb, on Debian 11 and 13, on glibc 2.28 with rdma-core 28, and with no libibverbs.
+packages: the tarball and the .deb: on Debian 11 and 13, on glibc 2.28 with rdma-core 28, with no libibverbs.
 source: `cargo install --git` in a bare Debian with only the README's packages.
 aarch64: `cargo check` for it.
 """

@@ -45,10 +45,8 @@ def main() -> int:
     real = [statistics.median(times) for times in tries]
     errors = [recipe["ns"] / ns - 1 for recipe, ns in zip(ranked, real, strict=True)]
     for recipe, ns, error in zip(ranked, real, errors, strict=True):
-        chunk = recipe["chunk_bytes"] // MIB
-        print(
-            f"{key(recipe)!s:<36}{chunk:>5} MiB: {recipe['ns'] / 1e9:6.2f} s foretold, {ns / 1e9:6.2f} s, {error:+.0%}"
-        )
+        name = f"{key(recipe)}, {recipe['chunk_bytes'] // MIB} MiB"
+        print(f"{name:<46}{recipe['ns'] / 1e9:6.2f} s foretold, {ns / 1e9:6.2f} s, {error:+.0%}")
     in_range = sum(
         recipe["low_ns"] <= ns <= recipe["high_ns"] for recipe, ns in zip(ranked, real, strict=True)
     )
