@@ -66,7 +66,7 @@ def packages(folder: Path) -> list[bool]:
 
     old = folder / "old"
     conda = ["micromamba", "create", "-qy", "--override-channels", "-c", "conda-forge", "-p", str(old)]
-    output(*conda, "sysroot_linux-64=2.28", "rdma-core=28")
+    output(*conda, "sysroot_linux-64=2.28", "rdma-core=28", "libnl")
     glibc = old / "x86_64-conda-linux-gnu/sysroot/lib64"
     met.append(in_lab("on-glibc-2.28", folder, *with_libraries(old, glibc, old / "lib"), program))
 

@@ -324,6 +324,12 @@ impl<'a> Charts<'a> {
         if self.along != Axis::Size && self.several_sizes {
             name += &format!(", {}", units::size(cell.size));
         }
+        if self.along == Axis::Threads
+            && self.declared.recipe().is_some()
+            && cell.held > cell.threads
+        {
+            name += &format!(", chunks of {}", units::size(cell.size / cell.held));
+        }
         if cell.offset > 0 {
             name += &format!(", offset {}", cell.offset);
         }

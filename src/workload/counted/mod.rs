@@ -7,6 +7,7 @@ mod layout;
 
 pub use layout::{layout_state, touched};
 
+use super::buffer::Buffer;
 use super::pace::Pace;
 use crate::model::units::MIB;
 use crate::model::{Clock, Note};
@@ -38,12 +39,15 @@ pub fn pace(usual: Pace) -> Pace {
 }
 
 /// For calls that each come after a [`pause`]. The time budget would go on sleeping.
-pub fn paused_pace(usual: Pace, bytes: u64) -> Pace {
-    match bytes {
+pub fn paused_pace(usual: Pace, buffer: &Buffer) -> Pace {
+    let bytes = buffer.to_register.length;
+    match bytes / buffer.mapping.page_size() {
         _ if !is_counted() || usual.least == usual.most => usual,
         // Now and then a small call takes the allocator's slow path, which is 1% of it.
         _ if bytes <= 2 * MIB => Pace::exactly(25),
-        _ if bytes < 64 * MIB => Pace::exactly(7),
+        // Up to three calls in a row can each take 21,000 instructions more, which shows in any
+        // call on few pages, however large those are.
+        ..=16_384 => Pace::exactly(9),
         _ => Pace::exactly(3),
     }
 }

@@ -156,7 +156,7 @@ impl Workload for Held {
         pile.prove_with_gaps()?;
         let mut buffer = Buffer::in_state(bench, case, out)?;
         let mut region = bench.region(&*device, buffer.to_register, &case.mode)?;
-        for iteration in counted::paused_pace(bench.settings.pace, case.span()).iterations() {
+        for iteration in counted::paused_pace(bench.settings.pace, &buffer).iterations() {
             let times =
                 timed::pair_after(counted::pause, &mut region, &bench.stopwatch, case.held)?;
             buffer.restore(iteration, out)?;

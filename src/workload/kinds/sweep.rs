@@ -96,7 +96,8 @@ impl Workload for Sweep {
     fn measure(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()> {
         let mut prepared = Prepared::new(bench, case, out)?;
         prepared.pause = counted::pause;
-        let pace = counted::paused_pace(bench.settings.pace.for_span(case.span()), case.span());
+        let pace =
+            counted::paused_pace(bench.settings.pace.for_span(case.span()), &prepared.buffer);
         let mut once = |_| prepared.once(out).map(drop);
         if bench.settings.takes_turns {
             pace.in_turns(bench.parent.end_turn)
