@@ -93,17 +93,15 @@ def source(folder: Path) -> list[bool]:
     listed = re.findall(r"`apt-get install ([^`]*)`", (ROOT / "README.md").read_text())[0]
     root = debian("bookworm", folder / "root", "essential", *listed.split())
     toolchain, cargo = Path(output("rustc", "--print", "sysroot").strip()), Path.home() / ".cargo"
-    output("cargo", "fetch", "--locked")
     output("git", "clone", "--quiet", ROOT, root / "source")
-    # The crates come from this system's cache, so the new root needs no network.
+    # Rust, and the way to the crates, are this system's.
     chroot(
         root,
-        f"export PATH={toolchain}/bin:/opt/bin:/usr/bin CARGO_HOME=/cargo; mkdir /cargo;"
-        f"ln -s {cargo}/registry /cargo;"
-        # Cargo will not clone even a local URL with --offline, and with --locked it needs no index.
+        f"export PATH={toolchain}/bin:/opt/bin:/usr/bin CARGO_HOME={cargo};"
         f"cargo install --locked --git file:///source --root /opt; mrbench {SWEEP} -o run",
         toolchain,
         cargo / "registry",
+        Path("/etc/ssl/certs"),
     )
     return [measured(f"cargo install --git with {listed.strip()}", root / "run", "io_uring")]
 
