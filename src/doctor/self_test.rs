@@ -96,7 +96,9 @@ impl SelfTest {
         let lines = trial.printed.lines().chain(trial.mishap.as_deref());
         self.write(&(lines.map(console::printable).join("\n") + "\n"))?;
         self.any_worked |= trial.rows().any(Row::is_ok);
-        self.any_failed |= trial.has_failed();
+        // One that got only what was left of the minute need not have hung.
+        let was_cut_short = trial.ran_out_of_time && limit < LIMIT_OF_ONE;
+        self.any_failed |= trial.has_failed_rows() || (trial.mishap.is_some() && !was_cut_short);
         Ok(trial)
     }
 

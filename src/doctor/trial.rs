@@ -5,12 +5,13 @@ use crate::store::read::{self, Detail};
 use crate::sys::{files, signals};
 use std::fs::File;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 pub struct Trial {
     /// How the process ended, unless it exited by itself.
     pub mishap: Option<String>,
+    pub ran_out_of_time: bool,
     /// Both of its streams.
     pub printed: String,
     pub runs: Vec<Run>,
@@ -31,10 +32,15 @@ impl Trial {
             .stderr(log)
             .spawn()
             .tried("start mrbench")?;
-        let mishap = wait(&mut child, limit)?;
+        let status = wait(&mut child, limit)?;
         signals::check()?;
         Ok(Self {
-            mishap,
+            mishap: match status {
+                Some(status) if matches!(status.code(), Some(0..=2)) => None,
+                Some(status) => Some(format!("crashed ({status})")),
+                None => Some(format!("stopped after {:.0} s", limit.as_secs_f64())),
+            },
+            ran_out_of_time: status.is_none(),
             printed: files::text(log_path).unwrap_or_default(),
             runs: read::load(folder.path(), Detail::Summary).unwrap_or_default(),
         })
@@ -44,21 +50,21 @@ impl Trial {
         self.runs.iter().flat_map(|run| &run.rows)
     }
 
-    pub fn has_failed(&self) -> bool {
-        self.mishap.is_some() || self.rows().any(|row| row.status == Status::Failed)
+    pub fn has_failed_rows(&self) -> bool {
+        self.rows().any(|row| row.status == Status::Failed)
     }
 }
 
-fn wait(child: &mut Child, limit: Duration) -> Result<Option<String>> {
+/// None if it had to be stopped.
+fn wait(child: &mut Child, limit: Duration) -> Result<Option<ExitStatus>> {
     let started = Instant::now();
     while started.elapsed() < limit && !signals::interrupted() {
-        match child.try_wait().tried("wait for mrbench")? {
-            Some(status) if matches!(status.code(), Some(0..=2)) => return Ok(None),
-            Some(status) => return Ok(Some(format!("crashed ({status})"))),
-            None => signals::sleep(Duration::from_millis(10)),
+        if let Some(status) = child.try_wait().tried("wait for mrbench")? {
+            return Ok(Some(status));
         }
+        signals::sleep(Duration::from_millis(10));
     }
     // It is not waited for: a process that is stuck in a driver may never end.
     let _ = child.kill();
-    Ok(Some(format!("stopped after {:.0} s", limit.as_secs_f64())))
+    Ok(None)
 }

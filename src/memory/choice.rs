@@ -1,6 +1,5 @@
 //! A mode's kind of memory, with the user's word on where to get it.
 
-use super::headroom::Headroom;
 use super::kinds::{ALL, source_of};
 use super::source::{Backing, Reach, Source, Supply};
 use crate::model::{Error, Mode, Result, State};
@@ -28,21 +27,18 @@ impl Options {
 
     /// Fails if one is given that none of these modes would heed.
     pub fn check_heeded(&self, modes: &[&Mode]) -> Result<()> {
-        for (flag, is_given) in [
-            ("--path", self.path.is_some()),
-            ("--gpu", self.gpu.is_some()),
-        ] {
-            let heeds = |source: &&dyn Source| source.option() == Some(flag);
-            if is_given
-                && !modes
-                    .iter()
-                    .filter_map(|mode| source_of(mode).ok())
-                    .any(|source| heeds(&source))
-            {
-                let wanted = ALL.iter().copied().find(heeds).map_or("", Source::name);
+        let given = [
+            self.path.as_ref().map(|_| "--path"),
+            self.gpu.map(|_| "--gpu"),
+        ];
+        let unused = ALL
+            .iter()
+            .filter(|source| modes.iter().all(|mode| mode.memory != source.name()));
+        for source in unused {
+            if let Some(flag) = source.option().filter(|&flag| given.contains(&Some(flag))) {
                 return Err(
                     Error::new(format!("{flag} applies to none of the modes chosen"))
-                        .hint(format!("add --modes {wanted}")),
+                        .hint(format!("add --modes {}", source.name())),
                 );
             }
         }
@@ -109,23 +105,14 @@ impl<'a> Memory<'a> {
 
     /// Fails with the reason unless this much of it could be had now.
     pub fn check_room(self, bytes: u64) -> Result<()> {
-        let check = |backing: &dyn Backing| {
-            let bytes = bytes.next_multiple_of(backing.page_size());
-            backing.admit(bytes)?;
-            match backing.supply() {
-                Some(supply) if supply.free_bytes < bytes => {
-                    Err(backing.explain(Error::new(format!("{} is too small", supply.name)), bytes))
-                }
-                _ => Ok(()),
+        let mut errors = Vec::new();
+        for backing in self.available_backings()? {
+            match check_room_in(&*backing, bytes.next_multiple_of(backing.page_size())) {
+                Ok(()) => return Ok(()),
+                Err(error) => errors.push(error),
             }
-        };
-        let outcomes = self
-            .available_backings()?
-            .into_iter()
-            .map(|backing| check(&*backing));
-        outcomes
-            .reduce(|best, next| best.or_else(|error| next.or(Err(error))))
-            .unwrap_or_else(|| Headroom::now().check(bytes))
+        }
+        Err(errors.swap_remove(0))
     }
 
     /// Whether it can be registered in the way that its mode says, whatever the device.
@@ -163,5 +150,16 @@ impl<'a> Memory<'a> {
             .hint("sweep, threads, held, churn and reopen register it"));
         }
         Ok(())
+    }
+}
+
+/// `admit` leaves it to mmap to find that a whole pool is too small.
+fn check_room_in(backing: &dyn Backing, bytes: u64) -> Result<()> {
+    backing.admit(bytes)?;
+    match backing.supply() {
+        Some(supply) if supply.free_bytes < bytes => {
+            Err(backing.explain(Error::new(format!("{} is too small", supply.name)), bytes))
+        }
+        _ => Ok(()),
     }
 }

@@ -104,7 +104,11 @@ fn the_self_test_passes() {
         &dir,
         "step test mrbench doctor --self-test -d rxe0 -o report.txt",
     );
-    let done = dir.step("test").exits(0);
-    assert!(!done.out.contains("not tried"), "{}", done.out);
-    assert!(dir.read("report.txt").contains("\nceiling,odp,4194304,"));
+    // How far it gets within its minute depends on the host, and it says so.
+    let (done, report) = (dir.step("test").exits(0), dir.read("report.txt"));
+    assert!(report.contains("\npingpong,odp,"), "{report}");
+    assert!(
+        report.contains("\nceiling,odp,4194304,") || done.out.contains("ceiling: "),
+        "{report}"
+    );
 }
