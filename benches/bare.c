@@ -44,13 +44,15 @@ static void need(int ok, const char *what)
 
 /* -1 unless the buffer is shared. */
 static int shared = -1;
+/* Like mrbench's, the last buffer made is the process's lowest mapping. Finding another costs ODP 1% more. */
+static uintptr_t next_address = 1UL << 44;
 
 static void map_at(char *buffer, size_t length, int huge, int file)
 {
 	int kind = file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
 
 	need(!munmap(buffer, length), "munmap");
-	need(mmap(buffer, length, PROT_READ | PROT_WRITE, kind | MAP_FIXED, file, 0) == buffer, "mmap");
+	need(mmap(buffer, length, PROT_READ | PROT_WRITE, kind | MAP_FIXED_NOREPLACE, file, 0) == buffer, "mmap");
 	need(!madvise(buffer, length, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE), "madvise");
 }
 
@@ -58,11 +60,8 @@ static char *touched_buffer(size_t size, int huge, int backwards, int file)
 {
 	size_t page = huge ? HUGE_PAGE : (size_t)getpagesize();
 	size_t length = (size + page - 1) / page * page;
-	char *raw = mmap(NULL, length + 3 * HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	char *buffer = raw + (-(uintptr_t)raw & (HUGE_PAGE - 1));
+	char *buffer = (char *)(next_address -= 1UL << 36);
 
-	/* Like mrbench's, it shares no page table with a neighbour. */
-	need(raw != MAP_FAILED && !munmap(buffer + length, 2 * HUGE_PAGE), "mmap");
 	need(file < 0 || !ftruncate(file, length), "ftruncate");
 	map_at(buffer, length, huge, file);
 	for (size_t run = 0, runs = (length + HUGE_PAGE - 1) / HUGE_PAGE; run < runs; run++) {
