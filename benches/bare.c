@@ -44,8 +44,11 @@ static void need(int ok, const char *what)
 
 /* -1 unless the buffer is shared. */
 static int shared = -1;
-/* Like mrbench's, the last buffer made is the process's lowest mapping. Finding another costs ODP 1% more. */
-static uintptr_t next_address = 1UL << 44;
+/*
+ * Like mrbench's, the last buffer made is the process's lowest mapping, and lies just below the others. Elsewhere ODP
+ * takes 1% longer to find it, and attaching may need one more page table.
+ */
+static uintptr_t next_address = (1UL << 44) + (512UL << 20);
 
 static void map_at(char *buffer, size_t length, int huge, int file)
 {
@@ -60,7 +63,7 @@ static char *touched_buffer(size_t size, int huge, int backwards, int file)
 {
 	size_t page = huge ? HUGE_PAGE : (size_t)getpagesize();
 	size_t length = (size + page - 1) / page * page;
-	char *buffer = (char *)(next_address -= 1UL << 36);
+	char *buffer = (char *)(next_address -= (length / HUGE_PAGE + 2) * HUGE_PAGE);
 
 	need(file < 0 || !ftruncate(file, length), "ftruncate");
 	map_at(buffer, length, huge, file);
