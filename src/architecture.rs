@@ -129,7 +129,9 @@ fn nothing_is_asked_for_by_name() {
             // The format has names that go without saying, and two columns share a workload's name.
             let is_of_the_format =
                 line.contains("const IMPLIED_") || path.starts_with("store/read");
-            let is_a_label = line.contains("name: ") || line.contains("Quantity::new");
+            let is_a_label = ["name: ", "Quantity::new", "_LABEL"]
+                .iter()
+                .any(|sign| line.contains(sign));
             for (name, home) in &names {
                 let named = line.contains(&format!("\"{name}\"")) && !path.starts_with(home);
                 assert!(

@@ -9,6 +9,8 @@ use crate::workload::Faults;
 use crate::{device, memory};
 use itertools::Itertools;
 
+const THREADS_LABEL: &str = "threads";
+
 /// `rows` are all those of recipes.
 pub fn describe(run: &Run, rows: &[&Row], document: &mut Document) {
     let ranking = Ranking::of(run);
@@ -49,7 +51,7 @@ fn table(ranking: &Ranking, clock: Clock) -> Table {
         "",
         "mode",
         "faults by",
-        "threads",
+        THREADS_LABEL,
         "chunk",
         clock.quantity(),
         "range",
