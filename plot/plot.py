@@ -3,114 +3,221 @@
 # requires-python = ">=3.10"
 # dependencies = ["matplotlib>=3.7"]
 # ///
-"""Draw cost against size, log-log, from one or more summary.csv files as mrbench writes them."""
+"""Draw mrbench's runs for papers and slides: costs, ratios or distributions. Copy it, and change it."""
 
 import argparse
 import csv
 import math
 import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 
 from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 Row = dict[str, str]
-# Okabe and Ito's palette, safe for colour-blind readers.
+Points = list[tuple[float, float]]
+# Okabe and Ito's palette, safe for colour-blind readers. Markers go with it, for print in grey.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
-DASHES = ["-", "--", ":", "-."]
-COLUMNS = ["workload", "mode", "size_bytes", "threads", "held", "op", "device", "kernel", "clock", "status"]
-TIMES = ["median_ns", "min_ns", "p99_ns"]
+MARKERS, DASHES = "os^Dv<>", ["-", "--", ":", "-."]
+CELL = ["workload", "mode", "size_bytes", "offset", "threads", "held", "op"]
+AXES = {"size_bytes": "size", "threads": "threads", "held": "regions held", "elapsed_ns": "elapsed"}
+PAPER = {"font.size": 7, "pdf.fonttype": 42, "ps.fonttype": 42, "lines.linewidth": 0.9, "lines.markersize": 3}
 
 
-def read(path: Path) -> list[Row]:
-    file = path / "summary.csv" if path.is_dir() else path
+@dataclass
+class Run:
+    name: str
+    folder: Path
+    rows: list[Row]
+
+
+def read(file: Path, needed: list[str]) -> list[Row]:
     reader = csv.DictReader(file.read_text(encoding="utf-8-sig").splitlines(), restval="")
-    if missing := [name for name in COLUMNS + TIMES if name not in (reader.fieldnames or [])]:
+    if missing := [name for name in needed if name not in (reader.fieldnames or [])]:
         raise ValueError(f"{file} lacks {', '.join(missing)}; mrbench report reads looser files")
-    return [row for row in reader if row["status"] in ("ok", "failed")]
+    return list(reader)
 
 
-def line_name(row: Row) -> str:
-    extras = [f", {key} {row[key]}" for key, usual in [("threads", "1"), ("held", "0")] if row[key] != usual]
-    return row["mode"] + "".join(extras)
+def find(path: Path) -> Iterator[Run]:
+    """A summary.csv, a run folder, or every run below a folder. The lab's repeated boots are left out."""
+    files = [path] if not path.is_dir() else sorted(path.rglob("summary.csv"))
+    for file in (file for file in files if len(files) == 1 or not file.parent.name.startswith("boot-")):
+        rows = read(file, [*CELL, "device", "kernel", "clock", "status", "median_ns", "min_ns", "p99_ns"])
+        name = file.resolve().parent.name if file.name == "summary.csv" else file.name
+        yield Run(name, file.parent, [row for row in rows if row["status"] in ("ok", "failed")])
 
 
-def size_label(size: float, _position: int) -> str:
-    power = min(max(int(math.log2(size)) // 10, 0), 4)
-    return f"{size / 1024**power:g} {['B', 'KiB', 'MiB', 'GiB', 'TiB'][power]}"
+def axis_of(rows: list[Row]) -> str:
+    """What the workload varies: threads or regions at one size, else size."""
+    sizes = {row["size_bytes"] for row in rows}
+    varied = (key for key in ("threads", "held") if len({(r["size_bytes"], r[key]) for r in rows}) > len(sizes))
+    return next(varied, "size_bytes")
 
 
-def draw_line(axes: Axes, rows: list[Row], label: str, colour: int, dash: int, scale: float) -> None:
-    rows = sorted(rows, key=lambda row: int(row["size_bytes"]))
-    sizes = [int(row["size_bytes"]) for row in rows]
-    median, low, high = (
-        [float(row[key]) * scale or math.nan if row["status"] == "ok" else math.nan for row in rows]
-        for key in TIMES
-    )
-    shade, marker = COLOURS[colour % len(COLOURS)], "os^Dv<>"[colour % len(COLOURS)]
-    axes.plot(sizes, median, DASHES[dash % len(DASHES)], color=shade, marker=marker, ms=3.5, label=label)
-    axes.fill_between(sizes, low, high, color=shade, alpha=0.15, linewidth=0)
-    if failed := [size for size, value in zip(sizes, median, strict=True) if math.isnan(value)]:
-        top = [0.97 - 0.03 * colour] * len(failed)
-        axes.plot(
-            failed, top, "x", color=shade, transform=axes.get_xaxis_transform(), label=f"{label}: failed"
-        )
+def figure_of(row: Row, key: str = "median_ns") -> float:
+    return float(row[key] or "nan") or math.nan if row.get("status", "ok") == "ok" else math.nan
 
 
-def draw(runs: list[tuple[str, list[Row]]], workload: str | None) -> Figure:
-    workload = workload or next((row["workload"] for _, rows in runs for row in rows), "any workload")
-    runs = [(name, [row for row in rows if row["workload"] == workload]) for name, rows in runs]
-    every = [row for _, rows in runs for row in rows]
-    if not any(row["status"] == "ok" for row in every):
-        raise ValueError(f"no row of {workload} is ok, so there is nothing to draw")
-    if len(clocks := {row["clock"] for row in every}) > 1:
+def size_label(size: float) -> str:
+    power = min(int(math.log2(max(size, 1))) // 10, 4)
+    return f"{size / 1024**power:.4g} {['B', 'KiB', 'MiB', 'GiB', 'TiB'][power]}"
+
+
+def cost_label(ns: float, counted: bool) -> str:
+    power = min(int(math.log10(max(ns, 1)) + 1e-9) // 3, 3)
+    return f"{ns / 1000**power:.3g}" + (["", "k", "M", "G"] if counted else [" ns", " µs", " ms", " s"])[power]
+
+
+def points(run: Run, rows: list[Row], base: Run, x: str, args: argparse.Namespace) -> Points:
+    """One line's. `rows` are of one mode and op."""
+    first = rows[0]
+    if args.cdf:
+        samples = read(run.folder / "samples.csv", [*CELL, "ns"])
+        own = [row for row in samples if all(row[key] == first[key] for key in CELL)]
+        calls = sorted((float(row["ns"]), float(row.get("weight", 1))) for row in own)
+        below = list(accumulate(weight for _, weight in calls))
+        return [(ns, weight / below[-1]) for (ns, _), weight in zip(calls, below, strict=True)]
+    if x == "elapsed_ns":
+        windows = read(run.folder / "timeline.csv", ["mode", "size_bytes", x])
+        own = [row for row in windows if all(row[key] == first[key] for key in ("mode", "size_bytes"))]
+        return [(float(row[x]), figure_of(row, f"{first['op']}_median_ns")) for row in own]
+    if args.ratio:
+        before = {tuple(row[key] for key in CELL): figure_of(row) for row in base.rows}
+        return [(float(r[x]), figure_of(r) / before.get(tuple(r[k] for k in CELL), math.nan)) for r in rows]
+    return [(float(row[x]), figure_of(row)) for row in rows]
+
+
+def draw_lines(axes: Axes, runs: list[Run], op: str, x: str, modes: list[str], args: argparse.Namespace) -> None:
+    for place, run in enumerate(runs[1:] if args.ratio else runs):
+        lines: dict[tuple[str, str], list[Row]] = defaultdict(list)
+        for row in sorted((row for row in run.rows if row["op"] == op), key=lambda row: float(row.get(x, 0))):
+            # Whatever else varies in the run goes into the line's name.
+            others = [key for key in CELL[2:6] if key != x and len({it[key] for it in run.rows if it["op"] == op}) > 1]
+            others = [key for key in others if key != "held" or x != "threads" or int(row[key]) > int(row[x])]
+            about = (size_label(int(row[key])) if key == "size_bytes" else f"{key} {row[key]}" for key in others)
+            lines[row["mode"], "".join(f", {part}" for part in about)].append(row)
+        for (mode, about), rows in lines.items():
+            xs, ys = zip(*points(run, rows, runs[0], x, args) or [(math.nan, math.nan)], strict=True)
+            pen, variant = modes.index(mode) % len(COLOURS), [key for key in lines if key[0] == mode].index((mode, about))
+            dash = DASHES[(place + variant * len(runs) if len(runs) > 1 or variant else pen * args.paper) % len(DASHES)]
+            name = f"{mode}{about}, {run.name}" if len(runs) > 1 else mode + about
+            axes.plot(xs, ys, linestyle=dash, color=COLOURS[pen], marker=MARKERS[pen], label=name,
+                      markevery=max(len(xs) // 16, 1), fillstyle="none" if place else "full",
+                      drawstyle="steps-post" if args.cdf else "default")  # fmt: skip
+            if not (args.cdf or args.ratio or x == "elapsed_ns"):
+                low, high = ([figure_of(row, key) for row in rows] for key in ("min_ns", "p99_ns"))
+                axes.fill_between(xs, low, high, color=COLOURS[pen], alpha=0.15, linewidth=0)
+            if not args.cdf and (failed := [float(r[x]) for r in rows if r["status"] == "failed" and x in r]):
+                axes.plot(failed, [0.97 - 0.03 * pen] * len(failed), "x", color=COLOURS[pen],
+                          transform=axes.get_xaxis_transform(), label=f"{name}: failed")  # fmt: skip
+
+
+def label_axes(axes: Axes, rows: list[Row], x: str, args: argparse.Namespace) -> None:
+    counted = rows[0]["clock"] == "counted"
+    cost = FuncFormatter(lambda ns, _: cost_label(ns, counted))
+    quantity = "instructions" if counted else "time"
+    if args.cdf:
+        axes.set(xlabel=f"{quantity} at {size_label(args.cdf)}", ylabel="share of calls", xscale="log")
+    elif args.ratio:
+        axes.set(xlabel=AXES[x], ylabel="ratio (higher is slower)")
+        axes.axhline(1, color="grey", linewidth=0.7)
+    else:
+        span = "for the whole buffer" if rows[0]["workload"].startswith(("threads", "startup")) else "per call"
+        axes.set(xlabel=AXES[x], ylabel=f"{quantity} {span}", yscale="log")
+    if not args.ratio:
+        axis = axes.xaxis if args.cdf else axes.yaxis
+        low, high = axis.get_view_interval()
+        axis.set_major_formatter(cost)
+        axis.set_minor_locator(LogLocator(subs=(2, 5) if high > 4 * low else (1.2, 1.5, 2, 3, 4, 5, 6, 8)))
+        axis.set_minor_formatter(cost if high < 50 * low else NullFormatter())
+    if args.cdf:
+        return
+    values = sorted({int(row[x]) for row in rows if x in row})
+    if x == "elapsed_ns":
+        axes.xaxis.set_major_formatter(cost)
+        return
+    axes.set_xscale("symlog" if x == "held" else "log")
+    ticks = values[::-1][:: math.ceil(len(values) / (4 if args.paper else 7))]
+    axes.set_xticks(ticks, [size_label(tick) if x == "size_bytes" else str(tick) for tick in ticks])
+    axes.set_xticks([], minor=True)
+
+
+def draw_ceilings(axes: Axes, runs: list[Run], op: str, modes: list[str]) -> None:
+    for run in runs:
+        for row in (row for row in run.rows if row["op"] == op and row["status"] == "ok"):
+            name = f"{row['mode']}, {run.name}" if len(runs) > 1 else row["mode"]
+            axes.barh(name, int(row["size_bytes"]) / 2**20, color=COLOURS[modes.index(row["mode"]) % len(COLOURS)])
+    axes.set(xlabel="the most that could be registered, MiB")
+
+
+def draw(runs: list[Run], args: argparse.Namespace) -> Figure:
+    workload = args.workload or next((row["workload"] for run in runs for row in run.rows), "any workload")
+    for run in runs:
+        run.rows = [r for r in run.rows if r["workload"] == workload and args.cdf in (None, int(r["size_bytes"]))]
+    runs = [run for run in runs if run.rows]
+    rows = [row for run in runs for row in run.rows]
+    if not any(row["status"] == "ok" for row in rows):
+        raise ValueError(f"no row of {workload} is ok{' at that size' if args.cdf else ''}, so there is nothing to draw")
+    if len(clocks := {row["clock"] for row in rows}) > 1:
         raise ValueError(f"the clocks {' and '.join(sorted(clocks))} cannot share an axis; draw them apart")
-    counted = clocks == {"counted"}
-    ops = list(dict.fromkeys(row["op"] for row in every))
-    lines = list(dict.fromkeys(map(line_name, every)))
-    across, down = min(len(ops), 2), math.ceil(len(ops) / 2)
-    figure = Figure(figsize=(11, 0.8 + 4 * down), layout="constrained")
+    if args.ratio and (len(runs) < 2 or workload == "ceiling"):
+        raise ValueError("--ratio takes two runs or more, of a workload that times calls")
+    x, ops = axis_of(rows), list(dict.fromkeys(row["op"] for row in rows))
+    if args.cdf:
+        x = "size_bytes"
+    elif not args.ratio and all((run.folder / "timeline.csv").exists() for run in runs):
+        x, ops = "elapsed_ns", ["reg", "dereg"]
+    if args.op and args.op not in ops:
+        raise ValueError(f"--op is one of {', '.join(ops)}")
+    ops = [args.op] if args.op else ops
+    modes = list(dict.fromkeys(["plain", "odp", "contiguous", *(row["mode"] for row in rows)]))
+    across = 1 if args.paper else min(len(ops), 2)
+    down = math.ceil(len(ops) / across)
+    size = (3.33, 0.7 + 1.7 * down) if args.paper else (5.5 * across + 1, 1 + 3.6 * down)
+    figure = Figure(figsize=size, layout="constrained")
     for place, op in enumerate(ops):
-        axes = figure.add_subplot(down, across, place + 1, sharey=figure.axes[0] if place else None)
-        for dash, (name, rows) in enumerate(runs):
-            for colour, line in enumerate(lines):
-                if own := [row for row in rows if row["op"] == op and line_name(row) == line]:
-                    label = f"{line}, {name}" if len(runs) > 1 else line
-                    draw_line(axes, own, label, colour, dash, 1 if counted else 1e-9)
-        quantity = "instructions" if counted else "time"
-        axes.set(title=op, xlabel="size", ylabel=f"{quantity} per call (median; min to p99)", yscale="log")
-        axes.set_xscale("log", base=2)
-        wide = axes.get_xlim()[1] > 256 * axes.get_xlim()[0]
-        axes.xaxis.set_major_locator(LogLocator(base=32 if wide else 2, numticks=20))
-        axes.xaxis.set_major_formatter(FuncFormatter(size_label))
-        axes.yaxis.set_major_formatter(EngFormatter(unit="" if counted else "s"))
-        narrow = axes.get_ylim()[1] < 10 * axes.get_ylim()[0]
-        axes.yaxis.set_minor_formatter(axes.yaxis.get_major_formatter() if narrow else NullFormatter())
-        axes.grid(alpha=0.3)
-    figure.axes[0].legend(fontsize="small")
-    sources = (
-        f"{name}: {workload} on {row['device']}, kernel {row['kernel']}, {row['clock']} clock"
-        for name, rows in runs
-        for row in rows
-    )
-    figure.suptitle("\n".join(dict.fromkeys(sources)), fontsize="medium")
+        axes = figure.add_subplot(down, across, place + 1, title=f"{workload}: {op}")
+        if workload == "ceiling":
+            draw_ceilings(axes, runs, op, modes)
+        else:
+            draw_lines(axes, runs, op, x, modes, args)
+            label_axes(axes, [row for row in rows if row["op"] == op], x, args)
+            axes.grid(alpha=0.3)
+    keys = {name: line for axes in figure.axes for line, name in zip(*axes.get_legend_handles_labels(), strict=True)}
+    if keys:
+        figure.legend(list(keys.values()), list(keys), loc="outside lower center", ncols=2 * across, fontsize="small", frameon=False)
+    sources = dict.fromkeys(f"{row['device']}, kernel {row['kernel']}, {row['clock']} clock" for row in rows)
+    figure.suptitle("\n".join([*sources, *([f"relative to {runs[0].name}"] if args.ratio else [])]), fontsize="small")
     return figure
+
+
+def size(text: str) -> int:
+    number = text.upper().removesuffix("B").removesuffix("I")
+    return int(float(number.rstrip("KMGT")) * (1 << 10 * ("KMGT".find(number[-1:] or " ") + 1)))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", nargs="+", type=Path, help="run folders or summary.csv files")
-    parser.add_argument("-o", "--out", type=Path, default=Path("plot.png"), help="a .png, .svg or .pdf file")
-    parser.add_argument("--workload", help="which to draw (default: the first in the file)")
+    parser.add_argument("runs", nargs="+", type=Path, help="run folders, folders of runs, or summary.csv files")
+    parser.add_argument("-o", "--out", type=Path, help="a .png, .svg or .pdf file (default: plot.png or .pdf)")
+    parser.add_argument("--workload", help="which to draw (default: the first)")
+    parser.add_argument("--op", help="draw only this call, such as reg")
+    kind = parser.add_mutually_exclusive_group()
+    kind.add_argument("--ratio", action="store_true", help="draw each later run over the first")
+    kind.add_argument("--cdf", type=size, metavar="SIZE", help="draw how single calls spread at this size")
+    parser.add_argument("--paper", action="store_true", help="one column wide, with TrueType fonts, for greyscale")
     args = parser.parse_args()
+    rcParams.update(PAPER if args.paper else {"lines.markersize": 4})
     rcParams["text.parse_math"] = False  # A dollar sign in a name is only a dollar sign.
     try:
-        names = [
-            path.resolve().parent.name if path.name == "summary.csv" else path.name for path in args.runs
-        ]
-        draw(list(zip(names, map(read, args.runs), strict=True)), args.workload).savefig(args.out, dpi=130)
+        figure = draw([run for path in args.runs for run in find(path)], args)
+        figure.savefig(args.out or ("plot.pdf" if args.paper else "plot.png"), dpi=300 if args.paper else 130)
     except (OSError, ValueError, csv.Error) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2

@@ -322,6 +322,13 @@ fn by_size<'a>(rows: impl Iterator<Item = &'a Row>) -> Costs {
         .collect()
 }
 
+/// From which size registering plain memory for one use beats copying it.
+pub fn crossover(run: &Run) -> Option<Crossover> {
+    Figures::of(&run.rows)
+        .crossover(&Mode::REFERENCE)
+        .filter(|_| run.clock().is_time())
+}
+
 /// The run's workloads from which no advice is drawn.
 pub fn unused_workloads(run: &Run) -> Vec<&str> {
     let names = run

@@ -6,8 +6,9 @@ use super::differences::{Difference, differences};
 use super::pairing::{self, Pairing, Unpaired, is_control};
 use super::pooled::PooledRuns;
 use super::ratios::{self, CellRatio, Judged};
-use super::verdict::{Criteria, Verdict};
+use super::verdict::{Change, Criteria, Verdict};
 use crate::model::{Cell, Clock, Environment, Error, Result, Run, group_by, stats, units};
+use crate::workload::{self, Role};
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -47,6 +48,20 @@ impl Comparison<'_> {
         self.lost_cells().next().is_some()
             || self.new.run.is_incomplete()
             || self.device_loss.is_some()
+    }
+
+    /// The sweep's cell that has slowed down the most.
+    pub fn worst_of_the_sweep(&self) -> Option<&Cell> {
+        let judged = &self.judged;
+        let slower = judged
+            .bands
+            .iter()
+            .filter(|band| judged.summary_of(band) == Change::Slower);
+        let cells = slower.flat_map(|band| judged.cells_of(band));
+        let cells =
+            cells.filter(|it| workload::declared(&it.pair.cell.workload).role == Role::Core);
+        let worst = cells.max_by(|a, b| a.estimate.ratio.total_cmp(&b.estimate.ratio))?;
+        Some(&worst.pair.cell)
     }
 
     pub fn means(&self) -> Vec<Mean> {
@@ -117,7 +132,7 @@ pub fn compare<'a>(
     } = pairing::pair_up(&base.run, &new.run, &criteria.modes);
     if sets_mean_against_median {
         warnings.push(
-            "one side has only means and the other only medians, and those are compared".into(),
+            "one run has only means and the other only medians, and those are compared".into(),
         );
     }
     let states = pairs
@@ -125,7 +140,7 @@ pub fn compare<'a>(
         .filter_map(|pair| pair.state_differs.clone())
         .unique();
     warnings.extend(
-        states.map(|state| format!("{state}; give each side a boot of its own, and repeat it")),
+        states.map(|state| format!("{state}; give each run a boot of its own, and repeat it")),
     );
     let differences = differences(&[&base.run.environment, &new.run.environment]);
     warnings.extend(warnings_of_sides(base, new, differences.as_deref()));
@@ -181,7 +196,7 @@ fn check_clocks(base: &PooledRuns, new: &PooledRuns) -> Result<Option<String>> {
         Ok(None)
     } else if clocks.contains(&Clock::Unknown) && clocks.iter().all(|clock| clock.is_time()) {
         Ok(Some(
-            "one side does not name its clock; the two are taken to be the same".into(),
+            "one run does not name its clock; the two are taken to be the same".into(),
         ))
     } else {
         let [first, second] = clocks.map(Clock::name);
@@ -190,12 +205,12 @@ fn check_clocks(base: &PooledRuns, new: &PooledRuns) -> Result<Option<String>> {
         ))
         .hint(format!("BASE is {}", base.title()))
         .hint(format!("NEW is {}", new.title()))
-        .hint("measure both sides on hardware, both in the lab, or both with lab --counted"))
+        .hint("measure both on hardware, both in the lab, or both with lab --counted"))
     }
 }
 
 fn nothing_shared(base: &PooledRuns, new: &PooledRuns) -> Error {
-    Error::new("the two sides have measured no cell in common")
+    Error::new("BASE and NEW have measured nothing in common")
         .hint(format!("BASE has {}", contents(&base.run)))
         .hint(format!("NEW has {}", contents(&new.run)))
         .hint("measure the same sizes and offset, and check --modes (plain:contiguous compares two modes)")
@@ -237,5 +252,5 @@ fn option_warnings(base: &Run, new: &Run, differences: Option<&[Difference]>) ->
 
 fn option_warning(name: &str, base: &str, new: &str) -> String {
     let [base, new] = [base, new].map(Environment::or_unset);
-    format!("the sides measured different things: {name} is {base} in BASE and {new} in NEW")
+    format!("the runs measured different things: {name} is {base} in BASE and {new} in NEW")
 }

@@ -10,13 +10,14 @@ pub struct Difference {
 }
 
 /// Keys that differ between any two runs, and so explain nothing.
-const INCIDENTAL: [&str; 10] = [
+const INCIDENTAL: [&str; 11] = [
     Environment::PAIRING,
     Environment::PACING,
     "time",
     "seed",
     "boot_id",
     "command_line",
+    "lab_command_line",
     "label",
     "rank",
     "complete",

@@ -2,7 +2,8 @@
 
 use super::differences::{Difference, differing_keys};
 use crate::model::{
-    Clock, Environment, Error, Result, RoundMedian, Row, Run, Stats, Status, group_by, stats,
+    Clock, Environment, Error, Profile, Result, RoundMedian, Row, Run, Stats, Status, group_by,
+    stats,
 };
 use crate::store::SUMMARY;
 use crate::sys::{files, host};
@@ -38,7 +39,7 @@ impl PooledRuns {
         let mut groups = Self::split(path, runs);
         if let [first, second, ..] = &groups[..] {
             return Err(Error::new(format!(
-                "{} mixes results that cannot be pooled",
+                "{} mixes results that cannot be combined",
                 path.display()
             ))
             .hint(describe(&first.run))
@@ -94,7 +95,7 @@ impl PooledRuns {
     pub fn warning(&self) -> Option<String> {
         self.mixes_flags.then(|| {
             format!(
-                "{} pools runs that were measured with different options",
+                "{} combines runs that were measured with different options",
                 self.name
             )
         })
@@ -122,7 +123,7 @@ impl PooledRuns {
         let path = shlex::try_quote(&path).unwrap_or_default();
         (!self.varied.is_empty()).then(|| {
             format!(
-                "{} pools runs that differ in {}; `mrbench history {path}` shows where that changed the cost",
+                "{} combines runs that differ in {}; `mrbench history {path}` shows where that changed the cost",
                 self.name,
                 keys.join(", ")
             )
@@ -211,6 +212,8 @@ fn pool_rows(sources: &[Numbered]) -> Row {
             .filter_map(|row| row.samples)
             .reduce(u64::saturating_add),
         round_medians: pool_rounds(sources),
+        profile: Profile::mean(good.iter().map(|row| &row.profile)),
+        calls: good.iter().flat_map(|row| row.calls.clone()).collect(),
         ..(*lead).clone()
     }
 }

@@ -55,7 +55,8 @@ impl Change {
     /// For people.
     pub fn words(self) -> &'static str {
         match self {
-            Self::Unsure => "unsettled, looks slower",
+            Self::Unsettled => "unclear",
+            Self::Unsure => "looks slower",
             other => other.name(),
         }
     }

@@ -46,7 +46,7 @@ impl Args {
                 }
                 None => passed_over.push(PassedOver {
                     run: side.name,
-                    why: "it has too few cells for a fit".into(),
+                    why: "it has too few sizes to fit a cost to".into(),
                 }),
             }
         }
@@ -54,7 +54,7 @@ impl Args {
             .iter()
             .map(|PassedOver { run, why }| format!("Passed over {run}: {why}."));
         if all.is_empty() {
-            let error = Error::new("these runs have too few cells to advise from").hint(
+            let error = Error::new("these runs have too few sizes to advise from").hint(
                 "a fit needs a sweep of three sizes or more from 4K up, such as mrbench sweep -s 4K..1G",
             );
             return Err(lines.fold(error, Error::hint));

@@ -1,7 +1,7 @@
 use crate::analysis::compare::{Comparison, compare};
 use crate::analysis::{Criteria, ModePair, PooledRuns, Verdict};
 use crate::model::{Error, Result};
-use crate::render::{self, Format};
+use crate::render::{self, ComparisonFormat as Format};
 use crate::store::read::{self, Detail};
 use crate::sys::console;
 use itertools::Itertools;
@@ -15,9 +15,9 @@ pub const EXIT_CODES: &str = "Exit codes: 0 no regression; 1 regression; 2 bad r
 #[derive(clap::Args)]
 #[command(after_help = EXIT_CODES)]
 pub struct Args {
-    /// A run folder, a summary.csv, an ALTS log, or a folder of runs, whose rounds pool
+    /// A run folder, a summary.csv, an ALTS log, or a folder of runs, which are combined
     base: PathBuf,
-    /// The same, for the side that may have regressed
+    /// The same, for what may have regressed
     new: PathBuf,
     /// Compare only these modes; plain:contiguous compares BASE's first with NEW's second
     #[arg(long, value_name = "A[:B],...", value_delimiter = ',')]

@@ -43,7 +43,7 @@ impl Args {
         let caveats = fleet.caveats.iter().cloned().collect_vec();
         let members = fleet.rank(self.threshold);
         if members.iter().all(|member| member.ratio.is_none()) {
-            let error = Error::new("no cell was measured by most of these runs")
+            let error = Error::new("nothing was measured by most of these runs")
                 .hint("run the same command on every host");
             return Err(unreadable.into_iter().take(5).fold(error, Error::hint));
         }

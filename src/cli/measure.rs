@@ -6,6 +6,7 @@ use crate::run;
 use crate::sys::console;
 use crate::workload::kinds::{self, Subcommand};
 use crate::workload::{Plan, Role};
+use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, ValueEnum};
 
 /// A format that only the core has the cells for.
@@ -38,6 +39,10 @@ impl MeasuringCommand {
     /// Adds the workload's own flags and help.
     pub fn define_flags(&self, command: clap::Command) -> clap::Command {
         (self.subcommand.define)(command)
+    }
+
+    pub fn example(&self) -> &'static str {
+        self.subcommand.example
     }
 
     pub fn plan(&self, matches: &ArgMatches) -> Result<Plan> {
@@ -75,4 +80,8 @@ impl MeasuringCommand {
         }
         Ok(run::exit_code(&runs))
     }
+}
+
+pub fn is_given(matches: &ArgMatches, id: &str) -> bool {
+    matches.value_source(id) == Some(ValueSource::CommandLine)
 }

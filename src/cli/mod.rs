@@ -4,7 +4,10 @@ mod ab;
 mod advise;
 mod compare;
 mod doctor;
+mod explain;
 mod fleet;
+mod guest;
+mod help;
 mod history;
 mod lab;
 mod manual;
@@ -18,9 +21,9 @@ use clap::{ArgMatches, FromArgMatches, Subcommand};
 use measure::MeasuringCommand;
 use std::process::ExitCode;
 
-/// The commands that are listed right after the default one.
+/// The commands that take none of a workload's flags.
 #[derive(Subcommand)]
-enum MainCommand {
+enum OtherCommand {
     /// List devices, modes and limits, with the fix for each obstacle
     Doctor(doctor::Args),
     /// Run a command against Soft-RoCE in a throw-away virtual machine
@@ -29,11 +32,6 @@ enum MainCommand {
     Compare(compare::Args),
     /// Write charts, tables and verdicts as one HTML file, or the main chart as SVG
     Report(report::Args),
-}
-
-/// The commands that are listed after the workloads' own.
-#[derive(Subcommand)]
-enum OtherCommand {
     /// Fit the measured costs, and say what to do about them
     Advise(advise::Args),
     /// Rank many hosts' runs against their median, and flag the outliers
@@ -54,20 +52,13 @@ enum OtherCommand {
     },
 }
 
-impl MainCommand {
+impl OtherCommand {
     fn run(self) -> Result<u8> {
         match self {
             Self::Doctor(args) => args.run(),
             Self::Lab(args) => args.run(),
             Self::Compare(args) => args.run(),
             Self::Report(args) => args.run(),
-        }
-    }
-}
-
-impl OtherCommand {
-    fn run(self) -> Result<u8> {
-        match self {
             Self::Advise(args) => args.run(),
             Self::Fleet(args) => args.run(),
             Self::History(args) => args.run(),
@@ -81,24 +72,22 @@ impl OtherCommand {
 
 fn command() -> clap::Command {
     let subcommand = |own: MeasuringCommand| own.define(clap::Command::new(own.name));
-    let top = MeasuringCommand::default().define(clap::Command::new("mrbench"));
-    let top =
-        MainCommand::augment_subcommands(top.subcommand(subcommand(MeasuringCommand::default())));
-    let top = top.subcommand(ab::command()).subcommands(
-        MeasuringCommand::all()
-            .filter(|own| !own.is_default)
-            .map(subcommand),
-    );
-    OtherCommand::augment_subcommands(top)
+    let top = MeasuringCommand::default()
+        .define(clap::Command::new("mrbench"))
+        .subcommands(MeasuringCommand::all().map(subcommand))
+        .subcommands([ab::command(), explain::command()]);
+    let top = OtherCommand::augment_subcommands(top)
         .about("Measures what RDMA memory registration costs. With no command, runs the sweep")
         .version(env!("CARGO_PKG_VERSION"))
         .args_conflicts_with_subcommands(true)
-        .max_term_width(110)
         .after_help(
-            "Exit codes of the measuring commands: 0 every supported case was measured; \
+            "Start with `mrbench doctor`, then `mrbench sweep`. `mrbench COMMAND --help` has a \
+             command's flags and an example. -V prints the version.\n\n\
+             Exit codes of the measuring commands: 0 all that is supported was measured; \
              1 some failed, and the rest is saved; 2 bad request, or nothing could be measured; \
              128 + the signal if interrupted.",
-        )
+        );
+    help::arrange(top)
 }
 
 fn dispatch(matches: &ArgMatches) -> Result<u8> {
@@ -110,10 +99,8 @@ fn dispatch(matches: &ArgMatches) -> Result<u8> {
         measuring.run(own_matches)
     } else if name == ab::NAME {
         ab::run(own_matches)
-    } else if MainCommand::has_subcommand(name) {
-        MainCommand::from_arg_matches(matches)
-            .map_err(unparsed)?
-            .run()
+    } else if name == explain::NAME {
+        explain::run(own_matches)
     } else {
         OtherCommand::from_arg_matches(matches)
             .map_err(unparsed)?

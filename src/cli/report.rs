@@ -1,6 +1,7 @@
 use super::advise::Projected;
 use super::compare::Threshold;
 use crate::analysis::PooledRuns;
+use crate::model::units::{self, Sizes};
 use crate::model::{Context, Error, Result};
 use crate::render::report;
 use crate::store::read::{self, Detail};
@@ -18,6 +19,9 @@ pub struct Args {
     /// An .html file for the whole report, or an .svg file for its main chart
     #[arg(short, long, value_name = "FILE", default_value = "report.html")]
     out: PathBuf,
+    /// The sizes whose single calls are drawn, as a CDF and in order [default: 4K and the largest]
+    #[arg(long, value_name = "SIZES", value_parser = units::parse_sizes)]
+    distribution: Option<Sizes>,
     #[command(flatten)]
     threshold: Threshold,
     #[command(flatten)]
@@ -40,13 +44,34 @@ impl Args {
                 "a report tells {MOST_SIDES} runs apart, and this is {}",
                 sides.len()
             ))
-            .hint("name their folder to pool them, or rank them with mrbench fleet"));
+            .hint("name their folder to combine them, or rank them with mrbench fleet"));
+        }
+        let spread = self.distribution.map_or(Vec::new(), |Sizes(sizes)| sizes);
+        let rows = || {
+            sides
+                .iter()
+                .flat_map(|side| &side.run.rows)
+                .filter(|row| !row.calls.is_empty())
+        };
+        if let Some(&size) = spread
+            .iter()
+            .find(|&&size| rows().all(|row| row.cell.size != size))
+        {
+            return Err(Error::new(format!("these runs have no calls of {} to draw", units::size(size)))
+                .hint("give --distribution sizes that were measured, and run folders with their samples.csv"));
         }
         let criteria = self.threshold.criteria();
         let text = if is_svg {
             report::svg(&sides, &criteria)?
         } else {
-            report::html(&sides, &criteria, self.projected.size)
+            report::html(
+                &sides,
+                &report::Options {
+                    criteria,
+                    projected: self.projected.size,
+                    spread,
+                },
+            )
         };
         write(&self.out, &text).map(|()| 0)
     }
@@ -71,10 +96,13 @@ pub fn write(path: &Path, text: &str) -> Result<()> {
 }
 
 /// A side for each path, or several where a path holds several devices or kernels. No two share a name.
-fn sides(paths: &[PathBuf]) -> Result<Vec<PooledRuns>> {
+pub fn sides(paths: &[PathBuf]) -> Result<Vec<PooledRuns>> {
     let mut sides = Vec::new();
     for path in paths {
-        sides.extend(PooledRuns::split(path, read::load(path, Detail::Rounds)?));
+        sides.extend(PooledRuns::split(
+            path,
+            read::load(path, Detail::Everything)?,
+        ));
     }
     let names: Vec<_> = sides.iter().map(|side| side.name.clone()).collect();
     for (side, number) in sides.iter_mut().zip(1..) {

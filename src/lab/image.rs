@@ -3,7 +3,7 @@
 use super::kernel::Kernel;
 use super::qemu::Machine;
 use super::shares::Job;
-use super::tools;
+use super::{plugin, tools};
 use crate::model::{Context, Result};
 use itertools::Itertools;
 use std::ffi::{OsStr, OsString};
@@ -60,6 +60,15 @@ fn settings(machine: &Machine, job: &Job, appended: &str) -> Result<Vec<u8>> {
         (
             "counted",
             if machine.clock.is_time() { "" } else { "yes" }.into(),
+        ),
+        (
+            "calls",
+            if machine.profiled {
+                plugin::CALLS_IN_GUEST
+            } else {
+                ""
+            }
+            .into(),
         ),
         ("disk", machine.disk.iter().join("").into()),
         (

@@ -47,7 +47,7 @@ ln -s fd/1 /dev/stdout
 ln -s fd/2 /dev/stderr
 
 # Mounts the writable folders, and sets these.
-rdma='' mrbench='' appended='' counted='' disk='' mkfs=''
+rdma='' mrbench='' appended='' counted='' calls='' disk='' mkfs=''
 # shellcheck source=/dev/null
 . /settings.sh
 
@@ -79,6 +79,12 @@ must ip link set lab0 mtu 9000 up
 must ip address add 127.1.0.1/32 dev lab0
 must chroot /host "$rdma" link add rxe0 type rxe netdev lab0
 chmod 666 /dev/infiniband/*
+if [ -n "$calls" ]; then
+	# The plugin reads the one and writes the other.
+	must cp /proc/kallsyms /control/symbols
+	must touch /control/calls "/host$calls"
+	must mount -o bind /control/calls "/host$calls"
+fi
 if [ -n "$counted" ]; then
 	# Per-CPU page lists of about 12 MiB, which mrbench can empty before each case.
 	echo $(($(awk '/MemTotal/ { print $2 }' /proc/meminfo) / 12288)) >/proc/sys/vm/percpu_pagelist_high_fraction

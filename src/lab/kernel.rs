@@ -47,6 +47,18 @@ impl Kernel {
         })
     }
 
+    /// A profile needs the names of its functions.
+    pub fn check_symbols(&self) -> Result<()> {
+        if self.config.lines().any(|line| line == "CONFIG_KALLSYMS=y") {
+            return Ok(());
+        }
+        Err(Error::new(format!(
+            "kernel {} does not know the names of its functions",
+            self.release
+        ))
+        .hint("in its tree, run scripts/config -e KALLSYMS, and build it again"))
+    }
+
     /// A kernel as a package installs it under `root`, in any of the layouts in use.
     fn installed(root: &Path, release: &str, disk: bool) -> Result<Self> {
         let modules =

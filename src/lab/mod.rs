@@ -4,6 +4,7 @@ mod archive;
 mod image;
 mod kernel;
 mod modules;
+mod plugin;
 mod qemu;
 mod shares;
 mod tools;

@@ -2,7 +2,7 @@
 
 use super::kernel::Kernel;
 use super::shares::Job;
-use super::{image, tools};
+use super::{image, plugin, tools};
 use crate::model::Clock;
 use crate::model::units::MIB;
 use crate::model::{Context, Error, Result};
@@ -30,6 +30,8 @@ const GRACE: Duration = Duration::from_secs(10);
 
 pub struct Machine {
     pub clock: Clock,
+    /// Whether the plugin counts the marked calls by call stack.
+    pub profiled: bool,
     pub kvm: bool,
     pub cpus: u32,
     pub memory: u64,
@@ -69,6 +71,9 @@ impl Machine {
             .tempdir();
         let scratch = scratch.tried("make a temporary folder")?;
         let control = scratch.path();
+        if self.profiled {
+            plugin::install(control)?;
+        }
         let initramfs = image::initramfs(self, kernel, appended, job)?;
         for (name, contents) in [
             ("kernel", &kernel.image[..]),
@@ -150,6 +155,9 @@ impl Machine {
         qemu.arg("-virtfs")
             .arg(virtfs(Path::new("/"), "host,readonly=on"));
         qemu.arg("-virtfs").arg(virtfs(Path::new("."), "control"));
+        if self.profiled {
+            qemu.args(["-plugin", plugin::FILE]);
+        }
         for (index, folder) in job.writable.iter().enumerate() {
             qemu.arg("-virtfs")
                 .arg(virtfs(folder, &image::share_tag(index)));

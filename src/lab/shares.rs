@@ -1,9 +1,11 @@
 //! What the guest is to run, and which of the host's folders it may write in.
 
-use crate::model::Clock;
+use super::plugin;
+use super::qemu::Machine;
 use crate::model::{Context, Error, Result};
-use crate::run::LAB_RUNS_VARIABLE;
-use crate::sys::{files, host};
+use crate::probe::CALLS_VARIABLE;
+use crate::run::{LAB_COMMAND_VARIABLE, LAB_RUNS_VARIABLE, command_line};
+use crate::sys::{console, files, host};
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -19,7 +21,7 @@ pub struct Job {
 
 impl Job {
     /// Runs `command` in this folder with this process's variables.
-    pub fn new(command: Vec<OsString>, shared: &[PathBuf], clock: Clock) -> Result<Self> {
+    pub fn new(command: Vec<OsString>, shared: &[PathBuf], machine: &Machine) -> Result<Self> {
         let folder = std::env::current_dir().tried("find the current folder")?;
         let mut variables: BTreeMap<_, _> = std::env::vars_os().collect();
         let mut writable = vec![folder.clone(), "/tmp".into()];
@@ -45,7 +47,7 @@ impl Job {
         // As cargo's runner: criterion's baselines stay apart from those of other clocks.
         let is_target = |folder: &&Path| folder.join("CACHEDIR.TAG").exists();
         if let Some(target) = folder.join(&command[0]).ancestors().find(is_target) {
-            let home = target.join(format!("criterion-{}", clock.name()));
+            let home = target.join(format!("criterion-{}", machine.clock.name()));
             variables
                 .entry("CRITERION_HOME".into())
                 .or_insert(home.into());
@@ -75,6 +77,13 @@ impl Job {
         );
         variables.insert("PATH".into(), path);
         variables.insert(LAB_RUNS_VARIABLE.into(), "/run/mrbench/runs".into());
+        variables.extend(
+            console::known_width().map(|width| ("COLUMNS".into(), width.to_string().into())),
+        );
+        variables.insert(LAB_COMMAND_VARIABLE.into(), command_line().into());
+        if machine.profiled {
+            variables.insert(CALLS_VARIABLE.into(), plugin::CALLS_IN_GUEST.into());
+        }
         variables.insert(host::TIME_VARIABLE.into(), host::now().to_string().into());
         Ok(Self {
             command,

@@ -45,6 +45,15 @@ impl Clock {
         }
     }
 
+    /// As `show`, for a table whose caption names the quantity.
+    pub fn figure(self, ns: f64) -> String {
+        if self.is_time() {
+            units::duration(ns)
+        } else {
+            units::count(ns)
+        }
+    }
+
     /// The unit of one stored nanosecond.
     pub fn unit(self) -> &'static str {
         if self.is_time() { "ns" } else { "instr" }

@@ -3,6 +3,7 @@
 use super::cell::{Cell, Op};
 use super::error::{Error, Result};
 use super::note::Note;
+use super::profile::Profile;
 use super::tally::Tally;
 use super::timeline::Window;
 use serde::{Deserialize, Serialize};
@@ -15,6 +16,7 @@ pub struct Series {
     /// The first call is kept apart from the rest.
     pub first: Option<u64>,
     pub repeated: Tally,
+    pub profile: Profile,
 }
 
 /// A workload fills this in. It keeps what came before an error.
@@ -37,6 +39,7 @@ impl Measurement {
             cell,
             first: None,
             repeated: Tally::preallocated(),
+            profile: Profile::default(),
         });
         Self {
             series: series.collect(),
@@ -50,6 +53,7 @@ impl Measurement {
             cell: series.cell.clone(),
             first: series.first,
             repeated: series.repeated.folded(),
+            profile: series.profile.clone(),
         });
         Self {
             series: series.collect(),

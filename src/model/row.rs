@@ -3,7 +3,9 @@
 use super::cell::Cell;
 use super::clock::Clock;
 use super::note::Note;
+use super::profile::Profile;
 use super::stats::Stats;
+use super::tally::Weighted;
 use itertools::Itertools;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -39,6 +41,10 @@ pub struct Row {
     pub huge_percent: Option<f64>,
     /// Empty unless the samples have been read.
     pub round_medians: Vec<RoundMedian>,
+    /// Empty unless the calls were profiled.
+    pub profile: Profile,
+    /// Round by round, as stored. Empty unless they were asked for.
+    pub calls: Vec<Vec<Weighted>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -2,6 +2,7 @@
 
 use super::clock::Clock;
 use super::environment::Environment;
+use super::profile::Profiler;
 use super::row::Row;
 use super::timeline::Window;
 use itertools::Itertools;
@@ -46,6 +47,10 @@ impl Run {
     /// The flags that the rows were measured with, such as `--cold`.
     pub fn flags(&self) -> Vec<&str> {
         self.rows.iter().flat_map(Row::flags).unique().collect()
+    }
+
+    pub fn profiler(&self) -> Option<Profiler> {
+        self.flags().into_iter().find_map(Profiler::of_flag)
     }
 
     pub fn is_incomplete(&self) -> bool {

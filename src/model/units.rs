@@ -175,6 +175,18 @@ pub fn duration(ns: f64) -> String {
     scaled(ns, [" ns", " µs", " ms", " s"])
 }
 
+/// Every digit, as in `1,206,122`.
+pub fn whole(value: f64) -> String {
+    let digits = format!("{:.0}", value.abs());
+    let groups = digits
+        .as_bytes()
+        .rchunks(3)
+        .rev()
+        .map(String::from_utf8_lossy);
+    let sign = if value <= -0.5 { "-" } else { "" };
+    format!("{sign}{}", groups.collect::<Vec<_>>().join(","))
+}
+
 pub fn count(value: f64) -> String {
     scaled(value, ["", "k", "M", "G"])
 }

@@ -1,11 +1,12 @@
 //! Counts the page faults inside timed calls: has a call paid for memory that was not there yet?
 
 use super::Listing;
-use crate::model::Op;
-use crate::sys::stopwatch::Probe;
+use crate::model::{Op, Result};
+use crate::sys::stopwatch::{Findings, Probe};
 use indexmap::IndexMap;
 use nix::sys::resource::{UsageWho, getrusage};
 use std::cell::{Cell, RefCell};
+use std::ops::Range;
 
 pub const LISTING: Listing = Listing {
     name: "faults",
@@ -30,17 +31,19 @@ impl Probe for Faults {
         self.at_start.set(faults_so_far());
     }
 
-    fn after(&self, op: &Op) {
+    fn after(&self, op: &Op, _: Range<u64>) {
         let faults = faults_so_far() - self.at_start.get();
         let mut all = self.fewest.borrow_mut();
         let fewest = all.entry(op.clone()).or_insert(faults);
         *fewest = faults.min(*fewest);
     }
 
-    fn take_findings(&self) -> Vec<String> {
+    fn take_findings(&self) -> Result<Findings> {
         let found = self.fewest.take().into_iter();
-        found
-            .map(|(op, faults)| format!("page faults per {op}: {faults}"))
-            .collect()
+        let remarks = found.map(|(op, faults)| format!("page faults per {op}: {faults}"));
+        Ok(Findings {
+            remarks: remarks.collect(),
+            ..Findings::default()
+        })
     }
 }

@@ -1,8 +1,17 @@
 //! Observers of timed calls. Each is a [`Probe`], and `MRBENCH_PROBES` names those to use.
+//! The two profilers are not among those: `mrbench explain` starts them.
 
+mod counted;
 mod faults;
+mod sampled;
+mod stages;
+mod symbols;
+mod weights;
 
-use crate::model::{Error, Result};
+pub use counted::CALLS_VARIABLE;
+pub use sampled::check as check_sampling;
+
+use crate::model::{Error, Profiler, Result};
 use crate::sys::stopwatch::{Probe, Stopwatch};
 use itertools::Itertools;
 
@@ -35,10 +44,13 @@ pub fn requested() -> Result<Vec<String>> {
     names.map(|name| Ok(named(name)?.name.into())).collect()
 }
 
-pub fn stopwatch(names: &[String]) -> Result<Stopwatch> {
-    let probes = names
-        .iter()
-        .map(|name| (named(name)?.start)())
-        .try_collect()?;
+pub fn stopwatch(names: &[String], profiler: Option<Profiler>) -> Result<Stopwatch> {
+    let started = names.iter().map(|name| (named(name)?.start)());
+    let mut probes: Vec<_> = started.try_collect()?;
+    probes.extend(match profiler {
+        Some(Profiler::Counted) => Some(counted::start()?),
+        Some(Profiler::Sampled) => Some(sampled::start()?),
+        None => None,
+    });
     Ok(Stopwatch { probes })
 }

@@ -1,11 +1,12 @@
 //! Headings, sentences and tables, written once and shown as text, Markdown or HTML.
 //! All text is escaped here, so the code that builds a document never has to.
 
-use super::Format;
+use super::chart::Chart;
 use super::escape::{markdown, markup};
-use super::svg::Chart;
+use super::shell::shell_lines;
 use super::table::Table;
-use crate::sys::console::printable;
+use super::{Format, mail};
+use crate::sys::console::{self, printable, wrap};
 use itertools::Itertools;
 
 enum Block {
@@ -14,8 +15,12 @@ enum Block {
     List(Vec<String>),
     Table(Table),
     Code(Vec<String>),
-    /// These two appear in HTML alone.
-    Chart(Chart),
+    /// For a shell.
+    Command(String),
+    /// The rest appear in HTML alone. This one has been escaped by whoever made it.
+    Picture(String),
+    /// With its class.
+    Section(&'static str, Document),
     Fold(String, Document),
 }
 
@@ -50,7 +55,21 @@ impl Document {
     }
 
     pub(super) fn chart(&mut self, chart: Chart) {
-        self.0.push(Block::Chart(chart));
+        self.picture(chart.html());
+    }
+
+    pub(super) fn picture(&mut self, html: String) {
+        self.0.push(Block::Picture(html));
+    }
+
+    pub fn command(&mut self, line: String) {
+        self.0.push(Block::Command(line));
+    }
+
+    pub(super) fn section(&mut self, class: &'static str, fill: impl FnOnce(&mut Self)) {
+        let mut inner = Self::default();
+        fill(&mut inner);
+        self.0.push(Block::Section(class, inner));
     }
 
     /// A part that the reader opens. Left out if `fill` puts nothing in it.
@@ -80,7 +99,7 @@ impl Document {
              <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
              <title>{0}</title>\n<style>\n{1}</style>\n<h1>{0}</h1>\n{2}</html>\n",
             markup(title),
-            include_str!("report.css"),
+            include_str!("page.css"),
             self.html()
         )
     }
@@ -90,7 +109,23 @@ impl Document {
     }
 
     pub fn text(&self) -> String {
-        self.0.iter().map(Block::text).join("\n")
+        self.text_within(console::width())
+    }
+
+    fn text_within(&self, width: usize) -> String {
+        let mut text = String::new();
+        for (index, block) in self.0.iter().enumerate() {
+            if index > 0 && !self.0[index - 1].introduces(block) {
+                text.push('\n');
+            }
+            text += &block.text(width);
+        }
+        text
+    }
+
+    /// For the body of a commit message.
+    pub(super) fn mail(&self) -> Vec<u8> {
+        mail::plain(&self.text_within(mail::WIDTH)).into()
     }
 
     fn markdown(&self) -> String {
@@ -114,7 +149,11 @@ impl Block {
                 "<pre class=\"scroll\">{}</pre>\n",
                 lines.iter().map(|line| markup(line)).join("\n")
             ),
-            Self::Chart(chart) => format!("<figure>{}</figure>\n", chart.svg()),
+            Self::Command(line) => format!("<pre class=\"scroll\">{}</pre>\n", markup(line)),
+            Self::Picture(html) => html.clone(),
+            Self::Section(class, inner) => {
+                format!("<section class=\"{class}\">\n{}</section>\n", inner.html())
+            }
             Self::Fold(title, inner) => format!(
                 "<details><summary>{}</summary>\n{}</details>\n",
                 markup(title),
@@ -123,16 +162,28 @@ impl Block {
         }
     }
 
-    fn text(&self) -> String {
+    /// Whether `next` belongs right under it.
+    fn introduces(&self, next: &Self) -> bool {
+        match (self, next) {
+            (Self::Heading(_), Self::List(_) | Self::Table(_))
+            | (Self::Paragraph(_), Self::Table(_)) => true,
+            (Self::Command(_), Self::Command(_)) => true,
+            (Self::Paragraph(text), Self::List(_) | Self::Command(_)) => text.ends_with(':'),
+            _ => false,
+        }
+    }
+
+    fn text(&self, width: usize) -> String {
         match self {
-            Self::Heading(text) | Self::Paragraph(text) => printable(text) + "\n",
+            Self::Heading(text) | Self::Paragraph(text) => wrap(&printable(text), width, "", ""),
             Self::List(items) => items
                 .iter()
-                .map(|item| format!("  {}\n", printable(item)))
+                .map(|item| wrap(&printable(item), width, "  ", "    "))
                 .collect(),
-            Self::Table(table) => table.text(),
+            Self::Table(table) => table.text(width),
             Self::Code(lines) => indented(lines),
-            Self::Chart(_) | Self::Fold(..) => String::new(),
+            Self::Command(line) => shell_lines(&printable(line), width),
+            Self::Picture(_) | Self::Section(..) | Self::Fold(..) => String::new(),
         }
     }
 
@@ -146,7 +197,8 @@ impl Block {
                 .collect(),
             Self::Table(table) => table.markdown(),
             Self::Code(lines) => indented(lines),
-            Self::Chart(_) | Self::Fold(..) => String::new(),
+            Self::Command(line) => indented(std::slice::from_ref(line)),
+            Self::Picture(_) | Self::Section(..) | Self::Fold(..) => String::new(),
         }
     }
 }

@@ -1,27 +1,95 @@
 //! The answer to the question that a workload declares, worked out from its cells.
 
 use super::document::Document;
+use super::gist;
+use super::phrases::percent;
 use super::pivot::pivot;
 use super::table::Table;
 use crate::model::units::{self, three_digits};
 use crate::model::{Cell, Mode, Op, Row, Run, Window, group_by};
-use crate::workload::{self, Ends, Finding};
+use crate::workload::{self, Ends, Figure, Finding, Role};
 use itertools::Itertools;
 
 /// `rows` are those of one workload.
 pub fn add(run: &Run, rows: &[&Row], document: &mut Document) {
-    match workload::declared(&rows[0].cell.workload).finding {
+    let Some(first) = rows.first() else { return };
+    let declared = workload::declared(&first.cell.workload);
+    match declared.finding {
+        _ if declared.figure == Figure::Capacity => capacities(rows, document),
+        _ if declared.role == Role::Core => gist::add(run, rows, document),
         Some(Finding::Bandwidth { exchanges }) => bandwidth(rows, exchanges, document),
         Some(Finding::OdpPayoff { touched }) => odp_payoff(rows, touched, document),
         Some(Finding::Tail { op }) => tail(rows, op, document),
         Some(Finding::SpeedUp) => speed_ups(rows, document),
         Some(Finding::Creep { ends }) => creep(run, rows, ends, document),
-        Some(Finding::Recipe { .. }) | None => {}
+        Some(Finding::Recipe { .. }) => {}
+        None => dearest_steps(rows, document),
     }
 }
 
 fn row_of<'a>(rows: &[&'a Row], cell: &Cell) -> Option<&'a Row> {
     rows.iter().copied().find(|row| row.cell == *cell)
+}
+
+fn capacities(rows: &[&Row], document: &mut Document) {
+    let lines = rows.iter().filter_map(|row| {
+        let Cell {
+            mode,
+            op,
+            size,
+            held,
+            ..
+        } = &row.cell;
+        Some(vec![
+            mode.to_string(),
+            op.to_string(),
+            row.limit()?.into(),
+            units::rough_size(*size),
+            size.to_string(),
+            held.to_string(),
+            row.clock.show(row.typical()?),
+        ])
+    });
+    document.paragraph(format!(
+        "{}: the largest single region and the largest total",
+        rows[0].cell.workload
+    ));
+    let header = [
+        "mode",
+        "search",
+        "limit",
+        "reached",
+        "bytes",
+        "regions",
+        "to register",
+    ];
+    document.table(Table::new(&header, 3, lines));
+}
+
+/// For a workload whose steps add up to a total: the one that takes the most, at the largest size.
+fn dearest_steps(rows: &[&Row], document: &mut Document) {
+    let totals = rows
+        .iter()
+        .copied()
+        .filter(|row| row.cell.op == Op::TOTAL && row.is_ok());
+    let lines = group_by(totals, |&row| &row.cell.mode)
+        .into_values()
+        .filter_map(|totals| {
+            let total = totals.into_iter().max_by_key(|row| row.cell.size)?;
+            let steps = rows.iter().filter(|row| {
+                row.cell.op != Op::TOTAL && row.cell.with_op(Op::TOTAL) == total.cell
+            });
+            let steps = steps.filter_map(|row| Some((&row.cell.op, row.typical()?)));
+            let ((step, ns), whole) = (steps.max_by(|a, b| a.1.total_cmp(&b.1))?, total.typical()?);
+            Some(format!(
+                "{} at {}: {} in all, and the dearest step is {step} ({}%).",
+                total.cell.mode,
+                units::size(total.cell.size),
+                total.clock.show(whole),
+                percent(ns / whole)
+            ))
+        });
+    document.list(lines);
 }
 
 fn bandwidth(rows: &[&Row], exchanges: &[Op], document: &mut Document) {
@@ -44,7 +112,10 @@ fn bandwidth(rows: &[&Row], exchanges: &[Op], document: &mut Document) {
         "max",
     ];
     let rows = rows.iter().filter(|row| exchanges.contains(&row.cell.op));
-    let table = Table::new(&header, 2, rows.filter_map(|row| bandwidth_line(row)));
+    let table = Table {
+        keys: 3,
+        ..Table::new(&header, 2, rows.filter_map(|row| bandwidth_line(row)))
+    };
     if !table.rows.is_empty() {
         document.paragraph(
             "Bytes count both directions. Rates are means that leave out the first iteration.",
@@ -206,7 +277,10 @@ fn speed_ups(rows: &[&Row], document: &mut Document) {
 }
 
 fn creep(run: &Run, rows: &[&Row], ends: &[Ends], document: &mut Document) {
-    let mut table = Table::new(&["mode", "size", "calls"], 1, []);
+    let mut table = Table {
+        keys: 2,
+        ..Table::new(&["mode", "size", "calls"], 1, [])
+    };
     table
         .header
         .extend(ends.iter().map(|ends| format!("{} drift", ends.op)));

@@ -84,7 +84,7 @@ fn reasons(member: &Member) -> Vec<String> {
     let mut lines = Vec::new();
     if member.missing_cells > 0 {
         lines.push(format!(
-            "cells that failed or are unsupported here alone: {}",
+            "measurements that failed or are unsupported here alone: {}",
             member.missing_cells
         ));
     }

@@ -2,29 +2,32 @@
 
 mod advice;
 mod alts;
-mod axis;
-mod charts;
+mod chart;
 mod comparison;
 mod document;
 mod escape;
+mod explanation;
 mod findings;
 mod fleet;
+mod gist;
 mod history;
+mod mail;
 mod phrases;
 mod pivot;
 pub mod report;
 mod runs;
+mod shell;
 mod startup;
-mod svg;
 mod table;
 
 pub use advice::advice;
 pub use alts::alts;
-pub use comparison::{comparison, in_brief as comparison_in_brief};
+pub use comparison::{ComparisonFormat, comparison, in_brief as comparison_in_brief};
 pub use document::Document;
+pub use explanation::{Explanation, ExplanationFormat};
 pub use fleet::fleet;
 pub use history::HistoryView;
-pub use runs::{environment, runs};
+pub use runs::{environment, in_brief as run_in_brief, runs};
 pub use table::Table;
 
 use serde_json::Value;

@@ -21,6 +21,18 @@ pub fn signed_percent(ratio: f64) -> String {
     format!("{whole:+.0}%")
 }
 
+/// As in "+30.6%".
+pub fn exact_percent(before: f64, after: f64) -> String {
+    match before {
+        0.0 if after > 0.0 => "new".into(),
+        0.0 => "-".into(),
+        _ => format!(
+            "{:+.1}%",
+            ((after / before - 1.0) * 1000.0).round() / 10.0 + 0.0
+        ),
+    }
+}
+
 /// As in "24 to 32% slower", for ratios that lie on one side of 1.
 pub fn change_in_words(ratios: Interval) -> String {
     let inverse = Interval {

@@ -1,6 +1,7 @@
 //! Laying out one workload's cells as a table.
 
 use super::table::Table;
+use crate::analysis::fit::SMALLEST as PAGE;
 use crate::model::{Cell, Mode, Op, group_by, units};
 use itertools::Itertools;
 use std::cmp::Reverse;
@@ -8,6 +9,8 @@ use std::collections::HashMap;
 
 /// Up to this many, there is a column for each mode and op. Beyond that, modes become rows.
 const MOST_COLUMNS: usize = 8;
+/// Of the sizes above a page.
+const FEW: usize = 5;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Point<'a> {
@@ -84,6 +87,80 @@ fn locate(cell: &Cell, modes_across: bool) -> (Point<'_>, Column<'_>) {
     )
 }
 
+/// Which sizes a table has a row for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sizes {
+    All,
+    /// One row stands for the sizes up to a page that say the same.
+    Distinct,
+    /// As that, and few enough for one screen.
+    Few,
+}
+
+/// `is_alike` says whether a smaller size's entry adds nothing to that of a whole page.
+pub fn pivot_sizes<T>(
+    mut entries: Vec<(&Cell, T)>,
+    sizes: Sizes,
+    is_alike: impl Fn(&T, &T) -> bool,
+    show: impl Fn(&T) -> String,
+) -> Table {
+    let all = entries
+        .iter()
+        .map(|(cell, _)| cell.size)
+        .sorted()
+        .dedup()
+        .collect_vec();
+    let is_redundant = |size: u64| {
+        entries
+            .iter()
+            .filter(|(cell, _)| cell.size == size)
+            .all(|(cell, entry)| {
+                let page = Cell {
+                    size: PAGE,
+                    ..(*cell).clone()
+                };
+                entries
+                    .iter()
+                    .any(|(other, of_page)| **other == page && is_alike(entry, of_page))
+            })
+    };
+    let mut left_out = all
+        .iter()
+        .copied()
+        .filter(|&size| size < PAGE && is_redundant(size))
+        .collect_vec();
+    if sizes == Sizes::All || left_out.len() < 2 {
+        left_out.clear();
+    }
+    let is_folded = !left_out.is_empty();
+    if sizes == Sizes::Few {
+        let larger = all
+            .iter()
+            .copied()
+            .filter(|&size| size > PAGE)
+            .collect_vec();
+        let step = larger.len().div_ceil(FEW).max(1);
+        left_out.extend(
+            larger
+                .iter()
+                .rev()
+                .enumerate()
+                .filter(|(at, _)| at % step > 0)
+                .map(|(_, &size)| size),
+        );
+    }
+    entries.retain(|(cell, _)| !left_out.contains(&cell.size));
+    let mut table = pivot(entries.iter().map(|(cell, entry)| (*cell, show(entry))));
+    for row in table
+        .rows
+        .iter_mut()
+        .filter(|row| is_folded && row[0] == units::size(PAGE))
+    {
+        row[0].insert_str(0, "≤ ");
+    }
+    table
+}
+
 pub fn pivot<'a>(entries: impl IntoIterator<Item = (&'a Cell, String)>) -> Table {
     let (cells, texts): (Vec<_>, Vec<_>) = entries.into_iter().unzip();
     let modes_across = cells
@@ -106,7 +183,10 @@ pub fn pivot<'a>(entries: impl IntoIterator<Item = (&'a Cell, String)>) -> Table
         .filter(|key| points.iter().any(key.is_set))
         .collect_vec();
 
-    let mut table = Table::default();
+    let mut table = Table {
+        keys: keys.len(),
+        ..Table::default()
+    };
     if modes_across {
         table.groups = vec![String::new(); keys.len()];
         table

@@ -1,7 +1,7 @@
 //! Runs as tables that can be read at a glance, and as data.
 
 use super::document::Document;
-use super::pivot::pivot;
+use super::pivot::{Sizes, pivot_sizes};
 use super::table::Table;
 use super::{Format, findings, pretty, startup};
 use crate::analysis::caveat;
@@ -18,7 +18,13 @@ pub fn runs(runs: &[Run], format: Format) -> Vec<u8> {
     match format {
         Format::Table | Format::Markdown => {
             let mut document = Document::default();
-            runs.iter().for_each(|run| describe(run, &mut document));
+            let sizes = if format == Format::Table {
+                Sizes::Distinct
+            } else {
+                Sizes::All
+            };
+            runs.iter()
+                .for_each(|run| describe(run, sizes, &mut document));
             document.show(format)
         }
         Format::Csv => table::csv(runs.iter().flat_map(|run| &run.rows).map(summary_line)),
@@ -39,7 +45,14 @@ fn as_json(run: &Run) -> Value {
     json
 }
 
-pub fn describe(run: &Run, document: &mut Document) {
+/// A run on one screen.
+pub fn in_brief(run: &Run) -> Document {
+    let mut document = Document::default();
+    describe(run, Sizes::Few, &mut document);
+    document
+}
+
+pub fn describe(run: &Run, sizes: Sizes, document: &mut Document) {
     let label = run
         .environment
         .get("label")
@@ -64,17 +77,46 @@ pub fn describe(run: &Run, document: &mut Document) {
             .copied()
             .filter(|row| modes.contains(&&row.cell.mode))
             .collect_vec();
-        if shown.is_empty() {
-            // Only the notes are left.
-        } else if workload::declared(name).figure == Figure::Capacity {
-            capacities(&shown, document);
+        let is_capacity = workload::declared(name).figure == Figure::Capacity;
+        if is_capacity {
             all.retain(|row| !row.is_ok());
-        } else {
+        } else if !shown.is_empty() {
             document.paragraph(caption(&shown));
-            document.table(pivot(shown.iter().map(|row| (&row.cell, figure(row)))));
-            findings::add(run, &shown, document);
+            let entries = shown.iter().map(|&row| (&row.cell, row)).collect();
+            document.table(pivot_sizes(
+                entries,
+                sizes,
+                |a, b| is_alike(a, b),
+                |row| figure(row),
+            ));
         }
         document.list(notes(&all));
+        findings::add(run, &shown, document);
+    }
+}
+
+/// What each of a run's workloads has found, without the tables of figures.
+pub fn findings(run: &Run, document: &mut Document) {
+    let rows = run
+        .rows
+        .iter()
+        .filter(|row| !is_recipe(row) && row.status != Status::Unsupported);
+    for rows in group_by(rows, |&row| table_name(&row.cell)).values() {
+        findings::add(run, rows, document);
+    }
+    document.list(notes(
+        &run.rows.iter().filter(|row| !row.is_ok()).collect_vec(),
+    ));
+}
+
+/// Copies do differ below a page, and are then of no interest.
+fn is_alike(small: &Row, page: &Row) -> bool {
+    match (small.typical(), page.typical()) {
+        _ if small.status != page.status => false,
+        (Some(a), Some(b)) if table_name(&small.cell) == small.cell.workload => {
+            a.max(b) < 1.5 * a.min(b)
+        }
+        _ => true,
     }
 }
 
@@ -104,42 +146,7 @@ fn caption(rows: &[&Row]) -> String {
 
 fn figure(row: &Row) -> String {
     row.typical()
-        .map_or(row.status.name().into(), |ns| row.clock.show(ns))
-}
-
-fn capacities(rows: &[&Row], document: &mut Document) {
-    let lines = rows.iter().filter_map(|row| {
-        let Cell {
-            mode,
-            op,
-            size,
-            held,
-            ..
-        } = &row.cell;
-        Some(vec![
-            mode.to_string(),
-            op.to_string(),
-            row.limit()?.into(),
-            units::rough_size(*size),
-            size.to_string(),
-            held.to_string(),
-            row.clock.show(row.typical()?),
-        ])
-    });
-    document.paragraph(format!(
-        "{}: the largest single region and the largest total",
-        rows[0].cell.workload
-    ));
-    let header = [
-        "mode",
-        "search",
-        "limit",
-        "reached",
-        "bytes",
-        "regions",
-        "to register",
-    ];
-    document.table(Table::new(&header, 3, lines));
+        .map_or(row.status.name().into(), |ns| row.clock.figure(ns))
 }
 
 pub fn environment(run: &Run) -> Table {

@@ -81,7 +81,11 @@ fn table(ranking: &Ranking, clock: Clock) -> Table {
             share(recipe.registration_share),
         ]
     });
-    Table::new(&header, 3, rows)
+    Table {
+        keys: 5,
+        spare: vec![1],
+        ..Table::new(&header, 3, rows)
+    }
 }
 
 fn share(share: f64) -> String {

@@ -7,6 +7,9 @@ use crate::sys::{cpus, files, host, launcher, limits, nodes, ranges, stopwatch};
 use crate::workload::{Plan, Settings};
 use itertools::Itertools;
 
+/// Set by the lab: the command line that started it.
+pub const LAB_COMMAND_VARIABLE: &str = "MRBENCH_LAB_COMMAND";
+
 pub fn record(plan: &Plan, device: &Info, record: &mut Environment) {
     program(record);
     system(record);
@@ -34,13 +37,18 @@ pub fn record(plan: &Plan, device: &Info, record: &mut Environment) {
     record.extend(&plan.facts);
 }
 
-fn program(record: &mut Environment) {
+/// This process's, as a shell would take it.
+pub fn command_line() -> String {
     let mut words: Vec<_> = std::env::args_os()
         .map(|word| word.to_string_lossy().into_owned())
         .collect();
     if let Some(program) = words.first_mut() {
         *program = files::name(program.as_ref());
     }
+    shlex::try_join(words.iter().map(String::as_str)).expect("arguments hold no NUL")
+}
+
+fn program(record: &mut Environment) {
     record.set("version", env!("CARGO_PKG_VERSION"));
     record.set(
         "build",
@@ -50,10 +58,10 @@ fn program(record: &mut Environment) {
             "release"
         },
     );
-    record.set_or_empty(
-        "command_line",
-        shlex::try_join(words.iter().map(String::as_str)).ok(),
-    );
+    record.set("command_line", command_line());
+    if let Ok(line) = std::env::var(LAB_COMMAND_VARIABLE) {
+        record.set("lab_command_line", line);
+    }
     record.set("time", format!("{:.0}", host::now()));
 }
 

@@ -1,6 +1,6 @@
 //! From each round's measurements to rows over all rounds.
 
-use crate::model::{Cell, Error, ErrorKind, Measurement, Note, Row, Status, Tally, stats};
+use crate::model::{Cell, Error, ErrorKind, Measurement, Note, Profile, Row, Status, Tally, stats};
 use indexmap::IndexSet;
 use std::collections::BTreeMap;
 
@@ -17,6 +17,7 @@ struct Entry {
     row: Row,
     calls: Tally,
     firsts: Vec<f64>,
+    profiles: Vec<Profile>,
     notes: IndexSet<Note>,
     error: Option<Error>,
 }
@@ -58,6 +59,7 @@ impl Record {
             entry.error = entry.error.take().or(measurement.error.clone());
             if measured {
                 entry.calls.merge(&series.repeated);
+                entry.profiles.push(series.profile.clone());
                 entry.notes.extend(measurement.notes.iter().cloned());
                 *entry.row.rounds.get_or_insert(0) += 1;
                 entry.row.huge_percent = measurement.huge_percent;
@@ -76,6 +78,7 @@ impl Entry {
         let row = &mut self.row;
         row.stats = self.calls.stats();
         row.samples = Some(self.calls.len()).filter(|&calls| calls > 0);
+        row.profile = Profile::mean(&self.profiles);
         row.first = stats::median(self.firsts.iter().copied());
         row.status = match &self.error {
             None => Status::Ok,

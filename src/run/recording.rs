@@ -12,7 +12,7 @@ use crate::workload::{self, Plan};
 use std::time::Instant;
 
 /// Calls stored per cell and round. Odd, so that the round's median is among them.
-const STORED_CALLS: u64 = 51;
+pub const STORED_CALLS: u64 = 51;
 
 pub struct Recording {
     folder: Folder,
@@ -142,6 +142,7 @@ impl Recording {
         let started = Instant::now();
         self.folder
             .save_summary(self.record.rows().map(summary_line))?;
+        self.folder.save_profile(self.record.rows())?;
         // However large the plan or slow the disk, rewriting takes a twentieth of the time at most.
         self.next_save = Instant::now() + started.elapsed() * 20;
         Ok(())

@@ -242,7 +242,7 @@ impl<'a> Entrant<'a> {
         let is_last = (round, index + 1) == (self.plan.rounds, self.plan.cases.len());
         if self.plan.in_step_with_peer && self.dropped[index] && !is_last {
             return Err(Error::new(
-                "the two ends are out of step, so the remaining cases are left out",
+                "the two ends are out of step, so the remaining sizes and modes are left out",
             ));
         }
         Ok(())

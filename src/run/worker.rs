@@ -80,7 +80,9 @@ impl Worker {
                 let _ = self.child.kill();
                 let status = self.child.wait();
                 let how = status.map_or("unknown".into(), |status| status.to_string());
-                let crash = Error::new(format!("the measuring process died in this case ({how})"));
+                let crash = Error::new(format!(
+                    "the measuring process died during this measurement ({how})"
+                ));
                 self.outcome.measurement.error =
                     Some(crash.hint("see dmesg for an OOM kill or a driver's fault"));
             }

@@ -1,14 +1,25 @@
 //! Writing a run folder, so that it is readable whenever the process may be killed.
 
 use super::summary::SummaryLine;
-use super::{CONTROL, ENVIRONMENT, PLACEMENT, SAMPLES, SUMMARY, TIMELINE, later_boots, table};
-use crate::model::{Cell, Context, Environment, Error, Mode, Result, Weighted, Window};
+use super::{
+    CHART, CONTROL, ENVIRONMENT, PLACEMENT, PROFILE, ProfileLine, SAMPLES, SUMMARY, TIMELINE,
+    later_boots, table,
+};
+use crate::model::{Cell, Context, Environment, Error, Mode, Result, Row, Weighted, Window};
 use serde::Serialize;
 use std::fs::{self, File, TryLockError};
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-const FILES: [&str; 6] = [SUMMARY, SAMPLES, CONTROL, PLACEMENT, TIMELINE, ENVIRONMENT];
+const FILES: [&str; 7] = [
+    SUMMARY,
+    SAMPLES,
+    CONTROL,
+    PLACEMENT,
+    PROFILE,
+    TIMELINE,
+    ENVIRONMENT,
+];
 
 /// The columns of samples.csv that follow the cell's.
 #[derive(Default, Serialize)]
@@ -111,7 +122,7 @@ impl Folder {
             let folders: Vec<_> = later_boots(path).chain([path.into()]).collect();
             let files = folders
                 .iter()
-                .flat_map(|folder| FILES.map(|name| folder.join(name)));
+                .flat_map(|folder| FILES.iter().chain(&[CHART]).map(|name| folder.join(name)));
             for file in files.filter(|file| file.exists()) {
                 fs::remove_file(&file).tried_on("replace", &file)?;
             }
@@ -140,6 +151,15 @@ impl Folder {
 
     pub fn save_summary<'a>(&self, lines: impl Iterator<Item = SummaryLine<'a>>) -> Result<()> {
         self.replace(SUMMARY, &table::csv(lines))
+    }
+
+    /// A run without profiles has no such file.
+    pub fn save_profile<'a>(&self, rows: impl Iterator<Item = &'a Row>) -> Result<()> {
+        let mut lines = rows.flat_map(ProfileLine::all_of).peekable();
+        match lines.peek() {
+            Some(_) => self.replace(PROFILE, &table::csv(lines)),
+            None => Ok(()),
+        }
     }
 
     pub fn append_samples<'a>(

@@ -1,11 +1,13 @@
 //! The run folder: its writer, and a reader that also takes other tools' files.
 
 mod folder;
+mod profile;
 pub mod read;
 mod summary;
 pub mod table;
 
 pub use folder::{Folder, Placement};
+pub use profile::ProfileLine;
 pub use summary::SummaryLine;
 
 use std::path::{Path, PathBuf};
@@ -14,10 +16,13 @@ use std::path::{Path, PathBuf};
 pub const FORMAT: u32 = 1;
 
 pub const SUMMARY: &str = "summary.csv";
+/// `cargo bench` leaves one.
+pub const CHART: &str = "chart.svg";
 const SAMPLES: &str = "samples.csv";
 const ENVIRONMENT: &str = "environment.csv";
 const CONTROL: &str = "control.csv";
 const PLACEMENT: &str = "placement.csv";
+const PROFILE: &str = "profile.csv";
 const TIMELINE: &str = "timeline.csv";
 
 /// Starts the name of a folder inside a run's, in which the lab has repeated it after a new boot.

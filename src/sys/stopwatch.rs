@@ -1,7 +1,8 @@
 //! Clock, call, clock. Every figure that mrbench reports is a difference of two [`now`]s.
 
-use crate::model::{Error, Op, Result};
+use crate::model::{Error, Op, Profile, Result};
 use rustix::time::{ClockId, Timespec, clock_gettime};
+use std::ops::Range;
 
 /// A reading of CLOCK_MONOTONIC, left unconverted so that no arithmetic falls in the timed span.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,15 +18,25 @@ impl Moment {
     pub fn since(self, Self(start): Self) -> u64 {
         ((self.0.tv_sec - start.tv_sec) * 1_000_000_000 + (self.0.tv_nsec - start.tv_nsec)) as u64
     }
+
+    fn ns(self) -> u64 {
+        self.since(Self(Timespec::default()))
+    }
+}
+
+#[inline(always)]
+fn span<T>(call: impl FnOnce() -> T) -> (T, Range<Moment>) {
+    let start = now();
+    let result = call();
+    let end = now();
+    (result, start..end)
 }
 
 /// Times a call that no probe is to see.
 #[inline(always)]
 pub fn time<T>(call: impl FnOnce() -> T) -> (T, u64) {
-    let start = now();
-    let result = call();
-    let end = now();
-    (result, end.since(start))
+    let (result, span) = span(call);
+    (result, span.end.since(span.start))
 }
 
 /// The median time of an empty call. It is recorded, and not subtracted.
@@ -37,9 +48,18 @@ pub fn overhead_ns() -> u64 {
 /// Watches timed calls from just outside the two clock reads. The `probe` layer has them.
 pub trait Probe {
     fn before(&self, op: &Op);
-    fn after(&self, op: &Op);
-    /// What it has seen since it was last asked, as remarks for the case's rows.
-    fn take_findings(&self) -> Vec<String>;
+    /// `span` has the two readings of the clock.
+    fn after(&self, op: &Op, span: Range<u64>);
+
+    /// What it has seen since it was last asked, which is once for each case.
+    fn take_findings(&self) -> Result<Findings>;
+}
+
+#[derive(Default)]
+pub struct Findings {
+    /// For the case's rows.
+    pub remarks: Vec<String>,
+    pub profiles: Vec<(Op, Profile)>,
 }
 
 /// Times the ops of a case, with its probes looking on.
@@ -52,9 +72,11 @@ impl Stopwatch {
     #[inline(always)]
     pub fn time<T>(&self, op: &Op, call: impl FnOnce() -> T) -> (T, u64) {
         self.probes.iter().for_each(|probe| probe.before(op));
-        let timed = time(call);
-        self.probes.iter().rev().for_each(|probe| probe.after(op));
-        timed
+        let (result, Range { start, end }) = span(call);
+        for probe in self.probes.iter().rev() {
+            probe.after(op, start.ns()..end.ns());
+        }
+        (result, end.since(start))
     }
 
     /// Times a call that can fail. `what` completes "cannot ...".

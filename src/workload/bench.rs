@@ -5,9 +5,9 @@ use super::counted;
 use super::pace::{Pace, Remaining};
 use crate::device::{self, Access, Device, Region};
 use crate::memory::{self, Extent, Mapping, Memory, placement};
-use crate::model::{Environment, Measurement, Mode, Note, Result, State};
+use crate::model::{Environment, Measurement, Mode, Note, Op, Profiler, Result, State};
 use crate::probe;
-use crate::sys::stopwatch::Stopwatch;
+use crate::sys::stopwatch::{Findings, Stopwatch};
 use crate::sys::{cpus, limits};
 use clap::ValueEnum;
 use itertools::Itertools;
@@ -27,6 +27,7 @@ pub struct Settings {
     /// The device's node, where the user has not placed the process. It yields to limits that it meets.
     pub home_node: Option<usize>,
     pub probes: Vec<String>,
+    pub profiler: Option<Profiler>,
     /// Whether every call is kept.
     pub raw: bool,
     /// Whether this process shares its CPU with others that measure the same case, a turn each.
@@ -52,7 +53,13 @@ impl Settings {
     }
 
     /// How each of [`Self::flags`] begins.
-    pub const FLAGS: [&str; 4] = ["--cold", "--state", "--unaligned", "--access"];
+    pub const FLAGS: [&str; 5] = [
+        "--cold",
+        "--state",
+        "--unaligned",
+        "--access",
+        Profiler::MARK,
+    ];
 
     /// Those that differ from the default and change what is measured.
     pub fn flags(&self) -> Vec<String> {
@@ -60,6 +67,7 @@ impl Settings {
             self.state.flag().map(String::from),
             self.unaligned.then(|| "--unaligned".into()),
             (!self.access.is_empty()).then(|| format!("--access {}", self.access_names())),
+            self.profiler.map(Profiler::flag),
         ];
         flags.into_iter().flatten().collect()
     }
@@ -74,6 +82,9 @@ impl Settings {
         environment.set_option("cpu", self.cpu.iter().join(""));
         environment.set_option("numa_node", self.numa_node.iter().join(""));
         environment.set_or_empty("home_numa_node", self.home_node);
+        if let Some(profiler) = self.profiler {
+            environment.set_option("profiling", profiler.name());
+        }
         if !self.probes.is_empty() {
             environment.set_option("probes", self.probes.join(","));
         }
@@ -116,7 +127,7 @@ impl Bench {
         } else if let Some(node) = settings.home_node {
             placement::prefer_node(node);
         }
-        let stopwatch = probe::stopwatch(&settings.probes)?;
+        let stopwatch = probe::stopwatch(&settings.probes, settings.profiler)?;
         Ok(Self {
             device_name,
             settings,
@@ -162,13 +173,29 @@ impl Bench {
     }
 
     pub fn collect_findings(&self, out: &mut Measurement) {
-        let findings = self
-            .stopwatch
-            .probes
-            .iter()
-            .flat_map(|probe| probe.take_findings());
-        findings.for_each(|finding| out.remark(finding));
+        for probe in &self.stopwatch.probes {
+            let added = probe
+                .take_findings()
+                .and_then(|findings| add(findings, out));
+            out.error = out.error.take().or(added.err());
+        }
     }
+}
+
+fn add(findings: Findings, out: &mut Measurement) -> Result<()> {
+    findings
+        .remarks
+        .into_iter()
+        .for_each(|remark| out.remark(remark));
+    for (op, profile) in findings.profiles {
+        // The sweep's registration includes its prefetch.
+        let series = out.series_mut(&if op == Op::PREFETCH { Op::REG } else { op })?;
+        series.profile = [series.profile.stacks(), profile.stacks()]
+            .concat()
+            .into_iter()
+            .collect();
+    }
+    Ok(())
 }
 
 /// Returns the key that the region had. If the calls fail, so will a case's, with the reason.

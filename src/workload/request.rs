@@ -19,6 +19,8 @@ use std::time::Duration;
 
 /// A workload's subcommand: a [`Request`] and flags of its own. Its doc comment is its help.
 pub trait Command: clap::Args {
+    /// The flags of the example in its help.
+    const EXAMPLE: &str;
     /// Flags with which it tries one small case in each mode, for `doctor --self-test`.
     const SMALL_TRIAL: &str = "-s 64K -n 3";
 
@@ -67,13 +69,13 @@ pub struct Selection {
 
 #[derive(clap::Args, Default)]
 pub struct Repetition {
-    /// Timed calls per cell and round [default: what fits in a time budget]
+    /// Timed calls of each size and mode in each round [default: what fits in a time budget]
     #[arg(short = 'n', long, value_name = "N", value_parser = value_parser!(u64).range(1..=1_000_000_000))]
     pub iters: Option<u64>,
-    /// Fresh processes to repeat the plan in [default: up to 10; fewer in the lab]
+    /// Rounds: fresh processes in which to repeat it all [default: up to 10; fewer in the lab]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=10_000))]
     pub rounds: Option<u64>,
-    /// Seed for the order of cases [default: random, and recorded]
+    /// Seed for the order of the measurements [default: random, and recorded]
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,
     /// Run on this CPU
@@ -195,6 +197,7 @@ impl Request {
                 numa_node: repetition.numa_node,
                 home_node: None,
                 probes: probe::requested()?,
+                profiler: None,
                 raw: storage.raw,
                 takes_turns: false,
             },

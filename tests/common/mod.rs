@@ -2,7 +2,9 @@
 #![allow(dead_code, unused_imports)] // Each test program uses a part of this.
 
 mod synthetic;
+mod walk_through;
 pub use synthetic::Synthetic;
+pub use walk_through::walk_through;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -20,6 +22,13 @@ pub fn number(row: &Row, column: &str) -> f64 {
     row[column]
         .parse()
         .unwrap_or_else(|_| panic!("no {column} in {row:?}"))
+}
+
+/// Of one of the `cells` that `explain` gives as JSON.
+pub fn dearest_stage(cell: &serde_json::Value) -> &str {
+    let stages = cell["stages"].as_array().unwrap().iter();
+    let dearest = stages.max_by_key(|stage| stage["ns"].as_f64().unwrap() as u64);
+    dearest.unwrap()["stage"].as_str().unwrap()
 }
 
 #[derive(Debug)]
@@ -73,6 +82,19 @@ impl Done {
         self
     }
 
+    /// No line of either output is wider.
+    #[track_caller]
+    pub fn fits(self, columns: usize) -> Self {
+        for line in self.out.lines().chain(self.err.lines()) {
+            assert!(
+                line.chars().count() <= columns,
+                "too wide: {line}\n{}",
+                self.out
+            );
+        }
+        self
+    }
+
     pub fn json(&self) -> serde_json::Value {
         serde_json::from_str(&self.out).unwrap()
     }
@@ -102,7 +124,8 @@ impl Scratch {
 
     pub fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
-        command.current_dir(&self.0);
+        // So wide that no sentence that a test looks for is wrapped.
+        command.current_dir(&self.0).env("COLUMNS", "2000");
         command
     }
 
@@ -117,6 +140,12 @@ impl Scratch {
         Done::of(&mut self.mrbench_command(line))
     }
 
+    /// As in a terminal of 80 columns, which all that it prints must fit.
+    #[track_caller]
+    pub fn mrbench_in_80_columns(&self, line: &str) -> Done {
+        Done::of(self.mrbench_command(line).env("COLUMNS", "80")).fits(80)
+    }
+
     /// A short `cargo bench` that writes its run here. `args` go to criterion.
     pub fn cargo_bench(&self, run: &str, args: &str) -> Command {
         let mut cargo = Command::new(env!("CARGO"));
@@ -125,6 +154,7 @@ impl Scratch {
             .args(shlex::split(args).unwrap());
         cargo.args(["--warm-up-time", "0.01", "--measurement-time", "0.05"]);
         cargo
+            .env("COLUMNS", "2000")
             .env("MRBENCH_OUT", self.path(run))
             .env("CRITERION_HOME", self.path("criterion"));
         cargo

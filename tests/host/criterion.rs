@@ -51,3 +51,33 @@ fn filters_and_baselines_work_and_an_unsupported_mode_gets_no_number() {
     dir.expect("run", "mode=odp", "unsupported", "on-demand");
     Done::of(&mut command).exits(2).says("MRBENCH_FORCE");
 }
+
+#[test]
+fn with_a_log_it_shows_progress_and_ends_on_one_screen() {
+    let dir = Scratch::new();
+    let mut command = dir.cargo_bench("run", "");
+    command
+        .env("MRBENCH_CRITERION_LOG", dir.path("log"))
+        .env("COLUMNS", "80");
+    command.envs([
+        ("MRBENCH_DEVICE", "io_uring"),
+        ("MRBENCH_SIZES", "1K..1M"),
+        ("MRBENCH_MODES", "plain"),
+    ]);
+    let done = Done::of(&mut command)
+        .exits(0)
+        .fits(80)
+        .says("measuring io_uring")
+        .says("% done");
+    let done = done
+        .says("run/chart.svg")
+        .says("mrbench explain")
+        .prints("These are medians");
+    assert!(
+        done.out.lines().count() < 20 && !done.out.contains("thrpt"),
+        "{}",
+        done.out
+    );
+    assert_eq!(dir.read("log").matches("thrpt").count(), 22);
+    assert!(dir.read("run/chart.svg").contains("io_uring, kernel"));
+}

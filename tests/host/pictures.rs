@@ -30,7 +30,6 @@ fn the_report_is_offline_and_labels_stay_text() {
     for wanted in [
         "Verdict: regression",
         "instructions per call",
-        "throughput",
         "What else differed",
         "&lt;script&gt;",
     ] {
@@ -103,4 +102,52 @@ fn both_plot_scripts_draw_every_kind_of_file() {
     python(&["base", "real"])
         .exits(2)
         .says("cannot share an axis");
+}
+
+#[test]
+fn the_report_leads_with_its_verdict_and_draws_single_calls() {
+    let dir = Scratch::with_released_runs();
+    dir.mrbench("report sweep-a sweep-b --distribution 64K")
+        .exits(0);
+    let html = dir.read("report.html");
+    let parts = [
+        "Verdict: ",
+        "<figure>",
+        "Advice from",
+        "single calls of reg at 64 KiB",
+        "<summary>Ratios",
+    ];
+    assert!(parts.map(|part| html.find(part).expect(part)).is_sorted());
+    assert!(html.contains("copying instead") && !html.contains("<figcaption>copy"));
+    dir.mrbench("report sweep-a --distribution 3K")
+        .exits(2)
+        .says("no calls of 3 KiB");
+}
+
+#[test]
+fn the_plot_script_draws_every_stored_run() {
+    let dir = Scratch::new();
+    let script = r#"
+import pathlib, sys
+root = pathlib.Path(sys.argv[1])
+sys.path.insert(0, str(root / "plot"))
+import plot
+plot.rcParams["svg.fonttype"] = "none"
+def draw(*words, out="out.svg"):
+    sys.argv = ["plot.py", *map(str, words), "-o", out]
+    assert plot.main() == 0, words
+    return pathlib.Path(out).read_text(encoding="latin-1")
+axes = {"threads": ">threads<", "held": "regions held", "churn": "elapsed", "ceiling": "the most that"}
+runs = [file.parent for top in ("results/recorded", "tests/released") for file in (root / top).rglob("summary.csv")]
+for run in runs:
+    assert axes.get(run.name, " clock") in draw(run), run
+kernels = root / "results/recorded/kernels"
+assert "relative to 6.1." in draw(kernels, "--ratio")
+assert "share of calls" in draw(root / "results/recorded/io-uring", "--cdf", "1M")
+paper = draw(kernels, "--paper", out="out.pdf")
+assert "/FontFile2" in paper and "/Type3" not in paper and "/MediaBox [ 0 0 239.76 " in paper
+print(len(runs))
+"#;
+    let done = Done::of(dir.command("python3").args(["-B", "-c", script, ROOT])).exits(0);
+    assert!(done.out.trim().parse::<u32>().unwrap() >= 30);
 }

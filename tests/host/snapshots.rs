@@ -5,11 +5,11 @@ use crate::common::*;
 
 /// Pins the exit code and both outputs, under a name made from the command line.
 fn pin(dir: &Scratch, line: &str) {
-    let done = Done::of(
-        dir.mrbench_command(line)
-            .env("COLUMNS", "100")
-            .env_remove("MRBENCH_MIRROR"),
-    );
+    let mut command = dir.mrbench_command(line);
+    let mut done = Done::of(command.env("COLUMNS", "80").env_remove("MRBENCH_MIRROR"));
+    if !line.contains("--format") || line.ends_with("table") {
+        done = done.fits(80);
+    }
     pin_text(
         line,
         &format!("exit {}\n{}{}", done.code, done.err, done.out),
@@ -30,14 +30,11 @@ fn pin_text(line: &str, text: &str) {
 fn help() {
     let dir = Scratch::new();
     let top = dir.mrbench("--help").out;
-    let listed = top.lines().skip_while(|&line| line != "Commands:").skip(1);
-    let commands: Vec<_> = listed
-        .take_while(|line| !line.is_empty())
-        .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
-        .filter(|&name| !["", "help"].contains(&name))
-        .collect();
-    assert!(commands.len() >= 17, "{commands:?}");
-    pin(&dir, "-h");
+    let listed = top
+        .lines()
+        .filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
+    let commands: Vec<_> = listed.filter(|name| !name.is_empty()).collect();
+    assert!(commands.len() >= 21, "{commands:?}");
     pin(&dir, "--help");
     for command in commands {
         pin(&dir, &format!("{command} --help"));
@@ -49,7 +46,7 @@ fn compare() {
     let dir = Scratch::with_released_runs();
     let kernels = "kernels/6.1.0-59-amd64 kernels/6.12.122+deb13-amd64";
     for sides in ["sweep-a sweep-b", kernels] {
-        for format in ["table", "markdown", "csv", "json"] {
+        for format in ["table", "markdown", "csv", "json", "mail"] {
             pin(&dir, &format!("compare {sides} --format {format}"));
         }
     }

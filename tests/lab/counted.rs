@@ -3,11 +3,36 @@
 use crate::common::*;
 
 #[test]
-fn two_kernels_in_one_command() {
+fn the_walk_through_for_a_kernel_developer_works() {
     let dir = Scratch::new();
-    let line = "lab --counted --kernel 6.1 --kernel 6.12 --format json -- \
-        mrbench sweep --modes plain -s 4K,16M -o runs";
-    let found = dir.mrbench(line).exits(1).json();
+    let steps = walk_through(&dir, "A kernel developer");
+    let suggestion = "mrbench explain --kernel 6.1 --kernel 6.12 -s 16MiB --modes plain --op reg\n";
+    assert!(steps[0].out.ends_with(suggestion), "{}", steps[0].out);
+    assert!(
+        steps[1].out.lines().count() <= 40 && steps[1].out.contains("  rxe_"),
+        "{}",
+        steps[1].out
+    );
+    Done::of(dir.command("sh").args([
+        "-ec",
+        "for s in 1 12; do ln -s runs/6.$s.* runs-$s; ln -s why/6.$s.* why-$s; done",
+    ]))
+    .exits(0);
+    for series in [1, 12] {
+        let profile = dir.table(&format!("why-{series}/profile.csv"));
+        let of_reg = profile.iter().filter(|row| row["op"] == "reg");
+        let sum: f64 = of_reg.map(|row| number(row, "ns")).sum();
+        let unprofiled = dir.median(
+            &format!("runs-{series}"),
+            "workload=sweep size_bytes=16777216 op=reg",
+        );
+        assert!((sum / unprofiled - 1.0).abs() < 0.005, "{sum} {unprofiled}");
+    }
+
+    let found = dir
+        .mrbench("compare runs-1 runs-12 --format json")
+        .exits(1)
+        .json();
     let cell = |size: u64| {
         let mut cells = found["cells"].as_array().unwrap().iter();
         let cell = cells

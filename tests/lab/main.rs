@@ -5,6 +5,7 @@
 mod common;
 
 mod counted;
+mod explain;
 mod kernels;
 mod machine;
 mod numa;

@@ -3,9 +3,9 @@
 mod side;
 
 use super::compare::{self, Judging};
-use super::measure::MeasuringCommand;
+use super::measure::{MeasuringCommand, is_given};
 use crate::model::{Error, Result};
-use crate::render::Format;
+use crate::render::ComparisonFormat as Format;
 use crate::run;
 use crate::sys::signals;
 use crate::workload::{Plan, counted};
@@ -52,10 +52,7 @@ pub fn command() -> clap::Command {
                 "Fresh pairs of processes [default: {LEAST_ROUNDS}, or as many as fit in {OVERTIME:?}]"
             ))
         })
-        .after_help(format!(
-            "Example: mrbench ab --a '' --b 'RDMAV_FORK_SAFE=1' -s 64K,1M\n\n{}",
-            compare::EXIT_CODES
-        ))
+        .after_help(compare::EXIT_CODES)
 }
 
 pub fn run(matches: &ArgMatches) -> Result<u8> {
@@ -64,7 +61,7 @@ pub fn run(matches: &ArgMatches) -> Result<u8> {
     for (name, text) in [("a", &args.a), ("b", &args.b)] {
         let mut plan = side::plan(name, text, matches)?;
         plan.settings.takes_turns = counted::allows_turns();
-        if plan.settings.takes_turns && !side::is_given(matches, "rounds") {
+        if plan.settings.takes_turns && !is_given(matches, "rounds") {
             (plan.rounds, plan.overtime) = (LEAST_ROUNDS, OVERTIME);
         }
         sides.push((name, plan));

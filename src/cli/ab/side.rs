@@ -1,9 +1,8 @@
 //! One side of `ab`: variables, then flags that add to or replace those that both sides share.
 
-use crate::cli::measure::MeasuringCommand;
+use crate::cli::measure::{MeasuringCommand, is_given};
 use crate::model::{Error, Result};
 use crate::workload::Plan;
-use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches};
 use itertools::Itertools;
 use std::ffi::OsString;
@@ -108,10 +107,6 @@ fn check((name, value): &(String, String)) -> Result<()> {
         ),
         None => Ok(()),
     }
-}
-
-pub fn is_given(matches: &ArgMatches, id: &str) -> bool {
-    matches.value_source(id) == Some(ValueSource::CommandLine)
 }
 
 /// The words that would give `arg` the values that it has in `matches`.

@@ -1,31 +1,47 @@
 //! A comparison in words and tables, and as data.
 
 mod data;
+mod mail;
 mod sentences;
 mod tables;
 mod trust;
 
-pub use sentences::{headline, in_brief};
+pub use sentences::{changes, grounds, in_brief, lacks, verdict};
 pub use tables::{details, environment};
+pub use trust::method;
 
 use super::document::Document;
+use super::pivot::Sizes;
 use super::{Format, pretty};
 use crate::analysis::compare::Comparison;
 
-pub fn comparison(comparison: &Comparison, format: Format) -> Vec<u8> {
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum ComparisonFormat {
+    Table,
+    Csv,
+    Json,
+    Markdown,
+    Mail,
+}
+
+pub fn comparison(comparison: &Comparison, format: ComparisonFormat) -> Vec<u8> {
     match format {
-        Format::Csv => data::csv(comparison),
-        Format::Json => pretty(&data::json(comparison)),
-        _ => {
-            let mut document = Document::default();
-            headline(comparison, &mut document);
-            details(comparison, &mut document);
-            environment(
-                comparison.differences.as_deref(),
-                &["BASE", "NEW"],
-                &mut document,
-            );
-            document.show(format)
-        }
+        ComparisonFormat::Csv => data::csv(comparison),
+        ComparisonFormat::Json => pretty(&data::json(comparison)),
+        ComparisonFormat::Mail => mail::document(comparison).mail(),
+        ComparisonFormat::Table => document(comparison, Sizes::Distinct).show(Format::Table),
+        ComparisonFormat::Markdown => document(comparison, Sizes::All).show(Format::Markdown),
     }
+}
+
+fn document(comparison: &Comparison, sizes: Sizes) -> Document {
+    let mut document = Document::default();
+    sentences::headline(comparison, &mut document);
+    details(comparison, sizes, &mut document);
+    environment(
+        comparison.differences.as_deref(),
+        &["BASE", "NEW"],
+        &mut document,
+    );
+    document
 }

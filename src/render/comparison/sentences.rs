@@ -13,14 +13,23 @@ use itertools::Itertools;
 
 /// The verdict, what it rests on, and what it is a verdict about.
 pub fn headline(comparison: &Comparison, document: &mut Document) {
+    document.heading(format!("Verdict: {}", verdict(comparison)));
+    document.list(changes(comparison).into_iter().chain(lacks(comparison)));
+    document.list(
+        grounds(comparison)
+            .into_iter()
+            .chain(trust::method(comparison)),
+    );
+}
+
+/// What was compared, and what may make the verdict doubtful.
+pub fn grounds(comparison: &Comparison) -> Vec<String> {
     let Comparison {
         base,
         new,
         warnings,
         ..
     } = comparison;
-    document.heading(format!("Verdict: {}", verdict(comparison)));
-    document.list(changes(comparison).into_iter().chain(lacks(comparison)));
     let mut lines = vec![
         format!("BASE {}", title(base)),
         format!("NEW  {}", title(new)),
@@ -36,17 +45,13 @@ pub fn headline(comparison: &Comparison, document: &mut Document) {
             .iter()
             .map(|warning| format!("Warning: {warning}.")),
     );
-    lines.extend(
-        trust::doubts(comparison)
-            .into_iter()
-            .chain(trust::method(comparison)),
-    );
-    document.list(lines);
+    lines.extend(trust::doubts(comparison));
+    lines
 }
 
 fn title(side: &PooledRuns) -> String {
     if side.count > 1 {
-        format!("{}, {} runs pooled", side.title(), side.count)
+        format!("{}, {} runs combined", side.title(), side.count)
     } else {
         side.title()
     }
@@ -64,7 +69,7 @@ pub fn in_brief(comparison: &Comparison) -> Vec<String> {
     if let [first, ..] = &comparison.unpaired[..] {
         let count = comparison.unpaired.len();
         lines.push(format!(
-            "warning: {count} cells could not be compared, such as {}",
+            "warning: {count} measurements could not be compared, such as {}",
             first.cell
         ));
     }
@@ -92,7 +97,7 @@ pub fn verdict(comparison: &Comparison) -> String {
         short_of.push("NEW is incomplete".into());
     }
     if let lost @ 1.. = comparison.lost_cells().count() {
-        short_of.push(format!("NEW lacks {lost} of BASE's cells"));
+        short_of.push(format!("NEW lacks {lost} of BASE's measurements"));
     }
     let (name, threshold) = (comparison.verdict.name(), comparison.criteria.threshold);
     let joint = match comparison.verdict {

@@ -6,10 +6,10 @@ use crate::analysis::{BandRatio, CapacityPair, CellRatio, Change, Difference, In
 use crate::model::{Clock, group_by, units};
 use crate::render::document::Document;
 use crate::render::phrases::{percent, ratio, span};
-use crate::render::pivot::pivot;
+use crate::render::pivot::{Sizes, pivot_sizes};
 use crate::render::table::Table;
 
-pub fn details(comparison: &Comparison, document: &mut Document) {
+pub fn details(comparison: &Comparison, sizes: Sizes, document: &mut Document) {
     let Comparison {
         judged,
         capacities,
@@ -22,39 +22,30 @@ pub fn details(comparison: &Comparison, document: &mut Document) {
             .iter()
             .map(|pair| capacity_line(pair, criteria.margin()));
         document.table(Table::new(
-            &["search", "call", "BASE", "NEW", "ratio"],
+            &["search", "finding", "BASE", "NEW", "ratio"],
             2,
             lines,
         ));
     }
     if !judged.bands.is_empty() {
-        document.heading(
-            "Ratios by band of sizes, NEW / BASE (the last two columns are for its largest size)",
-        );
-        let header = [
-            "cell",
-            "sizes",
-            "call",
-            "ratio",
-            "95% interval",
-            "catches",
-            "BASE",
-            "NEW",
-        ];
-        let lines = judged
-            .bands
-            .iter()
-            .map(|band| band_line(judged, band, comparison.clock()));
-        document.table(Table::new(&header, 3, lines));
+        document.heading(format!(
+            "NEW / BASE by range of sizes, with the {} at the range's largest size",
+            comparison.clock().quantity()
+        ));
+        document.table(bands(judged, comparison.clock()));
     }
     for (workload, cells) in group_by(&judged.cells, |&it| &it.pair.cell.workload) {
         let key = match cells[0].change {
-            Change::Control => "a control, which decides nothing",
-            _ => "▲ slower, ▽ cheaper, = no change, ? looks slower; the rest is unsettled",
+            Change::Control => "for reference; it does not affect the verdict",
+            _ => "▲ slower, ▽ cheaper, = no change, ? looks slower, no mark: unclear",
         };
-        document.heading(format!("Every ratio of {workload} ({key})"));
-        document.table(pivot(
-            cells.into_iter().map(|it| (&it.pair.cell, marked(it))),
+        document.heading(format!("NEW / BASE of {workload}, size by size ({key})"));
+        let entries = cells.into_iter().map(|it| (&it.pair.cell, it)).collect();
+        document.table(pivot_sizes(
+            entries,
+            sizes,
+            |a, b| is_alike(a, b),
+            |it| marked(it),
         ));
     }
     let others = comparison
@@ -63,7 +54,7 @@ pub fn details(comparison: &Comparison, document: &mut Document) {
         .filter(|cell| !cell.now_fails() && !cell.is_lost());
     let others = sentences::unpaired(others);
     if !others.is_empty() {
-        document.heading("Cells that could not be compared");
+        document.heading("What could not be compared");
         document.list(others);
     }
 }
@@ -76,6 +67,42 @@ fn capacity_line(pair: &CapacityPair, margin: f64) -> Vec<String> {
         units::rough_size(pair.new.cell.size),
         ratio(pair.ratio()),
     ]
+}
+
+/// A small size is news only if it has a change that a whole page lacks.
+fn is_alike(small: &CellRatio, page: &CellRatio) -> bool {
+    small.change == page.change || small.change.max(page.change) <= Change::Unsettled
+}
+
+fn bands(judged: &Judged, clock: Clock) -> Table {
+    let header = [
+        "what",
+        "sizes",
+        "finding",
+        "ratio",
+        "95% interval",
+        "BASE",
+        "NEW",
+        "would catch",
+    ];
+    let lines = judged
+        .bands
+        .iter()
+        .map(|band| band_line(judged, band, clock));
+    let mut table = Table {
+        spare: vec![1, 2],
+        ..Table::new(&header, 3, lines)
+    };
+    if judged
+        .bands
+        .iter()
+        .all(|band| band.estimate.interval.is_none())
+    {
+        for line in table.rows.iter_mut().chain([&mut table.header]) {
+            line.remove(4);
+        }
+    }
+    table
 }
 
 fn band_line(judged: &Judged, band: &BandRatio, clock: Clock) -> Vec<String> {
@@ -94,10 +121,10 @@ fn band_line(judged: &Judged, band: &BandRatio, clock: Clock) -> Vec<String> {
         call,
         ratio(band.estimate.ratio),
         band.estimate.interval.map_or("-".into(), interval),
+        clock.figure(largest.base),
+        clock.figure(largest.new),
         band.caught
             .map_or("-".into(), |factor| percent(factor - 1.0) + "%"),
-        clock.show(largest.base),
-        clock.show(largest.new),
     ]
 }
 
@@ -115,7 +142,7 @@ fn marked(cell: &CellRatio) -> String {
 pub fn environment(differences: Option<&[Difference]>, names: &[&str], document: &mut Document) {
     document.heading("What else differed");
     match differences {
-        None => document.list(["Unknown: a side has no environment.csv.".into()]),
+        None => document.list(["Unknown: one of them has no environment.csv.".into()]),
         Some([]) => document.list(["Nothing that is recorded.".into()]),
         Some(differences) => {
             let header = [&["key"], names].concat();

@@ -20,10 +20,10 @@ pub fn doubts(comparison: &Comparison) -> Vec<String> {
     }
     let mut lines = Vec::new();
     if judged.drifted_too_far(criteria) {
-        lines.push("The host was not equally busy for the two sides, which can hide a slow-down or feign one.".into());
+        lines.push("The host was not equally busy for BASE and NEW, which can hide a slow-down or feign one.".into());
     }
     lines.extend(some_of(
-        "Unsettled, and looks slower",
+        "Looks slower, but may be noise",
         stretches(judged, Change::Unsure),
     ));
     let blind = judged.blind_spots(criteria).into_iter().map(|band| {
@@ -93,7 +93,9 @@ pub fn sensitivity(comparison: &Comparison) -> Vec<String> {
     } = comparison;
     let threshold = criteria.threshold;
     if judged.bands.is_empty() && comparison.capacities.is_empty() {
-        return vec!["The sides share no figure, so no slow-down would have been caught.".into()];
+        return vec![
+            "BASE and NEW share no figure, so no slow-down would have been caught.".into(),
+        ];
     } else if judged.bands.is_empty() {
         return vec![format!(
             "It would have caught any loss of over {threshold}%; --threshold sharpens that."
@@ -106,10 +108,10 @@ pub fn sensitivity(comparison: &Comparison) -> Vec<String> {
         (Method::SeveralBoots, _) => vec![exact],
         (Method::OneBoot, _) => vec![
             exact,
-            "A side has one boot, so a change at a lone size is not called. To confirm one, compare folders of two boots each; mrbench lab does so by itself.".into(),
+            "BASE or NEW comes from one boot, so a change at just one size may be that boot's luck. To confirm one, compare folders of two boots each; mrbench lab does so by itself.".into(),
         ],
         (_, None) => vec![
-            format!("It would have caught a slow-down of over {threshold}% only if noise did not hide it, and there are too few rounds to tell the noise. Only changes of 2 times or more are called."),
+            format!("It would have caught a slow-down of over {threshold}% only if noise did not hide it, and there are too few rounds to tell the noise. Only a doubling or a halving is taken as real."),
             "To sharpen that, compare run folders from mrbench sweep with --rounds 10, or folders of 10 runs.".into(),
         ],
         (method, Some(caught)) => vec![by_band(judged, &caught), sharpening(method).into()],
@@ -120,9 +122,9 @@ fn by_band(judged: &Judged, caught: &Caught) -> String {
     let [all_sizes, one_band, one_size] =
         [caught.all_sizes, caught.one_band, caught.one_size].map(|it| percent(it / 100.0));
     let mut sentence =
-        format!("It would have caught a slow-down of {all_sizes}% in any mode and op");
+        format!("It would have caught a slow-down of {all_sizes}% of reg or dereg in any mode");
     if one_band != all_sizes {
-        sentence += &format!(", or of {one_band}% in one band of sizes");
+        sentence += &format!(", or of {one_band}% in one range of sizes");
     }
     if judged.bands.iter().any(|band| band.cells.len() > 1) {
         sentence += &format!(", or of about {one_size}% at one size alone");
@@ -133,10 +135,10 @@ fn by_band(judged: &Judged, caught: &Caught) -> String {
 fn sharpening(method: Method) -> &'static str {
     match method {
         Method::Paired => {
-            "The sides took turns, so ratios are taken within each round. More --rounds, or fewer --sizes, sharpen them."
+            "BASE and NEW took turns, so ratios are taken within each round. More --rounds, or fewer --sizes, sharpen them."
         }
         Method::Untested => {
-            "There are too few rounds for the rank test, so only changes of 2 times or more are called; --rounds 10 sharpens that."
+            "There are too few rounds to tell a change from noise, so only a doubling or a halving is taken as real; --rounds 10 sharpens that."
         }
         _ => {
             "More --rounds and a quiet --cpu sharpen that; so do mrbench ab on one host, and mrbench lab --counted for kernels."
@@ -147,7 +149,7 @@ fn sharpening(method: Method) -> &'static str {
 pub fn method(comparison: &Comparison) -> Vec<String> {
     let drift = comparison.judged.drift.map(|drift| {
         format!(
-            "The host itself moved by {} (control loops), which counts against a verdict either way.",
+            "The host itself changed: a fixed loop that registers nothing moved by {}. The verdict allows for that.",
             span(drift, signed_percent)
         )
     });

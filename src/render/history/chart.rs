@@ -4,8 +4,7 @@ use super::{sizes, title};
 use crate::analysis::caveat;
 use crate::analysis::history::{Series, Trend};
 use crate::model::group_by;
-use crate::render::axis::Unit;
-use crate::render::svg::{Chart, Line, Panel, Point, Quantity, Style};
+use crate::render::chart::{Chart, Line, Panel, Point, Quantity, Style, Unit};
 
 pub fn chart(series: &Series) -> Chart {
     let lines = group_by(&series.trends, |trend| &trend.line).into_iter();
@@ -18,7 +17,7 @@ pub fn chart(series: &Series) -> Chart {
             .flat_map(|trend| dots_and_levels(series, trend))
             .collect(),
     });
-    let key = "A dot is a run, relative to the first level and less what follows the host's own speed. Lines are the levels found.";
+    let key = "A dot is a run, relative to the first runs and corrected for the host's own speed. A line is the cost between two changes.";
     Chart {
         title: "cost against time".into(),
         subtitles: [

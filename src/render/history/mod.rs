@@ -107,7 +107,7 @@ impl HistoryView<'_> {
             stats::median(steps).map(|factor| percent(factor - 1.0))
         };
         let sensitivity = caught(1).zip(caught(A_WEEK)).map(|(at_once, later)| {
-            format!("In the typical band, a step of {at_once}% shows at once, and one of {later}% after {A_WEEK} runs. More --rounds in each run sharpen that.")
+            format!("In most ranges of sizes, a lasting change of {at_once}% shows in the next run, and one of {later}% after {A_WEEK} runs. More --rounds in each run sharpen that.")
         });
         document.list(caveat(series.newest()).into_iter().chain(sensitivity));
     }
@@ -140,7 +140,7 @@ impl HistoryView<'_> {
             } else {
                 String::new()
             };
-            document.paragraph(format!("Changes with no step in the cost{which}:"));
+            document.paragraph(format!("Changes that left the cost as it was{which}:"));
             document.list(shown.iter().flat_map(|event| {
                 let changes = event.changes.iter();
                 changes.map(|it| {
@@ -152,15 +152,11 @@ impl HistoryView<'_> {
                 })
             }));
         }
-        let header = [
-            "cell",
-            "sizes",
-            "trend",
-            "first to last",
-            "steps",
-            "scatter",
-        ];
-        document.table(Table::new(&header, 3, series.trends.iter().map(trend_line)));
+        let header = ["what", "sizes", "trend", "overall", "changes", "noise"];
+        document.table(Table {
+            spare: vec![1],
+            ..Table::new(&header, 3, series.trends.iter().map(trend_line))
+        });
     }
 }
 

@@ -4,6 +4,7 @@ mod alts;
 mod grid;
 mod notes;
 mod number;
+mod profile;
 mod rounds;
 mod rows;
 mod text;
@@ -18,11 +19,13 @@ use std::path::{Path, PathBuf};
 /// How far below a folder runs are looked for: enough for kernel, then rank, then device.
 const DEPTH: usize = 3;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Detail {
     Summary,
     /// Also each round's median, the control loops and the timeline.
     Rounds,
+    /// Also the profiles and the stored calls.
+    Everything,
 }
 
 /// The runs at `path`, which is a run folder, a file of results, or a folder of runs. Never empty.
@@ -84,8 +87,14 @@ pub fn locate(path: &Path) -> Result<Vec<PathBuf>> {
 pub fn folder(path: &Path, detail: Detail) -> Result<Vec<Run>> {
     let mut runs = with_record(&path.join(SUMMARY), environment(&path.join(ENVIRONMENT))?)?;
     runs.iter_mut().for_each(|run| run.path = path.into());
-    if let ([run], Detail::Rounds) = (&mut runs[..], detail) {
+    if let [run] = &mut runs[..]
+        && detail >= Detail::Rounds
+    {
         rounds::attach(run)?;
+        if detail == Detail::Everything {
+            rounds::attach_calls(run)?;
+            profile::attach(run)?;
+        }
     }
     Ok(runs)
 }
@@ -108,7 +117,7 @@ fn with_record(path: &Path, environment: Environment) -> Result<Vec<Run>> {
         for (line, row) in &rows {
             if let Some(earlier) = seen.insert(&row.cell, line) {
                 return Err(at(path, *line, format!("{} is already on line {earlier}", row.cell))
-                    .hint("keep one row per cell; to pool repeats, give each a folder and name their parent"));
+                    .hint("keep one row for each; to combine repeats, give each a folder and name their parent"));
             }
         }
         let rows = rows.into_iter().map(|(_, row)| row).collect();

@@ -1,6 +1,6 @@
 //! Format 1 keeps all of a row's notes in one column. This is the only place that takes it apart.
 
-use crate::model::Note;
+use crate::model::{Note, Profiler};
 
 pub fn parse(mut column: &str) -> Vec<Note> {
     let mut notes = Vec::new();
@@ -11,13 +11,15 @@ pub fn parse(mut column: &str) -> Vec<Note> {
             break;
         }
         let (text, rest) = column.split_once(Note::SEPARATOR).unwrap_or((column, ""));
-        notes.push(if text.starts_with("--") {
-            Note::Flag(text.into())
-        } else if let Some(state) = text.strip_prefix(Note::STATE_PREFIX) {
-            Note::State(state.into())
-        } else {
-            Note::Remark(text.into())
-        });
+        notes.push(
+            if text.starts_with("--") || text.starts_with(Profiler::MARK) {
+                Note::Flag(text.into())
+            } else if let Some(state) = text.strip_prefix(Note::STATE_PREFIX) {
+                Note::State(state.into())
+            } else {
+                Note::Remark(text.into())
+            },
+        );
         column = rest;
     }
     notes

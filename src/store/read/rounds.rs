@@ -3,8 +3,8 @@
 use super::grid::{Grid, Line};
 use super::rows::Columns;
 use super::text;
-use crate::model::{Cell, Op, Result, RoundMedian, Run, Window, stats};
-use crate::store::{CONTROL, SAMPLES, TIMELINE, table};
+use crate::model::{Cell, Op, Result, RoundMedian, Run, Weighted, Window, stats};
+use crate::store::{CONTROL, PROFILE, SAMPLES, TIMELINE, table};
 use crate::sys::console;
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
@@ -35,11 +35,47 @@ pub fn attach(run: &mut Run) -> Result<()> {
     }
     if strays > 0 {
         console::warn(format!(
-            "{}: {SAMPLES} disagrees with the summary in {strays} cells, where the summary alone is used",
+            "{}: {SAMPLES} disagrees with the summary in {strays} rows, where the summary alone is used",
             run.path.display()
         ));
     }
     run.timeline = timeline(&run.path.join(TIMELINE))?;
+    Ok(())
+}
+
+/// Gives each row the calls that samples.csv has of it.
+pub fn attach_calls(run: &mut Run) -> Result<()> {
+    let mut cells: HashMap<Cell, BTreeMap<u64, Vec<Weighted>>> = HashMap::new();
+    let required = [table::columns::<Cell>(), vec!["round".into(), "ns".into()]].concat();
+    each_line(
+        &run.path.join(SAMPLES),
+        &required,
+        &["weight".into()],
+        |columns, line| {
+            let rounds = cells.entry(columns.cell(line)?).or_default();
+            let calls = rounds
+                .entry(columns.whole(line, "round")?.unwrap_or(0))
+                .or_default();
+            let weight = columns.whole(line, "weight")?.unwrap_or(1);
+            calls.extend(columns.real(line, "ns")?.map(|ns| Weighted {
+                ns: ns as u64,
+                weight,
+            }));
+            Ok(())
+        },
+    )?;
+    // Without medians, the samples were found to disagree with the summary.
+    for row in run
+        .rows
+        .iter_mut()
+        .filter(|row| !row.round_medians.is_empty())
+    {
+        row.calls = cells
+            .remove(&row.cell)
+            .unwrap_or_default()
+            .into_values()
+            .collect();
+    }
     Ok(())
 }
 
@@ -110,7 +146,7 @@ fn medians<K: Eq + std::hash::Hash>(
 }
 
 /// Visits the lines of a file that has these columns. A file that is not there has none.
-fn each_line(
+pub fn each_line(
     path: &Path,
     names: &[String],
     optional: &[String],
@@ -127,8 +163,9 @@ fn each_line(
         return Ok(());
     }
     let text = text::read(path, text::SAMPLES_LIMIT)?;
-    // A process that was killed may have left part of a line.
-    let text = text.rfind('\n').map_or(&text[..], |end| &text[..=end]);
+    // A process that was killed may have left part of a line in a file that it appends to.
+    let end = text.rfind('\n').filter(|_| !path.ends_with(PROFILE));
+    let text = end.map_or(&text[..], |end| &text[..=end]);
     let grid = Grid::find(path, text, names)?;
     names
         .iter()

@@ -12,7 +12,7 @@ use crate::store::table;
 use std::collections::HashMap;
 use std::path::Path;
 
-const WHOLE: [&str; 7] = [
+const WHOLE: [&str; 8] = [
     "size_bytes",
     "offset",
     "threads",
@@ -20,6 +20,7 @@ const WHOLE: [&str; 7] = [
     "rounds",
     "samples",
     "round",
+    "weight",
 ];
 
 /// Each row, with its line number.
@@ -178,7 +179,7 @@ impl Columns {
             huge_percent: self.number(line, "huge_percent", |style, text| {
                 style.real(text.trim_end_matches(['%', ' ']))
             })?,
-            round_medians: Vec::new(),
+            ..Row::default()
         })
     }
 }

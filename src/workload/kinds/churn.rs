@@ -56,6 +56,8 @@ pub struct Flags {
 }
 
 impl Command for Flags {
+    const EXAMPLE: &str = "--duration 2h --modes plain";
+
     fn plan(self) -> Result<Plan> {
         let mut plan = self.request.plan(self.request.cases(Churn, "64K")?, 1)?;
         if self.request.repetition.iters.is_none() {

@@ -44,6 +44,8 @@ pub struct Flags {
 }
 
 impl Command for Flags {
+    const EXAMPLE: &str = "-s 64K,1M,16M";
+
     fn plan(self) -> Result<Plan> {
         let state = self.request.selection.state;
         let mut usual = modes::listed();

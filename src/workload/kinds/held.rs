@@ -48,6 +48,7 @@ pub struct Flags {
 }
 
 impl Command for Flags {
+    const EXAMPLE: &str = "--held 0,1000,100000 --held-size 64K";
     const SMALL_TRIAL: &str = "--held 100 -n 3";
 
     fn plan(self) -> Result<Plan> {

@@ -47,6 +47,7 @@ pub struct Subcommand {
     /// Adds the flags and the help.
     pub define: fn(clap::Command) -> clap::Command,
     pub plan: fn(&clap::ArgMatches) -> Result<Plan>,
+    pub example: &'static str,
     pub small_trial: &'static str,
 }
 
@@ -57,6 +58,7 @@ impl Listing {
             command: Some(Subcommand {
                 define: C::augment_args,
                 plan: plan::<C>,
+                example: C::EXAMPLE,
                 small_trial: C::SMALL_TRIAL,
             }),
         }

@@ -42,6 +42,8 @@ pub struct Flags {
 }
 
 impl Command for Flags {
+    const EXAMPLE: &str = "-s 4K..4M";
+
     fn plan(self) -> Result<Plan> {
         let workload = Remap {
             link: self.link.link(),

@@ -43,6 +43,7 @@ pub struct Flags {
 }
 
 impl Command for Flags {
+    const EXAMPLE: &str = "--modes plain -n 100";
     const SMALL_TRIAL: &str = "-s 64K -n 1";
 
     fn plan(self) -> Result<Plan> {

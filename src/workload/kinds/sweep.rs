@@ -34,6 +34,8 @@ pub struct Flags {
 }
 
 impl Command for Flags {
+    const EXAMPLE: &str = "-d mlx5_0 --modes plain,odp -s 4K..1G -o before";
+
     fn plan(mut self) -> Result<Plan> {
         if self.cold {
             self.request.selection.state = State::Cold;

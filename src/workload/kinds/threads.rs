@@ -42,6 +42,7 @@ pub struct Flags {
 }
 
 impl Command for Flags {
+    const EXAMPLE: &str = "-s 8G --threads 1,2,4";
     const SMALL_TRIAL: &str = "-s 4M --threads 2 -n 1";
 
     fn plan(mut self) -> Result<Plan> {

@@ -44,6 +44,7 @@ pub struct Flags {
 }
 
 impl Command for Flags {
+    const EXAMPLE: &str = "--modes plain --chunk 4K";
     const SMALL_TRIAL: &str = "-s 4M --chunk 2M";
 
     fn plan(self) -> Result<Plan> {

@@ -112,6 +112,7 @@ impl Flags {
 }
 
 impl Command for Flags {
+    const EXAMPLE: &str = "--loopback -s 64K --modes plain,odp";
     const SMALL_TRIAL: &str = "--loopback -s 64K -n 3";
 
     fn plan(self) -> Result<Plan> {

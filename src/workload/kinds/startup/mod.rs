@@ -110,6 +110,7 @@ impl Question {
 }
 
 impl Command for Flags {
+    const EXAMPLE: &str = "--size 200G --modes shm --state cold";
     const SMALL_TRIAL: &str = "--size 2M --threads 1";
 
     fn plan(mut self) -> Result<Plan> {

@@ -1,18 +1,22 @@
 //! What the criterion harness in `benches/` needs: the sweep's cases, its timed loop and its writer.
 
+mod ending;
+mod log;
+mod variables;
+
 use crate::device::Info;
-use crate::model::{self, Clock, Error, Measurement, Op, Result, State, Tally, units};
-use crate::render::{self, Format};
+use crate::model::{self, Clock, Measurement, Op, Result, Tally, units};
 use crate::run::{self, Progress, Recording};
 use crate::sys::{console, cpus, host, signals};
 use crate::workload::kinds::sweep::{self, Prepared};
-use crate::workload::{self, Bench, Case, Parent, Request, counted, modes};
-use clap::ValueEnum;
+use crate::workload::{Bench, Case, Parent, counted};
+use log::Log;
 use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::panic::{self, AssertUnwindSafe};
 use std::process::ExitCode;
 use std::time::Duration;
+use variables::request;
 
 /// One op of one case.
 #[non_exhaustive]
@@ -46,54 +50,6 @@ pub fn run(keep: bool, mut each: impl FnMut(&Benchmark, Routine)) -> ExitCode {
     }))
 }
 
-fn variable<T>(name: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
-    let Some(value) = std::env::var_os(name).filter(|value| !value.is_empty()) else {
-        return Ok(None);
-    };
-    parse(&value.to_string_lossy())
-        .map(Some)
-        .map_err(|error| Error::new(format!("{name}: {error}")))
-}
-
-fn switch(name: &str) -> bool {
-    std::env::var_os(name).is_some_and(|value| !value.is_empty() && value != "0")
-}
-
-fn request() -> Result<Request> {
-    let mut request = Request::default();
-    let Request {
-        selection,
-        repetition,
-        storage,
-    } = &mut request;
-    selection
-        .device
-        .extend(variable("MRBENCH_DEVICE", |name| Ok(name.to_owned()))?);
-    selection.modes = variable("MRBENCH_MODES", |list| {
-        list.split(',').map(modes::parse).collect()
-    })?
-    .unwrap_or_default();
-    selection.sizes = variable("MRBENCH_SIZES", units::parse_sizes)?;
-    selection.offset = variable("MRBENCH_OFFSET", workload::parse_offset)?.unwrap_or(0);
-    selection.state = variable("MRBENCH_STATE", |name| {
-        State::from_str(name, true).map_err(|_| Error::new("choose from: touched, cold, attached"))
-    })?
-    .unwrap_or_default();
-    selection.memory.path = variable("MRBENCH_PATH", |path| Ok(path.to_owned()))?;
-    selection.memory.gpu = variable("MRBENCH_GPU", |number| {
-        number
-            .parse()
-            .map_err(|_| Error::new("a GPU's number is wanted, such as 0"))
-    })?;
-    storage.label = variable("MRBENCH_LABEL", |label| Ok(label.to_owned()))?;
-    storage.out = std::env::var_os("MRBENCH_OUT")
-        .filter(|path| !path.is_empty())
-        .map(Into::into);
-    storage.force = switch("MRBENCH_FORCE");
-    repetition.no_numa = switch("MRBENCH_NO_NUMA");
-    Ok(request)
-}
-
 /// What exists once the first routine has been called.
 struct Opened {
     bench: Bench,
@@ -111,14 +67,23 @@ fn sweep(keep: bool, each: &mut dyn FnMut(&Benchmark, Routine)) -> Result<u8> {
     let cases = sweep::cases(&request()?)?;
     let opened = OnceCell::new();
     let mut recording = None;
-    let mut progress = Progress::new(0, true);
+    let log = Log::requested(keep)?;
+    let mut progress = Progress::new(cases.len() as u64, !log.is_on());
     let mut outcome = Ok(());
     for (index, case) in cases.iter().enumerate() {
+        if opened.get().is_some() {
+            progress.counted_stage(
+                index,
+                cases.len(),
+                &format!("{}, {}", case.mode, units::size(case.size)),
+            );
+        }
         let measured = measure(
             case,
-            &mut || opened.get_or_init(|| open(&cases, keep, &mut recording)),
-            each,
+            &mut || opened.get_or_init(|| log.aside(|| open(&cases, keep, &mut recording))),
+            &mut |benchmark, routine| log.around(|| each(benchmark, routine)),
         );
+        progress.step();
         if let Some(Err(error)) = opened.get() {
             return Err(error.clone());
         }
@@ -136,12 +101,12 @@ fn sweep(keep: bool, each: &mut dyn FnMut(&Benchmark, Routine)) -> Result<u8> {
             break;
         }
     }
+    drop(progress);
     let Some(recording) = recording else {
         return Ok(signals::exit_code().unwrap_or(0));
     };
     let runs = [recording.finish(outcome.inspect_err(|error| console::say(error)).is_ok())];
-    console::print(render::runs(&runs, Format::Table))?;
-    run::announce(&runs[0]);
+    ending::show(&runs[0], &log)?;
     Ok(run::exit_code(&runs))
 }
 

@@ -10,9 +10,11 @@ pub enum Unit {
     Cost(Clock),
     /// Threads or regions: ticks at the values measured, 0 included.
     Count,
-    Number,
     Ratio,
-    /// This and the next are linear; the others are logarithmic.
+    /// From 0 to 1. This and the rest are linear; those above are logarithmic.
+    Share,
+    /// A call's or a round's number.
+    Ordinal,
     Elapsed(Clock),
     /// Seconds since 1970.
     Date,
@@ -29,7 +31,7 @@ pub struct Axis {
 impl Unit {
     fn scale(self, value: f64) -> f64 {
         match self {
-            Self::Elapsed(_) | Self::Date => value,
+            Self::Share | Self::Ordinal | Self::Elapsed(_) | Self::Date => value,
             Self::Count => value.max(0.5).ln(),
             _ => value.ln(),
         }
@@ -40,8 +42,9 @@ impl Unit {
             Self::Date => return date(value),
             Self::Bytes => units::rough_size(value as u64),
             Self::Cost(clock) | Self::Elapsed(clock) if clock.is_time() => units::duration(value),
-            Self::Cost(_) | Self::Elapsed(_) | Self::Count => units::count(value),
-            Self::Number | Self::Ratio => units::three_digits(value),
+            Self::Cost(_) | Self::Elapsed(_) | Self::Count | Self::Ordinal => units::count(value),
+            Self::Share => format!("{:.1}%", value * 100.0),
+            Self::Ratio => units::three_digits(value),
         };
         let (digits, unit) = text.split_at(
             text.find(|c: char| !c.is_ascii_digit() && c != '.')
@@ -74,7 +77,16 @@ fn date(seconds: f64) -> String {
 }
 
 impl Axis {
-    pub fn new(unit: Unit, values: &[f64]) -> Self {
+    /// Labels side by side need more room than labels above one another.
+    pub fn across(unit: Unit, values: &[f64]) -> Self {
+        Self::new(unit, values, if unit == Unit::Date { 4 } else { 7 })
+    }
+
+    pub fn up(unit: Unit, values: &[f64]) -> Self {
+        Self::new(unit, values, 9)
+    }
+
+    fn new(unit: Unit, values: &[f64], most_ticks: usize) -> Self {
         let mut measured = stats::sorted(
             values
                 .iter()
@@ -86,9 +98,10 @@ impl Axis {
         let mut high = measured.last().copied().unwrap_or(1.0);
         match unit {
             Unit::Ratio => (low, high) = (low.min(0.9), high.max(1.1)),
+            Unit::Share => (low, high) = (0.0, 1.0),
             Unit::Elapsed(_) => low = 0.0,
             // Less than a doubling would blow noise up into a trend.
-            Unit::Cost(_) | Unit::Number | Unit::Bytes if high < 2.0 * low => {
+            Unit::Cost(_) | Unit::Bytes if high < 2.0 * low => {
                 (low, high) = (low / 1.5, high * 1.5)
             }
             _ => {}
@@ -101,15 +114,10 @@ impl Axis {
         };
         let padding = ((axis.high - axis.low) * 0.04).max(0.02);
         (axis.low, axis.high) = (axis.low - padding, axis.high + padding);
-        let most = match unit {
-            Unit::Date => 5,
-            Unit::Bytes | Unit::Count | Unit::Elapsed(_) => 7,
-            _ => 9,
-        };
         let choices = axis.tick_choices(measured, high);
         axis.ticks = choices
             .into_iter()
-            .find(|ticks| ticks.len() <= most)
+            .find(|ticks| ticks.len() <= most_ticks)
             .unwrap_or_default();
         axis
     }
@@ -140,14 +148,16 @@ impl Axis {
                 steps.map(|step| self.visible(multiples(step))).collect()
             }
             Unit::Count => vec![measured, self.in_each_decade(&[1.0])],
-            Unit::Elapsed(_) => {
+            Unit::Share => vec![vec![0.0, 0.25, 0.5, 0.75, 1.0]],
+            Unit::Ordinal if high <= 7.0 => vec![self.visible((1..=7).map(f64::from))],
+            Unit::Elapsed(_) | Unit::Ordinal => {
                 let steps =
                     [0.1, 0.2, 0.5, 1.0, 2.0].map(|step| step * 10f64.powf(high.log10().floor()));
                 steps
                     .map(|step| self.visible((0..100).map(|index| f64::from(index) * step)))
                     .into()
             }
-            Unit::Cost(_) | Unit::Number | Unit::Ratio => {
+            Unit::Cost(_) | Unit::Ratio => {
                 let fine = [
                     1.0, 1.1, 1.2, 1.3, 1.5, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0,
                 ];
@@ -196,7 +206,7 @@ impl Axis {
 #[test]
 fn ticks_are_round_and_in_their_unit() {
     let labels = |unit, values: &[f64]| {
-        let axis = Axis::new(unit, values);
+        let axis = Axis::across(unit, values);
         axis.ticks
             .iter()
             .map(|&tick| axis.label(tick))

@@ -1,22 +1,23 @@
 //! Which charts a workload's cells make, by the axis and the figure that it declares.
 
-use super::axis::Unit;
-use super::svg::{Chart, Line, Panel, Point, Quantity, Style};
+use super::pens::{Pens, sources};
 use crate::analysis::compare::Comparison;
-use crate::analysis::{Interval, PooledRuns, caveat};
-use crate::model::{Cell, Clock, Op, Row, Status, Window, units};
-use crate::workload::{self, Axis, Declaration, Figure};
+use crate::analysis::{Interval, PooledRuns};
+use crate::model::{Cell, Clock, Mode, Op, Row, Status, Window, units};
+use crate::render::chart::{Chart, GREY, Line, Panel, Point, Quantity, Style, Unit};
+use crate::workload::{self, Axis, Declaration, Figure, Role};
 use itertools::Itertools;
 
 /// One workload's cells, in runs of one clock.
-pub struct Charts<'a> {
+pub struct Costs<'a> {
     sides: &'a [&'a PooledRuns],
+    pens: &'a Pens<'a>,
     workload: &'a str,
     declared: &'static Declaration,
     /// What the cells run along. A timeline has a chart of its own, so this is never `Elapsed`.
     along: Axis,
-    /// Each line's name within a run. Its place here is its colour.
-    names: Vec<String>,
+    /// Each line's mode, and its name within a run.
+    names: Vec<(&'a Mode, String)>,
     several_sizes: bool,
 }
 
@@ -28,11 +29,12 @@ struct Mark<'a> {
     band: Option<Interval>,
 }
 
-impl<'a> Charts<'a> {
-    pub fn new(sides: &'a [&'a PooledRuns], workload: &'a str) -> Self {
+impl<'a> Costs<'a> {
+    pub fn new(sides: &'a [&'a PooledRuns], pens: &'a Pens<'a>, workload: &'a str) -> Self {
         let declared = workload::declared(workload);
         let mut charts = Self {
             sides,
+            pens,
             workload,
             declared,
             along: declared.axis,
@@ -50,7 +52,7 @@ impl<'a> Charts<'a> {
         }
         charts.names = cells
             .iter()
-            .map(|cell| charts.line_name(cell))
+            .map(|cell| (&cell.mode, charts.line_name(cell)))
             .unique()
             .collect();
         charts
@@ -64,7 +66,7 @@ impl<'a> Charts<'a> {
                 Some(timeline),
                 self.cost(comparisons).filter(|_| !comparisons.is_empty()),
             ],
-            None => [self.cost(comparisons), self.throughput()],
+            None => [self.cost(comparisons), None],
         };
         charts.into_iter().flatten().collect()
     }
@@ -95,6 +97,14 @@ impl<'a> Charts<'a> {
                     .map(|(low, high)| Interval { low, high }),
             }
         });
+        // Instruction counts miss the cache misses that a copy consists of.
+        let has_copies = self.declared.role == Role::Core && self.clock().is_time();
+        if let Some(reg) = panels
+            .iter_mut()
+            .find(|panel| has_copies && panel.title == Op::REG.name())
+        {
+            reg.lines.extend(self.copies());
+        }
         let some_are_means = self
             .all_rows()
             .any(|row| row.typical().is_some() && row.stats.median.is_none());
@@ -104,7 +114,7 @@ impl<'a> Charts<'a> {
             "medians"
         };
         let mut key =
-            format!("Lines are {lines}; bands run from the minimum to the 99th percentile");
+            format!("Lines are {lines}; shading runs from the minimum to the 99th percentile");
         let ratios = self.ratios(comparisons);
         if ratios
             .iter()
@@ -212,19 +222,37 @@ impl<'a> Charts<'a> {
         Some(line)
     }
 
-    fn throughput(&self) -> Option<Chart> {
-        if self.along == Axis::Held || (self.along == Axis::Size && !self.several_sizes) {
-            return None;
-        }
-        let panels = self.panels(
-            Quantity::new(self.clock().rate_unit(), Unit::Number),
-            |row| Mark {
-                cell: &row.cell,
-                y: workload::gib_per_s(row).map(|rate| row.clock.rate(rate)),
+    /// What copying costs, to be read beside registration.
+    fn copies(&self) -> Vec<Line> {
+        let lines = self.sides.iter().enumerate().map(|(index, side)| {
+            let rows = side
+                .run
+                .rows
+                .iter()
+                .filter(|row| workload::declared(&row.cell.workload).role == Role::Control);
+            let points = rows.map(|row| Point {
+                x: row.cell.size as f64,
+                y: row.typical(),
                 band: None,
-            },
-        );
-        self.chart("throughput", "Size divided by the median.", panels)
+            });
+            // Far below a registration's cost, they would only squeeze the scale.
+            let least = self
+                .all_rows()
+                .filter_map(Row::typical)
+                .fold(f64::MAX, f64::min)
+                / 3.0;
+            let points = points
+                .filter(|point| point.y > Some(least))
+                .sorted_by(|a, b| a.x.total_cmp(&b.x));
+            Line {
+                name: self.pens.name("copying instead", side),
+                colour: GREY,
+                dash: index,
+                style: Style::Stroke,
+                points: points.collect(),
+            }
+        });
+        lines.filter(|line| line.points.len() > 1).collect()
     }
 
     /// None if no panel has a line.
@@ -236,23 +264,7 @@ impl<'a> Charts<'a> {
         if let Some(row) = self.rows(self.sides[0]).next().filter(|_| size_goes_unsaid) {
             title += &format!(" of {}", units::size(row.cell.size));
         }
-        let mut subtitles = Vec::new();
-        for side in self.sides {
-            let flags = self.rows(side).flat_map(Row::flags).unique();
-            subtitles.push(
-                [side.title()]
-                    .into_iter()
-                    .chain(flags.map(String::from))
-                    .join(", "),
-            );
-        }
-        subtitles.extend(
-            self.sides
-                .iter()
-                .filter_map(|side| caveat(&side.run))
-                .unique(),
-        );
-        subtitles.push(key.into());
+        let subtitles = sources(self.sides, self.workload, key);
         (!panels.is_empty()).then(|| Chart {
             title: format!("{title}: {what}"),
             subtitles,
@@ -282,11 +294,10 @@ impl<'a> Charts<'a> {
         panels
     }
 
-    /// The lines that one run's marks make. Colour is the mode and dashes are the run, unless
-    /// there is only one mode.
+    /// The lines that one run's marks make. Colour is the mode; dashes tell the rest apart.
     fn lines(&self, side: usize, marks: &[Mark]) -> Vec<Line> {
         let mut lines = Vec::new();
-        for (index, name) in self.names.iter().enumerate() {
+        for (index, (mode, name)) in self.names.iter().enumerate() {
             let own = marks
                 .iter()
                 .filter(|mark| self.line_name(mark.cell) == *name);
@@ -296,21 +307,15 @@ impl<'a> Charts<'a> {
                 band: mark.band,
             });
             let points = points.sorted_by(|a, b| a.x.total_cmp(&b.x)).collect_vec();
-            let (colour, dash) = if self.names.len() == 1 {
-                (side, 0)
-            } else {
-                (index, side)
-            };
-            let name = if self.sides.len() > 1 {
-                format!("{name}, {}", self.sides[side].name)
-            } else {
-                name.clone()
-            };
+            let variant = self.names[..index]
+                .iter()
+                .filter(|(other, _)| other == mode)
+                .count();
             if !points.is_empty() {
                 lines.push(Line {
-                    name,
-                    colour,
-                    dash,
+                    name: self.pens.name(name, self.sides[side]),
+                    colour: self.pens.colour(mode),
+                    dash: variant * self.sides.len() + side,
                     style: Style::Marked,
                     points,
                 });

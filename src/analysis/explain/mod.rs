@@ -1,0 +1,248 @@
+//! Where the cost of a call goes, and where the difference between two runs comes from.
+
+mod align;
+
+use align::{AlignedStack, align};
+
+use super::pooled::PooledRuns;
+use crate::model::units::KIB;
+use crate::model::{Cell, Error, Profiler, Result, Row, Run, group_by, stage};
+use indexmap::IndexMap;
+use itertools::Itertools;
+use serde::Serialize;
+
+/// One cell of one run.
+#[derive(Serialize)]
+pub struct Breakdown<'a> {
+    #[serde(skip)]
+    pub row: &'a Row,
+    #[serde(flatten)]
+    pub cell: &'a Cell,
+    /// What the stopwatch gave: the median beside counts, and the mean beside samples.
+    pub measured_ns: f64,
+    pub total_ns: f64,
+    /// Base pages, whatever the memory.
+    pub pages: u64,
+    pub stages: Vec<StageCost<'a>>,
+    /// The dearest first.
+    pub functions: Vec<FunctionCost<'a>>,
+}
+
+#[derive(Serialize)]
+pub struct StageCost<'a> {
+    pub stage: &'a str,
+    pub ns: f64,
+}
+
+#[derive(Serialize)]
+pub struct FunctionCost<'a> {
+    pub function: &'a str,
+    /// A helper has an entry for each stage that calls it.
+    pub stage: &'a str,
+    pub own_ns: f64,
+    /// With all that it calls, in any stage.
+    pub inclusive_ns: f64,
+}
+
+impl<'a> Breakdown<'a> {
+    /// Of each row that has a profile.
+    pub fn all(run: &'a Run) -> Vec<Self> {
+        run.rows
+            .iter()
+            .filter_map(|row| Self::of(run, row))
+            .collect()
+    }
+
+    fn of(run: &Run, row: &'a Row) -> Option<Self> {
+        let typical = row.typical().filter(|_| row.profile.total() > 0.0)?;
+        let is_sampled = run.profiler() == Some(Profiler::Sampled);
+        let page_size = run
+            .environment
+            .get("page_size")
+            .and_then(|size| size.parse().ok());
+        let page_size = page_size.filter(|&size| size > 0).unwrap_or(4 * KIB);
+        let stages = group_by(row.profile.stacks(), |&cost| cost.stage.as_str()).into_iter();
+        let stages = stages.map(|(stage, costs)| StageCost {
+            stage,
+            ns: costs.iter().map(|it| it.ns).sum(),
+        });
+        Some(Self {
+            row,
+            cell: &row.cell,
+            measured_ns: row.stats.mean.filter(|_| is_sampled).unwrap_or(typical),
+            total_ns: row.profile.total(),
+            pages: row
+                .cell
+                .offset
+                .saturating_add(row.cell.size)
+                .div_ceil(page_size),
+            stages: stages.sorted_by_key(|it| stage::place(it.stage)).collect(),
+            functions: functions(row),
+        })
+    }
+
+    pub fn stage_ns(&self, stage: &str) -> f64 {
+        self.stages
+            .iter()
+            .find(|it| it.stage == stage)
+            .map_or(0.0, |it| it.ns)
+    }
+}
+
+fn functions(row: &Row) -> Vec<FunctionCost<'_>> {
+    let mut inclusive = IndexMap::<&str, f64>::new();
+    for cost in row.profile.stacks() {
+        for function in cost.frames().unique() {
+            *inclusive.entry(function).or_default() += cost.ns;
+        }
+    }
+    let groups = group_by(row.profile.stacks(), |&cost| {
+        (cost.function(), cost.stage.as_str())
+    });
+    let functions = groups
+        .into_iter()
+        .map(|((function, stage), costs)| FunctionCost {
+            function,
+            stage,
+            own_ns: costs.iter().map(|cost| cost.ns).sum(),
+            inclusive_ns: inclusive[function],
+        });
+    functions
+        .sorted_by(|a, b| b.own_ns.total_cmp(&a.own_ns))
+        .collect()
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct BeforeAndAfter {
+    pub base_ns: f64,
+    pub new_ns: f64,
+}
+
+impl BeforeAndAfter {
+    pub fn change(self) -> f64 {
+        self.new_ns - self.base_ns
+    }
+
+    pub fn sum(parts: impl IntoIterator<Item = Self>) -> Self {
+        parts.into_iter().fold(Self::default(), |sum, part| Self {
+            base_ns: sum.base_ns + part.base_ns,
+            new_ns: sum.new_ns + part.new_ns,
+        })
+    }
+}
+
+/// One cell of two runs. Its stages add up to the whole, and so do each stage's functions to it.
+#[derive(Serialize)]
+pub struct Shift<'a> {
+    #[serde(flatten)]
+    pub cell: &'a Cell,
+    #[serde(flatten)]
+    pub whole: BeforeAndAfter,
+    pub pages: u64,
+    /// The largest change first.
+    pub stages: Vec<StageShift>,
+    #[serde(skip)]
+    pub stacks: Vec<AlignedStack<'a>>,
+}
+
+#[derive(Serialize)]
+pub struct StageShift {
+    pub stage: String,
+    #[serde(flatten)]
+    pub cost: BeforeAndAfter,
+    /// The largest change first.
+    pub functions: Vec<FunctionShift>,
+}
+
+#[derive(Serialize)]
+pub struct FunctionShift {
+    pub function: String,
+    #[serde(flatten)]
+    pub cost: BeforeAndAfter,
+    /// Callees that one side alone has there, and that are counted in. The dearest first.
+    pub includes_in_base: Vec<String>,
+    pub includes_in_new: Vec<String>,
+}
+
+impl<'a> Shift<'a> {
+    /// Of each cell that both runs have a profile of.
+    pub fn all(base: &'a PooledRuns, new: &'a PooledRuns) -> Result<Vec<Self>> {
+        if (base.clock(), base.run.profiler()) != (new.clock(), new.run.profiler()) {
+            return Err(Error::new(
+                "these runs were not profiled in the same way, on the same clock",
+            )
+            .hint(base.title())
+            .hint(new.title())
+            .hint("profile both with --kernel, or both without"));
+        }
+        let earlier = Breakdown::all(&base.run);
+        let shifts = Breakdown::all(&new.run).into_iter().filter_map(|new| {
+            let base = earlier.iter().find(|base| base.cell == new.cell)?;
+            Some(Self::of(base, &new))
+        });
+        Ok(shifts.collect())
+    }
+
+    fn of(base: &Breakdown<'a>, new: &Breakdown<'a>) -> Self {
+        let stacks = align(&base.row.profile, &new.row.profile);
+        let stages = group_by(&stacks, |stack| stack.stage)
+            .into_iter()
+            .map(|(stage, stacks)| {
+                let cost = BeforeAndAfter::sum(stacks.iter().map(|stack| stack.cost));
+                let functions = group_by(stacks, |stack| stack.function()).into_values();
+                let functions = functions.map(|stacks| FunctionShift::of(&stacks));
+                StageShift {
+                    stage: stage.into(),
+                    cost,
+                    functions: largest_first(functions, |it| it.cost),
+                }
+            });
+        Self {
+            cell: new.cell,
+            whole: BeforeAndAfter {
+                base_ns: base.total_ns,
+                new_ns: new.total_ns,
+            },
+            pages: new.pages,
+            stages: largest_first(stages, |it| it.cost),
+            stacks,
+        }
+    }
+}
+
+impl FunctionShift {
+    fn of(stacks: &[&AlignedStack]) -> Self {
+        let parts = group_by(
+            stacks.iter().flat_map(|stack| &stack.folded),
+            |(name, _)| *name,
+        );
+        let parts = parts.into_iter().map(|(name, costs)| {
+            (
+                name,
+                BeforeAndAfter::sum(costs.iter().map(|(_, cost)| *cost)),
+            )
+        });
+        let parts = largest_first(parts, |(_, cost)| *cost);
+        let names = |sign: f64| {
+            let own = parts.iter().filter(|(_, cost)| cost.change() * sign > 0.0);
+            own.map(|&(name, _)| name.to_owned()).collect()
+        };
+        Self {
+            function: stacks[0].function().into(),
+            cost: BeforeAndAfter::sum(stacks.iter().map(|stack| stack.cost)),
+            includes_in_base: names(-1.0),
+            includes_in_new: names(1.0),
+        }
+    }
+}
+
+pub fn largest_first<T>(
+    items: impl IntoIterator<Item = T>,
+    cost: impl Fn(&T) -> BeforeAndAfter,
+) -> Vec<T> {
+    let size = |item: &T| cost(item).change().abs();
+    items
+        .into_iter()
+        .sorted_by(|a, b| size(b).total_cmp(&size(a)))
+        .collect()
+}

@@ -1,0 +1,188 @@
+//! The lab's flags, which `lab` and `explain` share, and the boots that they describe.
+
+use crate::analysis::PooledRuns;
+use crate::lab::{self, Finder, Job, Kernel, Machine};
+use crate::model::units::{self, MIB};
+use crate::model::{Clock, Error, Result, Run};
+use crate::run::LAB_SUBFOLDER_VARIABLE;
+use crate::store::LATER_BOOT;
+use crate::store::read::{self, Detail};
+use crate::sys::{console, signals};
+use itertools::{Itertools, iproduct};
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// As the default of `--memory` has it.
+const USUAL_MEMORY: u64 = 3 << 30;
+
+#[derive(clap::Args)]
+pub struct Guest {
+    /// A Debian series (6.1, 6.12, 6.18), host, a linux-image .deb, or a build tree; give several to
+    /// run on each and compare the later ones with the first [default: one with ODP]
+    #[arg(short, long, value_name = "K")]
+    pub kernel: Vec<String>,
+    /// Add to the kernel's command line; give it twice to compare two, as in --append '' --append init_on_alloc=0
+    #[arg(long, value_name = "PARAMETERS", value_parser = lab::parse_parameters)]
+    pub append: Vec<String>,
+    /// The guest's memory
+    #[arg(long, value_name = "SIZE", default_value = "3G", value_parser = units::parse_size)]
+    memory: u64,
+    /// Give the guest an empty ext4 file system of this size at /run/disk, kept in its memory
+    #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
+    disk: Option<u64>,
+    /// Let the guest write in this folder too, besides the current one and /tmp
+    #[arg(long, value_name = "DIR")]
+    pub share: Vec<PathBuf>,
+    /// Stop the command after this long
+    #[arg(long, value_name = "SECONDS", value_parser = units::parse_seconds)]
+    timeout: Option<Duration>,
+    /// Give up on a guest that has not come up after this long
+    #[arg(long, value_name = "SECONDS", default_value = "180", value_parser = units::parse_seconds)]
+    boot_timeout: Duration,
+    /// The Debian mirror for kernels [default: the one in this machine's apt sources]
+    #[arg(long, value_name = "URL", env = "MRBENCH_MIRROR")]
+    mirror: Option<String>,
+    /// Look for a newer release of the series than the cached one
+    #[arg(long)]
+    refresh: bool,
+}
+
+impl Guest {
+    /// One that counts instructions, once this host is known to be able to run it.
+    pub fn counted_machine(&self) -> Result<Machine> {
+        lab::check_tools()?;
+        if self.memory < 256 * MIB {
+            return Err(Error::new("the guest needs at least --memory 256M"));
+        }
+        if self
+            .disk
+            .is_some_and(|size| !(8 * MIB..=self.memory / 2).contains(&size))
+        {
+            return Err(Error::new(
+                "a --disk is at least 8M, and at most half of the guest's --memory",
+            ));
+        }
+        signals::catch()?;
+        Ok(Machine {
+            clock: Clock::Counted,
+            profiled: false,
+            kvm: false,
+            cpus: 1,
+            memory: self.memory,
+            disk: self.disk,
+            boot_timeout: self.boot_timeout,
+            timeout: self.timeout,
+        })
+    }
+
+    /// Those that would boot the sides at these places in [`Side::all`] again.
+    pub fn flags_for(&self, sides: [usize; 2]) -> Vec<String> {
+        let lines = self.append.len().max(1);
+        let kernels = sides
+            .iter()
+            .map(|side| side / lines)
+            .dedup()
+            .filter_map(|at| self.kernel.get(at));
+        let appended = sides
+            .iter()
+            .map(|side| side % lines)
+            .dedup()
+            .filter_map(|at| self.append.get(at));
+        let mut flags = kernels.map(|name| ("--kernel", name.clone())).collect_vec();
+        flags.extend(appended.map(|line| ("--append", line.clone())));
+        flags.extend(
+            (self.memory != USUAL_MEMORY).then(|| ("--memory", units::compact_size(self.memory))),
+        );
+        flags.extend(self.disk.map(|size| ("--disk", units::compact_size(size))));
+        flags
+            .into_iter()
+            .flat_map(|(flag, value)| [flag.into(), value])
+            .collect()
+    }
+
+    /// All are found first, so that a mistake in the last does not waste a run on the first.
+    pub fn kernels(&self) -> Result<Vec<Kernel>> {
+        let finder = Finder {
+            mirror: self.mirror.clone(),
+            refresh: self.refresh,
+            disk: self.disk.is_some(),
+        };
+        let wanted = self.kernel.iter().map(|name| Some(name.as_str()));
+        wanted
+            .pad_using(1, |_| None)
+            .map(|name| finder.find(name))
+            .collect()
+    }
+}
+
+/// A kernel with a command line, and the runs made on it so far.
+pub struct Side<'a> {
+    kernel: &'a Kernel,
+    parameters: &'a str,
+    /// Under `--out`. No two sides share one.
+    folder: String,
+    pub runs: Vec<Run>,
+}
+
+impl<'a> Side<'a> {
+    /// Every kernel with every command line.
+    pub fn all(kernels: &'a [Kernel], appended: &'a [String]) -> Vec<Self> {
+        let lines = appended.iter().map(String::as_str).pad_using(1, |_| "");
+        let mut sides: Vec<Self> = Vec::new();
+        for (kernel, parameters) in iproduct!(kernels, lines) {
+            let mut folder = kernel.release.clone();
+            if sides.iter().any(|earlier| earlier.folder == folder) {
+                folder += &format!("-{}", sides.len() + 1);
+            }
+            sides.push(Self {
+                kernel,
+                parameters,
+                folder,
+                runs: Vec::new(),
+            });
+        }
+        sides
+    }
+
+    pub fn boot(&self, machine: &Machine, job: &Job, quiet: bool) -> Result<lab::Boot> {
+        if !quiet {
+            console::say(format!(
+                "lab: booting {} with Soft-RoCE, {} clock",
+                with_parameters(&self.kernel.release, self.parameters),
+                machine.clock.name()
+            ));
+        }
+        machine.run(self.kernel, self.parameters, job)
+    }
+
+    /// Has the job's runs go to this side's folder, for its boot of this number.
+    pub fn direct(&self, job: &mut Job, boot: u32) {
+        let subfolder = match boot {
+            1 => self.folder.clone(),
+            _ => format!("{}/{LATER_BOOT}{boot}", self.folder),
+        };
+        job.variables
+            .insert(LAB_SUBFOLDER_VARIABLE.into(), subfolder.into());
+    }
+
+    pub fn add(&mut self, runs: &[PathBuf], detail: Detail) -> Result<()> {
+        for path in runs {
+            self.runs.extend(read::folder(path, detail)?);
+        }
+        Ok(())
+    }
+
+    pub fn pooled(&self) -> Result<PooledRuns> {
+        let mut pooled = PooledRuns::single(self.folder.as_ref(), self.runs.clone())?;
+        pooled.name = with_parameters(&self.folder, self.parameters);
+        Ok(pooled)
+    }
+}
+
+fn with_parameters(name: &str, parameters: &str) -> String {
+    if parameters.is_empty() {
+        name.into()
+    } else {
+        format!("{name} ({parameters})")
+    }
+}

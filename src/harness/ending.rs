@@ -1,0 +1,38 @@
+//! The screen on which `cargo bench` ends: the table, the chart, and what to try next.
+
+use super::log::Log;
+use crate::analysis::{Criteria, PooledRuns};
+use crate::model::{Clock, Context, Result, Run};
+use crate::render::{self, report};
+use crate::run;
+use crate::store::CHART;
+use crate::sys::console;
+
+pub fn show(run: &Run, log: &Log) -> Result<()> {
+    let mut document = render::run_in_brief(run);
+    let place = log
+        .path()
+        .map_or("above".into(), |path| format!("in {}", path.display()));
+    document.paragraph(format!(
+        "These are medians, which a few slow calls do not move. Criterion's figures {place} are \
+         means of the same calls. summary.csv has both, for every size."
+    ));
+    console::print(document.text() + "\n")?;
+    run::announce(run);
+    // A run without figures has no chart, and its table has said why.
+    let sides = PooledRuns::split(&run.path, vec![run.clone()]);
+    if let Ok(svg) = report::svg(&sides, &Criteria::new(0.0, None)) {
+        let path = run.path.join(CHART);
+        std::fs::write(&path, svg).tried_on("write", &path)?;
+        console::say(format!("its chart is {}", path.display()));
+    }
+    let kernel = if run.clock() == Clock::Native {
+        ""
+    } else {
+        " --kernel 6.18"
+    };
+    console::say(format!(
+        "next: cargo install --locked --path .   then, to see where the time goes:\n      mrbench explain{kernel}"
+    ));
+    Ok(())
+}

@@ -1,0 +1,203 @@
+//! Samples this thread's kernel stacks through `perf_event_open`, and keeps those inside timed calls.
+//!
+//! The timer runs on between calls, so that a call shorter than its period still gets its fair share.
+
+use super::stages::{self, OFF_CPU, USER_SPACE};
+use super::symbols::Symbols;
+use super::weights::{Event, Scale, Weights};
+use crate::model::{Clock, Context, Error, Op, Profile, Result};
+use crate::sys::stopwatch::{Findings, Probe};
+use crate::sys::{files, host};
+use indexmap::IndexMap;
+use itertools::Itertools;
+use perf_event::data::Record;
+use perf_event::events::Software;
+use perf_event::{Builder, SampleFlag, Sampler};
+use std::cell::RefCell;
+use std::io::ErrorKind;
+use std::ops::Range;
+
+/// What any user may lock for samples, by default.
+const RING_BYTES: usize = 512 << 10;
+/// The ring is emptied only between calls, and holds this many deep stacks.
+const MOST_SAMPLES_PER_CALL: u64 = 1500;
+/// Entries from here up are not addresses; they say whose stack follows.
+const FIRST_MARKER: u64 = -4095i64 as u64;
+const MISC_SWITCH_OUT: u16 = 1 << 13;
+
+/// An emulator takes about as long over one sample as hardware's whole period.
+fn usual_period() -> u64 {
+    if host::clock() == Clock::Native {
+        100_000
+    } else {
+        1_000_000
+    }
+}
+
+/// Whether this process may sample and name the kernel's functions.
+pub fn check() -> Result<()> {
+    Stream::open(usual_period())?;
+    Symbols::of_this_kernel().map(drop)
+}
+
+pub fn start() -> Result<Box<dyn Probe>> {
+    Ok(Box::new(Sampled {
+        symbols: Symbols::of_this_kernel()?,
+        case: RefCell::new(None),
+    }))
+}
+
+struct Stream {
+    sampler: Sampler,
+    scale: Scale,
+}
+
+impl Stream {
+    fn open(period: u64) -> Result<Self> {
+        let counter = Builder::new(Software::CPU_CLOCK)
+            .include_kernel()
+            .sample_period(period)
+            .sample(SampleFlag::TIME | SampleFlag::CALLCHAIN)
+            .exclude_callchain_user(true)
+            .context_switch(true)
+            .sample_id_all(true)
+            .clockid(perf_event::Clock::MONOTONIC)
+            .enabled(true)
+            .build()
+            .map_err(refusal)?;
+        let sampler = counter
+            .sampled(RING_BYTES)
+            .tried("map the buffer for samples");
+        Ok(Self {
+            sampler: sampler
+                .map_err(|error| error.hint("raise kernel.perf_event_mlock_kb or ulimit -l"))?,
+            scale: Scale::new(period),
+        })
+    }
+
+    fn drain(&mut self, call: &Range<u64>, weights: &mut Weights) {
+        while let Some(record) = self.sampler.next_record() {
+            if let Some(event) = event(&record) {
+                self.scale.weigh(event, call, weights);
+            }
+        }
+    }
+}
+
+fn refusal(cause: std::io::Error) -> Error {
+    let error = Error::os("sample the kernel with perf_event_open", &cause);
+    let paranoia = files::number("/proc/sys/kernel/perf_event_paranoid");
+    match (cause.kind(), paranoia) {
+        (ErrorKind::PermissionDenied, Some(level @ 2..)) => error
+            .hint(format!("kernel.perf_event_paranoid is {level}"))
+            .hint("as root, run: sysctl kernel.perf_event_paranoid=1")
+            .hint("or give mrbench CAP_PERFMON and CAP_SYSLOG, which a container needs too"),
+        _ => error.hint("it needs CONFIG_PERF_EVENTS and, in a container, CAP_PERFMON"),
+    }
+    .hint("for instruction counts on Soft-RoCE instead, add --kernel")
+}
+
+fn event(record: &perf_event::Record) -> Option<Event> {
+    match record.parse_record().ok()? {
+        Record::Sample(sample) => {
+            let addresses = sample.callchain()?.iter().copied();
+            Some(Event::Sample {
+                time: sample.time()?,
+                stack: addresses
+                    .filter(|&address| address < FIRST_MARKER)
+                    .collect(),
+            })
+        }
+        Record::Switch => {
+            // The time is all that this kind holds, and the crate does not hand it out.
+            let time = u64::from_ne_bytes(*record.to_contiguous().last_chunk()?);
+            Some(match record.misc() & MISC_SWITCH_OUT {
+                0 => Event::BackOnCpu { time },
+                _ => Event::LeftCpu { time },
+            })
+        }
+        Record::Lost(_) => Some(Event::Gap),
+        _ => None,
+    }
+}
+
+struct Sampled {
+    symbols: Symbols,
+    /// From a case's first call on.
+    case: RefCell<Option<SampledCase>>,
+}
+
+struct SampledCase {
+    stream: Result<Stream>,
+    ops: IndexMap<Op, Weights>,
+}
+
+impl Probe for Sampled {
+    fn before(&self, _: &Op) {
+        let mut case = self.case.borrow_mut();
+        let case = case.get_or_insert_with(|| SampledCase {
+            stream: Stream::open(usual_period()),
+            ops: IndexMap::new(),
+        });
+        if let Ok(stream) = &mut case.stream {
+            stream.drain(&(0..0), &mut Weights::default());
+        }
+    }
+
+    fn after(&self, op: &Op, call: Range<u64>) {
+        let mut case = self.case.borrow_mut();
+        let Some(case) = &mut *case else { return };
+        let Ok(stream) = &mut case.stream else { return };
+        let is_first = !case.ops.contains_key(op);
+        let weights = case.ops.entry(op.clone()).or_default();
+        let shortest_period = (call.end - call.start) / MOST_SAMPLES_PER_CALL;
+        if stream.scale.period < shortest_period {
+            // The ring may have overflowed, so this call is left out. The old one must go first.
+            case.stream = Err(Error::new("closed"));
+            case.stream = Stream::open(2 * shortest_period);
+        } else if !is_first {
+            weights.calls += 1;
+            stream.drain(&call, weights);
+        }
+    }
+
+    fn take_findings(&self) -> Result<Findings> {
+        let Some(SampledCase { stream, ops }) = self.case.take() else {
+            return Ok(Findings::default());
+        };
+        stream?;
+        let mut findings = Findings::default();
+        for (op, weights) in ops {
+            if weights.samples < 30 {
+                findings.remarks.push(format!(
+                    "too few samples to trust fell in {op}; raise --iters"
+                ));
+            }
+            findings.profiles.push((op, self.profile(&weights)));
+        }
+        Ok(findings)
+    }
+}
+
+impl Sampled {
+    fn profile(&self, weights: &Weights) -> Profile {
+        let per_call = |ns: u64| ns as f64 / weights.calls as f64;
+        let mut costs = Vec::new();
+        for (stack, &ns) in weights.stacks.iter().sorted() {
+            // A caller's address is the one after its call, which may be the next function's first.
+            let addresses = stack
+                .iter()
+                .enumerate()
+                .map(|(depth, address)| address - u64::from(depth > 0));
+            let names = addresses.rev().map(|address| self.symbols.name(address));
+            costs.push(stages::cost(
+                [USER_SPACE].into_iter().chain(names),
+                per_call(ns),
+            ));
+        }
+        if weights.off_cpu > 0 {
+            costs.push(stages::cost([OFF_CPU], per_call(weights.off_cpu)));
+        }
+        costs.into_iter().collect()
+    }
+}

@@ -1,0 +1,104 @@
+//! How much of a call's time each sample stands for.
+//!
+//! Pinning runs with interrupts off, so the samples that fall due meanwhile come as one, late.
+//! Counting samples would lose that time. Each is weighed by the time on the CPU since the one before.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+pub enum Event {
+    /// The kernel's addresses, innermost first; none for user space.
+    Sample {
+        time: u64,
+        stack: Vec<u64>,
+    },
+    LeftCpu {
+        time: u64,
+    },
+    BackOnCpu {
+        time: u64,
+    },
+    /// The kernel had no room for some.
+    Gap,
+}
+
+/// Of one op, over all its calls.
+#[derive(Default)]
+pub struct Weights {
+    pub calls: u64,
+    pub samples: u64,
+    pub stacks: HashMap<Vec<u64>, u64>,
+    pub off_cpu: u64,
+}
+
+/// Follows all of a thread's events, between calls too.
+pub struct Scale {
+    pub period: u64,
+    /// The last sample's time, put forward by the time off the CPU since.
+    previous: Option<u64>,
+    left_at: Option<u64>,
+}
+
+impl Scale {
+    pub fn new(period: u64) -> Self {
+        Self {
+            period,
+            previous: None,
+            left_at: None,
+        }
+    }
+
+    /// Adds the event to `weights` as far as it lies in `call`.
+    pub fn weigh(&mut self, event: Event, call: &Range<u64>, weights: &mut Weights) {
+        match event {
+            Event::Sample { time, stack } => {
+                let previous = self.previous.replace(time);
+                if call.contains(&time) {
+                    weights.samples += 1;
+                    *weights.stacks.entry(stack).or_default() +=
+                        previous.map_or(self.period, |previous| time.saturating_sub(previous));
+                }
+            }
+            Event::LeftCpu { time } => self.left_at = Some(time),
+            Event::BackOnCpu { time } => {
+                let left_at = self.left_at.take().unwrap_or(time);
+                self.previous = self
+                    .previous
+                    .map(|previous| previous + time.saturating_sub(left_at));
+                weights.off_cpu += time.min(call.end).saturating_sub(left_at.max(call.start));
+            }
+            Event::Gap => *self = Self::new(self.period),
+        }
+    }
+}
+
+#[test]
+fn late_samples_and_sleeps_leave_no_time_out() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..200 {
+        let (mut scale, mut weights) = (Scale::new(100), Weights::default());
+        let (mut time, mut asleep) = (1000, 0);
+        let mut weigh = |event| scale.weigh(event, &(1001..u64::MAX), &mut weights);
+        weigh(Event::Sample {
+            time,
+            stack: Vec::new(),
+        });
+        for _ in 0..random.u32(1..50) {
+            if random.bool() {
+                let sleep = random.u64(1..5000);
+                weigh(Event::LeftCpu { time: time + 50 });
+                weigh(Event::BackOnCpu {
+                    time: time + 50 + sleep,
+                });
+                (time, asleep) = (time + sleep, asleep + sleep);
+            }
+            time += random.u64(100..2000);
+            weigh(Event::Sample {
+                time,
+                stack: vec![random.u64(..3)],
+            });
+        }
+        assert_eq!(weights.off_cpu, asleep);
+        assert_eq!(weights.stacks.values().sum::<u64>() + asleep, time - 1000);
+    }
+}

@@ -1,0 +1,198 @@
+//! Drawing one line, cloud of dots or row of bars.
+
+use super::panel::{Plot, TOP};
+use crate::analysis::Interval;
+use crate::render::escape::markup;
+use itertools::Itertools;
+
+/// Okabe and Ito's palette, which people with any common colour blindness can tell apart, and then
+/// some of Tol's. The last is for what is drawn only for reference.
+const COLOURS: [&str; 12] = [
+    "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#332288",
+    "#999933", "#882255", "#44AA99", "#888888",
+];
+pub const GREY: usize = COLOURS.len() - 1;
+/// For bars, which are never modes. Neighbours differ in lightness.
+const FILLS: [&str; 15] = [
+    "#BBCCEE", "#AA4499", "#6699CC", "#EE8866", "#EEDD88", "#225555", "#44BB99", "#663333",
+    "#FFAABB", "#AAAA00", "#DDDDDD", "#555555", "#999999", "#222255", "#000000",
+];
+const DASHES: [&str; 8] = [
+    "none",
+    "6 3",
+    "2 3",
+    "8 3 2 3",
+    "12 4",
+    "1 5",
+    "8 2 2 2 2 2",
+    "4 7",
+];
+/// Shapes go with colours, so that a print in grey still tells them apart.
+const SHAPES: [&str; 4] = [
+    "m-2.6 0a2.6 2.6 0 1 0 5.2 0a2.6 2.6 0 1 0-5.2 0",
+    "m-2.4-2.4h4.8v4.8h-4.8z",
+    "m0-3.2l3 5.4h-6z",
+    "m0-3.2l3.2 3.2l-3.2 3.2l-3.2-3.2z",
+];
+pub const CROSS: &str = "m-3.5-3.5l7 7m0-7l-7 7";
+
+pub struct Point {
+    pub x: f64,
+    /// None for a failed cell, which is marked and breaks the line.
+    pub y: Option<f64>,
+    pub band: Option<Interval>,
+}
+
+pub struct Line {
+    pub name: String,
+    pub colour: usize,
+    pub dash: usize,
+    pub style: Style,
+    pub points: Vec<Point>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Style {
+    /// Markers that show their values, joined.
+    Marked,
+    /// Faint, for a cloud of many.
+    Dots,
+    Stroke,
+    /// Each point's band, filled.
+    Bars,
+}
+
+impl Line {
+    fn colour(&self) -> &'static str {
+        match self.style {
+            Style::Bars => FILLS[self.colour % FILLS.len()],
+            _ => COLOURS[self.colour % COLOURS.len()],
+        }
+    }
+
+    /// What stands for it in a legend: 28 wide, from `x`.
+    pub(super) fn sample(&self, x: f64, y: f64) -> String {
+        let stroke = self.stroke(&format!("M{x} {y}h28"));
+        match self.style {
+            Style::Bars => format!(
+                "<path d=\"M{} {}h16v12h-16z\" fill=\"{}\"/>\n",
+                x + 12.0,
+                y - 6.0,
+                self.colour()
+            ),
+            Style::Marked => stroke + &self.marker((x + 14.0, y), &self.name),
+            Style::Dots | Style::Stroke => stroke,
+        }
+    }
+
+    fn bars(&self, plot: &Plot) -> String {
+        let width = (300.0 / self.points.len() as f64).min(26.0);
+        let bars = self.points.iter().filter_map(|point| {
+            let (band, share) = (point.band?, point.y?);
+            let tip = format!("{}, {}: {}", self.name, plot.x.label(point.x), plot.y.label(share));
+            Some(format!(
+                "<path d=\"M{:.1} {:.1}h{width:.1}V{:.1}h-{width:.1}z\" fill=\"{}\"><title>{}</title></path>\n",
+                plot.across(point.x) - width / 2.0,
+                plot.down(band.low),
+                plot.down(band.high),
+                self.colour(),
+                markup(&tip)
+            ))
+        });
+        bars.collect()
+    }
+
+    fn stroke(&self, path: &str) -> String {
+        let (colour, dash) = (self.colour(), DASHES[self.dash % DASHES.len()]);
+        format!(
+            "<path d=\"{path}\" fill=\"none\" stroke=\"{colour}\" stroke-width=\"1.6\" stroke-dasharray=\"{dash}\"/>\n"
+        )
+    }
+
+    fn marker(&self, (x, y): (f64, f64), tip: &str) -> String {
+        let (colour, shape) = (self.colour(), SHAPES[self.colour % SHAPES.len()]);
+        let fill = if self.dash == 0 { colour } else { "#fff" };
+        format!(
+            "<path d=\"M{x:.1} {y:.1}{shape}\" fill=\"{fill}\" stroke=\"{colour}\"><title>{}</title></path>\n",
+            markup(tip)
+        )
+    }
+
+    fn dots(&self, plot: &Plot) -> String {
+        let places = self
+            .points
+            .iter()
+            .filter_map(|point| Some(plot.at(point.x, point.y?)));
+        format!(
+            "<path d=\"{}\" stroke=\"{}\" stroke-width=\"3.5\" stroke-linecap=\"round\" opacity=\"0.45\"/>\n",
+            places.map(|(x, y)| format!("M{x:.1} {y:.1}h0")).join(""),
+            self.colour()
+        )
+    }
+
+    /// `order` is its place among the panel's lines, which keeps their crosses apart.
+    pub(super) fn draw(&self, plot: &Plot, order: usize) -> String {
+        match self.style {
+            Style::Dots => return self.dots(plot),
+            Style::Bars => return self.bars(plot),
+            Style::Marked | Style::Stroke => {}
+        }
+        let mut svg = String::new();
+        for stretch in self
+            .points
+            .split(|point| point.y.is_none())
+            .filter(|stretch| !stretch.is_empty())
+        {
+            svg += &self.band(plot, stretch);
+            svg += &self.stroke(&path(
+                stretch
+                    .iter()
+                    .filter_map(|point| Some(plot.at(point.x, point.y?))),
+            ));
+        }
+        for point in self.points.iter().filter(|_| self.style == Style::Marked) {
+            let value = point.y.map_or("failed".into(), |value| plot.y.label(value));
+            let tip = format!("{}, {}: {value}", self.name, plot.x.label(point.x));
+            svg += &match point.y {
+                Some(value) => self.marker(plot.at(point.x, value), &tip),
+                None => format!(
+                    "<path d=\"M{:.1} {}{CROSS}\" stroke=\"{}\" stroke-width=\"1.8\"><title>{}</title></path>\n",
+                    plot.across(point.x),
+                    TOP + 8.0 + 9.0 * (order % 8) as f64,
+                    self.colour(),
+                    markup(&tip)
+                ),
+            };
+        }
+        svg
+    }
+
+    fn band(&self, plot: &Plot, stretch: &[Point]) -> String {
+        let bands = stretch
+            .iter()
+            .filter_map(|point| Some((point.x, point.band?)));
+        let lower = bands.clone().map(|(x, band)| plot.at(x, band.low));
+        let outline = lower
+            .chain(bands.rev().map(|(x, band)| plot.at(x, band.high)))
+            .collect_vec();
+        if outline.is_empty() {
+            return String::new();
+        }
+        // A single point's band has no area, so it is drawn as a bar.
+        let (width, colour) = (if outline.len() == 2 { 7 } else { 0 }, self.colour());
+        format!(
+            "<path d=\"{}z\" fill=\"{colour}\" stroke=\"{colour}\" stroke-width=\"{width}\" opacity=\"0.15\"/>\n",
+            path(outline)
+        )
+    }
+}
+
+fn path(places: impl IntoIterator<Item = (f64, f64)>) -> String {
+    format!(
+        "M{}",
+        places
+            .into_iter()
+            .map(|(x, y)| format!("{x:.1} {y:.1}"))
+            .join("L")
+    )
+}

@@ -1,0 +1,78 @@
+//! An explanation for programs.
+
+use super::{Cells, Explanation};
+use crate::analysis::caveat;
+use crate::analysis::explain::{Breakdown, Shift};
+use crate::model::Profiler;
+use crate::sys::console::printable;
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+pub fn json(explanation: &Explanation) -> Value {
+    let runs = explanation.sides.iter().map(|side| {
+        json!({
+            "name": side.name,
+            "folder": side.run.path.to_string_lossy(),
+            "device": side.run.device(),
+            "kernel": side.run.kernel(),
+            "clock": side.clock(),
+            "profiling": side.run.profiler().map(Profiler::name),
+            "caveat": caveat(&side.run),
+            "cells": Breakdown::all(&side.run),
+        })
+    });
+    let differences = match &explanation.cells {
+        Cells::One(_) => None,
+        Cells::Two(shifts) => Some(shifts),
+    };
+    json!({ "runs": runs.collect_vec(), "differences": differences })
+}
+
+/// Where there are several cells, each is a frame below its stacks.
+pub fn folded(explanation: &Explanation) -> String {
+    let cells = match &explanation.cells {
+        Cells::One(cells) => cells.iter().map(|it| (it.cell, stacks(it))).collect_vec(),
+        Cells::Two(shifts) => shifts
+            .iter()
+            .map(|it| (it.cell, stacks_of_both(it)))
+            .collect(),
+    };
+    let mut text = String::new();
+    for (cell, lines) in &cells {
+        let base = if cells.len() > 1 {
+            format!("{cell};")
+        } else {
+            String::new()
+        };
+        text.extend(
+            lines
+                .iter()
+                .map(|line| printable(&format!("{base}{line}")) + "\n"),
+        );
+    }
+    text
+}
+
+pub fn stacks(cell: &Breakdown) -> Vec<String> {
+    let costs = cell
+        .row
+        .profile
+        .stacks()
+        .iter()
+        .filter(|cost| cost.ns >= 0.5);
+    costs
+        .map(|cost| format!("{} {:.0}", cost.stack, cost.ns))
+        .collect()
+}
+
+pub fn stacks_of_both(shift: &Shift) -> Vec<String> {
+    let lines = shift.stacks.iter().map(|it| {
+        format!(
+            "{} {:.0} {:.0}",
+            it.frames.join(";"),
+            it.cost.base_ns,
+            it.cost.new_ns
+        )
+    });
+    lines.collect()
+}

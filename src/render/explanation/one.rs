@@ -1,0 +1,86 @@
+//! Where one run's cost goes.
+
+use super::{Scale, others_caption, share};
+use crate::analysis::explain::Breakdown;
+use crate::model::stage;
+use crate::render::document::Document;
+use crate::render::phrases::percent;
+use crate::render::table::Table;
+use itertools::Itertools;
+
+pub(super) fn lead(cell: &Breakdown, scale: Scale) -> String {
+    format!(
+        "{} takes {}{}: {}.",
+        cell.cell,
+        scale.show(cell.total_ns),
+        scale.unit(),
+        main_stages(cell)
+    )
+}
+
+/// As in "driver 52%, pinning 30%".
+fn main_stages(cell: &Breakdown) -> String {
+    let stages = cell.stages.iter().sorted_by(|a, b| b.ns.total_cmp(&a.ns));
+    let stages = stages.take(3).filter(|it| it.ns >= 0.1 * cell.total_ns);
+    stages
+        .map(|it| format!("{} {}%", it.stage, percent(it.ns / cell.total_ns)))
+        .join(", ")
+}
+
+pub(super) fn details(cells: &[Breakdown], scale: Scale, top: usize, document: &mut Document) {
+    let (cell, others) = (&cells[0], &cells[1..]);
+    document.table(stages(cell, scale));
+    document.table(functions(cell, scale, top));
+    if !scale.is_exact {
+        document.paragraph(format!(
+            "The stopwatch gave these calls a mean of {}, which sampling has raised. {} was spent off \
+             the CPU, which on a NIC is the wait for its firmware.",
+            scale.clock.show(cell.measured_ns),
+            share(cell.stage_ns(stage::OFF_CPU), cell.total_ns)
+        ));
+    }
+    if let [next, ..] = others {
+        document.paragraph(others_caption(next.cell));
+        document.list(others.iter().map(|it| {
+            format!(
+                "{}: {}; {}",
+                it.cell,
+                scale.show(it.total_ns),
+                main_stages(it)
+            )
+        }));
+    }
+}
+
+fn stages(cell: &Breakdown, scale: Scale) -> Table {
+    let lines = cell.stages.iter().map(|it| {
+        vec![
+            it.stage.into(),
+            scale.show(it.ns),
+            share(it.ns, cell.total_ns),
+            scale.per_page(it.ns, cell.pages),
+        ]
+    });
+    Table::new(&["stage", "per call", "share", "per page"], 1, lines)
+}
+
+fn functions(cell: &Breakdown, scale: Scale, top: usize) -> Table {
+    let lines = cell.functions.iter().take(top).map(|it| {
+        vec![
+            it.function.into(),
+            it.stage.into(),
+            scale.show(it.own_ns),
+            scale.show(it.inclusive_ns),
+            scale.per_page(it.own_ns, cell.pages),
+        ]
+    });
+    let table = Table::new(
+        &["function", "stage", "own", "inclusive", "own/page"],
+        2,
+        lines,
+    );
+    Table {
+        spare: vec![1],
+        ..table
+    }
+}

@@ -1,0 +1,80 @@
+//! What goes under a patch's commit message.
+
+use super::document::Document;
+use crate::analysis::{PooledRuns, caveat, command_of};
+use itertools::Itertools;
+
+pub const WIDTH: usize = 72;
+
+/// ASCII, with no line too long, and none that git would take for a comment or a patch's start.
+pub fn plain(text: &str) -> String {
+    let mut plain = String::new();
+    for line in text.lines() {
+        let mut line: String = line.chars().map(ascii).collect();
+        if ["#", "---", "diff ", "Index: ", "From "]
+            .iter()
+            .any(|start| line.starts_with(start))
+        {
+            line.insert(0, ' ');
+        }
+        while line.len() > WIDTH {
+            plain += &line[..WIDTH];
+            plain.push('\n');
+            line.replace_range(..WIDTH, "  ");
+        }
+        plain += &(line + "\n");
+    }
+    plain
+}
+
+fn ascii(c: char) -> char {
+    match c {
+        'µ' => 'u',
+        '×' => 'x',
+        _ if c.is_ascii() => c,
+        _ => '?',
+    }
+}
+
+/// What was measured, on one side or two.
+pub fn sources(sides: &[&PooledRuns], document: &mut Document) {
+    let roles = if sides.len() > 1 {
+        ["before: ", "after:  "]
+    } else {
+        ["", ""]
+    };
+    let lines = sides.iter().zip(roles).map(|(side, role)| {
+        let label = side.run.environment.get("label").map(String::from);
+        let flags = side.run.flags().into_iter().map(String::from);
+        format!(
+            "{role}{}",
+            [side.run.provenance()]
+                .into_iter()
+                .chain(label)
+                .chain(flags)
+                .join(", ")
+        )
+    });
+    document.list(lines.chain(sides.iter().filter_map(|side| caveat(&side.run)).unique()));
+}
+
+pub fn commands(sides: &[&PooledRuns], document: &mut Document) {
+    let commands: Option<Vec<_>> = sides.iter().map(|side| command_of(&side.run)).collect();
+    match commands {
+        Some(commands) => {
+            document.paragraph("Measured with:");
+            commands
+                .into_iter()
+                .unique()
+                .for_each(|line| document.command(line));
+        }
+        None => document.paragraph("The command that measured this was not recorded."),
+    }
+}
+
+#[test]
+fn any_text_becomes_fit_for_a_commit_message() {
+    let text = plain(&format!("3 µs é\n--- a\n#1\n{}", "x".repeat(150)));
+    assert!(text.starts_with("3 us ?\n --- a\n #1\n"));
+    assert!(text.lines().all(|line| line.len() <= WIDTH) && text.matches('x').count() == 150);
+}

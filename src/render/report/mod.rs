@@ -1,0 +1,285 @@
+//! The report: one HTML file that needs nothing else, or its main chart alone.
+
+mod costs;
+mod pens;
+mod spread;
+mod stages;
+
+use super::chart::Chart;
+use super::document::Document;
+use super::pivot::Sizes;
+use super::{Explanation, comparison, runs};
+use crate::analysis::advice::advise;
+use crate::analysis::compare::{self, Comparison};
+use crate::analysis::{Criteria, PooledRuns, Verdict, caveat, differences};
+use crate::model::{Error, Result, group_by};
+use crate::workload::{self, Role};
+use costs::Costs;
+use itertools::Itertools;
+use pens::Pens;
+
+/// So many changes stand under a verdict. The rest follow, so that the chart stays in sight.
+const LEADING_CHANGES: usize = 2;
+const TOP_FUNCTIONS: usize = 12;
+
+pub struct Options {
+    pub criteria: Criteria,
+    /// The buffer that the advice is for.
+    pub projected: u64,
+    /// The sizes whose single calls are drawn; empty for the usual ones.
+    pub spread: Vec<u64>,
+}
+
+/// Runs that share a clock. Only those are drawn on one axis or compared.
+struct Group<'a> {
+    sides: Vec<&'a PooledRuns>,
+    /// Each later side against the first.
+    comparisons: Vec<Comparison<'a>>,
+    refusals: Vec<Error>,
+}
+
+impl<'a> Group<'a> {
+    fn all(sides: &'a [PooledRuns], criteria: &Criteria) -> Vec<Self> {
+        let groups = group_by(sides, |side| side.clock())
+            .into_values()
+            .map(|sides| {
+                let (comparisons, refusals) = sides[1..]
+                    .iter()
+                    .map(|new| compare::compare(sides[0], new, criteria))
+                    .partition_result();
+                Self {
+                    sides,
+                    comparisons,
+                    refusals,
+                }
+            });
+        groups.collect()
+    }
+
+    /// A control is drawn in the core's chart, if there is one.
+    fn workloads(&self) -> Vec<&'a str> {
+        let rows = self.sides.iter().flat_map(|side| &side.run.rows);
+        let mut names = rows
+            .map(|row| row.cell.workload.as_str())
+            .unique()
+            .collect_vec();
+        if names
+            .iter()
+            .any(|name| workload::declared(name).role == Role::Core)
+        {
+            names.retain(|name| workload::declared(name).role != Role::Control);
+        }
+        names
+    }
+
+    /// Workload by workload; the main chart first.
+    fn charts(&self, pens: &Pens) -> Vec<Chart> {
+        let costs = self.workloads().into_iter();
+        let costs =
+            costs.flat_map(|name| Costs::new(&self.sides, pens, name).draw(&self.comparisons));
+        stages::chart(&self.sides, pens)
+            .into_iter()
+            .chain(costs)
+            .collect()
+    }
+
+    /// Counts do not spread, so those are drawn only on request.
+    fn spreads(&self, pens: &Pens, sizes: &[u64]) -> Vec<Chart> {
+        let main = self.workloads().into_iter().next();
+        let main = main.filter(|_| self.sides[0].clock().is_time() || !sizes.is_empty());
+        main.map_or(Vec::new(), |name| {
+            spread::charts(&self.sides, pens, name, sizes)
+        })
+    }
+
+    /// Each later side against the first or, failing that, by itself.
+    fn explanations(&self) -> Vec<Explanation<'a>> {
+        let differences = self.sides[1..]
+            .iter()
+            .filter_map(|new| Explanation::between(self.sides[0], new).ok());
+        let alone = self
+            .sides
+            .iter()
+            .filter_map(|side| Explanation::of(side).ok());
+        differences.chain(alone).collect()
+    }
+}
+
+pub fn svg(sides: &[PooledRuns], criteria: &Criteria) -> Result<String> {
+    let [group] = &Group::all(sides, criteria)[..] else {
+        return Err(
+            Error::new("these runs have different clocks, which cannot share an axis").hint(
+                "draw them apart, or write an .html report, which has a chart for each clock",
+            ),
+        );
+    };
+    let main = group.charts(&Pens::new(sides)).into_iter().next();
+    let main = main.ok_or_else(|| {
+        Error::new("there is nothing to draw: the device supports none of these modes")
+    })?;
+    Ok(main.svg())
+}
+
+pub fn html(sides: &[PooledRuns], options: &Options) -> String {
+    let (groups, pens) = (Group::all(sides, &options.criteria), Pens::new(sides));
+    let comparisons = groups
+        .iter()
+        .flat_map(|group| &group.comparisons)
+        .collect_vec();
+    let explanations = groups.iter().flat_map(Group::explanations).collect_vec();
+    let mut charts = groups.iter().flat_map(|group| group.charts(&pens));
+
+    let mut document = Document::default();
+    document.section("lead", |lead| {
+        lead.section("answer", |answer| match &comparisons[..] {
+            [] => findings(sides, &explanations, answer),
+            all => all.iter().for_each(|found| verdict(found, answer)),
+        });
+        lead.section("main", |main| {
+            charts
+                .next()
+                .into_iter()
+                .for_each(|chart| main.chart(chart))
+        });
+        lead.section("more", |more| {
+            refusals(&groups, more);
+            comparisons.iter().for_each(|found| grounds(found, more));
+            if !comparisons.is_empty() {
+                findings(sides, &explanations, more);
+            }
+            advice(sides, options.projected, more);
+        });
+    });
+    charts.for_each(|chart| document.chart(chart));
+    if let [first, rest @ ..] = &explanations[..] {
+        document.heading("By stage and kernel function");
+        profile(first, &mut document);
+        rest.iter().for_each(|other| {
+            document.fold(format!("Profile of {}", other.name()), |inner| {
+                profile(other, inner)
+            })
+        });
+    }
+    for group in &groups {
+        group
+            .spreads(&pens, &options.spread)
+            .into_iter()
+            .for_each(|chart| document.chart(chart));
+    }
+    tables(sides, &comparisons, &mut document);
+    document.page(&format!(
+        "mrbench: {}",
+        sides.iter().map(|side| &side.name).join(", ")
+    ))
+}
+
+fn verdict(found: &Comparison, document: &mut Document) {
+    let class = match found.verdict {
+        Verdict::NoRegression => "verdict good",
+        Verdict::TooNoisy => "verdict unclear",
+        Verdict::Regression => "verdict bad",
+    };
+    document.section(class, |inner| {
+        inner.heading(format!("Verdict: {}", comparison::verdict(found)));
+        inner.paragraph(format!(
+            "{} (NEW) against {} (BASE)",
+            found.new.name, found.base.name
+        ));
+        inner.list(comparison::changes(found).into_iter().take(LEADING_CHANGES));
+    });
+}
+
+fn grounds(found: &Comparison, document: &mut Document) {
+    let rest = comparison::changes(found).into_iter().skip(LEADING_CHANGES);
+    let rest = rest.chain(comparison::lacks(found)).collect_vec();
+    if !rest.is_empty() {
+        document.heading(format!("Also in {}", found.new.name));
+        document.list(rest);
+    }
+    document.section("small", |inner| {
+        inner.list(
+            comparison::grounds(found)
+                .into_iter()
+                .chain(comparison::method(found)),
+        )
+    });
+}
+
+fn refusals(groups: &[Group], document: &mut Document) {
+    if groups.len() > 1 {
+        document.paragraph("Runs with different clocks are drawn apart, and are not compared.");
+    }
+    let errors = groups.iter().flat_map(|group| &group.refusals);
+    document.list(errors.map(|error| format!("No verdict: {}", error.one_line())));
+}
+
+fn findings(sides: &[PooledRuns], explanations: &[Explanation], document: &mut Document) {
+    if let Some(first) = explanations.first() {
+        document.heading("Where the cost goes");
+        document.paragraph(first.lead());
+    }
+    for side in sides {
+        document.heading(format!("Findings of {}", side.title()));
+        let incomplete = side
+            .run
+            .is_incomplete()
+            .then(|| "This run is incomplete.".to_owned());
+        document.section("small", |inner| {
+            inner.list(caveat(&side.run).into_iter().chain(incomplete))
+        });
+        runs::findings(&side.run, document);
+    }
+}
+
+/// The newest run's is shown, and the others' are there to be opened.
+fn advice(sides: &[PooledRuns], projected: u64, document: &mut Document) {
+    for (index, side) in sides.iter().enumerate().rev() {
+        document.list(
+            side.warning()
+                .map(|warning| format!("No advice: {warning}.")),
+        );
+        match advise(side, projected) {
+            Some(found) if index + 1 == sides.len() => super::advice(side, &found, document),
+            Some(found) => document.fold(format!("Advice from {}", side.name), |inner| {
+                super::advice(side, &found, inner)
+            }),
+            None => {}
+        }
+    }
+}
+
+fn profile(explanation: &Explanation, document: &mut Document) {
+    document.paragraph(explanation.lead());
+    explanation
+        .flame_graph()
+        .into_iter()
+        .for_each(|html| document.picture(html));
+    explanation.details(TOP_FUNCTIONS, document);
+}
+
+fn tables(sides: &[PooledRuns], comparisons: &[&Comparison], document: &mut Document) {
+    document.heading("Tables");
+    for found in comparisons {
+        let title = format!(
+            "Ratios of {} (NEW) to {} (BASE)",
+            found.new.name, found.base.name
+        );
+        document.fold(title, |inner| comparison::details(found, Sizes::All, inner));
+    }
+    if sides.len() > 1 {
+        let environments = sides.iter().map(|side| &side.run.environment).collect_vec();
+        let names = sides.iter().map(|side| side.name.as_str()).collect_vec();
+        document.fold(
+            "Differences between the machines and options".into(),
+            |inner| comparison::environment(differences(&environments).as_deref(), &names, inner),
+        );
+    }
+    for side in sides {
+        document.fold(format!("Figures of {}", side.name), |inner| {
+            runs::describe(&side.run, Sizes::All, inner)
+        });
+        document.fold(format!("Environment of {}", side.name), |inner| {
+            inner.table(runs::environment(&side.run))
+        });
+    }
+}

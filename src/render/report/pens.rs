@@ -1,0 +1,59 @@
+//! What keeps a report's charts alike: each mode's colour, and how lines and sources are named.
+
+use crate::analysis::{PooledRuns, caveat};
+use crate::model::{Mode, Row, State};
+use crate::render::chart::GREY;
+use crate::workload::modes;
+use itertools::Itertools;
+
+pub struct Pens<'a> {
+    /// The default modes come first, so that those have one colour in all reports.
+    modes: Vec<Mode>,
+    sides: &'a [PooledRuns],
+}
+
+impl<'a> Pens<'a> {
+    pub fn new(sides: &'a [PooledRuns]) -> Self {
+        let rows = sides.iter().flat_map(|side| &side.run.rows);
+        let modes = modes::defaults_in(State::Touched)
+            .into_iter()
+            .chain(rows.map(|row| row.cell.mode.clone()));
+        Self {
+            modes: modes.unique().collect(),
+            sides,
+        }
+    }
+
+    pub fn colour(&self, mode: &Mode) -> usize {
+        self.modes
+            .iter()
+            .position(|known| known == mode)
+            .unwrap_or(0)
+            % GREY
+    }
+
+    /// With the run's name, if there are several.
+    pub fn name(&self, line: &str, side: &PooledRuns) -> String {
+        match self.sides {
+            [_] => line.into(),
+            _ => format!("{line}, {}", side.name),
+        }
+    }
+}
+
+/// The lines under a chart's title: what it is of, and then `key`.
+pub fn sources(sides: &[&PooledRuns], workload: &str, key: &str) -> Vec<String> {
+    let titles = sides.iter().map(|side| {
+        let rows = side
+            .run
+            .rows
+            .iter()
+            .filter(|row| row.cell.workload == workload);
+        [side.title().as_str()]
+            .into_iter()
+            .chain(rows.flat_map(Row::flags).unique())
+            .join(", ")
+    });
+    let caveats = sides.iter().filter_map(|side| caveat(&side.run)).unique();
+    titles.chain(caveats).chain([key.into()]).collect()
+}

@@ -1,0 +1,31 @@
+//! Reading profile.csv.
+
+use super::rounds::each_line;
+use crate::model::{Cell, Result, Run, StackCost};
+use crate::store::{PROFILE, ProfileLine, table};
+use std::collections::HashMap;
+
+pub fn attach(run: &mut Run) -> Result<()> {
+    let mut cells: HashMap<Cell, Vec<StackCost>> = HashMap::new();
+    each_line(
+        &run.path.join(PROFILE),
+        &table::columns::<ProfileLine>(),
+        &[],
+        |columns, line| {
+            let [stack, stage] = ["stack", "stage"].map(|name| columns.text(line, name).to_owned());
+            let ns = columns
+                .real(line, "ns")?
+                .filter(|_| !stack.is_empty() && !stage.is_empty());
+            let ns = ns.ok_or_else(|| line.error("a row needs its stack, stage and ns"))?;
+            cells
+                .entry(columns.cell(line)?)
+                .or_default()
+                .push(StackCost { stack, stage, ns });
+            Ok(())
+        },
+    )?;
+    for row in &mut run.rows {
+        row.profile = cells.remove(&row.cell).into_iter().flatten().collect();
+    }
+    Ok(())
+}

@@ -1,0 +1,40 @@
+//! Running the commands of docs/walk-throughs.md as they stand.
+
+use super::{Done, MRBENCH, ROOT, Scratch};
+use std::path::Path;
+
+/// Runs each line of the section whose heading starts so, in a terminal of 80 columns. A line must
+/// exit with 0, or with a code that its comment names after "exits".
+pub fn walk_through(dir: &Scratch, heading: &str) -> Vec<Done> {
+    let page = include_str!("../../docs/walk-throughs.md");
+    let section = page
+        .split("\n## ")
+        .find(|section| section.starts_with(heading))
+        .unwrap();
+    let blocks = section
+        .split("```sh\n")
+        .skip(1)
+        .map(|block| block.split("```").next().unwrap());
+    let programs = Path::new(MRBENCH).parent().unwrap().display();
+    let path = format!("{programs}:{}", std::env::var("PATH").unwrap());
+    std::os::unix::fs::symlink(format!("{ROOT}/plot"), dir.path("plot")).unwrap();
+    let steps = blocks.flat_map(str::lines).map(|line| {
+        let mut shell = dir.command("sh");
+        shell
+            .args(["-c", line])
+            .envs([("PATH", path.as_str()), ("COLUMNS", "80")]);
+        // Lets mpirun start as root, and with more ranks than cores.
+        for name in [
+            "ALLOW_RUN_AS_ROOT",
+            "ALLOW_RUN_AS_ROOT_CONFIRM",
+            "MCA_rmaps_base_oversubscribe",
+        ] {
+            shell.env(format!("OMPI_{name}"), "1");
+        }
+        let done = Done::of(&mut shell);
+        let codes = line.split_once("# exits").map_or("0", |(_, codes)| codes);
+        assert!(codes.contains(&done.code.to_string()), "{line}: {done:?}");
+        done.fits(80)
+    });
+    steps.collect()
+}

@@ -1,0 +1,138 @@
+//! `explain` by sampling, and on the stored profiles of two kernels.
+
+use crate::common::*;
+
+fn recorded() -> Scratch {
+    let dir = Scratch::new();
+    let copy = ["-r", &format!("{ROOT}/results/recorded/explain"), "why"];
+    Done::of(dir.command("cp").args(copy)).exits(0);
+    Done::of(
+        dir.command("sh")
+            .args(["-ec", "mv why/6.1.* old; mv why/6.12.* new"]),
+    )
+    .exits(0);
+    dir
+}
+
+#[test]
+fn a_sampled_run_is_marked_and_its_cold_calls_are_page_faults() {
+    let dir = Scratch::new();
+    let line = "-d io_uring -s 32M --modes plain --cold --rounds 1";
+    let found = dir
+        .mrbench(&format!("explain {line} -o why --format json"))
+        .exits(0)
+        .json();
+    assert_eq!(found["runs"][0]["profiling"], "sampled");
+    assert_eq!(dearest_stage(&found["runs"][0]["cells"][0]), "page faults");
+    dir.expect("why", "", "ok", "profiled (sampled)");
+    assert!(
+        dir.table("why/profile.csv")
+            .iter()
+            .any(|row| row["stack"].contains(";handle_mm_fault;"))
+    );
+    dir.mrbench("explain why")
+        .exits(0)
+        .prints("(sampled)")
+        .prints("off the CPU");
+
+    dir.mrbench(&format!("sweep {line} -n 3 -o plain")).exits(0);
+    dir.mrbench("compare plain why")
+        .prints("profiling is unset in BASE and sampled in NEW");
+    dir.mrbench("compare plain/summary.csv why/summary.csv")
+        .prints("measured different things");
+    dir.mrbench("explain plain").exits(2).says("has no profile");
+    dir.mrbench(&format!("explain why {ROOT}/results/recorded/explain"))
+        .exits(2)
+        .says("not profiled in the same way");
+}
+
+#[test]
+fn the_difference_adds_up_and_no_renaming_outweighs_it() {
+    let found = recorded()
+        .mrbench("explain old new --format json")
+        .exits(0)
+        .json();
+    let change =
+        |it: &serde_json::Value| it["new_ns"].as_f64().unwrap() - it["base_ns"].as_f64().unwrap();
+    let parts = |it: &serde_json::Value, name: &str| it[name].as_array().unwrap().clone();
+    for cell in parts(&found, "differences") {
+        assert_eq!(
+            parts(&cell, "stages").iter().map(change).sum::<f64>(),
+            change(&cell)
+        );
+        for stage in parts(&cell, "stages") {
+            assert_eq!(
+                parts(&stage, "functions").iter().map(change).sum::<f64>(),
+                change(&stage)
+            );
+        }
+    }
+    let worst = &found["differences"][0];
+    let functions = parts(worst, "stages")
+        .into_iter()
+        .flat_map(|stage| parts(&stage, "functions"));
+    let moved: f64 = functions.map(|it| change(&it).abs()).sum();
+    assert!(moved < 2.0 * change(worst), "{moved}");
+}
+
+#[test]
+fn mail_and_folded_stacks_suit_their_readers() {
+    let dir = recorded();
+    dir.edit("new/environment.csv", "label,", "label,# naïve --- µ ");
+    for command in ["explain old new", "explain new", "compare old new"] {
+        let mail = dir.mrbench(&format!("{command} --format mail")).fits(72);
+        let mail = mail
+            .prints("rxe0, kernel 6.12.")
+            .prints("counted clock")
+            .prints("mrbench explain --kernel 6.1 ");
+        assert!(
+            mail.out.is_ascii() && !mail.out.contains("\n#"),
+            "{}",
+            mail.out
+        );
+    }
+    let folded = dir
+        .mrbench("explain new -s 16M --op reg --format folded")
+        .says("counted clock")
+        .out;
+    let sum: f64 = folded
+        .lines()
+        .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+        .sum();
+    let median = dir.median("new", "size_bytes=16777216 op=reg");
+    assert!((sum / median - 1.0).abs() < 0.001 && folded.starts_with("[user space]"));
+}
+
+#[test]
+fn the_report_has_stages_and_a_flame_graph_in_which_names_stay_text() {
+    let dir = recorded();
+    dir.edit("new/profile.csv", "ib_umem_get", "<script>a&b");
+    dir.mrbench("report old new").exits(0);
+    let html = dir.read("report.html");
+    for wanted in [
+        "where the cost goes",
+        "Red functions grew",
+        "&lt;script&gt;a&amp;b",
+    ] {
+        assert!(html.contains(wanted), "{wanted}");
+    }
+    assert!(!html.contains("<script") && !html.contains("NaN"));
+}
+
+#[test]
+fn a_request_that_would_mislead_is_refused() {
+    let dir = recorded();
+    for (line, why) in [
+        ("old --cold", "--cold is for measuring"),
+        ("old --kernel 6.1", "--kernel is for measuring"),
+        ("--memory 4G", "add --kernel"),
+        ("old -s 3K", "sizes and modes that it has"),
+    ] {
+        dir.mrbench(&format!("explain {line}")).exits(2).says(why);
+    }
+    dir.edit("old/profile.csv", ",pinning,", ",,");
+    dir.mrbench("explain old")
+        .exits(2)
+        .says("profile.csv")
+        .says("needs its stack, stage and ns");
+}
