@@ -5,17 +5,17 @@
 # ///
 """Draw mrbench's runs for papers and slides: costs, ratios or distributions. Copy it, and change it."""
 
-import argparse
 import csv
 import math
 import sys
+from argparse import ArgumentParser, Namespace
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
 
-from matplotlib import rcParams
+from matplotlib import rc
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
@@ -27,7 +27,6 @@ COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 MARKERS, DASHES = "os^Dv<>", ["-", "--", ":", "-."]
 CELL = ["workload", "mode", "size_bytes", "offset", "threads", "held", "op"]
 AXES = {"size_bytes": "size", "threads": "threads", "held": "regions held", "elapsed_ns": "elapsed"}
-PAPER = {"font.size": 7, "pdf.fonttype": 42, "ps.fonttype": 42, "lines.linewidth": 0.9, "lines.markersize": 3}
 
 
 @dataclass
@@ -56,7 +55,9 @@ def find(path: Path) -> Iterator[Run]:
 def axis_of(rows: list[Row]) -> str:
     """What the workload varies: threads or regions at one size, else size."""
     sizes = {row["size_bytes"] for row in rows}
-    varied = (key for key in ("threads", "held") if len({(r["size_bytes"], r[key]) for r in rows}) > len(sizes))
+    varied = (
+        key for key in ("threads", "held") if len({(r["size_bytes"], r[key]) for r in rows}) > len(sizes)
+    )
     return next(varied, "size_bytes")
 
 
@@ -71,10 +72,12 @@ def size_label(size: float) -> str:
 
 def cost_label(ns: float, counted: bool) -> str:
     power = min(int(math.log10(max(ns, 1)) + 1e-9) // 3, 3)
-    return f"{ns / 1000**power:.3g}" + (["", "k", "M", "G"] if counted else [" ns", " µs", " ms", " s"])[power]
+    return (
+        f"{ns / 1000**power:.3g}" + (["", "k", "M", "G"] if counted else [" ns", " µs", " ms", " s"])[power]
+    )
 
 
-def points(run: Run, rows: list[Row], base: Run, x: str, args: argparse.Namespace) -> Points:
+def points(run: Run, rows: list[Row], base: Run, x: str, args: Namespace) -> Points:
     """One line's. `rows` are of one mode and op."""
     first = rows[0]
     if args.cdf:
@@ -93,32 +96,41 @@ def points(run: Run, rows: list[Row], base: Run, x: str, args: argparse.Namespac
     return [(float(row[x]), figure_of(row)) for row in rows]
 
 
-def draw_lines(axes: Axes, runs: list[Run], op: str, x: str, modes: list[str], args: argparse.Namespace) -> None:
-    for place, run in enumerate(runs[1:] if args.ratio else runs):
-        lines: dict[tuple[str, str], list[Row]] = defaultdict(list)
-        for row in sorted((row for row in run.rows if row["op"] == op), key=lambda row: float(row.get(x, 0))):
-            # Whatever else varies in the run goes into the line's name.
-            others = [key for key in CELL[2:6] if key != x and len({it[key] for it in run.rows if it["op"] == op}) > 1]
-            others = [key for key in others if key != "held" or x != "threads" or int(row[key]) > int(row[x])]
-            about = (size_label(int(row[key])) if key == "size_bytes" else f"{key} {row[key]}" for key in others)
-            lines[row["mode"], "".join(f", {part}" for part in about)].append(row)
-        for (mode, about), rows in lines.items():
+def lines_of(rows: list[Row], x: str) -> dict[str, list[Row]]:
+    """One op's rows, under a name for each line: the mode, and whatever else varies besides x."""
+    varied = [key for key in CELL[2:6] if key != x and len({row[key] for row in rows}) > 1]
+    lines = defaultdict(list)
+    for row in sorted(rows, key=lambda row: float(row.get(x, 0))):
+        # startup holds a region for each thread, or more.
+        keys = [key for key in varied if (key, x) != ("held", "threads") or row[key] != row[x]]
+        parts = (size_label(int(row[key])) if key == "size_bytes" else f"{key} {row[key]}" for key in keys)
+        lines[", ".join([row["mode"], *parts])].append(row)
+    return lines
+
+
+def draw_lines(axes: Axes, runs: list[Run], op: str, x: str, modes: list[str], args: Namespace) -> None:
+    """Colour and marker are the mode. Dashes are the run or, with one run, the line."""
+    drawn = runs[1:] if args.ratio else runs
+    for place, run in enumerate(drawn):
+        lines = lines_of([row for row in run.rows if row["op"] == op], x)
+        for number, (name, rows) in enumerate(lines.items()):
+            pen = modes.index(rows[0]["mode"]) % len(COLOURS)
+            dash = DASHES[(place if len(drawn) > 1 else number) % len(DASHES)]
+            name += f", {run.name}" if len(runs) > 1 else ""
             xs, ys = zip(*points(run, rows, runs[0], x, args) or [(math.nan, math.nan)], strict=True)
-            pen, variant = modes.index(mode) % len(COLOURS), [key for key in lines if key[0] == mode].index((mode, about))
-            dash = DASHES[(place + variant * len(runs) if len(runs) > 1 or variant else pen * args.paper) % len(DASHES)]
-            name = f"{mode}{about}, {run.name}" if len(runs) > 1 else mode + about
-            axes.plot(xs, ys, linestyle=dash, color=COLOURS[pen], marker=MARKERS[pen], label=name,
-                      markevery=max(len(xs) // 16, 1), fillstyle="none" if place else "full",
-                      drawstyle="steps-post" if args.cdf else "default")  # fmt: skip
-            if not (args.cdf or args.ratio or x == "elapsed_ns"):
+            (line,) = axes.plot(xs, ys, linestyle=dash, color=COLOURS[pen], marker=MARKERS[pen], label=name)
+            line.set(markevery=math.ceil(len(xs) / 16), fillstyle="none" if place else "full")
+            if args.cdf or x == "elapsed_ns":
+                continue
+            if not args.ratio:
                 low, high = ([figure_of(row, key) for row in rows] for key in ("min_ns", "p99_ns"))
                 axes.fill_between(xs, low, high, color=COLOURS[pen], alpha=0.15, linewidth=0)
-            if not args.cdf and (failed := [float(r[x]) for r in rows if r["status"] == "failed" and x in r]):
-                axes.plot(failed, [0.97 - 0.03 * pen] * len(failed), "x", color=COLOURS[pen],
-                          transform=axes.get_xaxis_transform(), label=f"{name}: failed")  # fmt: skip
+            if failed := [float(row[x]) for row in rows if row["status"] == "failed"]:
+                top, along = [0.97 - 0.03 * pen] * len(failed), axes.get_xaxis_transform()
+                axes.plot(failed, top, "x", color=COLOURS[pen], transform=along, label=f"{name}: failed")
 
 
-def label_axes(axes: Axes, rows: list[Row], x: str, args: argparse.Namespace) -> None:
+def label_axes(axes: Axes, rows: list[Row], x: str, args: Namespace) -> None:
     counted = rows[0]["clock"] == "counted"
     cost = FuncFormatter(lambda ns, _: cost_label(ns, counted))
     quantity = "instructions" if counted else "time"
@@ -128,7 +140,9 @@ def label_axes(axes: Axes, rows: list[Row], x: str, args: argparse.Namespace) ->
         axes.set(xlabel=AXES[x], ylabel="ratio (higher is slower)")
         axes.axhline(1, color="grey", linewidth=0.7)
     else:
-        span = "for the whole buffer" if rows[0]["workload"].startswith(("threads", "startup")) else "per call"
+        span = (
+            "for the whole buffer" if rows[0]["workload"].startswith(("threads", "startup")) else "per call"
+        )
         axes.set(xlabel=AXES[x], ylabel=f"{quantity} {span}", yscale="log")
     if not args.ratio:
         axis = axes.xaxis if args.cdf else axes.yaxis
@@ -143,6 +157,8 @@ def label_axes(axes: Axes, rows: list[Row], x: str, args: argparse.Namespace) ->
         axes.xaxis.set_major_formatter(cost)
         return
     axes.set_xscale("symlog" if x == "held" else "log")
+    if x == "held":
+        axes.set_xlim(values[0] - 0.3, values[-1] * 1.3 + 0.3)
     ticks = values[::-1][:: math.ceil(len(values) / (4 if args.paper else 7))]
     axes.set_xticks(ticks, [size_label(tick) if x == "size_bytes" else str(tick) for tick in ticks])
     axes.set_xticks([], minor=True)
@@ -152,18 +168,24 @@ def draw_ceilings(axes: Axes, runs: list[Run], op: str, modes: list[str]) -> Non
     for run in runs:
         for row in (row for row in run.rows if row["op"] == op and row["status"] == "ok"):
             name = f"{row['mode']}, {run.name}" if len(runs) > 1 else row["mode"]
-            axes.barh(name, int(row["size_bytes"]) / 2**20, color=COLOURS[modes.index(row["mode"]) % len(COLOURS)])
+            axes.barh(
+                name, int(row["size_bytes"]) / 2**20, color=COLOURS[modes.index(row["mode"]) % len(COLOURS)]
+            )
     axes.set(xlabel="the most that could be registered, MiB")
 
 
-def draw(runs: list[Run], args: argparse.Namespace) -> Figure:
+def draw(runs: list[Run], args: Namespace) -> Figure:
     workload = args.workload or next((row["workload"] for run in runs for row in run.rows), "any workload")
     for run in runs:
-        run.rows = [r for r in run.rows if r["workload"] == workload and args.cdf in (None, int(r["size_bytes"]))]
+        run.rows = [
+            r for r in run.rows if r["workload"] == workload and args.cdf in (None, int(r["size_bytes"]))
+        ]
     runs = [run for run in runs if run.rows]
     rows = [row for run in runs for row in run.rows]
     if not any(row["status"] == "ok" for row in rows):
-        raise ValueError(f"no row of {workload} is ok{' at that size' if args.cdf else ''}, so there is nothing to draw")
+        raise ValueError(
+            f"no row of {workload} is ok{' at that size' if args.cdf else ''}, so there is nothing to draw"
+        )
     if len(clocks := {row["clock"] for row in rows}) > 1:
         raise ValueError(f"the clocks {' and '.join(sorted(clocks))} cannot share an axis; draw them apart")
     if args.ratio and (len(runs) < 2 or workload == "ceiling"):
@@ -181,19 +203,34 @@ def draw(runs: list[Run], args: argparse.Namespace) -> Figure:
     down = math.ceil(len(ops) / across)
     size = (3.33, 0.7 + 1.7 * down) if args.paper else (5.5 * across + 1, 1 + 3.6 * down)
     figure = Figure(figsize=size, layout="constrained")
+    sizes = {int(row["size_bytes"]) for row in rows}
+    at = f" at {size_label(*sizes)}" if len(sizes) == 1 and x != "size_bytes" else ""
     for place, op in enumerate(ops):
-        axes = figure.add_subplot(down, across, place + 1, title=f"{workload}: {op}")
+        axes = figure.add_subplot(down, across, place + 1, title=f"{workload}: {op}{at}")
         if workload == "ceiling":
             draw_ceilings(axes, runs, op, modes)
         else:
             draw_lines(axes, runs, op, x, modes, args)
             label_axes(axes, [row for row in rows if row["op"] == op], x, args)
             axes.grid(alpha=0.3)
-    keys = {name: line for axes in figure.axes for line, name in zip(*axes.get_legend_handles_labels(), strict=True)}
+    keys = {
+        name: line
+        for axes in figure.axes
+        for line, name in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
     if keys:
-        figure.legend(list(keys.values()), list(keys), loc="outside lower center", ncols=2 * across, fontsize="small", frameon=False)
+        figure.legend(
+            list(keys.values()),
+            list(keys),
+            loc="outside lower center",
+            ncols=across if args.paper and len(runs) > 1 else 2 * across,
+            fontsize="small",
+            frameon=False,
+        )
     sources = dict.fromkeys(f"{row['device']}, kernel {row['kernel']}, {row['clock']} clock" for row in rows)
-    figure.suptitle("\n".join([*sources, *([f"relative to {runs[0].name}"] if args.ratio else [])]), fontsize="small")
+    figure.suptitle(
+        "\n".join([*sources, *([f"relative to {runs[0].name}"] if args.ratio else [])]), fontsize="small"
+    )
     return figure
 
 
@@ -203,18 +240,26 @@ def size(text: str) -> int:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", nargs="+", type=Path, help="run folders, folders of runs, or summary.csv files")
-    parser.add_argument("-o", "--out", type=Path, help="a .png, .svg or .pdf file (default: plot.png or .pdf)")
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "runs", nargs="+", type=Path, help="run folders, folders of runs, or summary.csv files"
+    )
+    parser.add_argument(
+        "-o", "--out", type=Path, help="a .png, .svg or .pdf file (default: plot.png or .pdf)"
+    )
     parser.add_argument("--workload", help="which to draw (default: the first)")
     parser.add_argument("--op", help="draw only this call, such as reg")
     kind = parser.add_mutually_exclusive_group()
     kind.add_argument("--ratio", action="store_true", help="draw each later run over the first")
     kind.add_argument("--cdf", type=size, metavar="SIZE", help="draw how single calls spread at this size")
-    parser.add_argument("--paper", action="store_true", help="one column wide, with TrueType fonts, for greyscale")
+    parser.add_argument(
+        "--paper", action="store_true", help="one column wide, with TrueType fonts, for greyscale"
+    )
     args = parser.parse_args()
-    rcParams.update(PAPER if args.paper else {"lines.markersize": 4})
-    rcParams["text.parse_math"] = False  # A dollar sign in a name is only a dollar sign.
+    rc("font", size=7 if args.paper else 10)
+    rc("lines", linewidth=0.9 if args.paper else 1.5, markersize=3 if args.paper else 4)
+    rc("pdf", fonttype=42)  # TrueType, which publishers ask for.
+    rc("text", parse_math=False)  # A dollar sign in a name is only a dollar sign.
     try:
         figure = draw([run for path in args.runs for run in find(path)], args)
         figure.savefig(args.out or ("plot.pdf" if args.paper else "plot.png"), dpi=300 if args.paper else 130)

@@ -18,7 +18,9 @@ def share(cell: Any, stage: str) -> float:
 
 def unprofiled(run: Path, cell: Any, column: str) -> float:
     key = (cell["mode"], str(cell["size_bytes"]), cell["op"])
-    return next(float(row[column]) for row in summary(run) if (row["mode"], row["size_bytes"], row["op"]) == key)
+    return next(
+        float(row[column]) for row in summary(run) if (row["mode"], row["size_bytes"], row["op"]) == key
+    )
 
 
 def counted(folder: Path) -> list[bool]:
@@ -43,7 +45,7 @@ def sampled(folder: Path) -> list[bool]:
         for cell in as_json("explain", *flags, "-o", folder / "why")["runs"][0]["cells"]:
             own = cell["total_ns"] / cell["measured_ns"] - 1
             beside = cell["total_ns"] / unprofiled(folder / "plain", cell, "mean_ns") - 1
-            target = f"{cell['op']} within 15% of its measured time ({own:+.1%}; {beside:+.0%} on an unprofiled run)"
+            target = f"{cell['op']} within 15% of its time ({own:+.1%}; {beside:+.0%} on an unprofiled run)"
             met.append(verdict(target, abs(own) <= 0.15))
     print(provenance(summary(folder / "why")[0]))
     return met

@@ -135,7 +135,10 @@ impl PooledRuns {
     }
 
     pub fn title(&self) -> String {
-        format!("{}: {}", self.name, self.run.provenance())
+        match self.run.provenance() {
+            provenance if self.name == self.run.kernel() => provenance,
+            provenance => format!("{}: {provenance}", self.name),
+        }
     }
 }
 

@@ -96,23 +96,29 @@ pub fn arrange(mut top: Command) -> Command {
     ))
 }
 
-fn with_headings(command: Command) -> Command {
-    if command.get_arguments().count() <= FEW_FLAGS {
-        return command;
-    }
-    let has_a_guest = command
+fn with_headings(mut command: Command) -> Command {
+    let flags = command
         .get_arguments()
-        .any(|arg| arg.get_id() == "boot_timeout");
-    command.mut_args(|arg| {
-        let flag = match arg.get_long() {
-            Some("timeout") if has_a_guest => "boot-timeout",
-            long => long.unwrap_or_default(),
-        };
-        let listed = FLAG_HEADINGS
-            .iter()
-            .find(|(_, flags)| flags.split(' ').any(|it| it == flag));
-        arg.help_heading(listed.map(|&(heading, _)| heading))
-    })
+        .filter_map(|arg| Some((arg.get_id().clone(), arg.get_long()?.to_owned())));
+    let flags: Vec<_> = flags.collect();
+    let has_a_guest = flags.iter().any(|(_, long)| long == "boot-timeout");
+    for (heading, listed) in FLAG_HEADINGS
+        .into_iter()
+        .filter(|_| flags.len() > FEW_FLAGS)
+    {
+        for (id, long) in &flags {
+            let long = if has_a_guest && long == "timeout" {
+                "boot-timeout"
+            } else {
+                long
+            };
+            if listed.split(' ').any(|it| it == long) {
+                // This also moves the flag to the end, which puts the headings in order.
+                command = command.mut_arg(id, |arg| arg.help_heading(heading));
+            }
+        }
+    }
+    command
 }
 
 fn with_example(command: Command, arguments: &str) -> Command {

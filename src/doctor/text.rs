@@ -1,8 +1,10 @@
 //! A checkup for people.
 
 use super::checkup::Checkup;
+use crate::model::group_by;
 use crate::model::units::rough_size;
-use crate::render::{Document, Table};
+use crate::render::Document;
+use itertools::Itertools;
 
 pub fn document(checkup: &Checkup) -> Document {
     let mut document = Document::default();
@@ -54,11 +56,14 @@ pub fn document(checkup: &Checkup) -> Document {
         ));
         let node = device.numa_node.map(|node| format!("NUMA node {node}"));
         document.list(device.link.clone().into_iter().chain(node));
-        let rows = device
-            .modes
-            .iter()
-            .map(|mode| vec![mode.mode.clone(), mode.status.into(), mode.note.clone()]);
-        document.table(Table::new(&["mode", "status", "why, and the fix"], 3, rows));
+        let alike = group_by(&device.modes, |&mode| (mode.status, &mode.note)).into_iter();
+        document.list(alike.map(|((status, note), modes)| {
+            let names = modes.iter().map(|mode| &mode.mode).join(", ");
+            [&names, status, note]
+                .into_iter()
+                .filter(|part| !part.is_empty())
+                .join(": ")
+        }));
     }
     for gpu in &checkup.gpus {
         let model = gpu.model.as_deref().unwrap_or("unknown model");

@@ -66,12 +66,18 @@ static size_t function_count;
 static const struct function UNKNOWN = {.name = "[unknown]"}, USER_SPACE = {.name = "[user space]"},
                              OTHER_TASKS = {.name = "[other tasks]"};
 
-/* Of several names for one address, the shortest comes last, and so is the one found. */
+/* A section's bound, such as __sched_text_start, shares its address with a function. */
+static int clumsiness(const char *name) {
+    bool is_bound = starts(name, "__") && (strstr(name, "_text_") || strstr(name, "_thunk_start"));
+    return (int)strlen(name) + 1000 * is_bound;
+}
+
+/* Of several names for one address, the best comes last, and so is the one found. */
 static int by_address(const void *left, const void *right) {
     const struct function *a = left, *b = right;
     if (a->address != b->address)
         return a->address < b->address ? -1 : 1;
-    return (int)strlen(b->name) - (int)strlen(a->name);
+    return clumsiness(b->name) - clumsiness(a->name);
 }
 
 static void load_functions(void) {
@@ -166,7 +172,7 @@ static void write_and_free(FILE *file, struct node *node) {
 enum ending { GOES_ON, CALLS, RETURNS, RETURNS_FROM_INTERRUPT, READS_CLOCK, BEGINS_CALL, ENDS_CALL };
 
 struct block {
-    uint64_t start, end;
+    uint64_t start, last_start, end;
     uint32_t length;
     enum ending ending;
     /* Looked up when it is first needed. */
@@ -177,13 +183,13 @@ struct frame {
     enum { CALLED, JUMPED_TO, ENTERED } how;
     struct node *node;
     /* The block that called, or that was interrupted. */
-    const struct block *from;
+    struct block *from;
 };
 
 enum { DEEPEST = 512 };
 static struct frame frames[DEEPEST];
 static int top;
-static const struct block *last;
+static struct block *last;
 
 static void push(int how, const struct function *function) {
     if (top + 1 < DEEPEST) {
@@ -227,13 +233,27 @@ static bool leave_interrupt(const struct block *block) {
     return was_fault && last->start <= block->start && block->start < last->end;
 }
 
-static void follow(const struct block *block) {
+/* An instruction that crosses into the next page gets a block of its own, but QEMU 7.2 lists it at the
+ * end of the block before as well. That shows when it is the next to run. */
+static void drop_repeated_instruction(const struct block *block) {
+    if (block->start != last->last_start || last->length == 1 || block->start % 4096 <= 4096 - 15)
+        return;
+    last->length--;
+    last->end = last->last_start;
+    last->last_start = 0;
+    if (last->ending == CALLS)
+        last->ending = GOES_ON;
+    frames[top].node->running--;
+}
+
+static void follow(struct block *block) {
     const struct function *function = block->function;
     bool is_handler = function->takes_interrupts || function->takes_exceptions;
     if (last->ending == RETURNS_FROM_INTERRUPT && leave_interrupt(block)) {
         last = block;
         return;
     }
+    drop_repeated_instruction(block);
     if (function == &USER_SPACE) {
         top = 0;
     } else if (top == 0 || (is_handler && last->function != function)) {
@@ -255,7 +275,7 @@ static bool is_in_call, has_read_clock, is_switched_out;
 /* Where the measuring task's stack pointer is saved, which tells it from the others. */
 static uint64_t own_task;
 
-static void begin_call(const struct block *block) {
+static void begin_call(struct block *block) {
     if (!functions)
         load_functions();
     top = 0;
@@ -341,6 +361,7 @@ static void on_translation(uint64_t id, struct tb *tb) {
         const void *bytes = qemu_plugin_insn_data(insn, code, sizeof code);
         if (qemu_version < 3)
             memcpy(code, bytes, size < sizeof code ? size : sizeof code);
+        block->last_start = block->end;
         block->end += size;
         if (block->ending == GOES_ON)
             block->ending = ending_of(code, size, is_kernel);

@@ -23,6 +23,7 @@ const RING_BYTES: usize = 512 << 10;
 const MOST_SAMPLES_PER_CALL: u64 = 1500;
 /// Entries from here up are not addresses; they say whose stack follows.
 const FIRST_MARKER: u64 = -4095i64 as u64;
+const USER_MARKER: u64 = -512i64 as u64;
 const MISC_SWITCH_OUT: u16 = 1 << 13;
 
 /// An emulator takes about as long over one sample as hardware's whole period.
@@ -58,7 +59,6 @@ impl Stream {
             .include_kernel()
             .sample_period(period)
             .sample(SampleFlag::TIME | SampleFlag::CALLCHAIN)
-            .exclude_callchain_user(true)
             .context_switch(true)
             .sample_id_all(true)
             .clockid(perf_event::Clock::MONOTONIC)
@@ -100,7 +100,9 @@ fn refusal(cause: std::io::Error) -> Error {
 fn event(record: &perf_event::Record) -> Option<Event> {
     match record.parse_record().ok()? {
         Record::Sample(sample) => {
-            let addresses = sample.callchain()?.iter().copied();
+            // The user's part could be excluded at the source, but the crate cannot parse an empty chain.
+            let chain = sample.callchain()?.iter().copied();
+            let addresses = chain.take_while(|&entry| entry != USER_MARKER);
             Some(Event::Sample {
                 time: sample.time()?,
                 stack: addresses

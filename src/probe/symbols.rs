@@ -34,8 +34,8 @@ impl Symbols {
                 (address > 0 && "tTwW".contains(kind)).then(|| (address, name.to_owned()))
             })
             .collect_vec();
-        // Of several names for one address, the shortest comes last, and so is the one found.
-        functions.sort_by_key(|(address, name)| (*address, Reverse(name.len())));
+        // Of several names for one address, the best comes last, and so is the one found.
+        functions.sort_by_key(|(address, name)| (*address, Reverse((is_bound(name), name.len()))));
         Self(functions)
     }
 
@@ -43,6 +43,11 @@ impl Symbols {
         let below = &self.0[..self.0.partition_point(|&(start, _)| start <= address)];
         below.last().map_or("[unknown]", |(_, name)| name)
     }
+}
+
+/// A section's bound, such as `__sched_text_start`, shares its address with a function.
+fn is_bound(name: &str) -> bool {
+    name.starts_with("__") && (name.contains("_text_") || name.contains("_thunk_start"))
 }
 
 #[test]

@@ -66,16 +66,22 @@ fn document(members: &[Member], caveats: &[String], unreadable: &[String]) -> Do
         document.list(reasons(member));
     }
     document.heading("Cost over the fleet's median, slowest first");
-    let header = [
-        "host",
-        "device",
-        "flags",
-        "differs in",
-        "worst part",
-        "worst",
-        "overall",
-    ];
-    document.table(Table::new(&header, 5, members.iter().map(ranking_line)));
+    let mut table = Table::new(
+        &[
+            "host",
+            "device",
+            "remarks",
+            "worst part",
+            "worst",
+            "overall",
+        ],
+        4,
+        members.iter().map(ranking_line),
+    );
+    if members.iter().map(|member| &member.device).all_equal() {
+        table.remove_column(1);
+    }
+    document.table(table);
     document
 }
 
@@ -115,16 +121,17 @@ fn reasons(member: &Member) -> Vec<String> {
 }
 
 fn ranking_line(member: &Member) -> Vec<String> {
+    let differences = format!("differs in {}", differing_keys(member));
     let flags = [
         member.outlier.then_some("outlier"),
         member.incomplete.then_some("incomplete"),
+        (!member.differs.is_empty()).then_some(differences.as_str()),
     ];
     let worst = member.worst.as_ref();
     vec![
         name(member),
         member.device.clone(),
-        flags.into_iter().flatten().join(", "),
-        differing_keys(member),
+        flags.into_iter().flatten().join("; "),
         worst.map_or(String::new(), |worst| worst.part.clone()),
         worst.map_or("-".into(), |worst| three_digits(worst.ratio)),
         member.ratio.map_or("-".into(), three_digits),

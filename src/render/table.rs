@@ -39,6 +39,14 @@ impl Table {
         }
     }
 
+    pub(super) fn remove_column(&mut self, column: usize) {
+        for line in self.rows.iter_mut().chain([&mut self.header]) {
+            line.remove(column);
+        }
+        self.words -= usize::from(column < self.words);
+        self.keys -= usize::from(column < self.keys);
+    }
+
     /// To fit the width, it drops spare columns, then wraps words, then comes in parts.
     pub(super) fn text(&self, width: usize) -> String {
         let mut columns = (0..self.header.len()).collect_vec();

@@ -100,7 +100,7 @@ fn figures_that_are_not_a_nics_say_so() {
     );
     dir.mrbench("-d io_uring -q -s 4K --rounds 1 --no-copy -o tiny")
         .exits(0);
-    dir.mrbench("advise tiny").exits(2).says("too few cells");
+    dir.mrbench("advise tiny").exits(2).says("too few sizes");
 }
 
 #[test]

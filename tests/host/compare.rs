@@ -146,7 +146,7 @@ fn few_rounds_call_only_gross_changes_unless_counted_or_pooled() {
     }
     dir.mrbench("compare base new")
         .exits(1)
-        .prints("10 runs pooled");
+        .prints("10 runs combined");
     counted().write(&dir, "new/odd");
     dir.mrbench("compare base new")
         .exits(2)
@@ -177,7 +177,7 @@ fn modes_can_be_set_against_each_other() {
         .prints("contiguous:plain reg");
     compare(usual(), usual(), "--modes plain:odp")
         .exits(2)
-        .says("no cell in common");
+        .says("nothing in common");
 }
 
 #[test]

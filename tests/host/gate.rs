@@ -128,7 +128,7 @@ fn what_new_lacks_is_in_the_headline_and_fails_a_strict_gate() {
             .mrbench("compare base new")
             .exits(0)
             .prints("contiguous reg, 1 KiB to 1 GiB");
-        assert!(headline(done).ends_with("but NEW lacks 42 of BASE's cells"));
+        assert!(headline(done).ends_with("but NEW lacks 42 of BASE's measurements"));
         dir.mrbench("compare base new --format csv")
             .says("NEW lacks 42");
         dir.mrbench("compare base new --strict").exits(1);
@@ -204,7 +204,7 @@ fn pooling_across_a_change_of_the_machine_is_not_silent() {
     usual().write(&dir, "new");
     dir.mrbench("compare 'the nights' new")
         .exits(0)
-        .prints("pools runs that differ in firmware (1.0, 2.0); `mrbench history 'the nights'`");
+        .prints("combines runs that differ in firmware (1.0, 2.0); `mrbench history 'the nights'`");
 }
 
 #[test]

@@ -132,7 +132,7 @@ import pathlib, sys
 root = pathlib.Path(sys.argv[1])
 sys.path.insert(0, str(root / "plot"))
 import plot
-plot.rcParams["svg.fonttype"] = "none"
+plot.rc("svg", fonttype="none")
 def draw(*words, out="out.svg"):
     sys.argv = ["plot.py", *map(str, words), "-o", out]
     assert plot.main() == 0, words

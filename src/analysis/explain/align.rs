@@ -47,60 +47,43 @@ impl<'a> Anchored<'a> {
     }
 }
 
-/// The functions and the calls that two profiles have in common.
-struct Shared<'a> {
-    functions: HashSet<&'a str>,
-    calls: HashSet<(&'a str, &'a str)>,
+/// A stage, a function, and one that it calls there, directly or not.
+type Descent<'a> = (&'a str, &'a str, &'a str);
+
+fn descents(profile: &Profile) -> HashSet<Descent<'_>> {
+    let pairs = profile.stacks().iter().flat_map(|cost| {
+        let pairs = cost.frames().array_combinations();
+        pairs.map(|[caller, callee]| (cost.stage.as_str(), caller, callee))
+    });
+    pairs.collect()
 }
 
-impl<'a> Shared<'a> {
-    fn of(sides: [&'a Profile; 2]) -> Self {
-        let [base, new] = sides.map(|side| {
-            side.stacks()
-                .iter()
-                .flat_map(StackCost::frames)
-                .collect::<HashSet<_>>()
-        });
-        let functions = &base & &new;
-        let [base, new] = sides.map(|side| {
-            let stacks = side.stacks().iter();
-            let calls = stacks.flat_map(|cost| {
-                cost.frames()
-                    .filter(|name| functions.contains(name))
-                    .tuple_windows()
-            });
-            calls.collect::<HashSet<_>>()
-        });
-        Self {
-            calls: &base & &new,
-            functions,
+/// From the outermost frame on, keeps each that both sides reach from the last one kept.
+fn cut<'a>(shared: &HashSet<Descent>, stack: &'a StackCost, cost: BeforeAndAfter) -> Anchored<'a> {
+    let mut frames = stack.frames();
+    let mut cut = Anchored {
+        callers: Vec::from_iter(frames.next()),
+        callees: Vec::new(),
+        stage: &stack.stage,
+        cost,
+    };
+    for frame in frames {
+        if shared.contains(&(cut.stage, cut.anchor(), frame)) {
+            cut.callers.push(frame);
+            cut.callees.clear();
+        } else {
+            cut.callees.push(frame);
         }
     }
-
-    fn cut(&self, stack: &'a StackCost, cost: BeforeAndAfter) -> Anchored<'a> {
-        let frames = stack.frames().collect_vec();
-        let mut kept = (0..frames.len())
-            .filter(|&at| at == 0 || self.functions.contains(frames[at]))
-            .collect_vec();
-        while let [.., caller, callee] = kept[..]
-            && !self.calls.contains(&(frames[caller], frames[callee]))
-        {
-            kept.pop();
-        }
-        Anchored {
-            callees: frames[kept[kept.len() - 1] + 1..].to_vec(),
-            callers: kept.into_iter().map(|at| frames[at]).collect(),
-            stage: &stack.stage,
-            cost,
-        }
-    }
+    cut
 }
 
 /// Every cost of either side is in one of the stacks, in its own stage.
 pub fn align<'a>(base: &'a Profile, new: &'a Profile) -> Vec<AlignedStack<'a>> {
-    let shared = Shared::of([base, new]);
+    let shared = &descents(base) & &descents(new);
     let before = base.stacks().iter().map(|it| {
-        shared.cut(
+        cut(
+            &shared,
             it,
             BeforeAndAfter {
                 base_ns: it.ns,
@@ -109,7 +92,8 @@ pub fn align<'a>(base: &'a Profile, new: &'a Profile) -> Vec<AlignedStack<'a>> {
         )
     });
     let after = new.stacks().iter().map(|it| {
-        shared.cut(
+        cut(
+            &shared,
             it,
             BeforeAndAfter {
                 base_ns: 0.0,
@@ -191,6 +175,14 @@ mod tests {
             changes(&base, &[("a;b", 490.0), ("a;c;helper", 7.0)]),
             "a;b -20"
         );
+    }
+
+    #[test]
+    fn one_helper_in_place_of_another_cancels_though_both_kernels_have_both() {
+        let both = [("a;c;clear", 1.0), ("a;c;memset", 1.0)];
+        let [base, new] =
+            [("a;b;memset", 600.0), ("a;b;clear", 610.0)].map(|own| [&both[..], &[own]].concat());
+        assert_eq!(changes(&base, &new), "a;b +10");
     }
 
     #[test]

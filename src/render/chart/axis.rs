@@ -117,9 +117,16 @@ impl Axis {
         let choices = axis.tick_choices(measured, high);
         axis.ticks = choices
             .into_iter()
-            .find(|ticks| ticks.len() <= most_ticks)
+            .find(|ticks| ticks.len() <= most_ticks && axis.keeps_apart(ticks, most_ticks))
             .unwrap_or_default();
         axis
+    }
+
+    fn keeps_apart(&self, ticks: &[f64], most_ticks: usize) -> bool {
+        let mut gaps = ticks
+            .windows(2)
+            .map(|pair| self.place(pair[1]) - self.place(pair[0]));
+        gaps.all(|gap| gap > 0.6 / most_ticks as f64)
     }
 
     /// From the finest set of ticks to the coarsest.

@@ -124,7 +124,7 @@ impl Line {
             .iter()
             .filter_map(|point| Some(plot.at(point.x, point.y?)));
         format!(
-            "<path d=\"{}\" stroke=\"{}\" stroke-width=\"3.5\" stroke-linecap=\"round\" opacity=\"0.45\"/>\n",
+            "<path d=\"{}\" stroke=\"{}\" stroke-width=\"3.5\" stroke-linecap=\"round\" opacity=\"0.6\"/>\n",
             places.map(|(x, y)| format!("M{x:.1} {y:.1}h0")).join(""),
             self.colour()
         )

@@ -36,6 +36,7 @@ pub fn details(comparison: &Comparison, sizes: Sizes, document: &mut Document) {
     }
     for (workload, cells) in group_by(&judged.cells, |&it| &it.pair.cell.workload) {
         let key = match cells[0].change {
+            Change::Control if sizes != Sizes::All => continue,
             Change::Control => "for reference; it does not affect the verdict",
             _ => "▲ slower, ▽ cheaper, = no change, ? looks slower, no mark: unclear",
         };
@@ -98,9 +99,7 @@ fn bands(judged: &Judged, clock: Clock) -> Table {
         .iter()
         .all(|band| band.estimate.interval.is_none())
     {
-        for line in table.rows.iter_mut().chain([&mut table.header]) {
-            line.remove(4);
-        }
+        table.remove_column(4);
     }
     table
 }

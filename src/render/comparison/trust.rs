@@ -122,7 +122,7 @@ fn by_band(judged: &Judged, caught: &Caught) -> String {
     let [all_sizes, one_band, one_size] =
         [caught.all_sizes, caught.one_band, caught.one_size].map(|it| percent(it / 100.0));
     let mut sentence =
-        format!("It would have caught a slow-down of {all_sizes}% of reg or dereg in any mode");
+        format!("It would have caught a slow-down of {all_sizes}% at all sizes of any one mode");
     if one_band != all_sizes {
         sentence += &format!(", or of {one_band}% in one range of sizes");
     }
@@ -149,7 +149,7 @@ fn sharpening(method: Method) -> &'static str {
 pub fn method(comparison: &Comparison) -> Vec<String> {
     let drift = comparison.judged.drift.map(|drift| {
         format!(
-            "The host itself changed: a fixed loop that registers nothing moved by {}. The verdict allows for that.",
+            "The host itself moved by {}, timed on a loop that registers nothing. The verdict allows for that.",
             span(drift, signed_percent)
         )
     });

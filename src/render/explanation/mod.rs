@@ -9,8 +9,11 @@ use super::document::Document;
 use super::{Format, mail, pretty};
 use crate::analysis::explain::{Breakdown, Shift, largest_first};
 use crate::analysis::{PooledRuns, caveat};
-use crate::model::{Cell, Clock, Error, Note, Profiler, Result, Row, group_by, units};
+use crate::model::{Clock, Error, Note, Profiler, Result, Row, group_by, units};
 use itertools::Itertools;
+
+/// Over the cells that get a line each.
+const OTHERS: &str = "Also profiled (choose one with -s, --modes and --op):";
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum ExplanationFormat {
@@ -93,14 +96,16 @@ impl<'a> Explanation<'a> {
             ["", ""]
         };
         let lines = self.sides.iter().zip(roles).map(|(side, role)| {
-            let name =
-                Some(&side.name).filter(|name| *name != side.run.kernel() && self.sides.len() > 1);
             let flags = side
                 .run
                 .flags()
                 .into_iter()
                 .filter(|flag| !flag.starts_with(Profiler::MARK));
-            let source = name.map_or_else(|| side.run.provenance(), |_| side.title());
+            let source = if self.sides.len() > 1 {
+                side.title()
+            } else {
+                side.run.provenance()
+            };
             format!(
                 "{role}{}",
                 [source.as_str()].into_iter().chain(flags).join(", ")
@@ -240,14 +245,4 @@ impl Scale {
 
 fn share(part: f64, whole: f64) -> String {
     format!("{:.1}%", part / whole * 100.0)
-}
-
-/// The caption over the cells that get a line each.
-fn others_caption(example: &Cell) -> String {
-    format!(
-        "Also profiled (to see one in full, add as in: -s {} --modes {} --op {}):",
-        units::compact_size(example.size),
-        example.mode,
-        example.op
-    )
 }

@@ -1,6 +1,6 @@
 //! Where one run's cost goes.
 
-use super::{Scale, others_caption, share};
+use super::{OTHERS, Scale, share};
 use crate::analysis::explain::Breakdown;
 use crate::model::stage;
 use crate::render::document::Document;
@@ -39,8 +39,8 @@ pub(super) fn details(cells: &[Breakdown], scale: Scale, top: usize, document: &
             share(cell.stage_ns(stage::OFF_CPU), cell.total_ns)
         ));
     }
-    if let [next, ..] = others {
-        document.paragraph(others_caption(next.cell));
+    if !others.is_empty() {
+        document.paragraph(OTHERS);
         document.list(others.iter().map(|it| {
             format!(
                 "{}: {}; {}",

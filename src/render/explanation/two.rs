@@ -1,6 +1,6 @@
 //! Where the difference between two runs comes from.
 
-use super::{Scale, others_caption};
+use super::{OTHERS, Scale};
 use crate::analysis::explain::{BeforeAndAfter, FunctionShift, Shift, largest_first};
 use crate::render::document::Document;
 use crate::render::phrases::exact_percent;
@@ -88,9 +88,7 @@ pub(super) fn details(shifts: &[Shift], scale: Scale, top: usize, document: &mut
     });
     let folded = shown.iter().filter(|it| includes_others(it)).collect_vec();
     if !folded.is_empty() {
-        document.paragraph(
-            "* Counted with callees that only one side has, as after renaming or inlining:",
-        );
+        document.paragraph("* Includes functions that were renamed, inlined or replaced:");
         document.list(folded.into_iter().map(|it| included(it)));
     }
     if !scale.is_exact {
@@ -98,8 +96,8 @@ pub(super) fn details(shifts: &[Shift], scale: Scale, top: usize, document: &mut
             "Samples are noisy: for whether a change is real, use mrbench compare or ab.",
         );
     }
-    if let [next, ..] = others {
-        document.paragraph(others_caption(next.cell));
+    if !others.is_empty() {
+        document.paragraph(OTHERS);
         document.list(others.iter().map(|it| {
             let percent = exact_percent(it.whole.base_ns, it.whole.new_ns);
             format!("{}: {percent}{}", it.cell, main_stages(it, scale))
@@ -138,8 +136,8 @@ fn included(function: &FunctionShift) -> String {
         .into_iter()
         .filter(|(_, names)| !names.is_empty())
         .map(|(side, names)| {
-            let more = if names.len() > 3 { ", ..." } else { "" };
-            format!("{side}, {}{more}", names.iter().take(3).join(", "))
+            let more = if names.len() > 2 { ", etc." } else { "" };
+            format!("{side}, {}{more}", names.iter().take(2).join(", "))
         });
     format!("{}: {}", function.function, sides.join("; "))
 }

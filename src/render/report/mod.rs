@@ -145,11 +145,11 @@ pub fn html(sides: &[PooledRuns], options: &Options) -> String {
             refusals(&groups, more);
             comparisons.iter().for_each(|found| grounds(found, more));
             if !comparisons.is_empty() {
-                findings(sides, &explanations, more);
+                findings(&sides[sides.len() - 1..], &explanations, more);
             }
-            advice(sides, options.projected, more);
         });
     });
+    advice(sides, options.projected, &mut document);
     charts.for_each(|chart| document.chart(chart));
     if let [first, rest @ ..] = &explanations[..] {
         document.heading("By stage and kernel function");
@@ -238,7 +238,8 @@ fn advice(sides: &[PooledRuns], projected: u64, document: &mut Document) {
             side.warning()
                 .map(|warning| format!("No advice: {warning}.")),
         );
-        match advise(side, projected) {
+        // Profiling slows the calls down.
+        match advise(side, projected).filter(|_| side.run.profiler().is_none()) {
             Some(found) if index + 1 == sides.len() => super::advice(side, &found, document),
             Some(found) => document.fold(format!("Advice from {}", side.name), |inner| {
                 super::advice(side, &found, inner)

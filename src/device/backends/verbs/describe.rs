@@ -26,7 +26,7 @@ pub const SOFTWARE: Kind = Kind {
     description: "software RDMA, not a NIC",
     realism: Realism::Software,
     call: CALL,
-    caveat: Some("a software RDMA device"),
+    caveat: Some("a software device"),
     name_prefixes: &["rxe", "siw"],
 };
 
