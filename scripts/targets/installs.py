@@ -3,9 +3,11 @@
 
 packages: the tarball and the .deb: on Debian 11 and 13, on glibc 2.28 with rdma-core 28, with no libibverbs.
 source: `cargo install --git` in a bare Debian with only the README's packages.
+qemu: explain's plugin, as the tarball has it, in this system's QEMU and in Debian 13's.
 aarch64: `cargo check` for it.
 """
 
+import json
 import re
 import shutil
 import subprocess
@@ -89,6 +91,28 @@ def chroot(root: Path, script: str, *shared: Path) -> str:
     return output("unshare", "-m", "bash", "-euc", inner, "-", root, script, "/proc", "/sys", "/dev", *shared)
 
 
+def qemu(folder: Path) -> list[bool]:
+    output("tar", "-xf", ROOT / output("scripts/package").split()[0], "--strip-components", "1", "-C", folder)
+    root = debian("trixie", folder / "trixie", "extract", "qemu-system-x86")
+    libraries, newer = root / "usr/lib/x86_64-linux-gnu", folder / "newer/qemu-system-x86_64"
+    newer.parent.mkdir()
+    newer.write_text(
+        f"#!/bin/sh\nQEMU_MODULE_DIR={libraries}/qemu exec {libraries}/ld-linux-x86-64.so.2"
+        f" --library-path {libraries} {root}/usr/bin/qemu-system-x86_64"
+        f' -L {root}/usr/share/qemu -L {root}/usr/share/seabios "$@"\n'
+    )
+    newer.chmod(0o755)
+    met = []
+    for path in (folder / "bin", f"{newer.parent}:{folder}/bin"):
+        script = 'export PATH=$1:$PATH; cd "$2"; qemu-system-x86_64 --version | head -1; shift 2; "$@"'
+        explain = ["mrbench", "explain", "-q", "-k", "6.12", "-s", "4K,16M", "--format", "json"]
+        version, printed = shell(script, path, folder, *explain).split("\n", 1)
+        cells = json.loads(printed)["runs"][0]["cells"]
+        error = max(abs(cell["total_ns"] / cell["measured_ns"] - 1) for cell in cells)
+        met.append(verdict(f"{version}: profiles within 0.5% of the clock ({error:.3%})", error <= 0.005))
+    return met
+
+
 def source(folder: Path) -> list[bool]:
     listed = re.findall(r"`apt-get install ([^`]*)`", (ROOT / "README.md").read_text())[0]
     root = debian("bookworm", folder / "root", "essential", *listed.split())
@@ -115,4 +139,4 @@ def aarch64(_folder: Path) -> list[bool]:
 
 
 if __name__ == "__main__":
-    sys.exit(run_part(__doc__, packages, source, aarch64))
+    sys.exit(run_part(__doc__, packages, qemu, source, aarch64))

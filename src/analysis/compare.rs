@@ -241,7 +241,11 @@ fn option_warnings(base: &Run, new: &Run, differences: Option<&[Difference]>) ->
     for Difference { key, values } in differences {
         if key.starts_with(Environment::OPTION) || ["build", "front"].contains(&key.as_str()) {
             warnings.push(option_warning(
-                key.trim_start_matches(Environment::OPTION),
+                if key == "front" {
+                    "what ran it"
+                } else {
+                    key.trim_start_matches(Environment::OPTION)
+                },
                 &values[0],
                 &values[1],
             ));

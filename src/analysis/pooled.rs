@@ -74,11 +74,17 @@ impl PooledRuns {
                     .extend(rounds);
             }
         }
+        let labels = runs
+            .iter()
+            .filter_map(|run| run.environment.get("label"))
+            .unique()
+            .join(" / ");
         Self {
-            name: pooled
-                .environment
-                .get("label")
-                .map_or_else(|| short_name(&pooled.path), String::from),
+            name: if labels.is_empty() {
+                short_name(&pooled.path)
+            } else {
+                labels
+            },
             run: pooled,
             count: runs.len(),
             mixes_flags: cells.values().any(|rows| !share_flags(rows)),

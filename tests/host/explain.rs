@@ -35,7 +35,9 @@ fn a_sampled_run_is_marked_and_its_cold_calls_are_page_faults() {
         .prints("(sampled)")
         .prints("off the CPU");
 
-    dir.mrbench("explain -d io_uring -s 4K --rounds 1 -o small").exits(0).prints("user space");
+    dir.mrbench("explain -d io_uring -s 4K --rounds 1 -o small")
+        .exits(0)
+        .prints("user space");
 
     dir.mrbench(&format!("sweep {line} -n 3 -o plain")).exits(0);
     dir.mrbench("compare plain why")

@@ -57,7 +57,9 @@ fn a_step_is_found_with_what_changed_there() {
         .exits(1)
         .prints("the newest run is in a regression")
         .prints("test0, native clock: 30 runs, 2026-01-01 to 2026-01-30")
-        .prints("The cost changed at run 20 (16, 2026-01-20 02:00 UTC):\n  plain reg, 2 MiB to 1 GiB: ")
+        .prints(
+            "The cost changed at run 20 (16, 2026-01-20 02:00 UTC):\n  plain reg, 2 MiB to 1 GiB: ",
+        )
         .prints("firmware changed from 1.0 to <b>2")
         .prints("2026-01-08 02:00 UTC): governor changed from powersave to performance");
     let page = dir.read("page.html");
@@ -99,7 +101,7 @@ fn a_host_with_good_days_and_bad_makes_no_step_and_hides_none() {
     })
     .mrbench("history nights")
     .exits(0)
-    .prints("kept its level");
+    .prints("no lasting change");
     nights(30, |day| Synthetic {
         host: host(day),
         factor: if day > 24 { dearer } else { |_| 1.0 },

@@ -37,7 +37,8 @@ impl Source for Contiguous {
 
     fn calls(&self) -> &'static [&'static str] {
         &[
-            "p = mmap(NULL, size, PROT_READ | PROT_WRITE,", "         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);",
+            "p = mmap(NULL, size, PROT_READ | PROT_WRITE,",
+            "         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);",
             "madvise(p, size, MADV_HUGEPAGE);",
         ]
     }

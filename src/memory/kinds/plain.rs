@@ -23,7 +23,10 @@ impl Source for Plain {
     }
 
     fn calls(&self) -> &'static [&'static str] {
-        &["p = mmap(NULL, size, PROT_READ | PROT_WRITE,", "         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);"]
+        &[
+            "p = mmap(NULL, size, PROT_READ | PROT_WRITE,",
+            "         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);",
+        ]
     }
 
     fn backings(&self, _: &Options) -> Result<Vec<Box<dyn Backing>>> {

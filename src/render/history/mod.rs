@@ -131,7 +131,7 @@ impl HistoryView<'_> {
             document.list(steps(series, event).into_iter().chain(changes));
         }
         if loud.is_empty() {
-            document.paragraph("The cost kept its level throughout.");
+            document.paragraph("There was no lasting change in the cost.");
         }
         if !quiet.is_empty() {
             let shown = &quiet[quiet.len().saturating_sub(MOST_QUIET_EVENTS)..];
@@ -254,7 +254,8 @@ fn folded<'a>(ratios: impl Iterator<Item = (&'a Trend, f64)>) -> Vec<String> {
 }
 
 fn key_change(series: &Series, event: &Event, KeyChange { run, difference }: &KeyChange) -> String {
-    let [before, after] = [0, 1].map(|side| Environment::or_unset(&difference.values[side]));
+    let [before, after] = [0, 1]
+        .map(|side| Environment::or_unset(&difference.values[side]).trim_start_matches("set to "));
     let when = if *run == event.run {
         String::new()
     } else {

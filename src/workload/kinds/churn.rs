@@ -50,7 +50,7 @@ const WINDOWS: u64 = 20;
 pub struct Flags {
     #[command(flatten)]
     request: Request,
-    /// Go on for this long in each case, as in 30, 5m or 2h [default: 10; 0.2 under the counted clock]
+    /// Go on for this long for each size and mode, as in 30, 5m or 2h [default: 10; 0.2 under the counted clock]
     #[arg(long, value_name = "SECONDS", value_parser = units::parse_seconds, conflicts_with = "iters")]
     duration: Option<Duration>,
 }

@@ -57,7 +57,7 @@ const OVERTIME: Duration = Duration::from_secs(34);
 #[command(mut_arg("modes", |arg| arg.help("The memory and registration that your program has now [default: plain]")))]
 #[command(mut_arg("state", |arg| arg.help("Where your program's pages are when it registers them")))]
 #[command(mut_arg("iters", |arg| arg.help("Tries of each recipe in a round, after the first [default: 1]")))]
-#[command(mut_arg("rounds", |arg| arg.help("Fresh processes to repeat the plan in [default: what fits in a minute]")))]
+#[command(mut_arg("rounds", |arg| arg.help("Rounds: fresh processes in which to repeat it all [default: what fits in a minute]")))]
 #[command(mut_arg("offset", |arg| arg.hide(true)))]
 #[command(mut_arg("unaligned", |arg| arg.hide(true)))]
 #[command(
