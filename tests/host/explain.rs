@@ -134,6 +134,14 @@ fn a_request_that_would_mislead_is_refused() {
     ] {
         dir.mrbench(&format!("explain {line}")).exits(2).says(why);
     }
+    let half: Vec<_> = dir
+        .read("new/profile.csv")
+        .lines()
+        .step_by(2)
+        .map(String::from)
+        .collect();
+    dir.write("new/profile.csv", half.join("\n"));
+    dir.mrbench("explain new").prints("but the stopwatch gave");
     dir.edit("old/profile.csv", ",pinning,", ",,");
     dir.mrbench("explain old")
         .exits(2)

@@ -9,7 +9,8 @@ fn the_walk_through_for_a_kernel_developer_works() {
     let suggestion = "mrbench explain --kernel 6.1 --kernel 6.12 -s 16MiB --modes plain --op reg\n";
     assert!(steps[0].out.ends_with(suggestion), "{}", steps[0].out);
     assert!(
-        steps[1].out.lines().count() <= 40 && steps[1].out.contains("  rxe_"),
+        steps[1].out.lines().count() <= 40
+            && steps[1].out.contains("  sg_alloc_append_table_from_pages"),
         "{}",
         steps[1].out
     );

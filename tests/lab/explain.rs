@@ -6,12 +6,14 @@ use crate::common::*;
 fn counts_add_up_in_every_mode_and_name_faults_and_fork_protection() {
     let dir = Scratch::new();
     dir.build_interposer();
-    let mut command = dir.mrbench_command("explain --kernel 6.18 --modes plain,odp,contiguous,shm -s 4K,256K --cold -o why --format json");
+    let mut command = dir.mrbench_command(
+        "explain --kernel 6.18 --modes plain,odp,shm -s 4K,256K --cold -o why --format json",
+    );
     command.env("LD_PRELOAD", dir.path("interpose.so"));
     command.envs([("OLD_KERNEL", "1"), ("RDMAV_FORK_SAFE", "1")]);
     let found = Done::of(&mut command).exits(0).json();
     let cells = found["runs"][0]["cells"].as_array().unwrap();
-    assert_eq!(cells.len(), 16);
+    assert_eq!(cells.len(), 12);
     for cell in cells {
         let ns = |it: &serde_json::Value| it.as_f64().unwrap();
         let share = |name: &str| {

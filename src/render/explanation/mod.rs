@@ -150,9 +150,24 @@ impl<'a> Explanation<'a> {
             };
             notes(side)
                 .into_iter()
+                .chain(self.discrepancy(side))
                 .map(move |note| format!("{name}{note}"))
         });
         document.list(notes);
+    }
+
+    /// A profile that has been cut short, or has too few samples, must not pass for the whole call.
+    fn discrepancy(&self, side: &PooledRuns) -> Option<String> {
+        let scale = self.scale();
+        let allowed = if scale.is_exact { 0.03 } else { 0.25 };
+        let mut cells = Breakdown::all(&side.run).into_iter();
+        let odd = cells.find(|it| (it.total_ns / it.measured_ns - 1.0).abs() > allowed)?;
+        Some(format!(
+            "Warning: the profile of {} adds up to {}, but the stopwatch gave {}.",
+            odd.cell,
+            scale.show(odd.total_ns),
+            scale.show(odd.measured_ns)
+        ))
     }
 
     fn scale(&self) -> Scale {

@@ -3,6 +3,7 @@
 use super::rounds::each_line;
 use crate::model::{Cell, Result, Run, StackCost};
 use crate::store::{PROFILE, ProfileLine, table};
+use itertools::Itertools;
 use std::collections::HashMap;
 
 pub fn attach(run: &mut Run) -> Result<()> {
@@ -12,7 +13,8 @@ pub fn attach(run: &mut Run) -> Result<()> {
         &table::columns::<ProfileLine>(),
         &[],
         |columns, line| {
-            let [stack, stage] = ["stack", "stage"].map(|name| columns.text(line, name).to_owned());
+            let [stack, stage] = ["stack", "stage"]
+                .map(|name| columns.text(line, name).split_whitespace().join(" "));
             let ns = columns
                 .real(line, "ns")?
                 .filter(|_| !stack.is_empty() && !stage.is_empty());
