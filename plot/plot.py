@@ -62,7 +62,10 @@ def axis_of(rows: list[Row]) -> str:
 
 
 def figure_of(row: Row, key: str = "median_ns") -> float:
-    return float(row[key] or "nan") or math.nan if row.get("status", "ok") == "ok" else math.nan
+    """NaN, which leaves a gap in the line, where nothing was measured."""
+    if row.get("status") == "failed" or not row[key]:
+        return math.nan
+    return float(row[key]) or math.nan
 
 
 def size_label(size: float) -> str:
@@ -101,8 +104,9 @@ def lines_of(rows: list[Row], x: str) -> dict[str, list[Row]]:
     varied = [key for key in CELL[2:6] if key != x and len({row[key] for row in rows}) > 1]
     lines = defaultdict(list)
     for row in sorted(rows, key=lambda row: float(row.get(x, 0))):
-        # startup holds a region for each thread, or more.
-        keys = [key for key in varied if (key, x) != ("held", "threads") or row[key] != row[x]]
+        # One region for each thread, as startup has, goes without saying.
+        is_usual = x == "threads" and row["held"] == row["threads"]
+        keys = [key for key in varied if not (key == "held" and is_usual)]
         parts = (size_label(int(row[key])) if key == "size_bytes" else f"{key} {row[key]}" for key in keys)
         lines[", ".join([row["mode"], *parts])].append(row)
     return lines
@@ -174,18 +178,31 @@ def draw_ceilings(axes: Axes, runs: list[Run], op: str, modes: list[str]) -> Non
     axes.set(xlabel="the most that could be registered, MiB")
 
 
+def choose(runs: list[Run], args: Namespace) -> list[Run]:
+    """Each run with the rows that are to be drawn, and a name of its own."""
+    workloads = list(dict.fromkeys(row["workload"] for run in runs for row in run.rows))
+    if not workloads:
+        raise ValueError("there is no summary.csv with measurements there")
+    workload, names = args.workload or workloads[0], [run.name for run in runs]
+    chosen = []
+    for number, run in enumerate(runs, 1):
+        rows = [row for row in run.rows if row["workload"] == workload]
+        rows = [row for row in rows if args.cdf in (None, int(row["size_bytes"]))]
+        if not any(row["status"] == "ok" for row in rows):
+            lacking = workload + (" at that size" if args.cdf else "")
+            raise ValueError(f"{run.folder} has no figure of {lacking}; there are: {', '.join(workloads)}")
+        chosen.append(Run(run.name + (f" ({number})" if names.count(run.name) > 1 else ""), run.folder, rows))
+    return chosen
+
+
+def source(row: Row) -> str:
+    profiled = ", profiled" if "profiled" in row.get("note", "") else ""
+    return f"{row['device']}, kernel {row['kernel']}, {row['clock']} clock{profiled}"
+
+
 def draw(runs: list[Run], args: Namespace) -> Figure:
-    workload = args.workload or next((row["workload"] for run in runs for row in run.rows), "any workload")
-    for run in runs:
-        run.rows = [
-            r for r in run.rows if r["workload"] == workload and args.cdf in (None, int(r["size_bytes"]))
-        ]
-    runs = [run for run in runs if run.rows]
     rows = [row for run in runs for row in run.rows]
-    if not any(row["status"] == "ok" for row in rows):
-        raise ValueError(
-            f"no row of {workload} is ok{' at that size' if args.cdf else ''}, so there is nothing to draw"
-        )
+    workload = rows[0]["workload"]
     if len(clocks := {row["clock"] for row in rows}) > 1:
         raise ValueError(f"the clocks {' and '.join(sorted(clocks))} cannot share an axis; draw them apart")
     if args.ratio and (len(runs) < 2 or workload == "ceiling"):
@@ -227,7 +244,7 @@ def draw(runs: list[Run], args: Namespace) -> Figure:
             fontsize="small",
             frameon=False,
         )
-    sources = dict.fromkeys(f"{row['device']}, kernel {row['kernel']}, {row['clock']} clock" for row in rows)
+    sources = dict.fromkeys(map(source, rows))
     figure.suptitle(
         "\n".join([*sources, *([f"relative to {runs[0].name}"] if args.ratio else [])]), fontsize="small"
     )
@@ -261,7 +278,7 @@ def main() -> int:
     rc("pdf", fonttype=42)  # TrueType, which publishers ask for.
     rc("text", parse_math=False)  # A dollar sign in a name is only a dollar sign.
     try:
-        figure = draw([run for path in args.runs for run in find(path)], args)
+        figure = draw(choose([run for path in args.runs for run in find(path)], args), args)
         figure.savefig(args.out or ("plot.pdf" if args.paper else "plot.png"), dpi=300 if args.paper else 130)
     except (OSError, ValueError, csv.Error) as error:
         print(f"error: {error}", file=sys.stderr)

@@ -2,7 +2,7 @@
 """Whether mrbench installs and runs on other systems than the one that built it. It needs root, for chroot.
 
 packages: the tarball and the .deb: on Debian 11 and 13, on glibc 2.28 with rdma-core 28, with no libibverbs.
-source: `cargo install --git` in a bare Debian with only the README's packages.
+source: `cargo install --git` in a bare Debian with only the packages that docs/install.md lists.
 qemu: explain's plugin, as the tarball has it, in this system's QEMU and in Debian 13's.
 aarch64: `cargo check` for it.
 """
@@ -114,7 +114,7 @@ def qemu(folder: Path) -> list[bool]:
 
 
 def source(folder: Path) -> list[bool]:
-    listed = re.findall(r"`apt-get install ([^`]*)`", (ROOT / "README.md").read_text())[0]
+    listed = re.findall(r"apt-get install (build.*)", (ROOT / "docs/install.md").read_text())[0]
     root = debian("bookworm", folder / "root", "essential", *listed.split())
     toolchain, cargo = Path(output("rustc", "--print", "sysroot").strip()), Path.home() / ".cargo"
     output("git", "clone", "--quiet", ROOT, root / "source")

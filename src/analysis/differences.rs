@@ -10,7 +10,7 @@ pub struct Difference {
 }
 
 /// Keys that differ between any two runs, and so explain nothing.
-const INCIDENTAL: [&str; 11] = [
+const INCIDENTAL: [&str; 13] = [
     Environment::PAIRING,
     Environment::PACING,
     "time",
@@ -18,6 +18,8 @@ const INCIDENTAL: [&str; 11] = [
     "boot_id",
     "command_line",
     "lab_command_line",
+    "lab_append",
+    "lab_side",
     "label",
     "rank",
     "complete",

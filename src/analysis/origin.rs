@@ -1,7 +1,7 @@
 //! The command that would make a run again.
 
+use super::pooled::lab_command_line;
 use crate::model::{Clock, Run};
-use crate::sys::host;
 use itertools::Itertools;
 
 /// None where the run does not record it.
@@ -12,11 +12,9 @@ pub fn command_of(run: &Run) -> Option<String> {
         Some("criterion") => "cargo bench",
         _ => first("command_line")?,
     };
-    let is_of_the_lab =
-        first("kernel_command_line").is_some_and(|line| line.contains(host::CLOCK_PARAMETER));
     let command = match first("lab_command_line") {
         Some(line) if !own.starts_with("cargo") => line.into(),
-        None if is_of_the_lab => {
+        None if lab_command_line(run).is_some() => {
             let counted = if run.clock() == Clock::Counted {
                 " --counted"
             } else {

@@ -25,7 +25,13 @@ pub struct PooledRuns {
 impl PooledRuns {
     /// One for each device, kernel and clock among `runs`, which were found at `path`. In the lab,
     /// a kernel's command line is part of it.
-    pub fn split(path: &Path, runs: Vec<Run>) -> Vec<Self> {
+    pub fn split(path: &Path, mut runs: Vec<Run>) -> Vec<Self> {
+        // The order in which the lab was given its kernels, which their folders' names do not keep.
+        runs.sort_by_key(|run| {
+            run.environment
+                .get("lab_side")
+                .and_then(|side| side.parse::<u32>().ok())
+        });
         group_by(runs, |run| {
             (run.provenance(), lab_command_line(run).map(String::from))
         })
@@ -79,11 +85,15 @@ impl PooledRuns {
             .filter_map(|run| run.environment.get("label"))
             .unique()
             .join(" / ");
+        let name = if labels.is_empty() {
+            short_name(&pooled.path)
+        } else {
+            labels
+        };
         Self {
-            name: if labels.is_empty() {
-                short_name(&pooled.path)
-            } else {
-                labels
+            name: match pooled.environment.get("lab_append") {
+                Some(parameters) => format!("{name} ({parameters})"),
+                None => name,
             },
             run: pooled,
             count: runs.len(),
@@ -148,7 +158,8 @@ impl PooledRuns {
     }
 }
 
-fn lab_command_line(run: &Run) -> Option<&str> {
+/// The kernel's, if the run was made in the lab.
+pub(super) fn lab_command_line(run: &Run) -> Option<&str> {
     let line = run.environment.get("kernel_command_line");
     line.filter(|line| line.contains(host::CLOCK_PARAMETER))
 }

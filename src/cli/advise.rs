@@ -1,7 +1,7 @@
 use crate::analysis::advice::{advise, unused_workloads};
 use crate::analysis::{PooledRuns, alike};
 use crate::model::units;
-use crate::model::{Error, Result};
+use crate::model::{Error, Profiler, Result};
 use crate::render::{self, Document, Prose};
 use crate::store::read::{self, Detail};
 use crate::sys::console;
@@ -69,6 +69,13 @@ impl Args {
         let mut usable = Vec::new();
         for path in &self.runs {
             for run in read::load(path, Detail::Summary)? {
+                if run.profiler() == Some(Profiler::Sampled) {
+                    passed_over.push(PassedOver {
+                        run: run.path.display().to_string(),
+                        why: "its calls were sampled, which slows them down".into(),
+                    });
+                    continue;
+                }
                 let unused = unused_workloads(&run);
                 if !unused.is_empty() {
                     passed_over.push(PassedOver {

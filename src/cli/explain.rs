@@ -4,11 +4,12 @@ use super::guest::{Guest, Side};
 use super::measure::{MeasuringCommand, is_given};
 use crate::analysis::PooledRuns;
 use crate::lab::{Job, Machine};
-use crate::model::units::Sizes;
-use crate::model::{Clock, Error, Mode, Profiler, Result, Row};
+use crate::model::units::{self, Sizes};
+use crate::model::{Clock, Error, Mode, Op, Profiler, Result, Row};
 use crate::render::{Explanation, ExplanationFormat};
 use crate::store::read::Detail;
 use crate::sys::{console, host, signals};
+use crate::workload::kinds::sweep;
 use crate::workload::{Pace, Plan};
 use crate::{probe, run};
 use clap::{ArgMatches, Args as _, FromArgMatches};
@@ -34,7 +35,7 @@ struct Args {
     #[arg(value_name = "RUN", num_args = 0..=2)]
     runs: Vec<PathBuf>,
     /// Show only this call
-    #[arg(long, value_parser = ["reg", "dereg", "export", "close"])]
+    #[arg(long, value_parser = sweep::DECLARATION.ops.iter().map(Op::name).collect_vec())]
     op: Option<String>,
     /// How many functions to list
     #[arg(long, value_name = "N", default_value_t = 6)]
@@ -130,6 +131,32 @@ fn sample(matches: &ArgMatches) -> Result<(Vec<PooledRuns>, u8)> {
     Ok((sides.collect(), code))
 }
 
+/// Keeps the rows that are wanted, unless that would leave out every profile.
+fn choose(side: &mut PooledRuns, is_wanted: impl Fn(&Row) -> bool) -> Result<()> {
+    let profiled = side
+        .run
+        .rows
+        .iter()
+        .filter(|row| !row.profile.is_empty())
+        .collect_vec();
+    if !profiled.is_empty() && !profiled.iter().any(|row| is_wanted(row)) {
+        let sizes = profiled.iter().map(|row| row.cell.size).sorted().dedup();
+        return Err(
+            Error::new(format!("{} has no such profile", side.name)).hint(format!(
+                "it has {}, at {}",
+                profiled
+                    .iter()
+                    .map(|row| row.cell.line())
+                    .unique()
+                    .join(", "),
+                sizes.map(units::size).join(", ")
+            )),
+        );
+    }
+    side.run.rows.retain(is_wanted);
+    Ok(())
+}
+
 impl Args {
     fn stored(&self, matches: &ArgMatches) -> Result<Vec<PooledRuns>> {
         if let Some(flag) = stray_flag(command(), matches, &FOR_SHOWING) {
@@ -150,10 +177,10 @@ impl Args {
                     .as_ref()
                     .is_none_or(|modes| modes.contains(&&row.cell.mode))
         };
-        let mut sides = super::report::sides(&self.runs)?;
+        let mut sides = super::stored::sides(&self.runs)?;
         sides
             .iter_mut()
-            .for_each(|side| side.run.rows.retain(is_wanted));
+            .try_for_each(|side| choose(side, is_wanted))?;
         Ok(sides)
     }
 
@@ -192,9 +219,21 @@ impl Args {
     /// Each later side against the first.
     fn show(&self, mut sides: Vec<PooledRuns>) -> Result<()> {
         for side in &mut sides {
-            side.run
-                .rows
-                .retain(|row| self.op.as_ref().is_none_or(|op| op == row.cell.op.name()));
+            choose(side, |row| {
+                self.op.as_ref().is_none_or(|op| op == row.cell.op.name())
+            })?;
+        }
+        if sides.len() > 2
+            && matches!(
+                self.format,
+                ExplanationFormat::Json | ExplanationFormat::Folded
+            )
+        {
+            return Err(Error::new(format!(
+                "this format holds one run or two, and there are {}",
+                sides.len()
+            ))
+            .hint("they are stored: name two of their folders at a time"));
         }
         let explanations = match &sides[..] {
             [] => Vec::new(),
@@ -206,11 +245,10 @@ impl Args {
         };
         if self.format == ExplanationFormat::Folded {
             // That format has no place for these.
-            explanations
+            let lines = explanations
                 .iter()
-                .flat_map(Explanation::sources)
-                .unique()
-                .for_each(console::say);
+                .flat_map(|it| [it.sources(), it.warnings()].concat());
+            lines.for_each(console::say);
         }
         let texts = explanations.iter().map(|it| it.show(self.format, self.top));
         console::print(texts.collect_vec().join(&b'\n'))

@@ -4,7 +4,7 @@ use crate::analysis::PooledRuns;
 use crate::lab::{self, Finder, Job, Kernel, Machine};
 use crate::model::units::{self, MIB};
 use crate::model::{Clock, Error, Result, Run};
-use crate::run::LAB_SUBFOLDER_VARIABLE;
+use crate::run::{LAB_APPEND_VARIABLE, LAB_SIDE_VARIABLE, LAB_SUBFOLDER_VARIABLE};
 use crate::store::LATER_BOOT;
 use crate::store::read::{self, Detail};
 use crate::sys::{console, signals};
@@ -12,8 +12,7 @@ use itertools::{Itertools, iproduct};
 use std::path::PathBuf;
 use std::time::Duration;
 
-/// As the default of `--memory` has it.
-const USUAL_MEMORY: u64 = 3 << 30;
+const USUAL_MEMORY: &str = "3G";
 
 #[derive(clap::Args)]
 pub struct Guest {
@@ -25,7 +24,7 @@ pub struct Guest {
     #[arg(long, value_name = "PARAMETERS", value_parser = lab::parse_parameters)]
     pub append: Vec<String>,
     /// The guest's memory
-    #[arg(long, value_name = "SIZE", default_value = "3G", value_parser = units::parse_size)]
+    #[arg(long, value_name = "SIZE", default_value = USUAL_MEMORY, value_parser = units::parse_size)]
     memory: u64,
     /// Give the guest an empty ext4 file system of this size at /run/disk, kept in its memory
     #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
@@ -91,7 +90,8 @@ impl Guest {
         let mut flags = kernels.map(|name| ("--kernel", name.clone())).collect_vec();
         flags.extend(appended.map(|line| ("--append", line.clone())));
         flags.extend(
-            (self.memory != USUAL_MEMORY).then(|| ("--memory", units::compact_size(self.memory))),
+            (Ok(self.memory) != units::parse_size(USUAL_MEMORY))
+                .then(|| ("--memory", units::compact_size(self.memory))),
         );
         flags.extend(self.disk.map(|size| ("--disk", units::compact_size(size))));
         flags
@@ -119,6 +119,8 @@ impl Guest {
 pub struct Side<'a> {
     kernel: &'a Kernel,
     parameters: &'a str,
+    /// From 1.
+    number: usize,
     /// Under `--out`. No two sides share one.
     folder: String,
     pub runs: Vec<Run>,
@@ -137,6 +139,7 @@ impl<'a> Side<'a> {
             sides.push(Self {
                 kernel,
                 parameters,
+                number: sides.len() + 1,
                 folder,
                 runs: Vec::new(),
             });
@@ -161,8 +164,13 @@ impl<'a> Side<'a> {
             1 => self.folder.clone(),
             _ => format!("{}/{LATER_BOOT}{boot}", self.folder),
         };
+        let variables = [
+            (LAB_SUBFOLDER_VARIABLE, subfolder),
+            (LAB_APPEND_VARIABLE, self.parameters.into()),
+            (LAB_SIDE_VARIABLE, self.number.to_string()),
+        ];
         job.variables
-            .insert(LAB_SUBFOLDER_VARIABLE.into(), subfolder.into());
+            .extend(variables.map(|(name, value)| (name.into(), value.into())));
     }
 
     pub fn add(&mut self, runs: &[PathBuf], detail: Detail) -> Result<()> {

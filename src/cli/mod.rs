@@ -13,6 +13,7 @@ mod lab;
 mod manual;
 mod measure;
 mod report;
+mod stored;
 
 use crate::model::{Error, Result};
 use crate::run;

@@ -1,10 +1,9 @@
 use super::advise::Projected;
 use super::compare::Threshold;
-use crate::analysis::PooledRuns;
+use super::stored;
 use crate::model::units::{self, Sizes};
 use crate::model::{Context, Error, Result};
 use crate::render::report;
-use crate::store::read::{self, Detail};
 use crate::sys::console;
 use std::path::{Path, PathBuf};
 
@@ -38,7 +37,7 @@ impl Args {
             ))
             .hint("end --out in .html or .svg; plot/plot.py draws PNG and PDF"));
         }
-        let sides = sides(&self.runs)?;
+        let sides = stored::sides(&self.runs)?;
         if sides.len() > MOST_SIDES {
             return Err(Error::new(format!(
                 "a report tells {MOST_SIDES} runs apart, and this is {}",
@@ -62,7 +61,7 @@ impl Args {
         }
         let criteria = self.threshold.criteria();
         let text = if is_svg {
-            report::svg(&sides, &criteria)?
+            report::svg(&sides, Some(&criteria))?
         } else {
             report::html(
                 &sides,
@@ -93,22 +92,4 @@ pub fn write(path: &Path, text: &str) -> Result<()> {
         .tried_on("write", path)?;
     console::say(format!("wrote {}", path.display()));
     Ok(())
-}
-
-/// A side for each path, or several where a path holds several devices or kernels. No two share a name.
-pub fn sides(paths: &[PathBuf]) -> Result<Vec<PooledRuns>> {
-    let mut sides = Vec::new();
-    for path in paths {
-        sides.extend(PooledRuns::split(
-            path,
-            read::load(path, Detail::Everything)?,
-        ));
-    }
-    let names: Vec<_> = sides.iter().map(|side| side.name.clone()).collect();
-    for (side, number) in sides.iter_mut().zip(1..) {
-        if names.iter().filter(|&name| *name == side.name).count() > 1 {
-            side.name = format!("{} ({number})", side.name);
-        }
-    }
-    Ok(sides)
 }

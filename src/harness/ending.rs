@@ -1,7 +1,7 @@
 //! The screen on which `cargo bench` ends: the table, the chart, and what to try next.
 
 use super::log::Log;
-use crate::analysis::{Criteria, PooledRuns};
+use crate::analysis::PooledRuns;
 use crate::model::{Clock, Context, Result, Run};
 use crate::render::{self, report};
 use crate::run;
@@ -21,7 +21,7 @@ pub fn show(run: &Run, log: &Log) -> Result<()> {
     run::announce(run);
     // A run without figures has no chart, and its table has said why.
     let sides = PooledRuns::split(&run.path, vec![run.clone()]);
-    if let Ok(svg) = report::svg(&sides, &Criteria::new(0.0, None)) {
+    if let Ok(svg) = report::svg(&sides, None) {
         let path = run.path.join(CHART);
         std::fs::write(&path, svg).tried_on("write", &path)?;
         console::say(format!("its chart is {}", path.display()));

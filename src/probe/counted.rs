@@ -1,6 +1,6 @@
 //! The guest's end of the lab's plugin: marks each call, and takes the median call's counts.
 
-use super::stages::{self, OFF_CPU};
+use super::stages::{self, OFF_CPU_FRAME};
 use crate::model::{Context, Error, Op, Profile, Result, group_by};
 use crate::sys::stopwatch::{Findings, Probe};
 use itertools::Itertools;
@@ -81,8 +81,8 @@ fn profile(lines: &str, ns: u64) -> Profile {
         costs.push(stages::cost(stack.split(';'), count.parse().unwrap_or(0.0)));
     }
     let idle = ns as f64 - costs.iter().map(|cost| cost.ns).sum::<f64>();
-    if idle > 0.0 && lines.contains(stages::OTHER_TASKS) {
-        costs.push(stages::cost([OFF_CPU], idle));
+    if idle > 0.0 && lines.contains(stages::OTHER_TASKS_FRAME) {
+        costs.push(stages::cost([OFF_CPU_FRAME], idle));
     }
     costs.into_iter().collect()
 }

@@ -2,9 +2,9 @@
 //!
 //! The timer runs on between calls, so that a call shorter than its period still gets its fair share.
 
-use super::stages::{self, OFF_CPU, USER_SPACE};
+use super::stages::{self, OFF_CPU_FRAME, USER_SPACE_FRAME};
 use super::symbols::Symbols;
-use super::weights::{Event, Scale, Weights};
+use super::weights::{Event, Weigher, Weights};
 use crate::model::{Clock, Context, Error, Op, Profile, Result};
 use crate::sys::stopwatch::{Findings, Probe};
 use crate::sys::{files, host};
@@ -21,6 +21,7 @@ use std::ops::Range;
 const RING_BYTES: usize = 512 << 10;
 /// The ring is emptied only between calls, and holds this many deep stacks.
 const MOST_SAMPLES_PER_CALL: u64 = 1500;
+const FEWEST_SAMPLES: u64 = 30;
 /// Entries from here up are not addresses; they say whose stack follows.
 const FIRST_MARKER: u64 = -4095i64 as u64;
 const USER_MARKER: u64 = -512i64 as u64;
@@ -50,7 +51,7 @@ pub fn start() -> Result<Box<dyn Probe>> {
 
 struct Stream {
     sampler: Sampler,
-    scale: Scale,
+    weigher: Weigher,
 }
 
 impl Stream {
@@ -71,14 +72,14 @@ impl Stream {
         Ok(Self {
             sampler: sampler
                 .map_err(|error| error.hint("raise kernel.perf_event_mlock_kb or ulimit -l"))?,
-            scale: Scale::new(period),
+            weigher: Weigher::new(period),
         })
     }
 
     fn drain(&mut self, call: &Range<u64>, weights: &mut Weights) {
         while let Some(record) = self.sampler.next_record() {
             if let Some(event) = event(&record) {
-                self.scale.weigh(event, call, weights);
+                self.weigher.weigh(event, call, weights);
             }
         }
     }
@@ -148,15 +149,24 @@ impl Probe for Sampled {
 
     fn after(&self, op: &Op, call: Range<u64>) {
         let mut case = self.case.borrow_mut();
-        let Some(case) = &mut *case else { return };
-        let Ok(stream) = &mut case.stream else { return };
-        let is_first = !case.ops.contains_key(op);
-        let weights = case.ops.entry(op.clone()).or_default();
+        let Some(SampledCase {
+            stream: Ok(stream),
+            ops,
+        }) = &mut *case
+        else {
+            return;
+        };
+        let is_first = !ops.contains_key(op);
+        let weights = ops.entry(op.clone()).or_default();
         let shortest_period = (call.end - call.start) / MOST_SAMPLES_PER_CALL;
-        if stream.scale.period < shortest_period {
-            // The ring may have overflowed, so this call is left out. The old one must go first.
-            case.stream = Err(Error::new("closed"));
-            case.stream = Stream::open(2 * shortest_period);
+        if stream.weigher.period < shortest_period {
+            // The ring may have overflowed, so this call is left out. There may be no room for two rings.
+            let ops = std::mem::take(ops);
+            *case = None;
+            *case = Some(SampledCase {
+                stream: Stream::open(2 * shortest_period),
+                ops,
+            });
         } else if !is_first {
             weights.calls += 1;
             stream.drain(&call, weights);
@@ -169,14 +179,15 @@ impl Probe for Sampled {
         };
         stream?;
         let mut findings = Findings::default();
-        for (op, weights) in ops {
-            if weights.samples < 30 {
-                findings.remarks.push(format!(
-                    "too few samples to trust fell in {op}; raise --iters"
-                ));
-            }
-            findings.profiles.push((op, self.profile(&weights)));
+        if ops.values().any(|weights| weights.samples < FEWEST_SAMPLES) {
+            findings
+                .remarks
+                .push("there are too few samples to trust (raise --iters)".into());
         }
+        let profiles = ops
+            .into_iter()
+            .map(|(op, weights)| (op, self.profile(&weights)));
+        findings.profiles.extend(profiles);
         Ok(findings)
     }
 }
@@ -193,12 +204,12 @@ impl Sampled {
                 .map(|(depth, address)| address - u64::from(depth > 0));
             let names = addresses.rev().map(|address| self.symbols.name(address));
             costs.push(stages::cost(
-                [USER_SPACE].into_iter().chain(names),
+                [USER_SPACE_FRAME].into_iter().chain(names),
                 per_call(ns),
             ));
         }
         if weights.off_cpu > 0 {
-            costs.push(stages::cost([OFF_CPU], per_call(weights.off_cpu)));
+            costs.push(stages::cost([OFF_CPU_FRAME], per_call(weights.off_cpu)));
         }
         costs.into_iter().collect()
     }

@@ -7,9 +7,9 @@ use crate::model::{StackCost, stage};
 use itertools::Itertools;
 
 /// Frames that are no functions. The plugin has the first two as well.
-pub const USER_SPACE: &str = "[user space]";
-pub const OTHER_TASKS: &str = "[other tasks]";
-pub const OFF_CPU: &str = "[off the CPU]";
+pub const USER_SPACE_FRAME: &str = "[user space]";
+pub const OTHER_TASKS_FRAME: &str = "[other tasks]";
+pub const OFF_CPU_FRAME: &str = "[off the CPU]";
 
 /// A stage, and the names that begin it. A `*` at either end stands for anything, and so do
 /// underscores at the start of a name. The first rule that fits a name counts.
@@ -17,8 +17,8 @@ type Rule = (&'static str, &'static [&'static str]);
 
 /// These keep whatever they call. An interrupt in one of the others is still an interrupt.
 const ENCLOSING: &[Rule] = &[
-    (stage::OTHER_TASKS, &[OTHER_TASKS]),
-    (stage::OFF_CPU, &[OFF_CPU]),
+    (stage::OTHER_TASKS, &[OTHER_TASKS_FRAME]),
+    (stage::OFF_CPU, &[OFF_CPU_FRAME]),
     (
         stage::INTERRUPTS,
         &[
@@ -142,7 +142,7 @@ fn stage_of(frames: &[&str]) -> &'static str {
     };
     match enclosing.or_else(innermost) {
         Some((stage, _)) => stage,
-        None if frames == [USER_SPACE] => stage::USER_SPACE,
+        None if frames == [USER_SPACE_FRAME] => stage::USER_SPACE,
         None => stage::OTHER,
     }
 }
@@ -178,7 +178,8 @@ pub fn cost<'a>(frames: impl IntoIterator<Item = &'a str>, ns: f64) -> StackCost
 #[test]
 fn a_helper_is_charged_to_its_caller_and_an_interrupt_to_nobody() {
     let stage = |calls: &str| {
-        let stack = format!("{USER_SPACE};entry_SYSCALL_64_after_hwframe;do_syscall_64;{calls}");
+        let stack =
+            format!("{USER_SPACE_FRAME};entry_SYSCALL_64_after_hwframe;do_syscall_64;{calls}");
         cost(stack.split(';'), 1.0).stage
     };
     for (calls, expected) in [

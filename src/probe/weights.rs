@@ -32,14 +32,14 @@ pub struct Weights {
 }
 
 /// Follows all of a thread's events, between calls too.
-pub struct Scale {
+pub struct Weigher {
     pub period: u64,
     /// The last sample's time, put forward by the time off the CPU since.
     previous: Option<u64>,
     left_at: Option<u64>,
 }
 
-impl Scale {
+impl Weigher {
     pub fn new(period: u64) -> Self {
         Self {
             period,
@@ -76,9 +76,9 @@ impl Scale {
 fn late_samples_and_sleeps_leave_no_time_out() {
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..200 {
-        let (mut scale, mut weights) = (Scale::new(100), Weights::default());
+        let (mut weigher, mut weights) = (Weigher::new(100), Weights::default());
         let (mut time, mut asleep) = (1000, 0);
-        let mut weigh = |event| scale.weigh(event, &(1001..u64::MAX), &mut weights);
+        let mut weigh = |event| weigher.weigh(event, &(1001..u64::MAX), &mut weights);
         weigh(Event::Sample {
             time,
             stack: Vec::new(),

@@ -30,6 +30,26 @@ pub fn advice(runs: &PooledRuns, advice: &Advice, document: &mut Document) {
 }
 
 fn registration(advice: &Advice, document: &mut Document) {
+    document.list(
+        advice
+            .projection
+            .iter()
+            .flat_map(|found| projection(found, advice.clock))
+            .chain(
+                advice
+                    .other_modes
+                    .iter()
+                    .map(|cost| other_mode(cost, advice.clock)),
+            )
+            .chain([page_faults(&advice.faults, advice.clock)]),
+    );
+    document.list(advice.crossovers.iter().map(crossover));
+    if advice.crossovers.is_empty() && advice.clock.is_time() {
+        document.list([
+            "To set registering against copying, run mrbench sweep in plain mode, which times copies too."
+                .into(),
+        ]);
+    }
     let on_demand = advice
         .fits
         .iter()
@@ -47,26 +67,6 @@ fn registration(advice: &Advice, document: &mut Document) {
             .chain(deferred),
     );
 
-    document.list(advice.crossovers.iter().map(crossover));
-    if advice.crossovers.is_empty() && advice.clock.is_time() {
-        document.list([
-            "To set registering against copying, run mrbench sweep in plain mode, which times copies too."
-                .into(),
-        ]);
-    }
-    document.list(
-        advice
-            .projection
-            .iter()
-            .flat_map(|found| projection(found, advice.clock))
-            .chain(
-                advice
-                    .other_modes
-                    .iter()
-                    .map(|cost| other_mode(cost, advice.clock)),
-            )
-            .chain([page_faults(&advice.faults, advice.clock)]),
-    );
     if let Some(ucx) = &advice.ucx {
         document.list([
             format!(
@@ -98,7 +98,7 @@ fn percent(share: f64) -> String {
 fn cost(ModeFit { mode, op, fit }: &ModeFit, clock: Clock) -> String {
     let unseen = fit
         .holdout_error
-        .map(|error| format!("; {} on sizes left out", percent(error)))
+        .map(|error| format!(", and by {} on sizes held back as a test", percent(error)))
         .unwrap_or_default();
     let parts: Vec<_> = fit
         .segments

@@ -1,7 +1,7 @@
 //! What goes under a patch's commit message.
 
 use super::document::Document;
-use crate::analysis::{PooledRuns, caveat, command_of};
+use crate::analysis::{PooledRuns, command_of};
 use itertools::Itertools;
 
 pub const WIDTH: usize = 72;
@@ -34,28 +34,6 @@ fn ascii(c: char) -> char {
         _ if c.is_ascii() => c,
         _ => '?',
     }
-}
-
-/// What was measured, on one side or two.
-pub fn sources(sides: &[&PooledRuns], document: &mut Document) {
-    let roles = if sides.len() > 1 {
-        ["before: ", "after:  "]
-    } else {
-        ["", ""]
-    };
-    let lines = sides.iter().zip(roles).map(|(side, role)| {
-        let label = side.run.environment.get("label").map(String::from);
-        let flags = side.run.flags().into_iter().map(String::from);
-        format!(
-            "{role}{}",
-            [side.run.provenance()]
-                .into_iter()
-                .chain(label)
-                .chain(flags)
-                .join(", ")
-        )
-    });
-    document.list(lines.chain(sides.iter().filter_map(|side| caveat(&side.run)).unique()));
 }
 
 pub fn commands(sides: &[&PooledRuns], document: &mut Document) {

@@ -17,6 +17,7 @@ mod pivot;
 pub mod report;
 mod runs;
 mod shell;
+mod sources;
 mod startup;
 mod table;
 

@@ -7,8 +7,11 @@ use crate::sys::{cpus, files, host, launcher, limits, nodes, ranges, stopwatch};
 use crate::workload::{Plan, Settings};
 use itertools::Itertools;
 
-/// Set by the lab: the command line that started it.
+/// Set by the lab: the command line that started it, what it appended to the kernel's, and this
+/// boot's place among those that it compares.
 pub const LAB_COMMAND_VARIABLE: &str = "MRBENCH_LAB_COMMAND";
+pub const LAB_APPEND_VARIABLE: &str = "MRBENCH_LAB_APPEND";
+pub const LAB_SIDE_VARIABLE: &str = "MRBENCH_LAB_SIDE";
 
 pub fn record(plan: &Plan, device: &Info, record: &mut Environment) {
     program(record);
@@ -59,8 +62,14 @@ fn program(record: &mut Environment) {
         },
     );
     record.set("command_line", command_line());
-    if let Ok(line) = std::env::var(LAB_COMMAND_VARIABLE) {
-        record.set("lab_command_line", line);
+    for (key, variable) in [
+        ("lab_command_line", LAB_COMMAND_VARIABLE),
+        ("lab_append", LAB_APPEND_VARIABLE),
+        ("lab_side", LAB_SIDE_VARIABLE),
+    ] {
+        if let Ok(value) = std::env::var(variable) {
+            record.set(key, value);
+        }
     }
     record.set("time", format!("{:.0}", host::now()));
 }

@@ -33,7 +33,7 @@ fn a_sampled_run_is_marked_and_its_cold_calls_are_page_faults() {
     dir.mrbench("explain why")
         .exits(0)
         .prints("(sampled)")
-        .prints("off the CPU");
+        .prints("Off the CPU");
 
     dir.mrbench("explain -d io_uring -s 4K --rounds 1 -o small")
         .exits(0)
@@ -130,7 +130,7 @@ fn a_request_that_would_mislead_is_refused() {
         ("old --cold", "--cold is for measuring"),
         ("old --kernel 6.1", "--kernel is for measuring"),
         ("--memory 4G", "add --kernel"),
-        ("old -s 3K", "sizes and modes that it has"),
+        ("old -s 3K", "it has plain reg, plain dereg, at 4 KiB"),
     ] {
         dir.mrbench(&format!("explain {line}")).exits(2).says(why);
     }
@@ -147,4 +147,41 @@ fn a_request_that_would_mislead_is_refused() {
         .exits(2)
         .says("profile.csv")
         .says("needs its stack, stage and ns");
+}
+
+#[test]
+fn stored_runs_keep_the_order_and_the_parameters_that_the_lab_was_given() {
+    let dir = recorded();
+    dir.edit("old/environment.csv", "lab_side,1", "lab_side,3");
+    dir.edit(
+        "old/environment.csv",
+        "lab_append,",
+        "lab_append,mitigations=off",
+    );
+    dir.edit(
+        "old/environment.csv",
+        "RDMAV_FORK_SAFE,",
+        "RDMAV_FORK_SAFE,set to '1'",
+    );
+    Done::of(dir.command("mv").args(["old", "why/a"])).exits(0);
+    Done::of(dir.command("mv").args(["new", "why/b"])).exits(0);
+    dir.mrbench("explain why")
+        .prints("before: b: rxe0, kernel 6.12.")
+        .prints("after:  a (mitigations=off): rxe0, kernel 6.1.")
+        .prints("They also differ in RDMAV_FORK_SAFE");
+    dir.mrbench("explain why why/a --format json")
+        .exits(2)
+        .says("one run or two");
+}
+
+#[test]
+fn a_helper_includes_no_more_than_its_stage_has() {
+    let found = recorded().mrbench("explain old --format json").json();
+    for cell in found["runs"][0]["cells"].as_array().unwrap() {
+        let functions = cell["functions"].as_array().unwrap().iter();
+        for leaf in functions.filter(|it| it["function"] == "memset_erms") {
+            assert_eq!(leaf["own_ns"], leaf["inclusive_ns"]);
+        }
+        assert!(cell.to_string().contains("memset_erms") || cell["op"] == "dereg");
+    }
 }

@@ -11,7 +11,7 @@ use itertools::Itertools;
 use std::collections::HashSet;
 
 /// Gains and losses cancel if the smaller is more than this share of the larger.
-const CANCELLING: f64 = 0.1;
+const CANCELLING: f64 = 0.25;
 
 pub struct AlignedStack<'a> {
     pub frames: Vec<&'a str>,
@@ -78,8 +78,9 @@ fn cut<'a>(shared: &HashSet<Descent>, stack: &'a StackCost, cost: BeforeAndAfter
     cut
 }
 
-/// Every cost of either side is in one of the stacks, in its own stage.
-pub fn align<'a>(base: &'a Profile, new: &'a Profile) -> Vec<AlignedStack<'a>> {
+/// Every cost of either side is in one of the stacks, in its own stage. One build of a kernel has
+/// renamed nothing, so there nothing is folded.
+pub fn align<'a>(base: &'a Profile, new: &'a Profile, is_one_build: bool) -> Vec<AlignedStack<'a>> {
     let shared = &descents(base) & &descents(new);
     let before = base.stacks().iter().map(|it| {
         cut(
@@ -103,7 +104,7 @@ pub fn align<'a>(base: &'a Profile, new: &'a Profile) -> Vec<AlignedStack<'a>> {
     });
     let mut aligned = Vec::new();
     for mut family in group_by(before.chain(after), |it| (it.stage, it.anchor())).into_values() {
-        if !cancels(&family) {
+        if is_one_build || !cancels(&family) {
             family
                 .iter_mut()
                 .for_each(|it| it.callers.append(&mut it.callees));
@@ -146,7 +147,7 @@ mod tests {
 
     fn changes(base: &[(&str, f64)], new: &[(&str, f64)]) -> String {
         let (base, new) = (profile(base), profile(new));
-        let changed = align(&base, &new)
+        let changed = align(&base, &new, false)
             .into_iter()
             .filter(|it| it.cost.change() != 0.0);
         changed
@@ -198,9 +199,13 @@ mod tests {
                 });
                 profile(&stacks.collect_vec())
             });
-            let sum = BeforeAndAfter::sum(align(&base, &new).iter().map(|it| it.cost));
+            let sum = BeforeAndAfter::sum(align(&base, &new, false).iter().map(|it| it.cost));
             assert_eq!((sum.base_ns, sum.new_ns), (base.total(), new.total()));
-            assert!(align(&base, &base).iter().all(|it| it.cost.change() == 0.0));
+            assert!(
+                align(&base, &base, false)
+                    .iter()
+                    .all(|it| it.cost.change() == 0.0)
+            );
         }
     }
 }

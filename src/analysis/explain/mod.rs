@@ -40,7 +40,7 @@ pub struct FunctionCost<'a> {
     /// A helper has an entry for each stage that calls it.
     pub stage: &'a str,
     pub own_ns: f64,
-    /// With all that it calls, in any stage.
+    /// With all that it calls. For a helper, within this stage.
     pub inclusive_ns: f64,
 }
 
@@ -90,22 +90,30 @@ impl<'a> Breakdown<'a> {
 }
 
 fn functions(row: &Row) -> Vec<FunctionCost<'_>> {
-    let mut inclusive = IndexMap::<&str, f64>::new();
+    let mut inclusive = IndexMap::<&str, IndexMap<&str, f64>>::new();
     for cost in row.profile.stacks() {
         for function in cost.frames().unique() {
-            *inclusive.entry(function).or_default() += cost.ns;
+            *inclusive
+                .entry(function)
+                .or_default()
+                .entry(&cost.stage)
+                .or_default() += cost.ns;
         }
     }
     let groups = group_by(row.profile.stacks(), |&cost| {
         (cost.function(), cost.stage.as_str())
     });
+    let stages_of = groups.keys().counts_by(|&(function, _)| function);
     let functions = groups
         .into_iter()
         .map(|((function, stage), costs)| FunctionCost {
             function,
             stage,
             own_ns: costs.iter().map(|cost| cost.ns).sum(),
-            inclusive_ns: inclusive[function],
+            inclusive_ns: match stages_of[function] {
+                1 => inclusive[function].values().sum(),
+                _ => inclusive[function][stage],
+            },
         });
     functions
         .sorted_by(|a, b| b.own_ns.total_cmp(&a.own_ns))
@@ -160,8 +168,14 @@ pub struct FunctionShift {
     #[serde(flatten)]
     pub cost: BeforeAndAfter,
     /// Callees that one side alone has there, and that are counted in. The dearest first.
-    pub includes_in_base: Vec<String>,
-    pub includes_in_new: Vec<String>,
+    pub includes_in_base: Vec<Callee>,
+    pub includes_in_new: Vec<Callee>,
+}
+
+#[derive(Serialize)]
+pub struct Callee {
+    pub function: String,
+    pub ns: f64,
 }
 
 impl<'a> Shift<'a> {
@@ -175,16 +189,19 @@ impl<'a> Shift<'a> {
             .hint(new.title())
             .hint("profile both with --kernel, or both without"));
         }
+        let builds =
+            [base, new].map(|side| (side.run.kernel(), side.run.environment.get("kernel_build")));
+        let is_one_build = builds[0] == builds[1];
         let earlier = Breakdown::all(&base.run);
         let shifts = Breakdown::all(&new.run).into_iter().filter_map(|new| {
             let base = earlier.iter().find(|base| base.cell == new.cell)?;
-            Some(Self::of(base, &new))
+            Some(Self::of(base, &new, is_one_build))
         });
         Ok(shifts.collect())
     }
 
-    fn of(base: &Breakdown<'a>, new: &Breakdown<'a>) -> Self {
-        let stacks = align(&base.row.profile, &new.row.profile);
+    fn of(base: &Breakdown<'a>, new: &Breakdown<'a>, is_one_build: bool) -> Self {
+        let stacks = align(&base.row.profile, &new.row.profile, is_one_build);
         let stages = group_by(&stacks, |stack| stack.stage)
             .into_iter()
             .map(|(stage, stacks)| {
@@ -225,7 +242,11 @@ impl FunctionShift {
         let parts = largest_first(parts, |(_, cost)| *cost);
         let names = |sign: f64| {
             let own = parts.iter().filter(|(_, cost)| cost.change() * sign > 0.0);
-            own.map(|&(name, _)| name.to_owned()).collect()
+            own.map(|&(name, cost)| Callee {
+                function: name.into(),
+                ns: cost.change().abs(),
+            })
+            .collect()
         };
         Self {
             function: stacks[0].function().into(),

@@ -7,13 +7,18 @@ use crate::model::units;
 use crate::render::document::Document;
 use crate::render::mail;
 use crate::render::phrases::exact_percent;
+use crate::render::sources::sources;
 use crate::render::table::Table;
 
 pub fn document(comparison: &Comparison) -> Document {
     let (clock, sides) = (comparison.clock(), [comparison.base, comparison.new]);
     let mut document = Document::default();
     document.heading(format!("mrbench: {}", sentences::verdict(comparison)));
-    mail::sources(&sides, &mut document);
+    document.list(sources(
+        &sides,
+        ["before (BASE): ", "after (NEW):   "],
+        |side| side.run.flags(),
+    ));
     let lines = shown(comparison).map(|it| {
         vec![
             it.pair.line.clone(),
@@ -27,7 +32,7 @@ pub fn document(comparison: &Comparison) -> Document {
     let table = Table::new(&["", "size", "before", "after", "change", ""], 1, lines);
     if !table.rows.is_empty() {
         document.paragraph(format!(
-            "Typical {} (* a real change, ? may be noise):",
+            "Typical {} (* changed beyond noise, ? may have):",
             clock.quantity()
         ));
         document.table(table);
@@ -40,7 +45,7 @@ pub fn document(comparison: &Comparison) -> Document {
         .into_iter()
         .chain(sentences::lacks(comparison));
     let remarks = remarks.chain(warnings).chain(trust::doubts(comparison));
-    document.list(remarks.map(|text| text.replace("BASE", "'before'").replace("NEW", "'after'")));
+    document.list(remarks);
     mail::commands(&sides, &mut document);
     document
 }
@@ -62,8 +67,8 @@ fn shown<'a>(comparison: &'a Comparison) -> impl Iterator<Item = &'a CellRatio> 
 
 fn mark(change: Change) -> &'static str {
     match change {
-        Change::None | Change::Control => "",
-        Change::Unsettled | Change::Unsure => "?",
+        Change::None | Change::Control | Change::Unsettled => "",
+        Change::Unsure => "?",
         _ => "*",
     }
 }

@@ -25,7 +25,7 @@ pub fn json(explanation: &Explanation) -> Value {
         Cells::One(_) => None,
         Cells::Two(shifts) => Some(shifts),
     };
-    json!({ "runs": runs.collect_vec(), "differences": differences })
+    json!({ "runs": runs.collect_vec(), "differences": differences, "warnings": explanation.warnings() })
 }
 
 /// Where there are several cells, each is a frame below its stacks.

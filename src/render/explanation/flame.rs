@@ -12,17 +12,22 @@ impl Explanation<'_> {
     /// Of its first cell, as HTML.
     pub fn flame_graph(&self) -> Option<String> {
         let (cell, lines, key) = match &self.cells {
-            Cells::One(cells) => (cells[0].cell, data::stacks(&cells[0]), "Width is cost."),
+            Cells::One(cells) => (
+                cells[0].cell,
+                data::stacks(&cells[0]),
+                "Width is cost. Point at a function for its cost and its share of the call.",
+            ),
             Cells::Two(shifts) => (
                 shifts[0].cell,
                 data::stacks_of_both(&shifts[0]),
-                "Width is the cost after. Red functions grew, and blue ones shrank.",
+                "Width is the cost after. Red functions grew, and blue ones shrank. Point at one for its cost, then its share and its own change, both in percent of the whole call.",
             ),
         };
         let frames = draw(&lines, self.scale().clock.unit())?;
-        let notes = self.sources().into_iter().chain([format!(
-            "{key} Each function stands on its caller; point at one for its figures."
-        )]);
+        let notes = self
+            .sources()
+            .into_iter()
+            .chain([format!("{key} Each function stands on its caller.")]);
         Some(format!(
             "<figure class=\"flame\"><figcaption>{}: call stacks</figcaption>\n<div class=\"scroll\">{frames}</div>\n<p>{}</p></figure>\n",
             markup(&cell.to_string()),

@@ -6,14 +6,16 @@ mod one;
 mod two;
 
 use super::document::Document;
+use super::sources::sources;
 use super::{Format, mail, pretty};
 use crate::analysis::explain::{Breakdown, Shift, largest_first};
-use crate::analysis::{PooledRuns, caveat};
+use crate::analysis::{PooledRuns, differences};
 use crate::model::{Clock, Error, Note, Profiler, Result, Row, group_by, units};
 use itertools::Itertools;
 
-/// Over the cells that get a line each.
-const OTHERS: &str = "Also profiled (choose one with -s, --modes and --op):";
+/// The most cells that get a line each, after the one that is shown in full.
+const MOST_OTHERS: usize = 3;
+const MOST_DIFFERENCES: usize = 4;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum ExplanationFormat {
@@ -22,6 +24,14 @@ pub enum ExplanationFormat {
     Markdown,
     Mail,
     Folded,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reader {
+    Terminal,
+    Mail,
+    /// HTML or Markdown.
+    Page,
 }
 
 /// Of one run, or of the difference between two.
@@ -39,10 +49,7 @@ enum Cells<'a> {
 impl<'a> Explanation<'a> {
     pub fn of(run: &'a PooledRuns) -> Result<Self> {
         let mut cells = profiled(run)?;
-        let dearest = cells
-            .iter()
-            .position_max_by(|a, b| a.total_ns.total_cmp(&b.total_ns));
-        cells[..=dearest.unwrap_or(0)].rotate_right(1);
+        cells.sort_by(|a, b| b.total_ns.total_cmp(&a.total_ns));
         Ok(Self {
             sides: vec![run],
             cells: Cells::One(cells),
@@ -64,61 +71,85 @@ impl<'a> Explanation<'a> {
 
     /// `top` is the number of functions to list.
     pub fn show(&self, format: ExplanationFormat, top: usize) -> Vec<u8> {
-        let mut document = Document::default();
+        let document = |reader| {
+            let mut document = Document::default();
+            document.heading(self.lead());
+            document.list(self.sources().into_iter().chain(self.warnings()));
+            self.details(reader, top, &mut document);
+            document
+        };
         match format {
             ExplanationFormat::Json => pretty(&data::json(self)),
             ExplanationFormat::Folded => data::folded(self).into(),
+            ExplanationFormat::Table => document(Reader::Terminal).show(Format::Table),
+            ExplanationFormat::Markdown => document(Reader::Page).show(Format::Markdown),
             ExplanationFormat::Mail => {
-                document.heading(self.lead());
-                mail::sources(&self.sides, &mut document);
-                self.details(top, &mut document);
+                let mut document = document(Reader::Mail);
                 mail::commands(&self.sides, &mut document);
                 document.mail()
-            }
-            ExplanationFormat::Table | ExplanationFormat::Markdown => {
-                document.heading(self.lead());
-                document.list(self.sources());
-                self.details(top, &mut document);
-                let is_markdown = format == ExplanationFormat::Markdown;
-                document.show(if is_markdown {
-                    Format::Markdown
-                } else {
-                    Format::Table
-                })
             }
         }
     }
 
     pub fn sources(&self) -> Vec<String> {
-        let roles = if self.sides.len() > 1 {
-            ["before: ", "after:  "]
-        } else {
-            ["", ""]
-        };
-        let lines = self.sides.iter().zip(roles).map(|(side, role)| {
-            let flags = side
-                .run
+        // The lead says how it was profiled.
+        sources(&self.sides, ["before: ", "after:  "], |side| {
+            side.run
                 .flags()
                 .into_iter()
-                .filter(|flag| !flag.starts_with(Profiler::MARK));
-            let source = if self.sides.len() > 1 {
-                side.title()
+                .filter(|flag| !flag.starts_with(Profiler::MARK))
+                .collect()
+        })
+    }
+
+    /// What could not be measured, and whatever may make the rest mislead.
+    pub fn warnings(&self) -> Vec<String> {
+        let of_sides = self.sides.iter().flat_map(|side| {
+            let name = if self.sides.len() > 1 {
+                format!("{}: ", side.name)
             } else {
-                side.run.provenance()
+                String::new()
             };
-            format!(
-                "{role}{}",
-                [source.as_str()].into_iter().chain(flags).join(", ")
-            )
+            let lines = self.discrepancy(side).into_iter().chain(notes(side));
+            lines.map(move |line| format!("{name}{line}"))
         });
-        let caveats = self
+        self.other_differences()
+            .into_iter()
+            .chain(of_sides)
+            .collect()
+    }
+
+    /// Those that the sources do not show, and that may be the real cause.
+    fn other_differences(&self) -> Option<String> {
+        let shown = [
+            "kernel",
+            "kernel_build",
+            "device",
+            "option.cold",
+            "option.state",
+            "rounds",
+            "iters",
+        ];
+        let environments = self
             .sides
             .iter()
-            .filter_map(|side| caveat(&side.run))
-            .unique();
-        let incomplete = self.sides.iter().filter(|side| side.run.is_incomplete());
-        let incomplete = incomplete.map(|side| format!("{} is incomplete.", side.name));
-        lines.chain(caveats).chain(incomplete).collect()
+            .map(|side| &side.run.environment)
+            .collect_vec();
+        let are_appended = environments.iter().all(|it| it.has("lab_append"));
+        let mut keys = differences(&environments)?
+            .into_iter()
+            .map(|it| it.key)
+            .collect_vec();
+        keys.retain(|key| !shown.contains(&key.as_str()));
+        keys.retain(|key| !are_appended || key != "kernel_command_line");
+        let more = if keys.len() > MOST_DIFFERENCES {
+            ", etc."
+        } else {
+            ""
+        };
+        let keys = keys.iter().take(MOST_DIFFERENCES).join(", ");
+        (!keys.is_empty())
+            .then(|| format!("They also differ in {keys}{more} (mrbench compare shows how)."))
     }
 
     pub(super) fn name(&self) -> String {
@@ -137,23 +168,37 @@ impl<'a> Explanation<'a> {
         }
     }
 
-    pub(super) fn details(&self, top: usize, document: &mut Document) {
-        match &self.cells {
-            Cells::One(cells) => one::details(cells, self.scale(), top, document),
-            Cells::Two(shifts) => two::details(shifts, self.scale(), top, document),
+    pub(super) fn details(&self, reader: Reader, top: usize, document: &mut Document) {
+        let scale = self.scale();
+        let mut others = match &self.cells {
+            Cells::One(cells) => {
+                one::details(&cells[0], scale, top, document);
+                cells[1..]
+                    .iter()
+                    .map(|cell| one::in_a_line(cell, scale))
+                    .collect_vec()
+            }
+            Cells::Two(shifts) => {
+                two::details(&shifts[0], scale, reader, top, document);
+                shifts[1..]
+                    .iter()
+                    .map(|shift| two::in_a_line(shift, scale))
+                    .collect()
+            }
+        };
+        if others.is_empty() {
+            return;
         }
-        let notes = self.sides.iter().flat_map(|side| {
-            let name = if self.sides.len() > 1 {
-                format!("{}: ", side.name)
-            } else {
-                String::new()
-            };
-            notes(side)
-                .into_iter()
-                .chain(self.discrepancy(side))
-                .map(move |note| format!("{name}{note}"))
-        });
-        document.list(notes);
+        let mut caption = String::from("Also profiled");
+        if reader == Reader::Terminal {
+            if others.len() > MOST_OTHERS {
+                caption += &format!(", {MOST_OTHERS} of {}", others.len());
+            }
+            others.truncate(MOST_OTHERS);
+            caption += " (choose one with -s, --modes and --op)";
+        }
+        document.paragraph(caption + ":");
+        document.list(others);
     }
 
     /// A profile that has been cut short, or has too few samples, must not pass for the whole call.
@@ -185,10 +230,10 @@ fn profiled(side: &PooledRuns) -> Result<Vec<Breakdown<'_>>> {
         return Ok(cells);
     }
     let error = Error::new(format!("{} has no profile to show", side.name));
-    Err(match &notes(side)[..] {
-        [] => error
-            .hint("name a run folder that mrbench explain made, and sizes and modes that it has"),
-        notes => notes.iter().fold(error, Error::hint),
+    let is_measured = side.run.rows.iter().any(Row::is_ok);
+    Err(match is_measured {
+        true => error.hint("name a run folder that mrbench explain made, with its profile.csv"),
+        false => notes(side).into_iter().fold(error, Error::hint),
     })
 }
 

@@ -1,6 +1,6 @@
 //! Where one run's cost goes.
 
-use super::{OTHERS, Scale, share};
+use super::{Scale, share};
 use crate::analysis::explain::Breakdown;
 use crate::model::stage;
 use crate::render::document::Document;
@@ -27,28 +27,25 @@ fn main_stages(cell: &Breakdown) -> String {
         .join(", ")
 }
 
-pub(super) fn details(cells: &[Breakdown], scale: Scale, top: usize, document: &mut Document) {
-    let (cell, others) = (&cells[0], &cells[1..]);
+pub(super) fn in_a_line(cell: &Breakdown, scale: Scale) -> String {
+    format!(
+        "{}: {}; {}",
+        cell.cell,
+        scale.show(cell.total_ns),
+        main_stages(cell)
+    )
+}
+
+pub(super) fn details(cell: &Breakdown, scale: Scale, top: usize, document: &mut Document) {
     document.table(stages(cell, scale));
     document.table(functions(cell, scale, top));
     if !scale.is_exact {
         document.paragraph(format!(
-            "The stopwatch gave these calls a mean of {}, which sampling has raised. {} was spent off \
-             the CPU, which on a NIC is the wait for its firmware.",
-            scale.clock.show(cell.measured_ns),
-            share(cell.stage_ns(stage::OFF_CPU), cell.total_ns)
+            "Off the CPU, as when a NIC's firmware is at work: {}. The samples estimate the calls' mean, \
+             which was {}. Sampling slows them down.",
+            share(cell.stage_ns(stage::OFF_CPU), cell.total_ns),
+            scale.clock.show(cell.measured_ns)
         ));
-    }
-    if !others.is_empty() {
-        document.paragraph(OTHERS);
-        document.list(others.iter().map(|it| {
-            format!(
-                "{}: {}; {}",
-                it.cell,
-                scale.show(it.total_ns),
-                main_stages(it)
-            )
-        }));
     }
 }
 

@@ -1,6 +1,6 @@
 //! Where the difference between two runs comes from.
 
-use super::{OTHERS, Scale};
+use super::{Reader, Scale};
 use crate::analysis::explain::{BeforeAndAfter, FunctionShift, Shift, largest_first};
 use crate::render::document::Document;
 use crate::render::phrases::exact_percent;
@@ -41,78 +41,88 @@ fn main_stages(shift: &Shift, scale: Scale) -> String {
     }
 }
 
-pub(super) fn details(shifts: &[Shift], scale: Scale, top: usize, document: &mut Document) {
-    let (shift, others) = (&shifts[0], &shifts[1..]);
-    let line = |name: String, cost: BeforeAndAfter| {
+pub(super) fn in_a_line(shift: &Shift, scale: Scale) -> String {
+    let percent = exact_percent(shift.whole.base_ns, shift.whole.new_ns);
+    format!("{}: {percent}{}", shift.cell, main_stages(shift, scale))
+}
+
+pub(super) fn details(
+    shift: &Shift,
+    scale: Scale,
+    reader: Reader,
+    top: usize,
+    document: &mut Document,
+) {
+    let all = shift.stages.iter().flat_map(|stage| &stage.functions);
+    let mut shown = largest_first(all.filter(|it| matters(it.cost, shift)), |it| it.cost);
+    shown.truncate(top);
+    let lines = parts(shift, &shown).into_iter().map(|(name, cost)| {
+        let sign = if cost.change() > 0.0 { "+" } else { "" };
         vec![
             name,
             scale.show(cost.base_ns),
             scale.show(cost.new_ns),
-            exact_percent(cost.base_ns, cost.new_ns),
             scale.signed(cost.change()),
-            scale.per_page(cost.change(), shift.pages),
+            format!("{sign}{}", scale.per_page(cost.change(), shift.pages)),
+            exact_percent(cost.base_ns, cost.new_ns),
         ]
-    };
-    let shown = noteworthy(shift, top);
-    let mut lines = Vec::new();
-    for stage in &shift.stages {
-        lines.push(line(stage.stage.clone(), stage.cost));
-        let is_shown =
-            |function: &&FunctionShift| shown.iter().any(|it| std::ptr::eq(*it, *function));
-        let (own, rest): (Vec<_>, Vec<_>) = stage.functions.iter().partition(is_shown);
-        lines.extend(
-            own.iter()
-                .map(|it| line(format!("  {}", name(it)), it.cost)),
-        );
-        let rest = BeforeAndAfter::sum(rest.iter().map(|it| it.cost));
-        if !own.is_empty() && rest.change() != 0.0 {
-            lines.push(line("  (other functions)".into(), rest));
-        }
-    }
-    lines.push(line("whole call".into(), shift.whole));
-    let table = Table::new(
-        &[
-            "stage, and its functions",
-            "before",
-            "after",
-            "percent",
-            "change",
-            "per page",
-        ],
-        1,
-        lines,
-    );
-    document.table(Table {
-        spare: vec![1, 1],
-        ..table
     });
-    let folded = shown.iter().filter(|it| includes_others(it)).collect_vec();
-    if !folded.is_empty() {
-        document.paragraph("* Includes functions that were renamed, inlined or replaced:");
-        document.list(folded.into_iter().map(|it| included(it)));
+    let header = [
+        "stage, and its functions",
+        "before",
+        "after",
+        "change",
+        "per page",
+        "percent",
+    ];
+    let mut table = Table::new(&header, 1, lines);
+    if reader == Reader::Mail {
+        table.remove_column(4);
+        table.remove_column(3);
+    } else {
+        table.spare = vec![1, 1];
+    }
+    document.table(table);
+    shown.retain(|it| includes_others(it));
+    if !shown.is_empty() {
+        document.paragraph(
+            "* With the functions that one kernel alone has there, as after a renaming:",
+        );
+        document.list(shown.into_iter().map(|it| included(it, scale)));
     }
     if !scale.is_exact {
         document.paragraph(
             "Samples are noisy: for whether a change is real, use mrbench compare or ab.",
         );
     }
-    if !others.is_empty() {
-        document.paragraph(OTHERS);
-        document.list(others.iter().map(|it| {
-            let percent = exact_percent(it.whole.base_ns, it.whole.new_ns);
-            format!("{}: {percent}{}", it.cell, main_stages(it, scale))
-        }));
-    }
 }
 
-fn noteworthy<'a>(shift: &'a Shift, top: usize) -> Vec<&'a FunctionShift> {
-    let least = NEGLIGIBLE * shift.whole.base_ns.max(shift.whole.new_ns);
-    let all = shift.stages.iter().flat_map(|stage| &stage.functions);
-    let mut functions = largest_first(all.filter(|it| it.cost.change().abs() >= least), |it| {
-        it.cost
-    });
-    functions.truncate(top);
-    functions
+fn matters(cost: BeforeAndAfter, shift: &Shift) -> bool {
+    cost.change().abs() >= NEGLIGIBLE * shift.whole.base_ns.max(shift.whole.new_ns)
+}
+
+/// The table's lines. The stages add up to the whole, and the lines under a stage to it.
+fn parts(shift: &Shift, shown: &[&FunctionShift]) -> Vec<(String, BeforeAndAfter)> {
+    let is_shown = |function: &&FunctionShift| shown.iter().any(|it| std::ptr::eq(*it, *function));
+    let (mut lines, mut quiet) = (Vec::new(), Vec::new());
+    for stage in &shift.stages {
+        let (own, rest): (Vec<_>, Vec<_>) = stage.functions.iter().partition(is_shown);
+        if own.is_empty() && !matters(stage.cost, shift) {
+            quiet.push(stage.cost);
+            continue;
+        }
+        lines.push((stage.stage.clone(), stage.cost));
+        lines.extend(own.iter().map(|it| (format!("  {}", name(it)), it.cost)));
+        let rest = BeforeAndAfter::sum(rest.iter().map(|it| it.cost));
+        if !own.is_empty() && rest.change() != 0.0 {
+            lines.push(("  (other functions)".into(), rest));
+        }
+    }
+    if !quiet.is_empty() {
+        lines.push(("(other stages)".into(), BeforeAndAfter::sum(quiet)));
+    }
+    lines.push(("whole call".into(), shift.whole));
+    lines
 }
 
 fn includes_others(function: &FunctionShift) -> bool {
@@ -127,17 +137,23 @@ fn name(function: &FunctionShift) -> String {
     )
 }
 
-fn included(function: &FunctionShift) -> String {
+fn included(function: &FunctionShift, scale: Scale) -> String {
     let sides = [
         ("before", &function.includes_in_base),
         ("after", &function.includes_in_new),
     ];
-    let mut sides = sides
-        .into_iter()
-        .filter(|(_, names)| !names.is_empty())
-        .map(|(side, names)| {
-            let more = if names.len() > 2 { ", etc." } else { "" };
-            format!("{side}, {}{more}", names.iter().take(2).join(", "))
-        });
+    let mut sides = sides.into_iter().filter_map(|(side, callees)| {
+        let (dearest, rest) = callees.split_first()?;
+        let more = if rest.is_empty() {
+            String::new()
+        } else {
+            format!(" and {} more", rest.len())
+        };
+        Some(format!(
+            "{side}, {} ({}){more}",
+            dearest.function,
+            scale.show(dearest.ns)
+        ))
+    });
     format!("{}: {}", function.function, sides.join("; "))
 }

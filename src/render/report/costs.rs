@@ -1,6 +1,6 @@
 //! Which charts a workload's cells make, by the axis and the figure that it declares.
 
-use super::pens::{Pens, sources};
+use super::pens::{Pens, subtitles};
 use crate::analysis::compare::Comparison;
 use crate::analysis::{Interval, PooledRuns};
 use crate::model::{Cell, Clock, Mode, Op, Row, Status, Window, units};
@@ -264,7 +264,7 @@ impl<'a> Costs<'a> {
         if let Some(row) = self.rows(self.sides[0]).next().filter(|_| size_goes_unsaid) {
             title += &format!(" of {}", units::size(row.cell.size));
         }
-        let subtitles = sources(self.sides, self.workload, key);
+        let subtitles = subtitles(self.sides, self.workload, key);
         (!panels.is_empty()).then(|| Chart {
             title: format!("{title}: {what}"),
             subtitles,

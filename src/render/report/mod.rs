@@ -7,12 +7,14 @@ mod stages;
 
 use super::chart::Chart;
 use super::document::Document;
+use super::explanation::Reader;
 use super::pivot::Sizes;
+use super::sources::sources;
 use super::{Explanation, comparison, runs};
 use crate::analysis::advice::advise;
 use crate::analysis::compare::{self, Comparison};
-use crate::analysis::{Criteria, PooledRuns, Verdict, caveat, differences};
-use crate::model::{Error, Result, group_by};
+use crate::analysis::{Criteria, PooledRuns, Verdict, differences};
+use crate::model::{Error, Profiler, Result, group_by};
 use crate::workload::{self, Role};
 use costs::Costs;
 use itertools::Itertools;
@@ -39,13 +41,13 @@ struct Group<'a> {
 }
 
 impl<'a> Group<'a> {
-    fn all(sides: &'a [PooledRuns], criteria: &Criteria) -> Vec<Self> {
+    fn all(sides: &'a [PooledRuns], criteria: Option<&Criteria>) -> Vec<Self> {
         let groups = group_by(sides, |side| side.clock())
             .into_values()
             .map(|sides| {
                 let (comparisons, refusals) = sides[1..]
                     .iter()
-                    .map(|new| compare::compare(sides[0], new, criteria))
+                    .filter_map(|new| Some(compare::compare(sides[0], new, criteria?)))
                     .partition_result();
                 Self {
                     sides,
@@ -77,10 +79,15 @@ impl<'a> Group<'a> {
         let costs = self.workloads().into_iter();
         let costs =
             costs.flat_map(|name| Costs::new(&self.sides, pens, name).draw(&self.comparisons));
-        stages::chart(&self.sides, pens)
-            .into_iter()
-            .chain(costs)
-            .collect()
+        let mut charts = costs.collect_vec();
+        // Shares do not show a change in the whole, so beside a verdict the costs lead.
+        let place = if self.comparisons.is_empty() {
+            0
+        } else {
+            charts.len()
+        };
+        charts.splice(place..place, stages::chart(&self.sides, pens));
+        charts
     }
 
     /// Counts do not spread, so those are drawn only on request.
@@ -105,7 +112,8 @@ impl<'a> Group<'a> {
     }
 }
 
-pub fn svg(sides: &[PooledRuns], criteria: &Criteria) -> Result<String> {
+/// With `criteria`, later runs are also drawn relative to the first.
+pub fn svg(sides: &[PooledRuns], criteria: Option<&Criteria>) -> Result<String> {
     let [group] = &Group::all(sides, criteria)[..] else {
         return Err(
             Error::new("these runs have different clocks, which cannot share an axis").hint(
@@ -121,7 +129,7 @@ pub fn svg(sides: &[PooledRuns], criteria: &Criteria) -> Result<String> {
 }
 
 pub fn html(sides: &[PooledRuns], options: &Options) -> String {
-    let (groups, pens) = (Group::all(sides, &options.criteria), Pens::new(sides));
+    let (groups, pens) = (Group::all(sides, Some(&options.criteria)), Pens::new(sides));
     let comparisons = groups
         .iter()
         .flat_map(|group| &group.comparisons)
@@ -132,7 +140,13 @@ pub fn html(sides: &[PooledRuns], options: &Options) -> String {
     let mut document = Document::default();
     document.section("lead", |lead| {
         lead.section("answer", |answer| match &comparisons[..] {
-            [] => findings(sides, &explanations, answer),
+            [] => {
+                findings(sides, &explanations, answer);
+                let lines = sources(&sides.iter().collect_vec(), ["", ""], |side| {
+                    side.run.flags()
+                });
+                answer.section("small", |inner| inner.list(lines));
+            }
             all => all.iter().for_each(|found| verdict(found, answer)),
         });
         lead.section("main", |main| {
@@ -218,17 +232,15 @@ fn findings(sides: &[PooledRuns], explanations: &[Explanation], document: &mut D
         document.heading("Where the cost goes");
         document.paragraph(first.lead());
     }
-    for side in sides {
-        document.heading(format!("Findings of {}", side.title()));
-        let incomplete = side
-            .run
-            .is_incomplete()
-            .then(|| "This run is incomplete.".to_owned());
-        document.section("small", |inner| {
-            inner.list(caveat(&side.run).into_iter().chain(incomplete))
-        });
+    for side in sides.iter().filter(|side| has_true_costs(side)) {
+        document.heading(format!("Findings of {}", side.name));
         runs::findings(&side.run, document);
     }
+}
+
+/// Sampling slows the calls down.
+fn has_true_costs(side: &PooledRuns) -> bool {
+    side.run.profiler() != Some(Profiler::Sampled)
 }
 
 /// The newest run's is shown, and the others' are there to be opened.
@@ -238,7 +250,6 @@ fn advice(sides: &[PooledRuns], projected: u64, document: &mut Document) {
             side.warning()
                 .map(|warning| format!("No advice: {warning}.")),
         );
-        // Profiling slows the calls down.
         match advise(side, projected).filter(|_| side.run.profiler().is_none()) {
             Some(found) if index + 1 == sides.len() => super::advice(side, &found, document),
             Some(found) => document.fold(format!("Advice from {}", side.name), |inner| {
@@ -251,11 +262,12 @@ fn advice(sides: &[PooledRuns], projected: u64, document: &mut Document) {
 
 fn profile(explanation: &Explanation, document: &mut Document) {
     document.paragraph(explanation.lead());
+    document.list(explanation.warnings());
     explanation
         .flame_graph()
         .into_iter()
         .for_each(|html| document.picture(html));
-    explanation.details(TOP_FUNCTIONS, document);
+    explanation.details(Reader::Page, TOP_FUNCTIONS, document);
 }
 
 fn tables(sides: &[PooledRuns], comparisons: &[&Comparison], document: &mut Document) {

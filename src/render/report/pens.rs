@@ -1,8 +1,9 @@
 //! What keeps a report's charts alike: each mode's colour, and how lines and sources are named.
 
-use crate::analysis::{PooledRuns, caveat};
+use crate::analysis::PooledRuns;
 use crate::model::{Mode, Row, State};
 use crate::render::chart::GREY;
+use crate::render::sources::sources;
 use crate::workload::modes;
 use itertools::Itertools;
 
@@ -42,18 +43,15 @@ impl<'a> Pens<'a> {
 }
 
 /// The lines under a chart's title: what it is of, and then `key`.
-pub fn sources(sides: &[&PooledRuns], workload: &str, key: &str) -> Vec<String> {
-    let titles = sides.iter().map(|side| {
+pub fn subtitles(sides: &[&PooledRuns], workload: &str, key: &str) -> Vec<String> {
+    let mut lines = sources(sides, ["", ""], |side| {
         let rows = side
             .run
             .rows
             .iter()
             .filter(|row| row.cell.workload == workload);
-        [side.title().as_str()]
-            .into_iter()
-            .chain(rows.flat_map(Row::flags).unique())
-            .join(", ")
+        rows.flat_map(Row::flags).unique().collect()
     });
-    let caveats = sides.iter().filter_map(|side| caveat(&side.run)).unique();
-    titles.chain(caveats).chain([key.into()]).collect()
+    lines.push(key.into());
+    lines
 }

@@ -1,6 +1,6 @@
 //! How single calls spread: tails and second humps, which a median hides.
 
-use super::pens::{Pens, sources};
+use super::pens::{Pens, subtitles};
 use crate::analysis::PooledRuns;
 use crate::analysis::fit::SMALLEST;
 use crate::model::{Op, Row, Weighted, units};
@@ -122,7 +122,7 @@ fn chart(sides: &[&PooledRuns], pens: &Pens, rows: &[(usize, &Row)]) -> Chart {
             cell.op,
             units::size(cell.size)
         ),
-        subtitles: sources(sides, &cell.workload, key),
+        subtitles: subtitles(sides, &cell.workload, key),
         panels,
     }
 }

@@ -1,6 +1,6 @@
 //! Each stage's share of a call, stacked, against size.
 
-use super::pens::{Pens, sources};
+use super::pens::{Pens, subtitles};
 use crate::analysis::explain::Breakdown;
 use crate::analysis::{Interval, PooledRuns};
 use crate::model::{group_by, stage};
@@ -29,7 +29,7 @@ pub fn chart(sides: &[&PooledRuns], pens: &Pens) -> Option<Chart> {
     }
     Some(Chart {
         title: format!("{workload}: where the cost goes"),
-        subtitles: sources(
+        subtitles: subtitles(
             sides,
             workload,
             "Stages are stacked from the bottom up, in the order in which a call goes through them.",
