@@ -58,7 +58,8 @@ static bool starts(const char *text, const char *start) {
 struct function {
     uint64_t address;
     const char *name;
-    bool takes_exceptions, takes_interrupts;
+    /* A handler is entered at its start, and a table of stubs anywhere. */
+    bool is_handler, is_table_of_stubs, takes_exceptions;
 };
 
 static struct function *functions;
@@ -93,9 +94,9 @@ static void load_functions(void) {
         functions[function_count++] = (struct function){
             .address = address,
             .name = need(strdup(name)),
+            .is_handler = starts(name, "asm_exc_") || starts(name, "asm_sysvec_"),
+            .is_table_of_stubs = starts(name, "irq_entries_start") || starts(name, "spurious_entries_start"),
             .takes_exceptions = starts(name, "asm_exc_"),
-            .takes_interrupts = starts(name, "asm_sysvec_") || starts(name, "irq_entries_start") ||
-                                starts(name, "spurious_entries_start"),
         };
     }
     fclose(file);
@@ -246,9 +247,14 @@ static void drop_repeated_instruction(const struct block *block) {
     frames[top].node->running--;
 }
 
+static bool is_interrupt(const struct block *block) {
+    const struct function *function = block->function;
+    return (function->is_handler && block->start == function->address) ||
+           (function->is_table_of_stubs && last->function != function);
+}
+
 static void follow(struct block *block) {
     const struct function *function = block->function;
-    bool is_handler = function->takes_interrupts || function->takes_exceptions;
     if (last->ending == RETURNS_FROM_INTERRUPT && leave_interrupt(block)) {
         last = block;
         return;
@@ -256,7 +262,7 @@ static void follow(struct block *block) {
     drop_repeated_instruction(block);
     if (function == &USER_SPACE) {
         top = 0;
-    } else if (top == 0 || (is_handler && last->function != function)) {
+    } else if (top == 0 || is_interrupt(block)) {
         push(ENTERED, function);
     } else {
         if (last->ending == CALLS)

@@ -26,6 +26,7 @@ pub fn exact_percent(before: f64, after: f64) -> String {
     match before {
         0.0 if after > 0.0 => "new".into(),
         0.0 => "-".into(),
+        _ if after >= 11.0 * before => format!("{}×", three_digits(after / before)),
         _ => format!(
             "{:+.1}%",
             ((after / before - 1.0) * 1000.0).round() / 10.0 + 0.0

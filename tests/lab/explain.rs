@@ -7,7 +7,7 @@ fn counts_add_up_in_every_mode_and_name_faults_and_fork_protection() {
     let dir = Scratch::new();
     dir.build_interposer();
     let mut command = dir.mrbench_command(
-        "explain --kernel 6.18 --modes plain,odp,shm -s 4K,256K --cold -o why --format json",
+        "explain --kernel 6.18 --modes plain,odp,shm -s 4K,4M --cold -o why --format json",
     );
     command.env("LD_PRELOAD", dir.path("interpose.so"));
     command.envs([("OLD_KERNEL", "1"), ("RDMAV_FORK_SAFE", "1")]);
@@ -31,7 +31,9 @@ fn counts_add_up_in_every_mode_and_name_faults_and_fork_protection() {
         assert!(share("other") < 0.03, "{cell}");
         let is_pinned = cell["mode"] != "odp";
         assert_eq!(share("madvise") > 0.0, is_pinned, "{cell}");
-        if is_pinned && cell["op"] == "reg" && cell["size_bytes"] == 256 << 10 {
+        if is_pinned && cell["op"] == "reg" && cell["size_bytes"] == 4 << 20 {
+            // It is long enough for a timer tick, which must not keep what follows it.
+            assert!((1e-9..0.05).contains(&share("interrupts")), "{cell}");
             assert_eq!(dearest_stage(cell), "page faults");
         }
     }

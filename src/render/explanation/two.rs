@@ -8,7 +8,7 @@ use crate::render::table::Table;
 use itertools::Itertools;
 
 /// A change of less than this share of the call gets no line of its own.
-const NEGLIGIBLE: f64 = 0.002;
+const NEGLIGIBLE: f64 = 0.005;
 
 pub(super) fn lead(shift: &Shift, scale: Scale) -> String {
     let BeforeAndAfter { base_ns, new_ns } = shift.whole;
