@@ -14,10 +14,10 @@ pub fn show(run: &Run, log: &Log) -> Result<()> {
         .path()
         .map_or("above".into(), |path| format!("in {}", path.display()));
     document.paragraph(format!(
-        "These are medians, which a few slow calls do not move. Criterion's figures {place} are \
-         means of the same calls. summary.csv has both, for every size."
+        "These are medians. Criterion's figures {place} are means of the same calls, which slow \
+         ones pull up. summary.csv has both, for every size."
     ));
-    console::print(document.text() + "\n")?;
+    console::print(document.text())?;
     run::announce(run);
     // A run without figures has no chart, and its table has said why.
     let sides = PooledRuns::split(&run.path, vec![run.clone()]);

@@ -109,13 +109,13 @@ pub fn findings(run: &Run, document: &mut Document) {
     ));
 }
 
-/// Copies do differ below a page, and are then of no interest.
+/// A size within one page registers what the whole page does, so only a gross difference is more
+/// than noise. Copies do differ there, and are then of no interest.
 fn is_alike(small: &Row, page: &Row) -> bool {
+    let declared = workload::declared(&small.cell.workload);
     match (small.typical(), page.typical()) {
-        _ if small.status != page.status => false,
-        (Some(a), Some(b)) if table_name(&small.cell) == small.cell.workload => {
-            a.max(b) < 1.5 * a.min(b)
-        }
+        _ if small.status != page.status || small.cell.offset > 0 || declared.moves_data => false,
+        (Some(a), Some(b)) if declared.role != Role::Control => a.max(b) < 4.0 * a.min(b),
         _ => true,
     }
 }
