@@ -60,8 +60,9 @@ impl PooledRuns {
     fn pool(path: &Path, runs: &[Run]) -> Self {
         let cells = group_by(numbered_rows(runs), |&(row, _)| &row.cell);
         let mut pooled = Run {
-            path: if let [only] = runs {
-                only.path.clone()
+            // The lab keeps a run's later boots inside its folder.
+            path: if runs.iter().all(|run| run.path.starts_with(&runs[0].path)) {
+                runs[0].path.clone()
             } else {
                 path.into()
             },

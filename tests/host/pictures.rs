@@ -125,6 +125,16 @@ fn the_report_leads_with_its_verdict_and_draws_single_calls() {
 }
 
 #[test]
+fn a_kernel_that_was_booted_twice_keeps_its_name() {
+    let dir = Scratch::new();
+    dir.mrbench(&format!(
+        "report {ROOT}/results/recorded/kernels -o chart.svg"
+    ))
+    .exits(0);
+    assert!(dir.read("chart.svg").contains("reg, relative to 6.1."));
+}
+
+#[test]
 fn the_plot_script_draws_every_stored_run() {
     let dir = Scratch::new();
     let script = r#"

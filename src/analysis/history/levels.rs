@@ -20,10 +20,16 @@ pub struct Level {
 }
 
 /// The standard deviation of one value about its level. Steps and stray values hardly move it.
+/// A host that is mostly steady and now and then busy shows only in the larger moves.
 pub fn scatter(values: &[f64]) -> f64 {
-    let moves = values.iter().tuple_windows().map(|(a, b)| (b - a).abs());
-    let typical = stats::median(moves).filter(|_| values.len() >= ENOUGH_TO_TELL_SCATTER);
-    typical.map_or(ASSUMED_SCATTER, |typical| (typical / 0.954).max(1e-4))
+    if values.len() < ENOUGH_TO_TELL_SCATTER {
+        return ASSUMED_SCATTER;
+    }
+    let moves = stats::sorted(values.iter().tuple_windows().map(|(a, b)| (b - a).abs()));
+    let typical = stats::median(moves.iter().copied()).unwrap_or(0.0);
+    let large = moves[moves.len() * 4 / 5 - 2];
+    // The divisors are those quantiles for normal noise.
+    (typical / 0.954).max(large / 1.81).max(1e-4)
 }
 
 /// The smallest step that would be found with this many values after it, and many before.

@@ -3,7 +3,7 @@
 mod levels;
 mod trend;
 
-pub use trend::Trend;
+pub use trend::{MOST_PARTING, Trend};
 
 use super::capacity::without_result;
 use super::device::{DeviceLoss, device_loss};

@@ -11,6 +11,11 @@ use std::collections::{BTreeMap, HashMap};
 /// With fewer runs than this, how far the cost follows the host cannot be told.
 const ENOUGH_TO_FIT: usize = 8;
 
+/// Minima are followed where they scatter this many times less than medians, ...
+const STEADIER: f64 = 3.0;
+/// ... unless the medians have parted from them by this factor, which a busy host does not explain.
+pub const MOST_PARTING: f64 = 1.3;
+
 pub struct Trend {
     /// As in `plain reg`.
     pub line: String,
@@ -24,20 +29,36 @@ pub struct Trend {
     pub values: Vec<f64>,
     /// Their places are among the values.
     pub levels: Vec<Level>,
+    /// Whether the values are of each run's quickest calls, and not of its medians.
+    pub follows_minima: bool,
     scatter: f64,
 }
 
 /// A figure, and the place of its run.
 type Figure = (usize, f64);
 
+/// One cell's, as logarithms.
+#[derive(Default)]
+struct Figures {
+    medians: Vec<Figure>,
+    minima: Vec<Figure>,
+}
+
 impl Trend {
     pub fn all(runs: &[Run], margin: f64) -> Vec<Self> {
-        let mut cells = indexmap::IndexMap::<Cell, Vec<Figure>>::new();
+        let mut cells = indexmap::IndexMap::<Cell, Figures>::new();
         for (place, run) in runs.iter().enumerate() {
             let rows = run.rows.iter().filter(|row| !is_control(&row.cell));
             for (cell, rows) in group_by(rows, |row| capacity::without_result(&row.cell)) {
-                if let Some(cost) = cost(capacity::typical(rows.into_iter())) {
-                    cells.entry(cell).or_default().push((place, cost.ln()));
+                let row = capacity::typical(rows.into_iter());
+                if let Some(cost) = cost(row) {
+                    let figures = cells.entry(cell).or_default();
+                    figures.medians.push((place, cost.ln()));
+                    let least = row
+                        .stats
+                        .min
+                        .filter(|&ns| ns > 0.0 && row.clock.is_time() && !is_capacity(&row.cell));
+                    figures.minima.extend(least.map(|ns| (place, ns.ln())));
                 }
             }
         }
@@ -52,12 +73,20 @@ impl Trend {
             .collect()
     }
 
-    fn of(cells: &[(Cell, Vec<Figure>)], paces: &[Option<f64>], margin: f64) -> Self {
-        let (runs, mut values): (Vec<_>, Vec<_>) = mean_by_run(cells).unzip();
-        discount_host(
-            &mut values,
-            &runs.iter().map(|&run| paces[run]).collect_vec(),
-        );
+    fn of(cells: &[(Cell, Figures)], paces: &[Option<f64>], margin: f64) -> Self {
+        let series = |part: fn(&Figures) -> &[Figure]| {
+            let parts = cells.iter().map(|(_, figures)| part(figures)).collect_vec();
+            let (runs, mut values): (Vec<_>, Vec<_>) = mean_by_run(&parts).unzip();
+            discount_host(
+                &mut values,
+                &runs.iter().map(|&run| paces[run]).collect_vec(),
+            );
+            (runs, values)
+        };
+        let (runs, medians) = series(|figures| &figures.medians);
+        let (runs_with_minima, minima) = series(|figures| &figures.minima);
+        let follows_minima = runs == runs_with_minima && are_better(&minima, &medians);
+        let mut values = if follows_minima { minima } else { medians };
         let mut levels = levels::levels(&values, margin.ln());
         let first = levels[0].value;
         values.iter_mut().for_each(|value| *value -= first);
@@ -69,6 +98,7 @@ impl Trend {
             smallest: smallest.size,
             largest: largest.size,
             is_capacity: is_capacity(smallest),
+            follows_minima,
             scatter: levels::scatter(&values),
             runs,
             values,
@@ -129,6 +159,16 @@ impl Trend {
     }
 }
 
+/// On a host with busy spells a run's median depends on when it ran, while its quickest calls do not.
+fn are_better(minima: &[f64], medians: &[f64]) -> bool {
+    let gaps = medians
+        .iter()
+        .zip(minima)
+        .map(|(median, least)| median - least);
+    STEADIER * levels::scatter(minima) < levels::scatter(medians)
+        && levels::levels(&gaps.collect_vec(), MOST_PARTING.ln()).len() == 1
+}
+
 fn cost(row: &Row) -> Option<f64> {
     let ns = row.typical()?;
     Some(if is_capacity(&row.cell) {
@@ -146,14 +186,11 @@ fn pace(run: &Run) -> Option<f64> {
 
 /// Each run's mean over the sizes, in the order of the runs. A run may lack some sizes, so each is
 /// put on the scale of the best-covered one, by the runs that have both.
-fn mean_by_run(cells: &[(Cell, Vec<Figure>)]) -> impl Iterator<Item = Figure> {
-    let fullest = cells
-        .iter()
-        .map(|(_, figures)| figures)
-        .max_by_key(|figures| figures.len());
+fn mean_by_run(cells: &[&[Figure]]) -> impl Iterator<Item = Figure> + use<> {
+    let fullest = cells.iter().copied().max_by_key(|figures| figures.len());
     let anchor: HashMap<_, _> = fullest.into_iter().flatten().copied().collect();
     let mut by_run = BTreeMap::<usize, Vec<f64>>::new();
-    for (_, figures) in cells {
+    for &figures in cells {
         let gaps = figures
             .iter()
             .filter_map(|(run, value)| Some(value - anchor.get(run)?));
@@ -194,4 +231,20 @@ fn discount_host(values: &mut [f64], paces: &[Option<f64>]) {
     if let Some(best) = best.filter(|best| roughness(best) < 0.9 * roughness(values)) {
         values.copy_from_slice(&best);
     }
+}
+
+#[test]
+fn minima_serve_on_a_host_with_busy_spells_and_hide_no_large_change() {
+    let mut random = fastrand::Rng::with_seed(5);
+    let minima = (0..60).map(|_| 0.01 * random.f64()).collect_vec();
+    let busy = minima
+        .iter()
+        .map(|least| least + 0.2 * random.f64())
+        .collect_vec();
+    assert!(are_better(&minima, &busy) && !are_better(&minima, &minima));
+    let parted = busy
+        .iter()
+        .enumerate()
+        .map(|(run, median)| median + if run < 50 { 0.0 } else { 0.4 });
+    assert!(!are_better(&minima, &parted.collect_vec()));
 }

@@ -7,7 +7,7 @@ use super::Prose;
 use super::document::Document;
 use super::phrases::{change_in_words, percent, signed_percent};
 use super::table::Table;
-use crate::analysis::history::{Event, History, KeyChange, Series, Trend};
+use crate::analysis::history::{Event, History, KeyChange, MOST_PARTING, Series, Trend};
 use crate::analysis::{Interval, Verdict, caveat};
 use crate::model::{Environment, group_by, stats, units};
 use crate::sys::files;
@@ -109,7 +109,21 @@ impl HistoryView<'_> {
         let sensitivity = caught(1).zip(caught(A_WEEK)).map(|(at_once, later)| {
             format!("In most ranges of sizes, a lasting change of {at_once}% shows in the next run, and one of {later}% after {A_WEEK} runs. More --rounds in each run sharpen that.")
         });
-        document.list(caveat(series.newest()).into_iter().chain(sensitivity));
+        let of_minima = series
+            .trends
+            .iter()
+            .filter(|trend| trend.follows_minima)
+            .count();
+        let minima = (of_minima > 0).then(|| format!(
+"The host has busy spells, so {of_minima} of the {} rows below follow each run's quickest calls, \
+ not its medians. There a slow-down of under {}% that spares the quickest calls is missed.",
+series.trends.len(), percent(MOST_PARTING - 1.0)));
+        document.list(
+            caveat(series.newest())
+                .into_iter()
+                .chain(sensitivity)
+                .chain(minima),
+        );
     }
 
     fn details(&self, series: &Series, document: &mut Document) {
