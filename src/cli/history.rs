@@ -14,7 +14,7 @@ use std::time::SystemTime;
 #[derive(clap::Args)]
 #[command(
     after_help = "Exit codes: 0 no regression; 1 the newest run is in a regression; 2 bad request; \
-                  3 the newest run cannot be read, or looks slower than the few before it."
+                  3 the newest run cannot be read, or looks slower but that may be noise."
 )]
 pub struct Args {
     /// A folder of runs, such as one from each night

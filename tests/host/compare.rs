@@ -150,7 +150,7 @@ fn few_rounds_call_only_gross_changes_unless_counted_or_pooled() {
     counted().write(&dir, "new/odd");
     dir.mrbench("compare base new")
         .exits(2)
-        .says("cannot be pooled");
+        .says("cannot be combined");
 }
 
 #[test]

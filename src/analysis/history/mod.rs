@@ -121,6 +121,17 @@ impl Series {
 
     /// The trends whose newest level is worse than an earlier one.
     pub fn regressions(&self, margin: f64) -> impl Iterator<Item = &Trend> {
+        self.above_best(margin)
+            .filter(|trend| !trend.may_be_the_host)
+    }
+
+    /// Those that would be regressions, had the host not been slower too.
+    pub fn doubted(&self, margin: f64) -> impl Iterator<Item = &Trend> {
+        self.above_best(margin)
+            .filter(|trend| trend.may_be_the_host)
+    }
+
+    fn above_best(&self, margin: f64) -> impl Iterator<Item = &Trend> {
         self.trends
             .iter()
             .filter(move |trend| self.is_in_newest(trend) && trend.above_best() > margin)
@@ -167,7 +178,12 @@ impl Series {
     fn verdict(&self, margin: f64) -> Verdict {
         if self.regressions(margin).next().is_some() || !self.now_failing().is_empty() {
             Verdict::Regression
-        } else if self.unsettled(margin).next().is_some() {
+        } else if self
+            .unsettled(margin)
+            .chain(self.doubted(margin))
+            .next()
+            .is_some()
+        {
             Verdict::TooNoisy
         } else {
             Verdict::NoRegression

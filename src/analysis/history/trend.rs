@@ -16,6 +16,9 @@ const STEADIER: f64 = 3.0;
 /// ... unless the medians have parted from them by this factor, which a busy host does not explain.
 pub const MOST_PARTING: f64 = 1.3;
 
+/// A busy host has been seen to slow calls by this power of what it does to the pacing loop.
+const HOST_LEVERAGE: f64 = 3.0;
+
 pub struct Trend {
     /// As in `plain reg`.
     pub line: String,
@@ -31,6 +34,8 @@ pub struct Trend {
     pub levels: Vec<Level>,
     /// Whether the values are of each run's quickest calls, and not of its medians.
     pub follows_minima: bool,
+    /// Whether the newest level is young, and all its runs met a host slow enough to account for it.
+    pub may_be_the_host: bool,
     scatter: f64,
 }
 
@@ -99,6 +104,10 @@ impl Trend {
             largest: largest.size,
             is_capacity: is_capacity(smallest),
             follows_minima,
+            may_be_the_host: may_be_the_host(
+                &levels,
+                &runs.iter().map(|&run| paces[run]).collect_vec(),
+            ),
             scatter: levels::scatter(&values),
             runs,
             values,
@@ -167,6 +176,21 @@ fn are_better(minima: &[f64], medians: &[f64]) -> bool {
         .map(|(median, least)| median - least);
     STEADIER * levels::scatter(minima) < levels::scatter(medians)
         && levels::levels(&gaps.collect_vec(), MOST_PARTING.ln()).len() == 1
+}
+
+/// `paces` has one for each value. `levels` is not empty.
+fn may_be_the_host(levels: &[Level], paces: &[Option<f64>]) -> bool {
+    let paces_of = |level: &Level| paces[level.places.clone()].iter().flatten().copied();
+    let newest = &levels[levels.len() - 1];
+    let best = levels
+        .iter()
+        .min_by(|a, b| a.value.total_cmp(&b.value))
+        .unwrap_or(newest);
+    let both = paces_of(newest)
+        .reduce(f64::min)
+        .zip(stats::median(paces_of(best)));
+    newest.places.len() < levels::ENOUGH_TO_TELL_SCATTER
+        && both.is_some_and(|(now, then)| newest.value - best.value < HOST_LEVERAGE * (now - then))
 }
 
 fn cost(row: &Row) -> Option<f64> {
@@ -247,4 +271,16 @@ fn minima_serve_on_a_host_with_busy_spells_and_hide_no_large_change() {
         .enumerate()
         .map(|(run, median)| median + if run < 50 { 0.0 } else { 0.4 });
     assert!(!are_better(&minima, &parted.collect_vec()));
+}
+
+#[test]
+fn a_young_level_on_a_slower_host_is_doubted_until_a_quick_run_shares_it() {
+    let doubted = |step: f64, later_paces: &[f64]| {
+        let levels = [(0..10, 0.0), (10..10 + later_paces.len(), step)]
+            .map(|(places, value)| Level { places, value });
+        let paces = [0.0; 10].iter().chain(later_paces).copied().map(Some);
+        may_be_the_host(&levels, &paces.collect_vec())
+    };
+    assert!(doubted(0.2, &[0.15, 0.1]));
+    assert!(!doubted(0.2, &[0.15, 0.0]) && !doubted(0.7, &[0.15]) && !doubted(0.2, &[0.15; 5]));
 }

@@ -208,6 +208,16 @@ fn newest_findings(series: &Series, margin: f64) -> Vec<String> {
             .map(|trend| (trend, trend.above_best())),
     );
     findings.extend(slower.into_iter().map(|it| it + " than at its best"));
+    let doubted = folded(
+        series
+            .doubted(margin)
+            .map(|trend| (trend, trend.above_best())),
+    );
+    findings.extend(
+        doubted
+            .into_iter()
+            .map(|it| it + ", but the host itself was slower too; run it again"),
+    );
     let unsettled = folded(
         series
             .unsettled(margin)
