@@ -13,15 +13,16 @@ const CELL: [&str; 7] = [
     "op",
 ];
 
+/// A later boot's folder is listed by itself too.
 fn run_folders(dir: &Scratch, below: &Path) -> Vec<String> {
     let path = dir.path(below.to_str().unwrap());
-    if path.join("summary.csv").exists() {
-        return vec![below.display().to_string()];
-    }
+    let own = path
+        .join("summary.csv")
+        .exists()
+        .then(|| below.display().to_string());
     let entries = std::fs::read_dir(path).into_iter().flatten();
-    entries
-        .flat_map(|entry| run_folders(dir, &below.join(entry.unwrap().file_name())))
-        .collect()
+    let inner = entries.flat_map(|entry| run_folders(dir, &below.join(entry.unwrap().file_name())));
+    own.into_iter().chain(inner).collect()
 }
 
 #[test]
@@ -29,7 +30,13 @@ fn every_stored_figure_of_every_workload_is_read() {
     let dir = Scratch::with_released_runs();
     let mut workloads = std::collections::BTreeSet::new();
     for run in run_folders(&dir, Path::new("")) {
-        let compared = dir.mrbench(&format!("compare {run} {run} --format csv"));
+        let is_pooled = dir.path(&run).join("boot-2").exists();
+        let side = if is_pooled {
+            format!("{run}/summary.csv")
+        } else {
+            run.clone()
+        };
+        let compared = dir.mrbench(&format!("compare {side} {side} --format csv"));
         assert!(
             !compared.err.contains("disagrees") && compared.code != 2,
             "{compared:?}"
@@ -46,5 +53,31 @@ fn every_stored_figure_of_every_workload_is_read() {
             workloads.insert(row["workload"].clone());
         }
     }
-    assert_eq!(workloads.len(), 12, "{workloads:?}");
+    assert_eq!(workloads.len(), 15, "{workloads:?}");
+}
+
+#[test]
+fn what_only_some_runs_store_is_read() {
+    let dir = Scratch::with_released_runs();
+    let json = |line: &str| dir.mrbench(&format!("{line} --format json")).json();
+    let boots = json("compare boots/6.1.0-59-amd64 boots/6.12.122+deb13-amd64");
+    assert_eq!(
+        (&boots["verdict"], &boots["new"]["runs"]),
+        (&"regression".into(), &2.into())
+    );
+    assert_eq!(
+        json("advise startup")["advice"][0]["startup"]["size_bytes"],
+        1 << 30
+    );
+    dir.mrbench("compare ab/a ab/b").prints("took turns");
+    for profiler in ["counted", "sampled"] {
+        let run = &json(&format!("explain explain-{profiler}"))["runs"][0];
+        let stored = dir.table(&format!("explain-{profiler}/profile.csv"));
+        let stored: f64 = stored.iter().map(|row| number(row, "ns")).sum();
+        let cells = run["cells"].as_array().unwrap().iter();
+        let read: f64 = cells.map(|cell| cell["total_ns"].as_f64().unwrap()).sum();
+        assert!(run["profiling"] == profiler && (read / stored - 1.0).abs() < 1e-9);
+    }
+    dir.mrbench("report raw -o raw.html").exits(0);
+    assert!(dir.read("raw.html").contains("calls in order"));
 }
