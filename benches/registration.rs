@@ -18,12 +18,17 @@ fn measuring() -> bool {
 
 fn main() -> ExitCode {
     // Criterion's defaults would take 25 minutes. Its own flags override these.
+    let (milliseconds, samples, resamples) = if harness::emulated() {
+        (50, 10, 100)
+    } else {
+        (500, 20, 2000)
+    };
     let mut criterion = Criterion::default()
         .without_plots()
-        .warm_up_time(Duration::from_millis(50))
-        .measurement_time(Duration::from_millis(500))
-        .sample_size(if harness::emulated() { 10 } else { 20 })
-        .nresamples(2000)
+        .warm_up_time(Duration::from_millis(milliseconds / 10))
+        .measurement_time(Duration::from_millis(milliseconds))
+        .sample_size(samples)
+        .nresamples(resamples)
         .configure_from_args();
     harness::run(measuring(), |benchmark, routine| {
         criterion

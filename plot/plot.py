@@ -12,8 +12,10 @@ from argparse import ArgumentParser, Namespace
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import accumulate
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from matplotlib import rc
 from matplotlib.axes import Axes
@@ -36,7 +38,8 @@ class Run:
     rows: list[Row]
 
 
-def read(file: Path, needed: list[str]) -> list[Row]:
+@cache
+def read(file: Path, *needed: str) -> list[Row]:
     reader = csv.DictReader(file.read_text(encoding="utf-8-sig").splitlines(), restval="")
     if missing := [name for name in needed if name not in (reader.fieldnames or [])]:
         raise ValueError(f"{file} lacks {', '.join(missing)}; mrbench report reads looser files")
@@ -47,7 +50,7 @@ def find(path: Path) -> Iterator[Run]:
     """A summary.csv, a run folder, or every run below a folder. The lab's repeated boots are left out."""
     files = [path] if not path.is_dir() else sorted(path.rglob("summary.csv"))
     for file in (file for file in files if len(files) == 1 or not file.parent.name.startswith("boot-")):
-        rows = read(file, [*CELL, "device", "kernel", "clock", "status", "median_ns", "min_ns", "p99_ns"])
+        rows = read(file, *CELL, "device", "kernel", "clock", "status", "median_ns", "min_ns", "p99_ns")
         name = file.resolve().parent.name if file.name == "summary.csv" else file.name
         yield Run(name, file.parent, [row for row in rows if row["status"] in ("ok", "failed")])
 
@@ -84,13 +87,13 @@ def points(run: Run, rows: list[Row], base: Run, x: str, args: Namespace) -> Poi
     """One line's. `rows` are of one mode and op."""
     first = rows[0]
     if args.cdf:
-        samples = read(run.folder / "samples.csv", [*CELL, "ns"])
+        samples = read(run.folder / "samples.csv", *CELL, "ns")
         own = [row for row in samples if all(row[key] == first[key] for key in CELL)]
         calls = sorted((float(row["ns"]), float(row.get("weight", 1))) for row in own)
         below = list(accumulate(weight for _, weight in calls))
         return [(ns, weight / below[-1]) for (ns, _), weight in zip(calls, below, strict=True)]
     if x == "elapsed_ns":
-        windows = read(run.folder / "timeline.csv", ["mode", "size_bytes", x])
+        windows = read(run.folder / "timeline.csv", "mode", "size_bytes", x)
         own = [row for row in windows if all(row[key] == first[key] for key in ("mode", "size_bytes"))]
         return [(float(row[x]), figure_of(row, f"{first['op']}_median_ns")) for row in own]
     if args.ratio:
@@ -210,7 +213,7 @@ def draw(runs: list[Run], args: Namespace) -> Figure:
     x, ops = axis_of(rows), list(dict.fromkeys(row["op"] for row in rows))
     if args.cdf:
         x = "size_bytes"
-    elif not args.ratio and all((run.folder / "timeline.csv").exists() for run in runs):
+    elif workload == "churn" and not args.ratio and all((run.folder / "timeline.csv").exists() for run in runs):
         x, ops = "elapsed_ns", ["reg", "dereg"]
     if args.op and args.op not in ops:
         raise ValueError(f"--op is one of {', '.join(ops)}")
@@ -279,7 +282,11 @@ def main() -> int:
     rc("text", parse_math=False)  # A dollar sign in a name is only a dollar sign.
     try:
         figure = draw(choose([run for path in args.runs for run in find(path)], args), args)
-        figure.savefig(args.out or ("plot.pdf" if args.paper else "plot.png"), dpi=300 if args.paper else 130)
+        out = args.out or Path("plot.pdf" if args.paper else "plot.png")
+        with TemporaryDirectory(dir=out.parent) as drafts:  # A full disk must not spoil an earlier figure.
+            figure.savefig(Path(drafts, out.name), dpi=300 if args.paper else 130)
+            for draft in Path(drafts).iterdir():
+                draft.replace(out.with_name(draft.name))
     except (OSError, ValueError, csv.Error) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2

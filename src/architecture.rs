@@ -10,7 +10,8 @@ const LAYERS: &[&[&str]] = &[
     &["sys"],
     &["memory"],
     &["device", "probe"],
-    &["workload", "store"],
+    &["workload"],
+    &["store"],
     &["run"],
     &["analysis"],
     &["render"],
@@ -108,6 +109,26 @@ fn no_import_goes_up_a_layer_or_sideways() {
             "{} leaves its module by super",
             path.display()
         );
+    }
+}
+
+#[test]
+fn the_parts_of_analysis_form_no_circle() {
+    const ORDER: [&str; 7] = [
+        "runs", "cost", "explain", "gate", "findings", "fleet", "history",
+    ];
+    let place = |text: &str| ORDER.iter().position(|part| text.starts_with(part));
+    for SourceFile { path, code } in source_files(Path::new("analysis")) {
+        let Some(own) = place(path.iter().nth(1).unwrap().to_str().unwrap()) else {
+            continue;
+        };
+        for used in code.split("crate::analysis::").skip(1) {
+            assert!(
+                place(used).is_some_and(|used| used <= own),
+                "{} uses {used:.20}",
+                path.display()
+            );
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Many hosts' runs against their own median.
 
-use super::caveat::caveat;
-use super::differences::{Difference, differing_keys};
+use crate::analysis::runs::caveat;
+use crate::analysis::runs::{Difference, differing_keys};
 use crate::model::units::MIB;
 use crate::model::{Cell, Clock, Environment, Error, Result, Run, stats};
 use crate::sys::files;
@@ -89,10 +89,11 @@ impl Fleet {
         self.caveats.extend(caveat(&run));
         self.members.push(Member {
             host: run
-                .environment
-                .get("host")
-                .map_or_else(|| files::name(&run.path), String::from),
-            rank: run.environment.get("rank").map(String::from),
+                .facts
+                .host
+                .clone()
+                .unwrap_or_else(|| files::name(&run.path)),
+            rank: run.facts.rank.clone(),
             folder: run.path.display().to_string(),
             device: run.device().into(),
             kernel: run.kernel().into(),

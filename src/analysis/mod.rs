@@ -1,41 +1,25 @@
-//! Pure functions on results.
+//! Every conclusion that is drawn from results, as data. Each module answers one question.
 
-pub mod advice;
-mod alike;
-mod bands;
-mod boots;
-mod capacity;
-mod caveat;
-pub mod compare;
-mod device;
-mod differences;
-mod drift;
-mod estimate;
+/// What does registration cost, and what would lower that?
+pub mod cost;
+/// Where does the cost go?
 pub mod explain;
-pub mod fit;
+/// What does one run show?
+pub mod findings;
+/// Which host is odd?
 pub mod fleet;
-pub mod gist;
+/// Did it get slower?
+pub mod gate;
+/// When did it change?
 pub mod history;
-mod judge;
-mod origin;
-mod pairing;
-mod pooled;
-mod rank;
-mod ratios;
-#[cfg(test)]
-mod rules;
-pub mod startup;
-mod verdict;
+/// What are these runs, and do they belong together?
+mod runs;
 
-pub use alike::alike;
-pub use capacity::CapacityPair;
-pub use caveat::caveat;
-pub use device::DeviceLoss;
-pub use differences::{Difference, differences};
-pub use estimate::Estimate;
-pub use origin::command_of;
-pub use pairing::{ModePair, Unpaired};
-pub use pooled::PooledRuns;
-pub use rank::Interval;
-pub use ratios::{BandRatio, CellRatio, Judged, Method};
-pub use verdict::{Change, Criteria, Verdict};
+pub use gate::capacity::CapacityPair;
+pub use gate::device::DeviceLoss;
+pub use gate::estimate::Estimate;
+pub use gate::pairing::{ModePair, Unpaired};
+pub use gate::rank::Interval;
+pub use gate::ratios::{BandRatio, CellRatio, Judged, Method};
+pub use gate::verdict::{Change, Criteria, Verdict};
+pub use runs::{Difference, PooledRuns, caveat, differences, group_by_options};

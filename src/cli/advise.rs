@@ -1,7 +1,7 @@
-use crate::analysis::advice::{advise, unused_workloads};
-use crate::analysis::{PooledRuns, alike};
+use crate::analysis::cost::advice::{advise, unused_workloads};
+use crate::analysis::{PooledRuns, group_by_options};
 use crate::model::units;
-use crate::model::{Error, Profiler, Result};
+use crate::model::{Error, Result};
 use crate::render::{self, Document, Prose};
 use crate::store::read::{self, Detail};
 use crate::sys::console;
@@ -40,13 +40,13 @@ impl Args {
         let mut all = Vec::new();
         for side in self.sides(&mut passed_over)? {
             match advise(&side, self.projected.size) {
-                Some(advice) => {
+                Ok(advice) => {
                     render::advice(&side, &advice, &mut document);
                     all.push(advice);
                 }
-                None => passed_over.push(PassedOver {
+                Err(why) => passed_over.push(PassedOver {
                     run: side.name,
-                    why: "it has too few sizes to fit a cost to".into(),
+                    why: why.into(),
                 }),
             }
         }
@@ -54,7 +54,7 @@ impl Args {
             .iter()
             .map(|PassedOver { run, why }| format!("Passed over {run}: {why}."));
         if all.is_empty() {
-            let error = Error::new("these runs have too few sizes to advise from").hint(
+            let error = Error::new("no advice can be drawn from these runs").hint(
                 "a fit needs a sweep of three sizes or more from 4K up, such as mrbench sweep -s 4K..1G",
             );
             return Err(lines.fold(error, Error::hint));
@@ -69,13 +69,6 @@ impl Args {
         let mut usable = Vec::new();
         for path in &self.runs {
             for run in read::load(path, Detail::Summary)? {
-                if run.profiler() == Some(Profiler::Sampled) {
-                    passed_over.push(PassedOver {
-                        run: run.path.display().to_string(),
-                        why: "its calls were sampled, which slows them down".into(),
-                    });
-                    continue;
-                }
                 let unused = unused_workloads(&run);
                 if !unused.is_empty() {
                     passed_over.push(PassedOver {
@@ -95,7 +88,7 @@ impl Args {
                 }
             }
         }
-        let groups = alike(usable, |(_, run)| run).into_iter();
+        let groups = group_by_options(usable, |(_, run)| run).into_iter();
         Ok(groups
             .flat_map(|group| {
                 PooledRuns::split(group[0].0, group.into_iter().map(|(_, run)| run).collect())

@@ -1,4 +1,4 @@
-use crate::analysis::compare::{Comparison, compare};
+use crate::analysis::gate::compare::{Comparison, compare};
 use crate::analysis::{Criteria, ModePair, PooledRuns, Verdict};
 use crate::model::{Error, Result};
 use crate::render::{self, ComparisonFormat as Format};

@@ -177,7 +177,7 @@ impl Args {
                     .as_ref()
                     .is_none_or(|modes| modes.contains(&&row.cell.mode))
         };
-        let mut sides = super::stored::sides(&self.runs)?;
+        let mut sides = super::stored::sides(&self.runs, Detail::Profiles)?;
         sides
             .iter_mut()
             .try_for_each(|side| choose(side, is_wanted))?;
@@ -206,7 +206,7 @@ impl Args {
                 side.direct(&mut job, 1);
             }
             let done = side.boot(&machine, &job, quiet)?;
-            side.add(&done.runs, Detail::Everything)?;
+            side.add(&done.runs, Detail::Profiles)?;
             worst = done.code.max(worst);
             // The guest, or the lab, has said why.
             if side.runs.is_empty() || done.code > 2 || signals::interrupted() {

@@ -149,9 +149,12 @@ impl<'a> Side<'a> {
 
     pub fn boot(&self, machine: &Machine, job: &Job, quiet: bool) -> Result<lab::Boot> {
         if !quiet {
+            let parameters =
+                (!self.parameters.is_empty()).then(|| format!(" ({})", self.parameters));
             console::say(format!(
-                "lab: booting {} with Soft-RoCE, {} clock",
-                with_parameters(&self.kernel.release, self.parameters),
+                "lab: booting {}{} with Soft-RoCE, {} clock",
+                self.kernel.release,
+                parameters.unwrap_or_default(),
                 machine.clock.name()
             ));
         }
@@ -181,16 +184,6 @@ impl<'a> Side<'a> {
     }
 
     pub fn pooled(&self) -> Result<PooledRuns> {
-        let mut pooled = PooledRuns::single(self.folder.as_ref(), self.runs.clone())?;
-        pooled.name = with_parameters(&self.folder, self.parameters);
-        Ok(pooled)
-    }
-}
-
-fn with_parameters(name: &str, parameters: &str) -> String {
-    if parameters.is_empty() {
-        name.into()
-    } else {
-        format!("{name} ({parameters})")
+        PooledRuns::single(self.folder.as_ref(), self.runs.clone())
     }
 }

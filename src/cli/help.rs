@@ -61,7 +61,7 @@ const FLAG_HEADINGS: [(&str, &str); 6] = [
     ),
     (
         "How often, and on which CPU",
-        "iters rounds seed cpu numa-node no-numa",
+        "iters rounds seed stuck-after cpu numa-node no-numa",
     ),
     (
         "The connection",

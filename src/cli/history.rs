@@ -108,13 +108,9 @@ fn dated_runs(path: &Path) -> Result<Vec<(Timestamp, Run)>> {
     let first = runs
         .first()
         .ok_or_else(|| Error::new(format!("{} holds no measurements", path.display())))?;
-    let time = first
-        .environment
-        .get("time")
-        .and_then(|time| time.parse().ok())
-        .ok_or_else(|| {
-            Error::new(format!("{} does not say when it was made", path.display()))
-                .hint("its environment.csv needs a time such as 2026-01-31T02:00:00Z")
-        })?;
+    let time = first.facts.time.ok_or_else(|| {
+        Error::new(format!("{} does not say when it was made", path.display()))
+            .hint("its environment.csv needs a time such as 2026-01-31T02:00:00Z")
+    })?;
     Ok(runs.into_iter().map(|run| (time, run)).collect())
 }

@@ -1,7 +1,7 @@
 use super::compare::{self, Judging};
 use super::guest::{Guest, Side};
 use crate::analysis::Verdict;
-use crate::analysis::compare::Comparison;
+use crate::analysis::gate::compare::Comparison;
 use crate::lab::{EXIT_BROKEN, Job, Machine};
 use crate::model::{Clock, Error, Result, units};
 use crate::render::{ComparisonFormat as Format, Document};

@@ -71,13 +71,18 @@ impl OtherCommand {
     }
 }
 
+/// With its help laid out.
 fn command() -> clap::Command {
+    help::arrange(bare_command())
+}
+
+fn bare_command() -> clap::Command {
     let subcommand = |own: MeasuringCommand| own.define(clap::Command::new(own.name));
     let top = MeasuringCommand::default()
         .define(clap::Command::new("mrbench"))
         .subcommands(MeasuringCommand::all().map(subcommand))
         .subcommands([ab::command(), explain::command()]);
-    let top = OtherCommand::augment_subcommands(top)
+    OtherCommand::augment_subcommands(top)
         .about("Measures what RDMA memory registration costs. With no command, runs the sweep")
         .version(env!("CARGO_PKG_VERSION"))
         .args_conflicts_with_subcommands(true)
@@ -87,8 +92,7 @@ fn command() -> clap::Command {
              Exit codes of the measuring commands: 0 all that is supported was measured; \
              1 some failed, and the rest is saved; 2 bad request, or nothing could be measured; \
              128 + the signal if interrupted.",
-        );
-    help::arrange(top)
+        )
 }
 
 fn dispatch(matches: &ArgMatches) -> Result<u8> {
@@ -120,7 +124,11 @@ pub fn main() -> ExitCode {
     } else {
         2
     };
-    let matches = match command().try_get_matches() {
+    // Laying the help out takes time, so that is done only when there is help or an error to show.
+    let matches = match bare_command()
+        .try_get_matches()
+        .or_else(|_| command().try_get_matches())
+    {
         Ok(matches) => matches,
         Err(error) => {
             let _ = error.print();

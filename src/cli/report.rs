@@ -2,9 +2,10 @@ use super::advise::Projected;
 use super::compare::Threshold;
 use super::stored;
 use crate::model::units::{self, Sizes};
-use crate::model::{Context, Error, Result};
+use crate::model::{Error, Result};
 use crate::render::report;
-use crate::sys::console;
+use crate::store::read::Detail;
+use crate::sys::{console, files};
 use std::path::{Path, PathBuf};
 
 /// As many as there are colours and kinds of dash.
@@ -37,7 +38,7 @@ impl Args {
             ))
             .hint("end --out in .html or .svg; plot/plot.py draws PNG and PDF"));
         }
-        let sides = stored::sides(&self.runs)?;
+        let sides = stored::sides(&self.runs, Detail::Everything)?;
         if sides.len() > MOST_SIDES {
             return Err(Error::new(format!(
                 "a report tells {MOST_SIDES} runs apart, and this is {}",
@@ -86,10 +87,7 @@ pub fn is_html(path: &Path) -> bool {
 }
 
 pub fn write(path: &Path, text: &str) -> Result<()> {
-    let folder = path.parent().map_or(Ok(()), std::fs::create_dir_all);
-    folder
-        .and_then(|()| std::fs::write(path, text))
-        .tried_on("write", path)?;
+    files::replace(path, text)?;
     console::say(format!("wrote {}", path.display()));
     Ok(())
 }

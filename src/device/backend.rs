@@ -1,6 +1,6 @@
 //! What a kind of device declares.
 
-use super::backends::verbs::Domain;
+use super::backends::verbs::{Domain, MemoryRegion};
 use super::info::{Access, Info, Kind};
 use crate::memory::Extent;
 use crate::model::{Environment, Error, Op, Registration, Result};
@@ -103,8 +103,8 @@ pub trait Calls {
     /// Gives a region that is registered as a dma-buf the file for its next registration.
     fn set_dmabuf(&mut self, _file: RawFd) {}
 
-    /// The key with which a queue pair may use the region, while it is registered.
-    fn local_key(&self) -> Option<u32> {
+    /// The region itself, on a verbs device.
+    fn verbs(&self) -> Option<&MemoryRegion<'_>> {
         None
     }
 

@@ -12,11 +12,10 @@ mod region;
 mod selection;
 
 pub use backend::{Device, GET_VERBS, Lifecycle};
-pub use backends::ALL;
-pub use backends::verbs::{Address, Awaited, Link, QueuePair};
+pub use backends::{ALL, verbs};
 pub use info::{Access, Dmabuf, Info, Realism};
 
-pub use region::{Region, Segment};
+pub use region::Region;
 pub use selection::{
     check_mode, choose, default_device, incarnation, kind_of, library_facts, open,
 };

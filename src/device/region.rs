@@ -1,6 +1,7 @@
 //! A region of memory that can be registered and deregistered, again and again.
 
 use super::backend::{Calls, Device};
+use super::backends::verbs::MemoryRegion;
 use super::info::{Access, Dmabuf, Info};
 use super::refusal::Refusal;
 use crate::memory::{Exporter, Extent, Memory};
@@ -22,21 +23,6 @@ pub struct Region<'a> {
     /// These two are for the modes that export.
     dmabuf: Option<OwnedFd>,
     exporter: Option<Box<dyn Exporter>>,
-}
-
-/// Part of a registered region, in the form that a queue pair takes.
-#[derive(Clone, Copy)]
-pub struct Segment {
-    pub extent: Extent,
-    pub(super) key: u32,
-}
-
-impl Segment {
-    pub fn pieces(self, length: u64) -> impl Iterator<Item = Self> {
-        self.extent
-            .pieces(length)
-            .map(move |extent| Self { extent, ..self })
-    }
 }
 
 impl<'a> Region<'a> {
@@ -170,13 +156,9 @@ impl<'a> Region<'a> {
         self.calls.prefetch()
     }
 
-    pub fn local_key(&self) -> Option<u32> {
-        self.calls.local_key()
-    }
-
-    pub fn segment(&self, extent: Extent) -> Result<Segment> {
-        let key = self.local_key().ok_or_else(|| self.info.no_queue_pairs())?;
-        Ok(Segment { extent, key })
+    /// None on a device of another kind.
+    pub fn verbs(&self) -> Option<&MemoryRegion<'_>> {
+        self.calls.verbs()
     }
 
     fn refusal(&self, cause: io::Error, held: u64) -> Refusal<'a> {

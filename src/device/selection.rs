@@ -5,7 +5,7 @@ use super::backends::ALL;
 use super::info::{Info, Kind};
 use super::region::Region;
 use crate::memory::{Mapping, Memory};
-use crate::model::{DeviceChoice, Environment, Error, Result};
+use crate::model::{DeviceChoice, Environment, Error, Result, Run};
 use crate::sys::stopwatch::Stopwatch;
 use crate::sys::{console, limits};
 use itertools::Itertools;
@@ -66,7 +66,8 @@ pub fn choose(named: &[String]) -> Result<(Vec<Info>, DeviceChoice)> {
 }
 
 /// The kind that a run recorded or, for a bare summary, the kind that the device's name suggests.
-pub fn kind_of(recorded: Option<&str>, device: &str) -> Option<&'static Kind> {
+pub fn kind_of(run: &Run) -> Option<&'static Kind> {
+    let (recorded, device) = (run.facts.device_kind.as_deref(), run.device());
     let kinds = || ALL.iter().flat_map(|backend| backend.kinds());
     kinds()
         .find(|kind| recorded == Some(kind.name))

@@ -2,6 +2,7 @@
 
 use crate::model::{Context, Result, Row, Run, Status};
 use crate::store::read::{self, Detail};
+use crate::sys::scratch::Scratch;
 use crate::sys::{files, signals};
 use std::fs::File;
 use std::os::unix::process::CommandExt;
@@ -20,13 +21,13 @@ pub struct Trial {
 impl Trial {
     /// It works in an empty folder, and whatever run it leaves there is read.
     pub fn run(words: &[String], limit: Duration) -> Result<Self> {
-        let folder = tempfile::tempdir().tried("make a temporary folder")?;
-        let log_path = folder.path().join("log");
+        let folder = Scratch::inside(&std::env::temp_dir())?;
+        let log_path = folder.path.join("log");
         let log = File::create(&log_path).tried_on("write", &log_path)?;
         let mut child = Command::new("/proc/self/exe")
             .arg0("mrbench")
             .args(words)
-            .current_dir(&folder)
+            .current_dir(&folder.path)
             .stdin(Stdio::null())
             .stdout(log.try_clone().tried_on("write", &log_path)?)
             .stderr(log)
@@ -42,7 +43,7 @@ impl Trial {
             },
             ran_out_of_time: status.is_none(),
             printed: files::text(log_path).unwrap_or_default(),
-            runs: read::load(folder.path(), Detail::Summary).unwrap_or_default(),
+            runs: read::load(&folder.path, Detail::Summary).unwrap_or_default(),
         })
     }
 

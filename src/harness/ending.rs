@@ -2,11 +2,11 @@
 
 use super::log::Log;
 use crate::analysis::PooledRuns;
-use crate::model::{Clock, Context, Result, Run};
+use crate::model::{Clock, Result, Run};
 use crate::render::{self, report};
 use crate::run;
 use crate::store::CHART;
-use crate::sys::console;
+use crate::sys::{console, files};
 
 pub fn show(run: &Run, log: &Log) -> Result<()> {
     let mut document = render::run_in_brief(run);
@@ -21,9 +21,11 @@ pub fn show(run: &Run, log: &Log) -> Result<()> {
     run::announce(run);
     // A run without figures has no chart, and its table has said why.
     let sides = PooledRuns::split(&run.path, vec![run.clone()]);
-    if let Ok(svg) = report::svg(&sides, None) {
+    if let Ok(svg) = report::svg(&sides, None)
+        && run.is_stored()
+    {
         let path = run.path.join(CHART);
-        std::fs::write(&path, svg).tried_on("write", &path)?;
+        files::replace(&path, svg)?;
         console::say(format!("its chart is {}", path.display()));
     }
     let kernel = if run.clock() == Clock::Native {

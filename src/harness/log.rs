@@ -42,10 +42,6 @@ impl Log {
         })))
     }
 
-    pub fn is_on(&self) -> bool {
-        self.0.is_some()
-    }
-
     pub fn path(&self) -> Option<&Path> {
         self.0.as_ref().map(|files| &*files.path)
     }

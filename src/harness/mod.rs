@@ -68,7 +68,7 @@ fn sweep(keep: bool, each: &mut dyn FnMut(&Benchmark, Routine)) -> Result<u8> {
     let opened = OnceCell::new();
     let mut recording = None;
     let log = Log::requested(keep)?;
-    let mut progress = Progress::new(cases.len() as u64, !log.is_on());
+    let mut progress = Progress::new(cases.len() as u64, log.path().is_none());
     let mut outcome = Ok(());
     for (index, case) in cases.iter().enumerate() {
         if opened.get().is_some() {

@@ -70,6 +70,7 @@ fn settings(machine: &Machine, job: &Job, appended: &str) -> Result<Vec<u8>> {
             }
             .into(),
         ),
+        ("memory", machine.memory.to_string().into()),
         ("disk", machine.disk.iter().join("").into()),
         (
             "mkfs",

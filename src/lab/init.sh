@@ -47,7 +47,7 @@ ln -s fd/1 /dev/stdout
 ln -s fd/2 /dev/stderr
 
 # Mounts the writable folders, and sets these.
-rdma='' mrbench='' appended='' counted='' calls='' disk='' mkfs=''
+rdma='' mrbench='' appended='' counted='' calls='' disk='' mkfs='' memory=''
 # shellcheck source=/dev/null
 . /settings.sh
 
@@ -87,7 +87,7 @@ if [ -n "$calls" ]; then
 fi
 if [ -n "$counted" ]; then
 	# Per-CPU page lists of about 12 MiB, which mrbench can empty before each case.
-	echo $(($(awk '/MemTotal/ { print $2 }' /proc/meminfo) / 12288)) >/proc/sys/vm/percpu_pagelist_high_fraction
+	echo $((memory / 12582912)) >/proc/sys/vm/percpu_pagelist_high_fraction
 	# Soft-RoCE numbers regions in a tree that grows a level at the 64th. Get past that step.
 	chroot /host "$mrbench" sweep -q -d rxe0 --modes plain -s 1 -n 64 -o /run/mrbench/warm-up >/dev/null
 	# Lets the work left over from booting finish. A counted guest sleeps at next to no cost.

@@ -4,8 +4,8 @@ use super::archive::Archive;
 use super::modules::{self, Module};
 use super::tools;
 use crate::model::{Context, Error, Result};
-use crate::sys::console;
-use crate::sys::{files, host};
+use crate::sys::scratch::Scratch;
+use crate::sys::{console, files, host};
 use itertools::Itertools;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -89,16 +89,16 @@ impl Kernel {
     }
 
     fn packaged(packages: &[PathBuf], scratch: &Path, disk: bool) -> Result<Self> {
-        let root = tempfile::tempdir_in(scratch).tried_on("write in", scratch)?;
+        let root = Scratch::inside(scratch)?;
         for package in packages {
             tools::output(
                 "dpkg-deb",
                 Path::new("."),
-                ["-x".as_ref(), package.as_os_str(), root.path().as_os_str()],
+                ["-x".as_ref(), package.as_os_str(), root.path.as_os_str()],
             )?;
         }
         let names = |folder| {
-            files::entries(root.path().join(folder))
+            files::entries(root.path.join(folder))
                 .into_iter()
                 .map(|path| files::name(&path))
         };
@@ -112,7 +112,7 @@ impl Kernel {
                     "name a linux-image package; if it is split, put its other packages beside it",
                 )
             })?;
-        Self::installed(root.path(), &release, disk)
+        Self::installed(&root.path, &release, disk)
     }
 
     /// Keeps the few files that the lab uses, laid out as a build tree.
@@ -237,8 +237,8 @@ impl Finder {
                 "lab: downloading kernel {release} into {}",
                 cache.display()
             ));
-            let downloads = tempfile::tempdir_in(cache).tried_on("write in", cache)?;
-            Kernel::packaged(&archive.download(&release, downloads.path())?, cache, true)?
+            let downloads = Scratch::inside(cache)?;
+            Kernel::packaged(&archive.download(&release, &downloads.path)?, cache, true)?
                 .store(&tree)?;
         }
         if series.is_none() {

@@ -6,13 +6,12 @@ use super::{image, plugin, tools};
 use crate::model::Clock;
 use crate::model::units::MIB;
 use crate::model::{Context, Error, Result};
-use crate::sys::{console, signals};
-use crate::sys::{files, host};
+use crate::sys::scratch::Scratch;
+use crate::sys::{console, files, host, signals};
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
@@ -64,13 +63,8 @@ impl Machine {
     /// `appended` goes at the end of the kernel's command line.
     pub fn run(&self, kernel: &Kernel, appended: &str, job: &Job) -> Result<Boot> {
         // Private, because the initramfs holds the user's variables.
-        let private = fs::Permissions::from_mode(0o700);
-        let scratch = tempfile::Builder::new()
-            .prefix("mrbench-lab-")
-            .permissions(private)
-            .tempdir();
-        let scratch = scratch.tried("make a temporary folder")?;
-        let control = scratch.path();
+        let scratch = Scratch::inside(&std::env::temp_dir())?;
+        let control = scratch.path.as_path();
         if self.profiled {
             plugin::install(control)?;
         }
@@ -110,8 +104,9 @@ impl Machine {
     }
 
     fn start(&self, control: &Path, appended: &str, job: &Job) -> Result<Child> {
+        // At random addresses, QEMU would translate each new process's code again.
         let mut parameters = format!(
-            "console=ttyS0 quiet panic=-1 {}{}",
+            "console=ttyS0 quiet panic=-1 norandmaps {}{}",
             host::CLOCK_PARAMETER,
             self.clock.name()
         );

@@ -17,6 +17,12 @@ impl Extent {
         }
     }
 
+    pub fn contains(self, other: Self) -> bool {
+        let start = other.address.checked_sub(self.address);
+        start
+            .is_some_and(|start| other.length <= self.length && start <= self.length - other.length)
+    }
+
     /// Consecutive parts of `length` bytes; the last may be shorter.
     pub fn pieces(self, length: u64) -> impl Iterator<Item = Self> {
         let starts = (0..self.length).step_by(length as usize);

@@ -5,7 +5,6 @@ use super::bytes;
 use super::choice::Memory;
 use super::extent::Extent;
 use super::residency::Residency;
-use super::shortfall::Watch;
 use super::source::Backing;
 use crate::model::units::{self, MIB};
 use crate::model::{Context, Error, Result};
@@ -23,8 +22,6 @@ pub struct Mapping {
     mapped: bool,
     /// False for a GPU's memory, which is never mapped.
     is_on_host: bool,
-    /// Present over a file.
-    watch: Option<Watch>,
     /// The share in huge pages, as `touched` proved it.
     fresh_proof: Option<f64>,
     /// Whatever must live as long as this does.
@@ -94,7 +91,6 @@ impl Mapping {
             backing,
             mapped: false,
             is_on_host: elsewhere.is_none(),
-            watch: None,
             fresh_proof: None,
             companions: Vec::new(),
         };
@@ -112,7 +108,6 @@ impl Mapping {
 
     fn map_somewhere(&mut self) -> io::Result<()> {
         self.extent.address = vacant_address(self.extent.length, self.page_size())?;
-        self.watch = self.backing.file().and_then(|_| Watch::over(self.extent));
         self.map()
     }
 
@@ -176,7 +171,6 @@ impl Mapping {
             if !self.mapped {
                 return Err(io::ErrorKind::Unsupported.into());
             }
-            self.watch.iter().for_each(|watch| watch.shorten(length));
             let tail = self.extent.part(length, self.extent.length - length);
             // SAFETY: the range is ours, and `&mut self` means that no slice of it is alive.
             unsafe { mm::munmap(self.start_of(tail).cast(), tail.length as usize) }?;
@@ -237,12 +231,8 @@ impl Mapping {
 
     /// Panics unless all of `part` is mapped now, and ours.
     fn start_of(&self, part: Extent) -> *mut u8 {
-        let room = part
-            .address
-            .checked_sub(self.extent.address)
-            .and_then(|start| self.extent.length.checked_sub(start));
         assert!(
-            self.mapped && room.is_some_and(|room| part.length <= room),
+            self.mapped && self.extent.contains(part),
             "not part of a mapped buffer"
         );
         pointer(part.address).cast()
@@ -267,16 +257,6 @@ impl Mapping {
                     .map_err(|error| self.backing.explain_shortfall(error))?,
             }
         }
-        self.check_supplied()
-    }
-
-    /// Fails if a page that was touched could not be had.
-    pub fn check_supplied(&self) -> Result<()> {
-        if self.watch.as_ref().is_some_and(Watch::has_struck) {
-            return Err(self
-                .backing
-                .explain_shortfall(Error::new("a page of the buffer could not be supplied")));
-        }
         Ok(())
     }
 
@@ -292,7 +272,6 @@ impl Mapping {
 
     /// As `prove`, where only the first `length` bytes have been touched.
     pub fn prove_first(&self, length: u64) -> Result<f64> {
-        self.check_supplied()?;
         let smaps = files::parsed("/proc/self/smaps")
             .ok_or_else(|| Error::new("cannot read /proc/self/smaps to prove the backing"))?;
         let found = Residency::of(&smaps, self.extent, length);
@@ -353,14 +332,8 @@ mod tests {
     fn a_page_that_a_file_cannot_supply_is_an_error() {
         let mut mapping = Mapping::untouched(memory("shm"), MIB).unwrap();
         mapping.resize_file(MIB / 2).unwrap();
-        bytes::touch(mapping.bytes_mut(mapping.extent()));
-        assert!(
-            mapping
-                .prove()
-                .unwrap_err()
-                .to_string()
-                .contains("could not be supplied")
-        );
+        let error = mapping.populate(mapping.extent()).unwrap_err();
+        assert!(error.to_string().contains("cannot fault the buffer in"));
     }
 
     #[test]

@@ -13,7 +13,6 @@ pub mod pattern;
 pub mod placement;
 mod pooled;
 mod residency;
-mod shortfall;
 mod source;
 
 pub use choice::{Memory, Options};

@@ -1,10 +1,10 @@
 //! The words that every layer uses. Nothing here does I/O.
 
 mod cell;
-mod choice;
 mod clock;
 mod environment;
 mod error;
+mod facts;
 mod measurement;
 mod mode;
 mod note;
@@ -18,10 +18,10 @@ mod timeline;
 pub mod units;
 
 pub use cell::{Cell, Op};
-pub use choice::DeviceChoice;
 pub use clock::Clock;
 pub use environment::Environment;
 pub use error::{Context, Error, ErrorKind, Result, errno_text};
+pub use facts::{DeviceChoice, Facts, LabBoot};
 pub use measurement::Measurement;
 pub use mode::{Mode, Registration};
 pub use note::Note;

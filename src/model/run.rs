@@ -2,6 +2,7 @@
 
 use super::clock::Clock;
 use super::environment::Environment;
+use super::facts::Facts;
 use super::profile::Profiler;
 use super::row::Row;
 use super::timeline::Window;
@@ -13,7 +14,9 @@ use std::path::PathBuf;
 #[derive(Clone, Debug, Default)]
 pub struct Run {
     pub path: PathBuf,
+    /// The record as text, for showing. Decisions rest on `facts`.
     pub environment: Environment,
+    pub facts: Facts,
     pub rows: Vec<Row>,
     /// For each control loop, its median in each round.
     pub control: BTreeMap<String, Vec<f64>>,
@@ -53,10 +56,18 @@ impl Run {
         self.flags().into_iter().find_map(Profiler::of_flag)
     }
 
+    /// Sampling slows the calls down.
+    pub fn has_true_costs(&self) -> bool {
+        self.profiler() != Some(Profiler::Sampled)
+    }
+
+    /// False for a run that has just been measured, and could not be saved.
+    pub fn is_stored(&self) -> bool {
+        !self.path.as_os_str().is_empty()
+    }
+
     pub fn is_incomplete(&self) -> bool {
-        self.environment
-            .get("complete")
-            .is_some_and(|value| value.eq_ignore_ascii_case("false"))
+        self.facts.complete == Some(false)
     }
 }
 

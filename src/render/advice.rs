@@ -3,8 +3,8 @@
 use super::document::Document;
 use super::startup;
 use crate::analysis::PooledRuns;
-use crate::analysis::advice::{Advice, Crossover, ModeCost, ModeFit, PageFaults, Projection};
-use crate::analysis::fit::Segment;
+use crate::analysis::cost::advice::{Advice, Crossover, ModeCost, ModeFit, PageFaults, Projection};
+use crate::analysis::cost::fit::Segment;
 use crate::model::Clock;
 use crate::model::units::{self, three_digits};
 

@@ -1,34 +1,49 @@
-//! The answer to the question that a workload declares, worked out from its cells.
+//! What a workload has found, in sentences and small tables.
 
+use super::cost;
 use super::document::Document;
-use super::gist;
 use super::phrases::percent;
 use super::pivot::pivot;
 use super::table::Table;
+use crate::analysis::findings::{Bandwidth, Creep, Findings, OdpTotal, Of, SlowestStep, SpeedUp};
 use crate::model::units::{self, three_digits};
-use crate::model::{Cell, Mode, Op, Row, Run, Window, group_by};
-use crate::workload::{self, Ends, Figure, Finding, Role};
+use crate::model::{Cell, Op, Row, group_by};
+use crate::workload::{self, Figure, Finding, Role};
 use itertools::Itertools;
 
 /// `rows` are those of one workload.
-pub fn add(run: &Run, rows: &[&Row], document: &mut Document) {
+pub fn add(all: &Findings, rows: &[&Row], document: &mut Document) {
     let Some(first) = rows.first() else { return };
-    let declared = workload::declared(&first.cell.workload);
+    let name = &first.cell.workload;
+    let declared = workload::declared(name);
     match declared.finding {
         _ if declared.figure == Figure::Capacity => capacities(rows, document),
-        _ if declared.role == Role::Core => gist::add(run, rows, document),
-        Some(Finding::Bandwidth { exchanges }) => bandwidth(rows, exchanges, document),
-        Some(Finding::OdpPayoff { touched }) => odp_payoff(rows, touched, document),
+        _ if declared.role == Role::Core => {
+            let sentences = all
+                .cost
+                .as_ref()
+                .and_then(|summary| cost::sentences(summary, first.clock));
+            sentences
+                .into_iter()
+                .for_each(|text| document.paragraph(text));
+        }
+        Some(Finding::Bandwidth { .. }) => bandwidth(&of(name, &all.bandwidths), document),
+        Some(Finding::OdpPayoff { touched }) => {
+            odp_payoff(&of(name, &all.odp_totals), touched, document)
+        }
         Some(Finding::Tail { op }) => tail(rows, op, document),
-        Some(Finding::SpeedUp) => speed_ups(rows, document),
-        Some(Finding::Creep { ends }) => creep(run, rows, ends, document),
+        Some(Finding::SpeedUp) => speed_ups(&of(name, &all.speed_ups), document),
+        Some(Finding::Creep { .. }) => creep(&of(name, &all.creep), document),
         Some(Finding::Recipe { .. }) => {}
-        None => dearest_steps(rows, document),
+        None => document.list(of(name, &all.slowest_steps).into_iter().map(slowest_step)),
     }
 }
 
-fn row_of<'a>(rows: &[&'a Row], cell: &Cell) -> Option<&'a Row> {
-    rows.iter().copied().find(|row| row.cell == *cell)
+fn of<'a, T>(workload: &str, findings: &'a [Of<'a, T>]) -> Vec<&'a Of<'a, T>> {
+    findings
+        .iter()
+        .filter(|it| it.cell.workload == workload)
+        .collect()
 }
 
 fn capacities(rows: &[&Row], document: &mut Document) {
@@ -66,34 +81,20 @@ fn capacities(rows: &[&Row], document: &mut Document) {
     document.table(Table::new(&header, 3, lines));
 }
 
-/// For a workload whose steps add up to a total: the one that takes the most, at the largest size.
-fn dearest_steps(rows: &[&Row], document: &mut Document) {
-    let totals = rows
-        .iter()
-        .copied()
-        .filter(|row| row.cell.op == Op::TOTAL && row.is_ok());
-    let lines = group_by(totals, |&row| &row.cell.mode)
-        .into_values()
-        .filter_map(|totals| {
-            let total = totals.into_iter().max_by_key(|row| row.cell.size)?;
-            let steps = rows.iter().filter(|row| {
-                row.cell.op != Op::TOTAL && row.cell.with_op(Op::TOTAL) == total.cell
-            });
-            let steps = steps.filter_map(|row| Some((&row.cell.op, row.typical()?)));
-            let ((step, ns), whole) = (steps.max_by(|a, b| a.1.total_cmp(&b.1))?, total.typical()?);
-            Some(format!(
-                "{} at {}: {} in all, and the dearest step is {step} ({}%).",
-                total.cell.mode,
-                units::size(total.cell.size),
-                total.clock.show(whole),
-                percent(ns / whole)
-            ))
-        });
-    document.list(lines);
+fn slowest_step(Of { row, cell, found }: &Of<SlowestStep>) -> String {
+    format!(
+        "{} at {}: {} in all, and the dearest step is {} ({}%).",
+        cell.mode,
+        units::size(cell.size),
+        row.clock.show(found.total_ns),
+        found.step,
+        percent(found.share)
+    )
 }
 
-fn bandwidth(rows: &[&Row], exchanges: &[Op], document: &mut Document) {
-    let per_iteration = if rows[0].clock.is_time() {
+fn bandwidth(all: &[&Of<Bandwidth>], document: &mut Document) {
+    let Some(first) = all.first() else { return };
+    let per_iteration = if first.row.clock.is_time() {
         "µs/iter"
     } else {
         "instr/iter"
@@ -111,88 +112,44 @@ fn bandwidth(rows: &[&Row], exchanges: &[Op], document: &mut Document) {
         "p99",
         "max",
     ];
-    let rows = rows.iter().filter(|row| exchanges.contains(&row.cell.op));
-    let table = Table {
+    document.paragraph(
+        "Bytes count both directions. Rates are means that leave out the first iteration.",
+    );
+    document.table(Table {
         keys: 3,
-        ..Table::new(&header, 2, rows.filter_map(|row| bandwidth_line(row)))
-    };
-    if !table.rows.is_empty() {
-        document.paragraph(
-            "Bytes count both directions. Rates are means that leave out the first iteration.",
-        );
-        document.table(table);
-    }
+        ..Table::new(&header, 2, all.iter().copied().map(bandwidth_line))
+    });
 }
 
-/// A row with figures stays in even if the peer failed later, so that nothing measured is hidden.
-fn bandwidth_line(row: &Row) -> Option<Vec<String>> {
-    let (mean, size) = (row.stats.mean?, row.cell.size);
-    let exchanges = row.samples?.saturating_add(row.rounds?);
+fn bandwidth_line(Of { row, cell, found }: &Of<Bandwidth>) -> Vec<String> {
     let mut line = vec![
-        row.cell.mode.to_string(),
+        cell.mode.to_string(),
         row.status.name().into(),
-        units::size(size),
-        exchanges.to_string(),
-        (2 * u128::from(size) * u128::from(exchanges)).to_string(),
+        units::size(cell.size),
+        found.exchanges.to_string(),
+        found.bytes.to_string(),
     ];
-    if row.clock.is_time() {
-        let us = mean / 1000.0;
-        line.extend([
-            format!("{:.2}", 2.0 * 8.0 * size as f64 / us),
-            format!("{us:.2}"),
-        ]);
-    } else {
-        line.extend(["-".into(), format!("{mean:.0}")]);
-    }
+    line.extend(match found.mbit_per_s {
+        Some(rate) => [
+            format!("{rate:.2}"),
+            format!("{:.2}", found.mean_ns / 1000.0),
+        ],
+        None => ["-".into(), format!("{:.0}", found.mean_ns)],
+    });
     let times = [row.first, row.stats.min, row.stats.p99, row.stats.max];
     line.extend(times.map(|ns| ns.map_or("-".into(), |ns| row.clock.show(ns))));
-    Some(line)
+    line
 }
 
-struct SizeRatio {
-    size: u64,
-    ratio: f64,
-}
-
-impl SizeRatio {
-    fn word(&self) -> &'static str {
-        match self.ratio {
-            ..0.95 => "cheaper",
-            1.05.. => "dearer",
-            _ => "about the same",
-        }
-    }
-}
-
-fn odp_payoff(rows: &[&Row], touched: bool, document: &mut Document) {
-    let totals = rows
-        .iter()
-        .filter(|row| row.cell.op == Op::TOTAL && row.cell.mode.registration.is_on_demand());
-    let mut answers = Vec::new();
-    for (mode, own) in group_by(totals.copied(), |&row| &row.cell.mode) {
-        let ratios = own.iter().filter_map(|row| {
-            let pinned = row_of(
-                rows,
-                &Cell {
-                    mode: Mode::REFERENCE,
-                    ..row.cell.clone()
-                },
-            )?;
-            Some(SizeRatio {
-                size: row.cell.size,
-                ratio: row.typical()? / pinned.typical()?,
-            })
-        });
-        let stretches = ratios
-            .collect_vec()
-            .chunk_by(|a, b| a.word() == b.word())
-            .map(stretch)
-            .join("; ");
-        if !stretches.is_empty() {
-            answers.push(format!("{mode}: {stretches}"));
-        }
-    }
-    if !answers.is_empty() {
+fn odp_payoff(all: &[&Of<OdpTotal>], touched: bool, document: &mut Document) {
+    let modes = group_by(all.iter().copied(), |it| &it.cell.mode).into_iter();
+    let answers = modes.map(|(mode, own)| {
+        let mut stretches = own
+            .chunk_by(|a, b| a.found.call == b.found.call)
+            .map(stretch);
+        format!("{mode}: {}", stretches.join("; "))
+    });
+    if !all.is_empty() {
         let question = if touched {
             "touched memory, which explicit ODP maps as it registers it"
         } else {
@@ -206,12 +163,15 @@ fn odp_payoff(rows: &[&Row], touched: bool, document: &mut Document) {
 }
 
 /// As in "dearer at 4 KiB to 1 MiB (1.20, 1.31)".
-fn stretch(alike: &[SizeRatio]) -> String {
-    let sizes = units::size_range(alike[0].size, alike[alike.len() - 1].size);
+fn stretch(alike: &[&Of<OdpTotal>]) -> String {
     format!(
-        "{} at {sizes} ({})",
-        alike[0].word(),
-        alike.iter().map(|one| three_digits(one.ratio)).join(", ")
+        "{} at {} ({})",
+        alike[0].found.call,
+        units::size_range(alike[0].cell.size, alike[alike.len() - 1].cell.size),
+        alike
+            .iter()
+            .map(|it| three_digits(it.found.over_plain))
+            .join(", ")
     )
 }
 
@@ -247,82 +207,61 @@ fn tail(rows: &[&Row], op: &Op, document: &mut Document) {
     }
 }
 
-fn speed_ups(rows: &[&Row], document: &mut Document) {
-    let mut entries = Vec::new();
-    for row in rows {
-        let Some(rate) = workload::gib_per_s(row) else {
-            continue;
-        };
-        let mut text = three_digits(row.clock.rate(rate));
-        let alone = row_of(
-            rows,
-            &Cell {
-                threads: 1,
-                ..row.cell.clone()
-            },
+fn speed_ups(all: &[&Of<SpeedUp>], document: &mut Document) {
+    let Some(first) = all.first() else { return };
+    let clock = first.row.clock;
+    let entries = all.iter().map(|Of { cell, found, .. }| {
+        let gain = found
+            .over_one_thread
+            .map(|factor| format!(" ({factor:.2}×)"));
+        (
+            *cell,
+            three_digits(clock.rate(found.gib_per_s)) + &gain.unwrap_or_default(),
         )
-        .and_then(Row::typical);
-        if let Some((alone, own)) = alone.zip(row.typical()) {
-            text += &format!(" ({:.2}×)", alone / own);
-        }
-        entries.push((&row.cell, text));
-    }
-    if !entries.is_empty() {
-        document.paragraph(format!(
-            "{}, and the speed-up over one thread",
-            rows[0].clock.rate_unit()
-        ));
-        document.table(pivot(entries));
-    }
+    });
+    document.paragraph(format!(
+        "{}, and the speed-up over one thread",
+        clock.rate_unit()
+    ));
+    document.table(pivot(entries));
 }
 
-fn creep(run: &Run, rows: &[&Row], ends: &[Ends], document: &mut Document) {
+fn creep(all: &[&Of<Creep>], document: &mut Document) {
+    let Some(first) = all.first() else { return };
     let mut table = Table {
         keys: 2,
         ..Table::new(&["mode", "size", "calls"], 1, [])
     };
-    table
-        .header
-        .extend(ends.iter().map(|ends| format!("{} drift", ends.op)));
+    table.header.extend(
+        first
+            .found
+            .drifts
+            .iter()
+            .map(|drift| format!("{} drift", drift.of)),
+    );
     table
         .header
         .extend(["pinned growth".into(), "mappings growth".into()]);
-    for Row { cell, samples, .. } in rows.iter().filter(|row| row.cell.op == ends[0].op) {
-        let Some(calls) = samples else { continue };
+    for Of { row, cell, found } in all {
         let mut line = vec![
             cell.mode.to_string(),
             units::size(cell.size),
-            calls.to_string(),
+            row.samples.iter().join(""),
         ];
-        line.extend(
-            ends.iter()
-                .map(|ends| drift(rows, cell, ends).unwrap_or("-".into())),
-        );
-        line.push(
-            growth(run, cell, |window| window.pinned_bytes).map_or("-".into(), units::rough_size),
-        );
-        line.push(
-            growth(run, cell, |window| window.mappings)
-                .map_or("-".into(), |count| count.to_string()),
-        );
+        let drifts = found.drifts.iter().map(|drift| {
+            drift
+                .ratio
+                .map(|ratio| format!("{:+.1}%", (ratio - 1.0) * 100.0))
+        });
+        let growth = [
+            found.pinned_growth_bytes.map(units::rough_size),
+            found.mappings_growth.map(|count| count.to_string()),
+        ];
+        line.extend(drifts.chain(growth).map(|text| text.unwrap_or("-".into())));
         table.rows.push(line);
     }
     document.paragraph(
         "Drift from the first twentieth of the run to the last, and growth over all of it",
     );
     document.table(table);
-}
-
-fn drift(rows: &[&Row], cell: &Cell, ends: &Ends) -> Option<String> {
-    let [early, late] =
-        [&ends.early, &ends.late].map(|op| row_of(rows, &cell.with_op(op.clone()))?.stats.median);
-    Some(format!("{:+.1}%", (late? / early? - 1.0) * 100.0))
-}
-
-/// In the worst round.
-fn growth(run: &Run, cell: &Cell, level: fn(&Window) -> u64) -> Option<u64> {
-    let rounds = Window::rounds(&run.timeline).filter(|round| round[0].is_of(cell));
-    rounds
-        .map(|round| level(&round[round.len() - 1]).saturating_sub(level(&round[0])))
-        .max()
 }

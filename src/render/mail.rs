@@ -1,7 +1,7 @@
 //! What goes under a patch's commit message.
 
 use super::document::Document;
-use crate::analysis::{PooledRuns, command_of};
+use crate::analysis::PooledRuns;
 use itertools::Itertools;
 
 pub const WIDTH: usize = 72;
@@ -37,7 +37,10 @@ fn ascii(c: char) -> char {
 }
 
 pub fn commands(sides: &[&PooledRuns], document: &mut Document) {
-    let commands: Option<Vec<_>> = sides.iter().map(|side| command_of(&side.run)).collect();
+    let commands: Option<Vec<_>> = sides
+        .iter()
+        .map(|side| side.run.facts.command.clone())
+        .collect();
     match commands {
         Some(commands) => {
             document.paragraph("Measured with:");

@@ -1,7 +1,7 @@
 //! Laying out one workload's cells as a table.
 
 use super::table::Table;
-use crate::analysis::fit::SMALLEST as PAGE;
+use crate::analysis::cost::fit::SMALLEST as PAGE;
 use crate::model::{Cell, Mode, Op, group_by, units};
 use itertools::Itertools;
 use std::cmp::Reverse;

@@ -5,10 +5,10 @@ use super::pivot::{Sizes, pivot_sizes};
 use super::table::Table;
 use super::{Format, findings, pretty, startup};
 use crate::analysis::caveat;
-use crate::analysis::startup::{Ranking, is_recipe};
+use crate::analysis::cost::startup::{Ranking, is_recipe};
+use crate::analysis::findings::Findings;
 use crate::model::{Cell, Note, Row, Run, Status, group_by, units};
-use crate::run::summary_line;
-use crate::store::table;
+use crate::store::{SummaryLine, table};
 use crate::workload::{self, Figure, Role};
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -27,7 +27,7 @@ pub fn runs(runs: &[Run], format: Format) -> Vec<u8> {
                 .for_each(|run| describe(run, sizes, &mut document));
             document.show(format)
         }
-        Format::Csv => table::csv(runs.iter().flat_map(|run| &run.rows).map(summary_line)),
+        Format::Csv => table::csv(runs.iter().flat_map(|run| &run.rows).map(SummaryLine::of)),
         Format::Json => pretty(&json!({ "runs": runs.iter().map(as_json).collect::<Value>() })),
     }
 }
@@ -37,7 +37,8 @@ fn as_json(run: &Run) -> Value {
         "folder": run.path.to_string_lossy(),
         "caveat": caveat(run),
         "environment": run.environment.iter().collect::<Value>(),
-        "cells": run.rows.iter().map(summary_line).collect_vec(),
+        "cells": run.rows.iter().map(SummaryLine::of).collect_vec(),
+        "findings": Findings::of(run),
     });
     if let Some(ranking) = Ranking::of(run) {
         json["ranking"] = json!(ranking);
@@ -54,8 +55,9 @@ pub fn in_brief(run: &Run) -> Document {
 
 pub fn describe(run: &Run, sizes: Sizes, document: &mut Document) {
     let label = run
-        .environment
-        .get("label")
+        .facts
+        .label
+        .as_ref()
         .map(|label| format!("{label}: "))
         .unwrap_or_default();
     document.heading(format!("{label}{}", run.provenance()));
@@ -65,6 +67,7 @@ pub fn describe(run: &Run, sizes: Sizes, document: &mut Document) {
     document.list(caveat(run).into_iter().chain(incomplete));
     let (recipes, others): (Vec<_>, Vec<_>) = run.rows.iter().partition(|row| is_recipe(row));
     startup::describe(run, &recipes, document);
+    let found = Findings::of(run);
     for (name, mut all) in group_by(others, |&row| table_name(&row.cell)) {
         // A mode with nothing to show gets one line of explanation in place of its columns.
         let modes = all
@@ -91,7 +94,7 @@ pub fn describe(run: &Run, sizes: Sizes, document: &mut Document) {
             ));
         }
         document.list(notes(&all));
-        findings::add(run, &shown, document);
+        findings::add(&found, &shown, document);
     }
 }
 
@@ -101,8 +104,9 @@ pub fn findings(run: &Run, document: &mut Document) {
         .rows
         .iter()
         .filter(|row| !is_recipe(row) && row.status != Status::Unsupported);
+    let found = Findings::of(run);
     for rows in group_by(rows, |&row| table_name(&row.cell)).values() {
-        findings::add(run, rows, document);
+        findings::add(&found, rows, document);
     }
     document.list(notes(
         &run.rows.iter().filter(|row| !row.is_ok()).collect_vec(),
@@ -162,7 +166,7 @@ pub fn environment(run: &Run) -> Table {
 }
 
 /// One line for each mode and note. Failures that end in the same fix share a line.
-fn notes(rows: &[&Row]) -> Vec<String> {
+pub fn notes(rows: &[&Row]) -> Vec<String> {
     let noted = rows.iter().copied().filter(|row| !row.notes.is_empty());
     let groups = group_by(noted, |&row| {
         let fix = row

@@ -2,7 +2,7 @@
 
 use super::document::Document;
 use super::table::Table;
-use crate::analysis::startup::{Ranking, Recipe};
+use crate::analysis::cost::startup::{Ranking, Recipe};
 use crate::model::units::{self, three_digits};
 use crate::model::{Clock, Note, Row, Run, Status, group_by};
 use crate::workload::Faults;
@@ -239,7 +239,7 @@ fn calls(run: &Run, recipe: &Recipe, attached: bool) -> Vec<String> {
         "/* for each chunk of {}{access}: */",
         units::rough_size(recipe.chunk_bytes)
     ));
-    let kind = device::kind_of(run.environment.get("device_kind"), run.device());
+    let kind = device::kind_of(run);
     lines.push(kind.map_or("/* register it */", |kind| kind.call).into());
     if registration.prefetches() {
         lines.push("ibv_advise_mr(pd, IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE,".into());

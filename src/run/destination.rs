@@ -1,9 +1,11 @@
 //! Choosing the folder for a new run.
 
-use crate::model::{Context, Result};
-use crate::store::Folder;
+use crate::model::{Context, Error, Result};
+use crate::store::{Contents, Folder, Vacancy};
 use crate::sys::{host, launcher};
 use crate::workload::Plan;
+use itertools::Itertools;
+use std::fs;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -16,76 +18,80 @@ pub const LAB_RUNS_VARIABLE: &str = "MRBENCH_LAB_RUNS";
 /// Claims a folder for each device, or none if one of them is taken.
 pub fn claim(plan: &Plan) -> Result<Vec<Folder>> {
     let devices = plan.devices.iter().map(|device| component(&device.name));
-    let folders: Vec<_> = match parent(plan.storage.out.clone()) {
+    match out(plan) {
+        Some(out) if plan.devices.len() == 1 => claim_all(plan, &out, [own_part(&out)]),
+        Some(out) => claim_all(
+            plan,
+            &out,
+            devices.map(|device| own_part(&out).join(device)),
+        ),
         None => {
             let workload = plan.cases[0].workload.declaration().name;
-            devices
-                .map(|device| claim_dated(workload, &device))
-                .collect::<Result<_>>()?
+            let folders = devices.map(|device| {
+                let out = new_dated_folder(workload, &device)?;
+                claim_all(plan, &out, [out.clone()])
+            });
+            folders.flatten_ok().collect()
         }
-        Some(parent) if plan.devices.len() == 1 => claim_all(&[parent], plan.storage.force)?,
-        Some(parent) => claim_all(
-            &devices
-                .map(|device| parent.join(device))
-                .collect::<Vec<_>>(),
-            plan.storage.force,
-        )?,
-    };
-    folders
-        .iter()
-        .try_for_each(|folder| tell_lab(&folder.path))?;
-    Ok(folders)
+    }
 }
 
 /// Claims a folder of each name, side by side, or none if one of them is taken.
 pub fn claim_sides(plan: &Plan, names: &[&str]) -> Result<Vec<Folder>> {
-    let parent = parent(plan.storage.out.clone()).unwrap_or_else(|| {
-        let mut paths = dated(&names.concat(), &component(&plan.devices[0].name));
-        paths
-            .find(|path| !path.exists())
-            .expect("the names never end")
-    });
-    let paths: Vec<_> = names.iter().map(|name| parent.join(name)).collect();
-    claim_all(&paths, plan.storage.force)
+    let (out, parent) = match out(plan) {
+        Some(out) => (out.clone(), own_part(&out)),
+        None => {
+            let out = new_dated_folder(&names.concat(), &component(&plan.devices[0].name))?;
+            (out.clone(), out)
+        }
+    };
+    claim_all(plan, &out, names.iter().map(|name| parent.join(name)))
 }
 
-/// `--out` or the job's folder, and below that this kernel's and this rank's.
-fn parent(out: Option<PathBuf>) -> Option<PathBuf> {
-    let rank = launcher::rank();
-    let job = rank
-        .and(launcher::job())
-        .map(|job| format!("results/job-{}", component(&job)).into());
-    let mut parent = out.or(job)?;
+/// `--out`, or else the folder that the ranks of a job share.
+fn out(plan: &Plan) -> Option<PathBuf> {
+    let job = launcher::rank().and(launcher::job());
+    let of_job = job.map(|job| format!("results/job-{}", component(&job)).into());
+    plan.storage.out.clone().or(of_job)
+}
+
+/// The folder under `out` for this kernel and this rank.
+fn own_part(out: &Path) -> PathBuf {
+    let mut path = out.to_owned();
     if let Ok(subfolder) = std::env::var(LAB_SUBFOLDER_VARIABLE) {
-        parent.extend(subfolder.split('/').map(component));
+        path.extend(subfolder.split('/').map(component));
     }
-    parent.extend(rank.map(|rank| format!("{}-rank{rank}", component(&host::name()))));
-    Some(parent)
+    path.extend(launcher::rank().map(|rank| format!("{}-rank{rank}", component(&host::name()))));
+    path
 }
 
-fn claim_all(paths: &[PathBuf], force: bool) -> Result<Vec<Folder>> {
-    if let Some(taken) = paths.iter().find(|path| !force && Folder::holds_run(path)) {
-        return Err(Folder::occupied(taken));
-    }
-    paths
-        .iter()
-        .map(|path| Folder::claim(path, force)?.ok_or_else(|| Folder::occupied(path)))
-        .collect()
+fn claim_all(
+    plan: &Plan,
+    out: &Path,
+    paths: impl IntoIterator<Item = PathBuf>,
+) -> Result<Vec<Folder>> {
+    let find =
+        |path: PathBuf| Vacancy::find(out, &path, Contents::planned(plan), plan.storage.force);
+    let vacancies: Vec<_> = paths.into_iter().map(find).try_collect()?;
+    vacancies.into_iter().map(Folder::claim).collect()
 }
 
-/// `results/TIME-WORKLOAD-DEVICE`, and then the same with each number after it.
-fn dated(workload: &str, device: &str) -> impl Iterator<Item = PathBuf> + use<> {
+/// Makes `results/TIME-WORKLOAD-DEVICE`, with a number after it if that exists.
+fn new_dated_folder(workload: &str, device: &str) -> Result<PathBuf> {
     let time = host::now().strftime("%Y%m%d-%H%M%S");
     let stem = format!("results/{time}-{workload}-{device}");
-    let copies = (2..).map(|copy| format!("-{copy}"));
-    let endings = [String::new()].into_iter().chain(copies);
-    endings.map(move |ending| format!("{stem}{ending}").into())
-}
-
-fn claim_dated(workload: &str, device: &str) -> Result<Folder> {
-    let mut claims =
-        dated(workload, device).filter_map(|path| Folder::claim(&path, false).transpose());
-    claims.next().expect("the names never end")
+    let mut path = PathBuf::from(&stem);
+    for copy in 2.. {
+        match fs::create_dir_all("results").and_then(|()| fs::create_dir(&path)) {
+            Ok(()) => break,
+            Err(_) if path.exists() => path = format!("{stem}-{copy}").into(),
+            Err(cause) => {
+                return Err(Error::os(format_args!("create {}", path.display()), &cause)
+                    .hint("choose a writable folder with --out (cargo bench: MRBENCH_OUT)"));
+            }
+        }
+    }
+    Ok(path)
 }
 
 /// `text` as one harmless part of a path.
@@ -97,7 +103,7 @@ fn component(text: &str) -> String {
     safe.trim_start_matches(['.', '-']).into()
 }
 
-fn tell_lab(run: &Path) -> Result<()> {
+pub fn tell_lab(run: &Path) -> Result<()> {
     let Some(list) = std::env::var_os(LAB_RUNS_VARIABLE) else {
         return Ok(());
     };
@@ -109,7 +115,7 @@ fn tell_lab(run: &Path) -> Result<()> {
         b"\0",
     ]
     .concat();
-    let file = std::fs::File::options().append(true).open(list);
+    let file = fs::File::options().append(true).open(list);
     file.and_then(|mut file| file.write_all(&entry))
         .tried("tell the lab of this run")
 }

@@ -15,7 +15,7 @@ mod worker;
 pub use destination::{LAB_RUNS_VARIABLE, LAB_SUBFOLDER_VARIABLE};
 pub use environment::{LAB_APPEND_VARIABLE, LAB_COMMAND_VARIABLE, LAB_SIDE_VARIABLE, command_line};
 pub use progress::Progress;
-pub use recording::{Recording, STORED_CALLS, announce, summary_line};
+pub use recording::{Recording, STORED_CALLS, announce};
 pub use rounds::{execute, execute_sides};
 pub use serve::{SERVE_COMMAND, serve};
 

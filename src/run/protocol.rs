@@ -6,6 +6,7 @@
 use crate::model::{Cell, Environment, Measurement};
 use crate::workload::{Case, Remaining, Settings};
 use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
 /// Comes before each answer, to tell it from whatever a provider library may print.
 pub const ANSWER_MARK: &str = "\u{1e}";
@@ -24,12 +25,16 @@ pub struct Order {
     pub settings: Settings,
     pub case: Case,
     pub cells: Vec<Cell>,
+    /// The parent gives the case up if the worker says nothing for this long.
+    pub stuck_after: Duration,
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Answer {
     /// What a long case has so far. The worker goes on by itself.
     Checkpoint(Measurement),
+    /// A long case is still making progress. The worker goes on by itself.
+    Alive,
     TurnOver(Remaining),
     Finished(Outcome),
     Libraries(Environment),

@@ -68,7 +68,7 @@ impl Record {
         }
     }
 
-    pub fn rows(&self) -> impl Iterator<Item = &Row> {
+    pub fn rows(&self) -> impl Iterator<Item = &Row> + Clone {
         self.entries.values().map(|entry| &entry.row)
     }
 }

@@ -6,9 +6,9 @@ use super::whereabouts::Whereabouts;
 use super::{destination, environment};
 use crate::device::Info;
 use crate::model::{Environment, Measurement, Result, Row, Run, Tally, Window};
-use crate::store::{FORMAT, Folder, SummaryLine};
+use crate::store::{FORMAT, Folder, read};
 use crate::sys::{console, host};
-use crate::workload::{self, Plan};
+use crate::workload::Plan;
 use std::time::Instant;
 
 /// Calls stored per cell and round. Odd, so that the round's median is among them.
@@ -35,7 +35,7 @@ impl Recording {
             .collect()
     }
 
-    pub(super) fn begin(plan: &Plan, device: &Info, folder: Folder) -> Result<Self> {
+    pub(super) fn begin(plan: &Plan, device: &Info, mut folder: Folder) -> Result<Self> {
         let mut environment = Environment::default();
         environment.set("format", FORMAT);
         environment.set("complete", false);
@@ -49,6 +49,9 @@ impl Recording {
         folder.save_environment(&environment)?;
         folder.save_summary(std::iter::empty())?;
         folder.append_samples(0, [])?;
+        if folder.is_stored() {
+            destination::tell_lab(&folder.path)?;
+        }
         Ok(Self {
             folder,
             environment,
@@ -91,7 +94,11 @@ impl Recording {
             self.folder.append_timeline(&windows)?;
             self.timeline.extend(windows);
         }
-        if Instant::now() >= self.next_save {
+        if !self.folder.is_stored() && self.record.rows().any(super::is_a_result) {
+            self.save()?;
+            self.folder.replace_earlier_run()?;
+            destination::tell_lab(&self.folder.path)
+        } else if Instant::now() >= self.next_save {
             self.save()
         } else {
             Ok(())
@@ -115,21 +122,36 @@ impl Recording {
         }
     }
 
-    /// The run comes back even if it could not be saved, so that it can still be printed.
+    /// The run comes back even if it could not be saved, so that it can still be printed. Its path
+    /// is empty if the folder does not hold it.
     pub fn finish(mut self, complete: bool) -> Run {
-        let saved = self.save().and_then(|()| {
-            self.whereabouts.record(&mut self.environment);
-            self.environment.set("complete", complete);
-            self.environment.set("rounds", self.rounds);
-            self.environment.set_or_empty(
-                Environment::PACING,
-                self.pacing.stats().median.map(f64::round),
-            );
-            self.folder.save_environment(&self.environment)
-        });
-        saved.unwrap_or_else(console::say);
+        self.whereabouts.record(&mut self.environment);
+        self.environment.set("rounds", self.rounds);
+        let pacing = self.pacing.stats().median;
+        self.environment
+            .set_or_empty(Environment::PACING, pacing.map(f64::round));
+        self.environment.set("complete", complete);
+        let saved = self
+            .save()
+            .and_then(|()| self.folder.save_environment(&self.environment));
+        if let Err(error) = &saved {
+            console::say(error);
+            self.environment.set("complete", false);
+        }
+        let is_in_folder = self.folder.is_stored() && !self.folder.is_removed();
+        if !self.folder.is_stored() {
+            console::say(format!(
+                "the earlier run is kept, and this one is not saved in {}",
+                self.folder.path.display()
+            ));
+        }
         Run {
-            path: self.folder.path,
+            path: if is_in_folder {
+                self.folder.path
+            } else {
+                Default::default()
+            },
+            facts: read::facts(&self.environment),
             environment: self.environment,
             rows: self.record.rows().cloned().collect(),
             timeline: self.timeline,
@@ -140,17 +162,11 @@ impl Recording {
     /// Brings the summary up to date.
     pub(super) fn save(&mut self) -> Result<()> {
         let started = Instant::now();
-        self.folder
-            .save_summary(self.record.rows().map(summary_line))?;
-        self.folder.save_profile(self.record.rows())?;
+        self.folder.save_summary(self.record.rows())?;
         // However large the plan or slow the disk, rewriting takes a twentieth of the time at most.
         self.next_save = Instant::now() + started.elapsed() * 20;
         Ok(())
     }
-}
-
-pub fn summary_line(row: &Row) -> SummaryLine<'_> {
-    SummaryLine::new(row, workload::gib_per_s(row))
 }
 
 pub fn announce(run: &Run) {
@@ -159,5 +175,7 @@ pub fn announce(run: &Run) {
     } else {
         "the run"
     };
-    console::say(format!("saved {what} in {}", run.path.display()));
+    if run.is_stored() {
+        console::say(format!("saved {what} in {}", run.path.display()));
+    }
 }

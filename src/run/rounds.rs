@@ -214,6 +214,7 @@ impl<'a> Entrant<'a> {
         worker.begin(Order {
             device: self.device.name.clone(),
             cells: case.cells(self.device, &settings),
+            stuck_after: self.plan.stuck_after.unwrap_or_else(|| case.patience()),
             case: case.clone(),
             settings,
         });

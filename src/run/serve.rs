@@ -6,6 +6,8 @@ use crate::model::{Context, Measurement, Result};
 use crate::sys::{console, signals};
 use crate::workload::control::ControlLoops;
 use crate::workload::{Bench, Parent, counted};
+use std::cell::Cell;
+use std::time::{Duration, Instant};
 
 /// The hidden subcommand that runs [`serve`].
 pub const SERVE_COMMAND: &str = "internal-round";
@@ -16,10 +18,25 @@ const PARENT: Parent = Parent {
     end_turn: |remaining| drop(send(&Answer::TurnOver(remaining)).and_then(|()| receive())),
 };
 
+thread_local! {
+    /// When the parent last heard from this process, and how long it may wait for the next word.
+    static SILENCE: Cell<(Instant, Duration)> = Cell::new((Instant::now(), Duration::MAX));
+}
+
+/// Most cases are over long before this says anything.
+fn report_progress() {
+    let (since, allowed) = SILENCE.get();
+    if since.elapsed() > allowed / 4 {
+        SILENCE.set((Instant::now(), allowed));
+        let _ = send(&Answer::Alive);
+    }
+}
+
 /// The process's whole life: answer each request on stdin until there are no more.
 pub fn serve(parent: u32) -> Result<()> {
     signals::die_with(parent)?;
     signals::catch()?;
+    signals::on_every_check(report_progress);
     let _ = rustix::thread::set_name(c"mrbench");
     // If memory runs out despite the guard, this process should go before any other.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
@@ -43,6 +60,7 @@ struct Kept {
 
 impl Kept {
     fn measure(&mut self, order: Order) -> Outcome {
+        SILENCE.set((Instant::now(), order.stuck_after));
         let mut outcome = Outcome {
             measurement: Measurement::new(order.cells),
             control: Vec::new(),

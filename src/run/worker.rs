@@ -4,16 +4,18 @@ use super::protocol::{ANSWER_MARK, Answer, Order, Outcome, Request};
 use super::serve::SERVE_COMMAND;
 use crate::model::{Context, Environment, Error, Measurement, Result};
 use crate::sys::{console, signals};
-use crate::workload::Remaining;
+use crate::workload::{Case, Remaining};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process};
 use std::io::{self, BufRead, BufReader, Write};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
+use std::time::Duration;
 
 /// How long an interrupted worker has to hand over what it has.
 const GRACE: Duration = Duration::from_secs(3);
+/// Waiting is counted in steps of this length, so time in which this process was stopped is not counted.
+const STEP: Duration = Duration::from_secs(1);
 
 pub struct Worker {
     child: Child,
@@ -24,6 +26,8 @@ pub struct Worker {
     /// None once the case is over.
     pub remaining: Option<Remaining>,
     pub has_died: bool,
+    /// That of its latest case.
+    stuck_after: Duration,
 }
 
 impl Worker {
@@ -44,6 +48,7 @@ impl Worker {
             outcome: Outcome::default(),
             remaining: None,
             has_died: false,
+            stuck_after: Case::LEAST_PATIENCE,
         })
     }
 
@@ -58,6 +63,7 @@ impl Worker {
 
     /// Returns when the case is over or, where it is measured in turns, ready for its first call.
     pub fn begin(&mut self, order: Order) {
+        self.stuck_after = order.stuck_after;
         self.outcome = Outcome {
             measurement: Measurement::new(order.cells.clone()),
             control: Vec::new(),
@@ -75,18 +81,39 @@ impl Worker {
         match self.ask(request) {
             Ok(Answer::TurnOver(remaining)) => self.remaining = Some(remaining),
             Ok(Answer::Finished(outcome)) => self.outcome = outcome,
-            _ => {
+            other => {
                 self.has_died = true;
-                let _ = self.child.kill();
-                let status = self.child.wait();
-                let how = status.map_or("unknown".into(), |status| status.to_string());
-                let crash = Error::new(format!(
-                    "the measuring process died during this measurement ({how})"
-                ));
-                self.outcome.measurement.error =
-                    Some(crash.hint("see dmesg for an OOM kill or a driver's fault"));
+                let is_stuck = other.is_err_and(|error| error.kind() == io::ErrorKind::TimedOut);
+                let status = self.kill();
+                self.outcome.measurement.error = Some(match status {
+                    Some(status) if !is_stuck => crash(status),
+                    _ => Error::new(format!(
+                        "this measurement made no progress for {:.0?}, so it was stopped",
+                        self.stuck_after
+                    ))
+                    .hint("see dmesg for a driver that hangs; --stuck-after allows a slow call longer"),
+                });
             }
         }
+    }
+
+    /// None if the process does not end, because it is stuck inside the kernel.
+    fn kill(&mut self) -> Option<ExitStatus> {
+        let _ = self.child.kill();
+        self.await_exit()
+    }
+
+    fn await_exit(&mut self) -> Option<ExitStatus> {
+        let mut pause = Duration::from_micros(100);
+        let mut waited = Duration::ZERO;
+        while waited < self.stuck_after.max(GRACE) {
+            if let Some(status) = self.child.try_wait().ok()? {
+                return Some(status);
+            }
+            std::thread::sleep(pause);
+            (waited, pause) = (waited + pause, (pause * 5 / 4).min(STEP));
+        }
+        None
     }
 
     /// Returns the first answer after which the worker waits.
@@ -105,6 +132,7 @@ impl Worker {
             if !answer.is_empty() {
                 match serde_json::from_str(answer)? {
                     Answer::Checkpoint(measurement) => self.outcome.measurement = measurement,
+                    Answer::Alive => {}
                     answer => return Ok(answer),
                 }
             }
@@ -113,24 +141,18 @@ impl Worker {
 
     /// Sleeps until the worker writes, passing on a signal that only this process received.
     fn await_output(&mut self) -> io::Result<()> {
-        let mut told: Option<Instant> = None;
+        let (mut left, mut told) = (self.stuck_after, false);
         while self.answers.buffer().is_empty() {
-            if signals::interrupted() && told.is_none() {
+            if signals::interrupted() && !told {
                 kill_process(Pid::from_child(&self.child), Signal::TERM)?;
-                told = Some(Instant::now());
+                (left, told) = (GRACE, true);
             }
-            if told.is_some_and(|told| told.elapsed() > GRACE) {
-                return Err(io::ErrorKind::TimedOut.into());
-            }
+            let step = left.min(STEP);
             let mut output = [PollFd::new(self.answers.get_ref(), PollFlags::IN)];
-            match poll(
-                &mut output,
-                Some(&Timespec {
-                    tv_sec: 1,
-                    tv_nsec: 0,
-                }),
-            ) {
-                Ok(0) | Err(rustix::io::Errno::INTR) => {}
+            match poll(&mut output, Timespec::try_from(step).ok().as_ref()) {
+                Ok(0) if step == left => return Err(io::ErrorKind::TimedOut.into()),
+                Ok(0) => left -= step,
+                Err(rustix::io::Errno::INTR) => {}
                 ready => return ready.map(drop).map_err(Into::into),
             }
         }
@@ -138,13 +160,24 @@ impl Worker {
     }
 }
 
+fn crash(status: ExitStatus) -> Error {
+    Error::new(format!(
+        "the measuring process died during this measurement ({status})"
+    ))
+    .hint(match status.signal() {
+        Some(libc::SIGBUS) => {
+            "a page of the buffer could not be supplied: its file system or hugetlb pool is full"
+        }
+        _ => "see dmesg for an OOM kill or a driver's fault",
+    })
+}
+
 impl Drop for Worker {
     /// Waits for the worker to leave, so that its teardown is not part of the next round.
     fn drop(&mut self) {
-        if self.remaining.is_some() {
-            let _ = self.child.kill();
-        }
         self.requests = None;
-        let _ = self.child.wait();
+        if !self.has_died && (self.remaining.is_some() || self.await_exit().is_none()) {
+            self.kill();
+        }
     }
 }

@@ -1,169 +1,105 @@
 //! Writing a run folder, so that it is readable whenever the process may be killed.
 
-use super::summary::SummaryLine;
-use super::{
-    CHART, CONTROL, ENVIRONMENT, PLACEMENT, PROFILE, ProfileLine, SAMPLES, SUMMARY, TIMELINE,
-    later_boots, table,
-};
-use crate::model::{Cell, Context, Environment, Error, Mode, Result, Row, Weighted, Window};
-use serde::Serialize;
+use super::claim::{self, EarlierRun, Vacancy};
+use super::lines::{Case, Control, EnvironmentLine, Placement, ProfileLine, Sample, SummaryLine};
+use super::{CONTROL, ENVIRONMENT, PLACEMENT, PROFILE, SAMPLES, SUMMARY, TIMELINE, table};
+use crate::model::{Cell, Context, Environment, Error, Result, Row, Weighted, Window};
+use indexmap::IndexMap;
+use rustix::fs::{AtFlags, Mode, OFlags};
 use std::fs::{self, File, TryLockError};
-use std::io::{ErrorKind, Write};
-use std::path::{Path, PathBuf};
-
-const FILES: [&str; 7] = [
-    SUMMARY,
-    SAMPLES,
-    CONTROL,
-    PLACEMENT,
-    PROFILE,
-    TIMELINE,
-    ENVIRONMENT,
-];
-
-/// The columns of samples.csv that follow the cell's.
-#[derive(Default, Serialize)]
-struct Sample {
-    round: u64,
-    ns: u64,
-    weight: u64,
-}
-
-#[derive(Default, Serialize)]
-struct Control<'a> {
-    round: u64,
-    r#loop: &'a str,
-    ns: u64,
-}
-
-/// Each set is written as the kernel does: `0-3,8`.
-#[derive(Default, Serialize)]
-pub struct Placement {
-    pub round: u64,
-    pub cpus: String,
-    pub cpu_nodes: String,
-    pub page_nodes: String,
-}
-
-/// A cell without its op.
-#[derive(Default, Serialize)]
-struct Case<'a> {
-    workload: &'a str,
-    mode: Mode,
-    size_bytes: u64,
-    offset: u64,
-    threads: u64,
-    held: u64,
-}
-
-impl<'a> From<&'a Cell> for Case<'a> {
-    fn from(cell: &'a Cell) -> Self {
-        Self {
-            workload: &cell.workload,
-            mode: cell.mode.clone(),
-            size_bytes: cell.size,
-            offset: cell.offset,
-            threads: cell.threads,
-            held: cell.held,
-        }
-    }
-}
-
-#[derive(Default, Serialize)]
-struct EnvironmentLine<'a> {
-    key: &'a str,
-    value: &'a str,
-}
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 /// A folder that this process has claimed for a new run.
 pub struct Folder {
     pub path: PathBuf,
-    /// The folder itself, locked for as long as this process writes in it.
-    _lock: File,
+    /// Locked for as long as this process writes in it. Files are opened through this and not by
+    /// their paths, so a new folder of the same name never gets any of this run's rows.
+    handle: File,
+    /// While there are any, the new run's files wait in memory.
+    earlier: Vec<EarlierRun>,
+    waiting: IndexMap<&'static str, Vec<u8>>,
 }
 
 impl Folder {
-    pub fn holds_run(path: &Path) -> bool {
-        FILES.iter().any(|name| path.join(name).exists())
-    }
-
-    pub fn occupied(path: &Path) -> Error {
-        Error::new(format!("{} already holds a run", path.display())).hint(
-            "choose another folder, or replace it with --force (cargo bench: MRBENCH_FORCE=1)",
-        )
-    }
-
-    fn in_use(path: &Path) -> Error {
-        Error::new(format!(
-            "another mrbench is still writing in {}",
-            path.display()
-        ))
-    }
-
-    /// None if `path` holds a run, even one begun this instant.
-    pub fn claim(path: &Path, force: bool) -> Result<Option<Self>> {
-        Self::try_claim(path, force).map_err(|error| {
+    pub fn claim(Vacancy { path, earlier }: Vacancy) -> Result<Self> {
+        let unwritable = |error: Error| {
             error.hint("choose a writable folder with --out (cargo bench: MRBENCH_OUT)")
-        })
-    }
-
-    fn try_claim(path: &Path, force: bool) -> Result<Option<Self>> {
-        fs::create_dir_all(path).tried_on("create", path)?;
-        let lock = File::open(path).tried_on("open", path)?;
-        // Some network file systems have no locks. They lose only the protection from --force.
-        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
-            return if force {
-                Err(Self::in_use(path))
-            } else {
-                Ok(None)
-            };
+        };
+        let handle = fs::create_dir_all(&path).and_then(|()| File::open(&path));
+        let handle = handle.tried_on("create", &path).map_err(unwritable)?;
+        if let Err(TryLockError::WouldBlock) = handle.try_lock() {
+            return Err(claim::in_use(&path));
         }
-        if force {
-            let folders: Vec<_> = later_boots(path).chain([path.into()]).collect();
-            let files = folders
-                .iter()
-                .flat_map(|folder| FILES.iter().chain(&[CHART]).map(|name| folder.join(name)));
-            for file in files.filter(|file| file.exists()) {
-                fs::remove_file(&file).tried_on("replace", &file)?;
+        let folder = Self {
+            path,
+            handle,
+            earlier,
+            waiting: IndexMap::new(),
+        };
+        // Some network file systems have no locks. There, the first run to make the record wins.
+        let first = if folder.is_stored() {
+            folder.open(ENVIRONMENT, OFlags::EXCL).map(drop)
+        } else {
+            rustix::fs::access(&folder.path, rustix::fs::Access::WRITE_OK).map_err(Into::into)
+        };
+        match first {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                Err(claim::occupied(&folder.path))
             }
-        } else if Self::holds_run(path) {
-            return Ok(None);
-        }
-        match File::create_new(path.join(ENVIRONMENT)) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(None),
             other => other
-                .map(|_| {
-                    Some(Self {
-                        path: path.into(),
-                        _lock: lock,
-                    })
-                })
-                .tried_on("write in", path),
+                .tried_on("write in", &folder.path)
+                .map(|()| folder)
+                .map_err(unwritable),
         }
     }
 
-    pub fn save_environment(&self, environment: &Environment) -> Result<()> {
+    /// False while the folder still holds the run that this one is to replace.
+    pub fn is_stored(&self) -> bool {
+        self.earlier.is_empty()
+    }
+
+    pub fn is_removed(&self) -> bool {
+        self.handle
+            .metadata()
+            .map_or(true, |folder| folder.nlink() == 0)
+    }
+
+    /// The earlier run is removed only after the new one is on the disk beside it.
+    pub fn replace_earlier_run(&mut self) -> Result<()> {
+        let mut drafts = self.waiting.iter();
+        if let Err(error) = drafts.try_for_each(|(name, text)| self.write_draft(name, text)) {
+            self.waiting
+                .keys()
+                .for_each(|name| self.discard_draft(name));
+            return Err(error);
+        }
+        self.earlier.drain(..).try_for_each(EarlierRun::remove)?;
+        std::mem::take(&mut self.waiting)
+            .keys()
+            .try_for_each(|name| self.publish_draft(name))
+    }
+
+    pub fn save_environment(&mut self, environment: &Environment) -> Result<()> {
         let lines = environment
             .iter()
             .map(|(key, value)| EnvironmentLine { key, value });
-        self.replace(ENVIRONMENT, &table::csv(lines))
+        self.replace(ENVIRONMENT, table::csv(lines))
     }
 
-    pub fn save_summary<'a>(&self, lines: impl Iterator<Item = SummaryLine<'a>>) -> Result<()> {
-        self.replace(SUMMARY, &table::csv(lines))
-    }
-
-    /// A run without profiles has no such file.
-    pub fn save_profile<'a>(&self, rows: impl Iterator<Item = &'a Row>) -> Result<()> {
-        let mut lines = rows.flat_map(ProfileLine::all_of).peekable();
-        match lines.peek() {
-            Some(_) => self.replace(PROFILE, &table::csv(lines)),
+    /// Also writes the profiles, if the rows have any.
+    pub fn save_summary<'a>(&mut self, rows: impl Iterator<Item = &'a Row> + Clone) -> Result<()> {
+        self.replace(SUMMARY, table::csv(rows.clone().map(SummaryLine::of)))?;
+        let mut stacks = rows.flat_map(ProfileLine::all_of).peekable();
+        match stacks.peek() {
+            Some(_) => self.replace(PROFILE, table::csv(stacks)),
             None => Ok(()),
         }
     }
 
     pub fn append_samples<'a>(
-        &self,
+        &mut self,
         round: u64,
         calls: impl IntoIterator<Item = (&'a Cell, Weighted)>,
     ) -> Result<()> {
@@ -174,12 +110,17 @@ impl Folder {
         self.append(SAMPLES, columns, table::plain_lines(lines))
     }
 
-    pub fn append_timeline(&self, windows: &[Window]) -> Result<()> {
+    pub fn append_timeline(&mut self, windows: &[Window]) -> Result<()> {
         self.append(TIMELINE, table::columns::<Window>, table::lines(windows))
     }
 
     /// `case` is any cell of the case beside which the loops were timed.
-    pub fn append_control(&self, round: u64, case: &Cell, loops: &[(String, u64)]) -> Result<()> {
+    pub fn append_control(
+        &mut self,
+        round: u64,
+        case: &Cell,
+        loops: &[(String, u64)],
+    ) -> Result<()> {
         let columns = || [table::columns::<Control>(), table::columns::<Case>()].concat();
         let lines = loops.iter().map(|(name, ns)| {
             (
@@ -195,7 +136,7 @@ impl Folder {
     }
 
     /// `case` is any cell of the case.
-    pub fn append_placement(&self, case: &Cell, placement: &Placement) -> Result<()> {
+    pub fn append_placement(&mut self, case: &Cell, placement: &Placement) -> Result<()> {
         let columns = || [table::columns::<Case>(), table::columns::<Placement>()].concat();
         self.append(
             PLACEMENT,
@@ -205,30 +146,78 @@ impl Folder {
     }
 
     /// Adds whole lines in one write, after a header if the file is new.
-    fn append(&self, name: &str, columns: fn() -> Vec<String>, lines: Vec<u8>) -> Result<()> {
-        let path = self.path.join(name);
-        let mut file = File::options()
-            .append(true)
-            .create(true)
-            .open(&path)
-            .tried_on("write", &path)?;
-        let length = file.metadata().tried_on("write", &path)?.len();
-        let text = if length == 0 {
-            [table::plain_lines([columns()]), lines].concat()
-        } else {
-            lines
-        };
-        // A full disk must not leave half a line.
-        file.write_all(&text)
-            .inspect_err(|_| drop(file.set_len(length)))
-            .tried_on("write", &path)
+    fn append(
+        &mut self,
+        name: &'static str,
+        columns: fn() -> Vec<String>,
+        lines: Vec<u8>,
+    ) -> Result<()> {
+        let header = || table::plain_lines([columns()]);
+        if !self.is_stored() {
+            self.waiting
+                .entry(name)
+                .or_insert_with(header)
+                .extend(lines);
+            return Ok(());
+        }
+        let written = self.open(name, OFlags::APPEND).and_then(|mut file| {
+            let length = file.metadata()?.len();
+            let text = if length == 0 {
+                [header(), lines].concat()
+            } else {
+                lines
+            };
+            // A full disk must not leave half a line.
+            file.write_all(&text)
+                .inspect_err(|_| drop(file.set_len(length)))
+        });
+        written.map_err(|cause| self.unwritten(name, &cause))
     }
 
-    fn replace(&self, name: &str, text: &[u8]) -> Result<()> {
-        let (draft, path) = (self.path.join(format!(".{name}.new")), self.path.join(name));
-        fs::write(&draft, text)
-            .and_then(|()| fs::rename(&draft, &path))
-            .inspect_err(|_| drop(fs::remove_file(&draft)))
-            .tried_on("write", &path)
+    fn replace(&mut self, name: &'static str, text: Vec<u8>) -> Result<()> {
+        if !self.is_stored() {
+            self.waiting.insert(name, text);
+            return Ok(());
+        }
+        let replaced = self
+            .write_draft(name, &text)
+            .and_then(|()| self.publish_draft(name));
+        replaced.inspect_err(|_| self.discard_draft(name))
     }
+
+    fn write_draft(&self, name: &str, text: &[u8]) -> Result<()> {
+        let written = self
+            .open(&draft(name), OFlags::TRUNC)
+            .and_then(|mut file| file.write_all(text));
+        written.map_err(|cause| self.unwritten(name, &cause))
+    }
+
+    fn publish_draft(&self, name: &str) -> Result<()> {
+        rustix::fs::renameat(&self.handle, draft(name), &self.handle, name)
+            .map_err(|cause| self.unwritten(name, &cause.into()))
+    }
+
+    fn discard_draft(&self, name: &str) {
+        let _ = rustix::fs::unlinkat(&self.handle, draft(name), AtFlags::empty());
+    }
+
+    fn open(&self, name: &str, flags: OFlags) -> io::Result<File> {
+        let flags = flags | OFlags::WRONLY | OFlags::CREATE | OFlags::CLOEXEC;
+        Ok(rustix::fs::openat(&self.handle, name, flags, Mode::from(0o666))?.into())
+    }
+
+    fn unwritten(&self, name: &str, cause: &io::Error) -> Error {
+        let error = Error::os(
+            format_args!("write {}", self.path.join(name).display()),
+            cause,
+        );
+        match cause.kind() {
+            ErrorKind::NotFound => error.hint("the folder was removed during the run"),
+            _ => error,
+        }
+    }
+}
+
+fn draft(name: &str) -> String {
+    format!(".{name}.new")
 }

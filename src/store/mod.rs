@@ -1,14 +1,14 @@
 //! The run folder: its writer, and a reader that also takes other tools' files.
 
+mod claim;
 mod folder;
-mod profile;
+mod lines;
 pub mod read;
-mod summary;
 pub mod table;
 
-pub use folder::{Folder, Placement};
-pub use profile::ProfileLine;
-pub use summary::SummaryLine;
+pub use claim::{Contents, Vacancy};
+pub use folder::Folder;
+pub use lines::{Placement, SummaryLine};
 
 use std::path::{Path, PathBuf};
 
@@ -16,7 +16,6 @@ use std::path::{Path, PathBuf};
 pub const FORMAT: u32 = 1;
 
 pub const SUMMARY: &str = "summary.csv";
-/// `cargo bench` leaves one.
 pub const CHART: &str = "chart.svg";
 const SAMPLES: &str = "samples.csv";
 const ENVIRONMENT: &str = "environment.csv";

@@ -1,5 +1,8 @@
-//! Small readers for /proc and /sys. A missing file is an absent value.
+//! Small readers for /proc and /sys, where a missing file is an absent value; and a safe writer.
 
+use crate::model::{Context, Result};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 pub fn text(path: impl AsRef<Path>) -> Option<String> {
@@ -50,4 +53,25 @@ pub fn name(path: &Path) -> String {
         .unwrap_or(path.as_os_str())
         .to_string_lossy()
         .into_owned()
+}
+
+/// Writes the whole file or, after any failure, leaves the earlier one as it was.
+pub fn replace(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
+    let write = || {
+        let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+        let folder = path.parent().unwrap_or(&path);
+        std::fs::create_dir_all(folder)?;
+        let usual = PermissionsExt::from_mode(0o666);
+        let mut draft = tempfile::Builder::new()
+            .permissions(
+                path.metadata()
+                    .map_or(usual, |earlier| earlier.permissions()),
+            )
+            .tempfile_in(folder)?;
+        draft.as_file_mut().write_all(contents.as_ref())?;
+        // A network file system reports a full disk only now.
+        draft.as_file().sync_all()?;
+        std::io::Result::Ok(draft.persist(&path)?)
+    };
+    write().map(drop).tried_on("write", path)
 }

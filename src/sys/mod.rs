@@ -13,5 +13,6 @@ pub mod nodes;
 pub mod pages;
 pub mod pci;
 pub mod ranges;
+pub mod scratch;
 pub mod signals;
 pub mod stopwatch;

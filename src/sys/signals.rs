@@ -4,10 +4,11 @@ use super::files;
 use crate::model::{Context, Error, Result};
 use rustix::process::{self, Signal};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
 static RECEIVED: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
+static ON_CHECK: OnceLock<fn()> = OnceLock::new();
 
 pub fn catch() -> Result<()> {
     let mut signals = vec![libc::SIGINT, libc::SIGTERM];
@@ -34,7 +35,13 @@ pub fn exit_code() -> Option<u8> {
     }
 }
 
+/// Has `report` called whenever a loop checks for a signal, which shows that the loop is not stuck.
+pub fn on_every_check(report: fn()) {
+    let _ = ON_CHECK.set(report);
+}
+
 pub fn interrupted() -> bool {
+    ON_CHECK.get().inspect(|report| report());
     exit_code().is_some()
 }
 

@@ -206,7 +206,7 @@ fn register_a_page(device: &dyn Device) -> Result<Option<u32>> {
     let key = region
         .register(&stopwatch, 0)
         .ok()
-        .and_then(|_| region.local_key());
+        .and_then(|_| region.verbs()?.local_key());
     if region.is_registered() {
         let _ = region.deregister(&stopwatch);
     }

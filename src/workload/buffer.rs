@@ -3,6 +3,8 @@
 use super::bench::Bench;
 use super::case::Case;
 use super::counted;
+use crate::device::Region;
+use crate::device::verbs::{Room, Segment};
 use crate::memory::{Extent, Mapping, Memory, pattern, placement};
 use crate::model::{Measurement, Mode, Result, State};
 use crate::sys::pages::page_size;
@@ -172,8 +174,18 @@ impl Buffer {
         if iteration == 0 || self.is_huge() {
             self.prove(out)
         } else {
-            self.mapping.check_supplied()
+            Ok(())
         }
+    }
+
+    /// The data, to be sent through `region`.
+    pub fn segment<'a>(&'a self, region: &'a Region) -> Result<Segment<'a>> {
+        Segment::new(region, self.bytes())
+    }
+
+    /// The data's place, to be received into through `region`.
+    pub fn room<'a>(&'a mut self, region: &'a Region) -> Result<Room<'a>> {
+        Room::new(region, self.bytes_mut())
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -186,10 +198,5 @@ impl Buffer {
 
     pub fn fill(&mut self, seed: u64) {
         pattern::fill(self.bytes_mut(), seed);
-    }
-
-    /// The offset of the first byte that `fill(seed)` would not have written.
-    pub fn first_mismatch(&self, seed: u64) -> Option<usize> {
-        pattern::first_mismatch(self.bytes(), seed)
     }
 }

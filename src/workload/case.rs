@@ -4,12 +4,13 @@ use super::bench::{Bench, Settings};
 use super::counted;
 use super::declaration::{Declaration, Role};
 use crate::device::Info;
-use crate::model::units::MIB;
+use crate::model::units::{GIB, MIB};
 use crate::model::{Cell, Error, Measurement, Mode, Op, Result, State};
 use crate::sys::cpus;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
+use std::time::Duration;
 
 /// A smaller buffer gets more scattered pages than a piece of a large one has, which shows in its cost.
 const SHARED_FROM: u64 = 16 * MIB;
@@ -37,6 +38,11 @@ pub trait Workload: Send + Sync {
         false
     }
 
+    /// The most bytes and regions that it has registered at one time.
+    fn footprint(&self, case: &Case) -> (u64, u64) {
+        (case.size, case.held)
+    }
+
     /// Whatever it has put in `out` is kept, even if it then fails.
     fn measure(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()>;
 }
@@ -59,6 +65,15 @@ pub struct Case {
 }
 
 impl Case {
+    pub const LEAST_PATIENCE: Duration = Duration::from_secs(60);
+
+    /// How long the case may go without progress. Each term is many times what the slowest device needs.
+    pub fn patience(&self) -> Duration {
+        let (bytes, regions) = self.workload.footprint(self);
+        let seconds = 30.0 * bytes as f64 / GIB as f64 + 0.005 * regions as f64;
+        Self::LEAST_PATIENCE + Duration::from_secs(seconds as u64)
+    }
+
     pub fn cells(&self, device: &Info, settings: &Settings) -> Vec<Cell> {
         let setting = Setting {
             mode: &self.mode,

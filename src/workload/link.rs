@@ -1,7 +1,7 @@
 //! The flags of the commands that move data.
 
 use super::counted;
-use crate::device::Link;
+use crate::device::verbs::Link;
 use crate::model::{Environment, Error, Result, units};
 use clap::value_parser;
 use std::time::Duration;

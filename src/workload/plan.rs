@@ -20,6 +20,8 @@ pub struct Plan {
     /// Whether a case is left out of a round, to save time.
     pub sits_out: fn(&Case, u64) -> bool,
     pub seed: u64,
+    /// Replaces each case's own [`Case::patience`].
+    pub stuck_after: Option<Duration>,
     /// Another process follows the same plan: keep the order, and stop at the first case that does not work.
     pub in_step_with_peer: bool,
     /// Whether each device is measured from its own NUMA node.

@@ -23,7 +23,7 @@ pub struct Remapping<'a> {
 /// One iteration's fresh pages, filled and registered.
 pub struct Fresh<'a> {
     pub iteration: u64,
-    pub buffer: &'a Buffer,
+    pub buffer: &'a mut Buffer,
     pub region: &'a Region<'a>,
 }
 
@@ -68,7 +68,7 @@ impl Remapping<'_> {
             }
             times.extend(transfer(Fresh {
                 iteration,
-                buffer: &buffer,
+                buffer: &mut buffer,
                 region: &region,
             })?);
             if !reuse {

@@ -78,6 +78,10 @@ pub struct Repetition {
     /// Seed for the order of the measurements [default: random, and recorded]
     #[arg(long, value_name = "N")]
     pub seed: Option<u64>,
+    /// Fail a measurement that makes no progress for this long [default: 60, and more for a large size]
+    #[arg(long, value_name = "SECONDS", value_parser = units::parse_seconds)]
+    pub stuck_after: Option<Duration>,
+
     /// Run on this CPU
     #[arg(long, value_name = "N")]
     pub cpu: Option<usize>,
@@ -208,6 +212,7 @@ impl Request {
             seed: repetition
                 .seed
                 .unwrap_or_else(|| fastrand::u64(..1_000_000_000)),
+            stuck_after: repetition.stuck_after,
             overtime: Duration::ZERO,
             sits_out: |_, _| false,
             in_step_with_peer: false,

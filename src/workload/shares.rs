@@ -69,11 +69,10 @@ impl Shares {
 
     /// As `fault_in`, by a write to each page.
     pub fn touch(&self, mapping: &mut Mapping) -> Result<u64> {
-        let ns = self.fault_in(mapping, |part| {
+        self.fault_in(mapping, |part| {
             bytes::touch(part);
             Ok(())
-        })?;
-        mapping.check_supplied().map(|()| ns)
+        })
     }
 
     /// The wall times of registering every chunk, and of deregistering them.

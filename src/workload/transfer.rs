@@ -1,8 +1,10 @@
 //! Moving a buffer between two queue pairs in this process, and checking what arrived.
 
 use super::buffer::Buffer;
-use crate::device::{Awaited, Device, Link, QueuePair, Region, Segment};
+use crate::device::verbs::{Awaited, Link, QueuePair, Room, Segment};
+use crate::device::{Device, Region};
 use crate::memory::Memory;
+use crate::memory::pattern::Arriving;
 use crate::model::{Error, Op, Result, units};
 use crate::sys::stopwatch::Stopwatch;
 
@@ -30,8 +32,12 @@ impl<'a> Endpoint<'a> {
         )
     }
 
-    pub fn segment(&self) -> Result<Segment> {
-        self.region.segment(self.buffer.data)
+    pub fn segment(&self) -> Result<Segment<'_>> {
+        self.buffer.segment(&self.region)
+    }
+
+    pub fn room(&mut self) -> Result<Room<'_>> {
+        self.buffer.room(&self.region)
     }
 
     /// As dropping it, but a failure is reported.
@@ -51,42 +57,44 @@ impl<'a> Loopback<'a> {
         Ok(Self { sender, receiver })
     }
 
-    /// Sends all of `from` into `to`, in as many messages as the port needs.
-    pub fn transfer(&self, from: Segment, to: Segment) -> Result<()> {
-        let most = self.sender.port.max_message;
-        for (data, room) in from.pieces(most).zip(to.pieces(most)) {
-            self.receiver.post_receive(room)?;
-            self.sender.post_send(data)?;
-            self.sender
-                .wait(Awaited::SEND, data.extent.length, || Ok(()))?;
-            self.receiver
-                .wait(Awaited::RECEIVE, data.extent.length, || Ok(()))?;
-        }
-        Ok(())
-    }
-
-    pub fn timed_transfer(
-        &self,
+    /// Sends all of `from`, which holds the pattern of `seed`, into `to`, and checks what arrived.
+    /// Returns the time of the transfer alone.
+    pub fn transfer(
+        &mut self,
         stopwatch: &Stopwatch,
         op: &Op,
         from: Segment,
-        to: Segment,
+        to: Room,
+        seed: u64,
     ) -> Result<u64> {
-        let (result, ns) = stopwatch.time(op, || self.transfer(from, to));
-        result.map(|()| ns)
+        let (sender, most) = (&self.sender, self.sender.port.max_message);
+        self.receiver.receiving(to, |inbox| {
+            let (result, ns) = stopwatch.time(op, || {
+                let mut messages = from.pieces(most).zip(inbox.segment().pieces(most));
+                messages.try_for_each(|(data, room)| {
+                    inbox.post(room)?;
+                    sender.post_send(data)?;
+                    sender.wait(Awaited::SEND, data.length(), || Ok(()))?;
+                    inbox.wait(Awaited::RECEIVE, data.length(), || Ok(()))
+                })
+            });
+            result
+                .and_then(|()| check(inbox.bytes(), seed))
+                .map(|()| ns)
+        })
     }
 }
 
-/// Fails unless the buffer holds the pattern of `seed`.
-pub fn check(buffer: &Buffer, seed: u64) -> Result<()> {
-    let Some(offset) = buffer.first_mismatch(seed) else {
+/// Fails unless the bytes hold the pattern of `seed`.
+pub fn check(bytes: Arriving, seed: u64) -> Result<()> {
+    let Some(offset) = bytes.first_mismatch(seed) else {
         return Ok(());
     };
     let what = format!(
         "a transfer of {} differs at byte offset {offset}",
-        units::size(buffer.data.length)
+        units::size(bytes.extent().length)
     );
-    Err(if seed > 0 && buffer.first_mismatch(0).is_none() {
+    Err(if seed > 0 && bytes.first_mismatch(0).is_none() {
         Error::new(format!("stale data: {what}, and holds what was sent first")).hint(STALE_FIX)
     } else {
         Error::new(format!("wrong data: {what}"))

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <linux/io_uring.h>
 #include <linux/netlink.h>
+#include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -12,6 +13,7 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 
 static void *real(const char *name)
 {
@@ -45,7 +47,10 @@ int ibv_dereg_mr(void *mr)
 	return refused ? EBUSY : next(mr);
 }
 
-/* At each io_uring registration: with SIGN set, prints that and the CPU; with DIE_AT=N, the Nth is fatal. */
+/*
+ * At each io_uring registration: with SIGN set, prints that and the CPU; with DIE_AT=N, the Nth is fatal;
+ * with HANG_AT=BYTES, one of that length never returns.
+ */
 long syscall(long number, ...)
 {
 	static int calls;
@@ -62,6 +67,8 @@ long syscall(long number, ...)
 			fprintf(stderr, "call %s %d\n", getenv("SIGN"), sched_getcpu());
 		if (getenv("DIE_AT") && ++calls == atoi(getenv("DIE_AT")))
 			raise(SIGKILL);
+		while (getenv("HANG_AT") && ((struct iovec *)word[2])->iov_len == strtoul(getenv("HANG_AT"), NULL, 0))
+			poll(NULL, 0, -1);
 	}
 	return next(number, word[0], word[1], word[2], word[3], word[4], word[5]);
 }

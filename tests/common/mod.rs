@@ -16,6 +16,9 @@ pub const MRBENCH: &str = env!("CARGO_BIN_EXE_mrbench");
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub const GUEST_PRELUDE: &str = include_str!("prelude.sh");
 
+/// Flags of `lab` for a guest whose figures do not matter. It then boots and runs a third faster.
+pub const QUICK_GUEST: &str = "--append 'mitigations=off rodata=off cryptomgr.notests'";
+
 pub type Row = HashMap<String, String>;
 
 pub fn number(row: &Row, column: &str) -> f64 {
@@ -38,9 +41,8 @@ pub struct Done {
     pub err: String,
 }
 
-impl Done {
-    pub fn of(command: &mut Command) -> Self {
-        let output = command.stdin(Stdio::null()).output().unwrap();
+impl From<std::process::Output> for Done {
+    fn from(output: std::process::Output) -> Self {
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         let done = Self {
             code: output.status.code().unwrap_or(-1),
@@ -49,6 +51,12 @@ impl Done {
         };
         assert!(!done.err.contains("panicked"), "{}", done.err);
         done
+    }
+}
+
+impl Done {
+    pub fn of(command: &mut Command) -> Self {
+        command.stdin(Stdio::null()).output().unwrap().into()
     }
 
     #[track_caller]
@@ -297,6 +305,11 @@ pub fn group_is_running(group: u32) -> bool {
 /// None if the process has ended.
 pub fn running_parent(pid: u32) -> Option<u32> {
     stat_field(pid, 1)
+}
+
+/// The time that the process has spent in the kernel, in hundredths of a second.
+pub fn cpu_ticks(pid: u32) -> Option<u32> {
+    stat_field(pid, 12)
 }
 
 fn processes() -> impl Iterator<Item = u32> {

@@ -117,9 +117,12 @@ fn refusals() {
             .says(cause);
         assert!(!dir.path("out").exists());
     }
+    dir.mrbench("ab -d io_uring --a '--modes plain' --b '--modes odp-implicit' -s 4K,1M -o out")
+        .exits(2)
+        .says("give one size with -s");
     dir.write("out/b/summary.csv", "mine");
     dir.mrbench(&format!("{SMALL} --a '' --b '' -o out"))
         .exits(2)
-        .says("already holds a run");
+        .says("is in the way");
     assert!(!dir.path("out/a").exists());
 }

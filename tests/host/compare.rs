@@ -25,7 +25,7 @@ fn a_real_change_is_called_folded_and_explained() {
     };
     let new = || Synthetic {
         factor: from_1m,
-        environment: "firmware,2.0\noption.cold,true\nseed,5\n",
+        environment: "firmware,2.0\noption.state,attached\nseed,5\n",
         ..exact()
     };
     let done = compare(exact(), new(), "")
@@ -33,7 +33,7 @@ fn a_real_change_is_called_folded_and_explained() {
         .prints("plain reg, 1 MiB to 1 GiB: 30% slower")
         .prints("firmware");
     assert!(done.out.starts_with("Verdict: regression") && !done.out.contains("seed"));
-    done.prints("cold is unset in BASE and true in NEW");
+    done.prints("state is unset in BASE and attached in NEW");
     compare(new(), exact(), "--format markdown")
         .exits(0)
         .prints("- plain reg, 1 MiB to 1 GiB: 23% cheaper");

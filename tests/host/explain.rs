@@ -168,7 +168,7 @@ fn stored_runs_keep_the_order_and_the_parameters_that_the_lab_was_given() {
     dir.mrbench("explain why")
         .prints("before: b: rxe0, kernel 6.12.")
         .prints("after:  a (mitigations=off): rxe0, kernel 6.1.")
-        .prints("They also differ in RDMAV_FORK_SAFE");
+        .prints("RDMAV_FORK_SAFE (mrbench compare shows how)");
     dir.mrbench("explain why why/a --format json")
         .exits(2)
         .says("one run or two");

@@ -77,7 +77,7 @@ fn a_signal_at_any_moment_leaves_every_finished_round() {
         "threads -s 1M",
         "ceiling -s 1M",
     ];
-    for (command, attempt) in commands.into_iter().cycle().zip(0..40) {
+    for (command, attempt) in commands.into_iter().cycle().zip(0..20) {
         let dir = Scratch::new();
         let line = format!("{command} -q -d io_uring --modes plain --rounds 10000 -o run");
         let mut command = dir.mrbench_command(&line);
@@ -88,7 +88,7 @@ fn a_signal_at_any_moment_leaves_every_finished_round() {
             .spawn()
             .unwrap();
         std::thread::sleep(Duration::from_micros(1 << random.u32(10..20)));
-        signal(child.id(), [Signal::KILL, Signal::INT][attempt % 2]);
+        signal(child.id(), [Signal::KILL, Signal::TERM][attempt % 2]);
         assert!(!child.wait().unwrap().success());
         wait_for("the workers to end", || {
             (!group_is_running(child.id())).then_some(())

@@ -54,8 +54,9 @@ fn states_and_folders_that_cannot_be_had_are_refused_by_name() {
     sweep("--modes file --path nowhere")
         .exits(2)
         .says("cannot make a file in nowhere");
-    sweep("--modes gpu,gpu+dmabuf").exits(2);
-    dir.expect("run", "", "unsupported", "io_uring cannot register");
+    sweep("--modes gpu,gpu+dmabuf")
+        .exits(2)
+        .prints("io_uring cannot register");
 
     let limited = format!("ulimit -f 1024; exec \"$0\" {HERE} -s 4M --modes shm");
     Done::of(dir.command("sh").args(["-c", &limited, MRBENCH]))

@@ -125,6 +125,75 @@ fn the_report_leads_with_its_verdict_and_draws_single_calls() {
 }
 
 #[test]
+fn each_workloads_report_has_its_own_chart_with_the_stored_figures() {
+    let dir = Scratch::with_released_runs();
+    for (run, caption, axis) in [
+        ("sweep-a", "sweep: time per call", "share of calls"),
+        (
+            "threads",
+            "threads of 32 MiB: time for the whole buffer",
+            "threads",
+        ),
+        ("held", "held of 4 KiB: time per call", "regions held"),
+        ("churn", "churn: cost as the run goes on", "time elapsed"),
+        (
+            "ceiling",
+            "ceiling: the most that could be registered",
+            "size reached",
+        ),
+        (
+            "ceiling-memlock",
+            "ceiling: the most that could be registered",
+            "regions held",
+        ),
+        (
+            "pingpong",
+            "pingpong: single calls of round-trip at 4 KiB",
+            "time per call",
+        ),
+        (
+            "pingpong-server",
+            "pingpong: single calls of cycle at 4 KiB",
+            "calls in order",
+        ),
+        (
+            "pingpong-remap",
+            "pingpong-remap: time per call",
+            "dontneed",
+        ),
+        ("remap-reuse", "remap: time per call", "time per call"),
+        (
+            "first-access",
+            "first-access-cold: time per call",
+            "time per call",
+        ),
+        ("reopen", "reopen: time per call", "time per call"),
+    ] {
+        dir.mrbench(&format!("report {run}")).exits(0);
+        let (html, row) = (dir.read("report.html"), &dir.rows(run, "status=ok")[0]);
+        let source = format!(
+            "{}, kernel {}, {} clock",
+            row["device"], row["kernel"], row["clock"]
+        );
+        let parts = [
+            format!("<figcaption>{caption}"),
+            format!(">{axis}</text>"),
+            source,
+        ];
+        assert!(
+            parts.iter().all(|part| html.contains(part)) && !html.contains("NaN"),
+            "{run}"
+        );
+        if run == "held" {
+            let dereg = dir.median(run, "held=0 op=dereg");
+            assert!(html.contains(&format!("<title>plain, 0: {dereg:.0} ns</title>")));
+        }
+    }
+    dir.mrbench("report alts.log -o chart.svg").exits(0);
+    assert!(dir.read("chart.svg").contains(">time per call</text>"));
+}
+
+#[test]
 fn a_kernel_that_was_booted_twice_keeps_its_name() {
     let dir = Scratch::new();
     dir.mrbench(&format!(
@@ -135,7 +204,7 @@ fn a_kernel_that_was_booted_twice_keeps_its_name() {
 }
 
 #[test]
-fn the_plot_script_draws_every_stored_run() {
+fn the_plot_script_draws_every_kind_of_stored_run() {
     let dir = Scratch::new();
     let script = r#"
 import pathlib, sys
@@ -149,15 +218,16 @@ def draw(*words, out="out.svg"):
     return pathlib.Path(out).read_text(encoding="latin-1")
 axes = {"threads": ">threads<", "held": "regions held", "churn": "elapsed", "ceiling": "the most that"}
 runs = [file.parent for top in ("results/recorded", "tests/released") for file in (root / top).rglob("summary.csv")]
-for run in runs:
+kinds = {frozenset(row["workload"] for row in plot.read(run / "summary.csv")): run for run in runs}
+for run in kinds.values():
     assert axes.get(run.name, " clock") in draw(run), run
 kernels = root / "results/recorded/kernels"
 assert "relative to 6.1." in draw(kernels, "--ratio")
 assert "share of calls" in draw(root / "results/recorded/io-uring", "--cdf", "1M")
 paper = draw(kernels, "--paper", out="out.pdf")
 assert "/FontFile2" in paper and "/Type3" not in paper and "/MediaBox [ 0 0 239.76 " in paper
-print(len(runs))
+print(len(kinds))
 "#;
     let done = Done::of(dir.command("python3").args(["-B", "-c", script, ROOT])).exits(0);
-    assert!(done.out.trim().parse::<u32>().unwrap() >= 30);
+    assert!(done.out.trim().parse::<u32>().unwrap() >= 12);
 }

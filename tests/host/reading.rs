@@ -203,3 +203,24 @@ fn the_recorded_runs_open_whole() {
         .exits(0);
     assert!(dir.read("kernels.svg").contains("relative to 6.1."));
 }
+
+#[test]
+fn a_record_that_went_through_a_spreadsheet_has_the_same_options() {
+    let dir = Scratch::with_released_runs();
+    dir.write("saved/summary.csv", dir.read("sweep-a/summary.csv"));
+    let record = dir.read("sweep-a/environment.csv");
+    dir.write(
+        "saved/environment.csv",
+        record.replace(",false", ",FALSE").replace(",true", ",TRUE"),
+    );
+    let found = dir
+        .mrbench("compare sweep-a saved --strict --format json")
+        .exits(0)
+        .json();
+    assert_eq!(
+        [&found["warnings"], &found["environment_differences"]],
+        [&serde_json::json!([]); 2]
+    );
+    let advice = dir.mrbench("advise sweep-a saved --format json").json();
+    assert_eq!(advice["advice"].as_array().unwrap().len(), 1);
+}

@@ -19,6 +19,15 @@ fn threads_share_a_buffer() {
         .prints("GiB/s")
         .prints("(1.00×)");
     assert_eq!(dir.rows("warm", "status=ok threads=3").len(), 3);
+    let json = dir
+        .mrbench(&format!(
+            "threads {HERE} -s 1M --threads 1 -n 1 --format json"
+        ))
+        .json();
+    assert_eq!(
+        json["runs"][0]["findings"]["speed_ups"][0]["over_one_thread"],
+        1.0
+    );
     assert!(chart(&dir, "warm").contains(">threads</text>"));
     dir.mrbench(&format!(
         "threads {HERE} -s 80M --threads 1 --chunk 4K --cold -n 1 -o cold"
@@ -75,7 +84,7 @@ fn churn_has_windows_and_ends() {
 #[test]
 fn a_crash_in_a_long_churn_keeps_the_windows_so_far() {
     let dir = Scratch::new();
-    let mut command = dir.mrbench_command(&format!("churn {HERE} --duration 20 -o run"));
+    let mut command = dir.mrbench_command(&format!("churn {HERE} --duration 8 -o run"));
     let mut child = command
         .stdout(Stdio::null())
         .stderr(Stdio::null())

@@ -73,24 +73,8 @@ fn compare() {
 #[test]
 fn report() {
     let dir = Scratch::with_released_runs();
-    let whole = [
-        "sweep-a sweep-b",
-        "kernels",
-        "sweep-failed",
-        "threads",
-        "held",
-        "churn",
-        "ceiling",
-        "ceiling-memlock",
-        "pingpong",
-        "pingpong-remap",
-        "pingpong-server",
-        "remap-reuse",
-        "first-access",
-        "reopen",
-    ];
-    let reports = whole.map(|runs| (runs, "report.html")).into_iter();
-    for (runs, file) in reports.chain([("kernels", "chart.svg"), ("alts.log", "chart.svg")]) {
+    // `pictures` checks the facts in the reports of the other workloads.
+    for (runs, file) in [("sweep-failed", "report.html"), ("kernels", "chart.svg")] {
         let line = format!("report {runs} -o {file}");
         dir.mrbench(&line).exits(0);
         pin_text(&line, &dir.read(file));

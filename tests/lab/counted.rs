@@ -71,26 +71,57 @@ fn the_walk_through_for_a_kernel_developer_works() {
     assert!(dir.read("runs.html").contains("Verdict: regression"));
 }
 
+/// A boot takes longer than most of these checks, so they share two.
 #[test]
-fn boots_agree_and_fork_protection_shows_in_a_comparison_and_a_fleet() {
+fn two_boots_agree_and_real_differences_show() {
     let dir = Scratch::new();
     dir.build_interposer();
-    let sweep = "mrbench -q -s 1,4K,1M,16M";
-    let late = "mrbench held -q --modes plain --held 4096 -o many; mrbench -q -s 4K -o late";
-    let fleet = r#"
+    let script = r#"
+        sweep="mrbench -q -s 1,4K,1M,16M"
+        $sweep -o runs
+        # The lab compares that run alone.
+        unset MRBENCH_LAB_SUBFOLDER MRBENCH_LAB_RUNS
+        if [ "$MRBENCH_LAB_SIDE" = 1 ]; then
+            ls /sys/class/net
+            fork_safe $sweep -o fork
+            mrbench first-access -q --modes odp,plain -s 1M -n 3 -o access
+            exit
+        fi
         for rank in 0 1 2 3; do
             echo "node$rank" >/proc/sys/kernel/hostname
             [ $rank = 2 ] && slow="fork_safe env RDMAV_HUGEPAGES_SAFE=1" || slow=env
             $slow SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_PROCID=$rank \
                 mrbench -q --modes plain --no-copy -s 4K,1M
         done
+        mrbench held -q --modes plain --held 4096 -o many; mrbench -q -s 4K -o late
     "#;
-    dir.boot(
-        "--counted",
-        &format!("{sweep} -o first; fork_safe {sweep} -o fork"),
+    let sides = "--append 'dummy.numdummies=2 misspelt=1' --append sysctl.vm.swappiness=7";
+    let done = dir.boot(
+        &format!("--counted --threshold 2 --format json {sides}"),
+        script,
     );
-    dir.boot("--counted", &format!("{sweep} -o second; {fleet}\n{late}"));
-    dir.mrbench("compare first second --threshold 2").exits(0);
+    let done = done
+        .says("does not know the parameter misspelt=1")
+        .says("dummy1");
+    let found = done
+        .says("touched memory, which explicit ODP maps as it registers it")
+        .json();
+    assert!(
+        found["base"]["name"]
+            .as_str()
+            .unwrap()
+            .contains("misspelt=1")
+    );
+    let differences = found["environment_differences"].as_array().unwrap();
+    let keys: Vec<_> = differences
+        .iter()
+        .map(|it| it["key"].as_str().unwrap())
+        .collect();
+    assert_eq!(keys, ["kernel_command_line", "sysctl.vm.swappiness"]);
+    dir.mrbench("report runs -o runs.html").exits(0);
+    assert!(dir.read("runs.html").contains("Verdict: no regression"));
+
+    Done::of(dir.command("sh").args(["-ec", "ln -s runs/*-amd64 first"])).exits(0);
     dir.mrbench("compare first late")
         .exits(3)
         .prints("in NEW alone, Soft-RoCE has numbered over 4096 regions");
@@ -115,50 +146,10 @@ fn boots_agree_and_fork_protection_shows_in_a_comparison_and_a_fleet() {
     dir.mrbench("fleet results")
         .exits(1)
         .prints("RDMAV_HUGEPAGES_SAFE is set to '1'; on most it is unset");
-}
 
-#[test]
-fn two_command_lines_of_one_kernel() {
-    let dir = Scratch::new();
-    let line = "lab --counted --kernel 6.12 --format json \
-        --append 'init_on_alloc=0 dummy.numdummies=2 misspelt=1' --append sysctl.vm.swappiness=7 -- \
-        sh -c 'mrbench --modes plain --no-copy -s 4K -o runs; ls /sys/class/net'";
-    let done = dir
-        .mrbench(line)
-        .exits(1)
-        .says("does not know the parameter misspelt=1")
-        .says("dummy1");
-    let found = done.json();
-    assert!(
-        found["base"]["name"]
-            .as_str()
-            .unwrap()
-            .contains("init_on_alloc=0")
-    );
-    assert_eq!(found["cells"][0]["call"], "slower");
-    let differences = found["environment_differences"].as_array().unwrap();
-    let keys: Vec<_> = differences
-        .iter()
-        .map(|it| it["key"].as_str().unwrap())
-        .collect();
-    assert_eq!(keys, ["kernel_command_line", "sysctl.vm.swappiness"]);
-    dir.mrbench("report runs -o runs.html").exits(0);
-    assert!(dir.read("runs.html").contains("Verdict: regression"));
-    dir.mrbench("lab --append init=/bin/sh -- true")
-        .exits(2)
-        .says("leave it out");
-}
-
-#[test]
-fn odp_pays_later_only_for_untouched_memory() {
-    let dir = Scratch::new();
-    dir.boot(
-        "--counted",
-        "mrbench first-access -q --modes odp,plain -s 1M -n 3 -o run",
-    )
-    .prints("touched memory, which explicit ODP maps as it registers it");
+    // ODP pays later only for untouched memory.
     let count = |workload: &str, op: &str| {
-        dir.median("run", &format!("workload={workload} mode=odp op={op}"))
+        dir.median("access", &format!("workload={workload} mode=odp op={op}"))
     };
     assert!(count("first-access", "first") < 1.05 * count("first-access", "warm"));
     assert!(count("first-access-cold", "first") > 1.2 * count("first-access-cold", "warm"));

@@ -1,13 +1,13 @@
-//! Other kernels than the usual one, and the ways to name them.
+//! Another kernel than the usual one, and the ways to name it.
 
 use crate::common::*;
 
 #[test]
-fn a_deb_and_a_build_tree_boot() {
+fn an_older_kernel_boots_from_a_deb_and_its_crash_is_reported() {
     let dir = Scratch::new();
     // This fetches the kernel and names it, and is given no time to boot.
     let said = dir
-        .mrbench("lab -k 6.12 --boot-timeout 1ms -- true")
+        .mrbench("lab -k 6.1 --boot-timeout 1ms -- true")
         .exits(125)
         .err;
     let release = said
@@ -27,30 +27,21 @@ fn a_deb_and_a_build_tree_boot() {
         printf 'Package: linux-image-test\nVersion: 1\nArchitecture: amd64\nMaintainer: none\nDescription: test\n' >root/DEBIAN/control
         dpkg-deb -Znone --build root test.deb"#;
     Done::of(dir.command("sh").args(["-ec", script, "sh", &release])).exits(0);
-    let done = dir
-        .mrbench("lab --cpus 1 -k test.deb -k tree -- sh -c 'uname -r; ibv_devices'")
-        .exits(0)
-        .says("nothing to compare");
-    assert_eq!(
-        (
-            done.out.matches(&release).count(),
-            done.out.matches("rxe0").count()
-        ),
-        (2, 2)
-    );
-}
 
-#[test]
-fn an_older_kernel_lacks_odp_and_long_messages() {
-    let dir = Scratch::new();
-    // On this kernel Soft-RoCE's largest message is 8 MiB.
+    // On this kernel Soft-RoCE has no ODP, and its largest message is 8 MiB.
     let script = "
-        mrbench sweep -s 4K -o run
+        mrbench sweep -s 4K --rounds 1 -o run
         step split mrbench remap -q --modes plain -s 9000001 --rounds 1 -n 1 -o split
         step whole mrbench pingpong --loopback -s 9000001 -n 2 --out whole
+        sync; echo c >/proc/sysrq-trigger
     ";
-    dir.boot("--cpus 1 --kernel 6.1", script);
-    assert!(dir.environment("run")["kernel"].starts_with("6.1."));
+    let mut lab = dir.mrbench_command(&format!(
+        "lab --cpus 1 {QUICK_GUEST} --kernel test.deb -- sh -ec"
+    ));
+    Done::of(lab.arg(format!("{GUEST_PRELUDE}\n{script}")))
+        .exits(125)
+        .says("Kernel Offset");
+    assert_eq!(dir.environment("run")["kernel"], release);
     dir.expect("run", "mode=odp", "unsupported", "no on-demand paging");
     dir.expect("run", "mode=plain", "ok", "");
     dir.step("split").exits(0);

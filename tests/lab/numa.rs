@@ -6,19 +6,20 @@ use crate::common::*;
 fn pages_are_where_they_are_said_to_be_and_the_guard_knows_the_policy() {
     let dir = Scratch::new();
     let script = r#"
+        mrbench ceiling -q --modes plain -o guard
         quick="mrbench -q --rounds 2 -n 1 --modes plain --no-copy"
         step far $quick -s 1M --numa-node 1 -o far
         step near $quick -s 1M --numa-node 0 -o near
-        step policy numactl --membind 1 $quick -s 600M
+        step policy numactl --membind 1 $quick -s 300M
 
         echo 4 >/sys/devices/system/node/node0/hugepages/hugepages-2048kB/nr_hugepages
         echo +cpuset >/sys/fs/cgroup/cgroup.subtree_control; mkdir /sys/fs/cgroup/job
         echo 1 >/sys/fs/cgroup/job/cpuset.mems; echo $$ >/sys/fs/cgroup/job/cgroup.procs
-        step cpuset $quick -s 600M
+        step cpuset $quick -s 300M
         step pool mrbench threads -q --modes hugetlb-2m -s 2M --threads 1
         grep oom_kill /proc/vmstat >kills
     "#;
-    dir.boot("--cpus 1 --memory 1G --append numa=fake=2", script);
+    dir.boot("--cpus 1 --memory 512M --append numa=fake=2", script);
     let placed = dir.table("far/placement.csv");
     let column = |name: &str| {
         placed
@@ -37,5 +38,6 @@ fn pages_are_where_they_are_said_to_be_and_the_guard_knows_the_policy() {
             .says("does not fit")
             .says("NUMA nodes");
     }
+    dir.expect("guard", "", "ok", "memory guard");
     assert_eq!(dir.read("kills"), "oom_kill 0\n");
 }

@@ -14,11 +14,14 @@ fn boot() -> Scratch {
     queue.write("prelude.sh", GUEST_PRELUDE);
     // A static is never dropped, so the lab is ended, and the queue removed, when this pipe closes.
     let script = r#"
-        { "$0" lab --memory 7G --disk 160M -- sh serve.sh & echo $! >pid; wait; touch gone; } >log 2>&1 &
+        { "$0" lab "$@" --memory 7G --disk 160M -- sh serve.sh & echo $! >pid; wait; touch gone; } >log 2>&1 &
         read -r _; kill "$(cat pid)"; wait; rm -r "$PWD"
     "#;
     let mut command = queue.command("sh");
-    command.args(["-c", script, MRBENCH]).stdin(Stdio::piped());
+    command
+        .args(["-c", script, MRBENCH])
+        .args(shlex::split(QUICK_GUEST).unwrap())
+        .stdin(Stdio::piped());
     std::mem::forget(
         command
             .stdout(Stdio::null())

@@ -158,6 +158,11 @@ fn each_file_system_is_named_and_a_full_one_is_an_error() {
     dir.expect("small", "size_bytes=1048576", "ok", "");
     dir.step("threads").exits(2).says("--shm-size");
     dir.step("doctor").prints("does not fit in /run/small");
-    dir.expect("race", "op=fill", "failed", "/run/small (tmpfs) is full");
+    dir.expect(
+        "race",
+        "op=fill",
+        "failed",
+        "file system or hugetlb pool is full",
+    );
     assert_eq!(dir.read("left"), "/run/small/mine\nmine\n");
 }

@@ -77,8 +77,9 @@ fn it_works_with_ibv_rc_pingpong_in_both_roles() {
             pair "theirs$flag" "ibv_rc_pingpong $both -e" "$call $both -e"
         done
         pair defaults "ibv_rc_pingpong -g 1" "$call"
-        pair smaller "timeout 10 ibv_rc_pingpong -g 1 -s 8192" "$call"
-        pair larger "$serve -s 8192" "timeout 10 ibv_rc_pingpong -g 1 127.0.0.1"
+        # ibv_rc_pingpong would wait for ever for a peer that has given up.
+        ibv_rc_pingpong -g 1 -e -s 8192 & listening; step smaller-client $call; kill $! || :; wait
+        (listening; exec ibv_rc_pingpong -g 1 -e 127.0.0.1) & step larger-server $serve -s 8192; kill $! || :; wait
     "#,
         ]
         .concat(),
@@ -113,27 +114,27 @@ fn a_bad_peer_gives_a_clear_message() {
     let dir = Scratch::new();
     dir.write(
         "send",
-        "exec 3<>/dev/tcp/127.0.0.1/18515; printf \"%0$1d\" 0 >&3; sleep $2",
+        "exec 3<>/dev/tcp/127.0.0.1/18515; printf \"%0$1d\" 0 >&3; $2 <&3",
     );
     guest::run(
         &dir,
         &[
             HELPERS,
             r#"
-        step absent $call --timeout 1
-        step lonely $serve --timeout 1
+        step absent $call --timeout 0.2
+        step lonely $serve --timeout 0.2
         step gid mrbench pingpong --loopback -g 200
-        pair malformed "$serve" "bash send 52 1"
-        pair oversized "$serve" "bash send 4000 1"
-        pair short "$serve" "bash send 10 0"
-        pair silent "$serve --timeout 6" "bash send 10 8"
+        pair malformed "$serve" "bash send 52 cat"
+        pair oversized "$serve" "bash send 4000 cat"
+        pair short "$serve" "bash send 10 true"
+        pair silent "$serve --timeout 3" "bash send 10 cat"
         pair size "$serve -s 100" "$call -s 200"
 
         sent() { cat /sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts; }
         # die NAME SERVER: kills the server in the middle of a long run.
         die() {
             before=$(sent); $2 -n 9999999 >/dev/null 2>&1 & server=$!
-            listening; step "$1" $call -n 9999999 -e --timeout 3 --out "$1" &
+            listening; step "$1" $call -n 9999999 -e --timeout 2 --out "$1" &
             until [ $(($(sent) - before)) -gt 500 ]; do sleep 0.1; done
             kill -KILL $server; wait
         }
@@ -153,7 +154,7 @@ fn a_bad_peer_gives_a_clear_message() {
         ("malformed", "malformed"),
         ("oversized", "oversized"),
         ("short", "hung up"),
-        ("silent", "within 6s"),
+        ("silent", "within 3s"),
         ("size", "size 200"),
     ] {
         dir.step(&format!("{name}-server")).exits(2).says(cause);

@@ -102,11 +102,11 @@ fn a_device_comes_back_whole_after_it_is_added_again() {
         r#"
         step plain mrbench reopen -q --rounds 1 -n 3 -o plain
         # Returns once the measuring process has begun to use the device.
-        started() { until [ -e "$1/summary.csv" ]; do sleep 0.1; done; sleep 3; }
-        step again mrbench reopen -q --modes plain --rounds 1 -n 25 --pause 0.3 --timeout 60 -o again &
-        started again; rdma link del rxe0; sleep 1; rdma link add rxe0 type rxe netdev lab0; wait
+        started() { until rdma resource show qp | grep -q mrbench; do :; done; }
+        step again mrbench reopen -q --modes plain --rounds 1 -n 25 --pause 0.1 --timeout 60 -o again &
+        started; rdma link del rxe0; sleep 0.5; rdma link add rxe0 type rxe netdev lab0; wait
         step gone mrbench reopen -q --modes plain --rounds 1 -n 9999 --pause 0.1 --timeout 1 -o gone &
-        started gone; rdma link del rxe0; wait
+        started; rdma link del rxe0; wait
     "#,
     );
     dir.step("plain").exits(0);

@@ -125,8 +125,7 @@ fn efa_and_iwarp_measure_all_that_needs_no_connection() {
             "first-access -o",
             "remap --reuse -o",
         ] {
-            run(line).exits(2);
-            host.expect("run", "", "unsupported", why);
+            run(line).exits(2).prints(why);
         }
         run("remap -o").exits(0).prints("no data was checked");
         run("reopen -o").exits(0).prints(why);

@@ -114,9 +114,8 @@ fn page_sizes_come_from_the_system() {
     pool(524_288, 0);
     sweep().prints("echo 2 > /sys/kernel/mm/hugepages/hugepages-524288kB/nr_hugepages");
     pool(2048, 4);
-    sweep();
     // Whether this machine really has such pages or not, the pool is tried.
-    assert!(host.rows("run", "")[0]["note"].contains("2 MiB hugetlb pool"));
+    sweep().prints("2 MiB hugetlb pool");
 }
 
 #[test]
@@ -128,6 +127,6 @@ fn the_ceiling_reads_smaps_a_few_times_however_far_it_goes() {
             .exits(0);
         done.err.matches("reading smaps").count()
     };
-    // Two searches, to four times the size. A reading for each 64 MiB would be 26 more.
-    assert!(readings("2G") <= readings("512M") + 7);
+    // Two searches, to four times the size. A reading for each 64 MiB would be 12 more.
+    assert!(readings("1G") <= readings("256M") + 7);
 }

@@ -7,5 +7,6 @@ mod host;
 
 mod devices;
 mod gpu;
+mod lab;
 mod machines;
 mod self_test;

@@ -4,7 +4,7 @@ mod align;
 
 use align::{AlignedStack, align};
 
-use super::pooled::PooledRuns;
+use crate::analysis::runs::PooledRuns;
 use crate::model::units::KIB;
 use crate::model::{Cell, Error, Profiler, Result, Row, Run, group_by, stage};
 use indexmap::IndexMap;
@@ -47,20 +47,25 @@ pub struct FunctionCost<'a> {
 impl<'a> Breakdown<'a> {
     /// Of each row that has a profile.
     pub fn all(run: &'a Run) -> Vec<Self> {
+        let is_sampled = run.profiler() == Some(Profiler::Sampled);
+        let page_size = run.facts.page_size.unwrap_or(4 * KIB);
         run.rows
             .iter()
-            .filter_map(|row| Self::of(run, row))
+            .filter_map(|row| Self::of(row, is_sampled, page_size))
             .collect()
     }
 
-    fn of(run: &Run, row: &'a Row) -> Option<Self> {
+    /// False for a profile that was cut short or has too few samples, and so is not the whole call.
+    pub fn adds_up(&self) -> bool {
+        let is_counted = self
+            .row
+            .flags()
+            .any(|flag| Profiler::of_flag(flag) == Some(Profiler::Counted));
+        (self.total_ns / self.measured_ns - 1.0).abs() <= if is_counted { 0.03 } else { 0.25 }
+    }
+
+    fn of(row: &'a Row, is_sampled: bool, page_size: u64) -> Option<Self> {
         let typical = row.typical().filter(|_| row.profile.total() > 0.0)?;
-        let is_sampled = run.profiler() == Some(Profiler::Sampled);
-        let page_size = run
-            .environment
-            .get("page_size")
-            .and_then(|size| size.parse().ok());
-        let page_size = page_size.filter(|&size| size > 0).unwrap_or(4 * KIB);
         let stages = group_by(row.profile.stacks(), |&cost| cost.stage.as_str()).into_iter();
         let stages = stages.map(|(stage, costs)| StageCost {
             stage,
@@ -180,7 +185,11 @@ pub struct Callee {
 
 impl<'a> Shift<'a> {
     /// Of each cell that both runs have a profile of.
-    pub fn all(base: &'a PooledRuns, new: &'a PooledRuns) -> Result<Vec<Self>> {
+    pub fn all(
+        [base, new]: [&PooledRuns; 2],
+        earlier: &[Breakdown<'a>],
+        later: &[Breakdown<'a>],
+    ) -> Result<Vec<Self>> {
         if (base.clock(), base.run.profiler()) != (new.clock(), new.run.profiler()) {
             return Err(Error::new(
                 "these runs were not profiled in the same way, on the same clock",
@@ -189,13 +198,11 @@ impl<'a> Shift<'a> {
             .hint(new.title())
             .hint("profile both with --kernel, or both without"));
         }
-        let builds =
-            [base, new].map(|side| (side.run.kernel(), side.run.environment.get("kernel_build")));
+        let builds = [base, new].map(|side| (side.run.kernel(), &side.run.facts.kernel_build));
         let is_one_build = builds[0] == builds[1];
-        let earlier = Breakdown::all(&base.run);
-        let shifts = Breakdown::all(&new.run).into_iter().filter_map(|new| {
+        let shifts = later.iter().filter_map(|new| {
             let base = earlier.iter().find(|base| base.cell == new.cell)?;
-            Some(Self::of(base, &new, is_one_build))
+            Some(Self::of(base, new, is_one_build))
         });
         Ok(shifts.collect())
     }

@@ -5,11 +5,11 @@ mod trend;
 
 pub use trend::{MOST_PARTING, Trend};
 
-use super::capacity::without_result;
-use super::device::{DeviceLoss, device_loss};
-use super::differences::{Difference, differing_keys};
-use super::pairing::is_control;
-use super::verdict::Verdict;
+use crate::analysis::gate::capacity::without_result;
+use crate::analysis::gate::device::{DeviceLoss, device_loss};
+use crate::analysis::gate::pairing::is_control;
+use crate::analysis::gate::verdict::Verdict;
+use crate::analysis::runs::{Difference, differing_keys};
 use crate::model::{Row, Run, Status, group_by};
 use itertools::Itertools;
 use jiff::Timestamp;

@@ -1,10 +1,10 @@
 //! One mode, op and band of sizes, from run to run.
 
 use super::levels::{self, Level};
-use crate::analysis::bands::band_of;
-use crate::analysis::capacity::{self, is_capacity};
-use crate::analysis::pairing::is_control;
-use crate::model::{Cell, Environment, Row, Run, group_by, stats};
+use crate::analysis::gate::bands::band_of;
+use crate::analysis::gate::capacity::{self, is_capacity};
+use crate::analysis::gate::pairing::is_control;
+use crate::model::{Cell, Row, Run, group_by, stats};
 use itertools::Itertools;
 use std::collections::{BTreeMap, HashMap};
 
@@ -204,8 +204,10 @@ fn cost(row: &Row) -> Option<f64> {
 
 /// The logarithm of the pacing loop's time.
 fn pace(run: &Run) -> Option<f64> {
-    let ns: f64 = run.environment.get(Environment::PACING)?.parse().ok()?;
-    Some(ns.ln()).filter(|pace| pace.is_finite())
+    run.facts
+        .pacing_ns
+        .map(f64::ln)
+        .filter(|pace| pace.is_finite())
 }
 
 /// Each run's mean over the sizes, in the order of the runs. A run may lack some sizes, so each is

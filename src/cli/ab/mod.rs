@@ -4,7 +4,7 @@ mod side;
 
 use super::compare::{self, Judging};
 use super::measure::{MeasuringCommand, is_given};
-use crate::model::{Error, Result};
+use crate::model::{Error, Result, Run};
 use crate::render::ComparisonFormat as Format;
 use crate::run;
 use crate::sys::signals;
@@ -71,13 +71,21 @@ pub fn run(matches: &ArgMatches) -> Result<u8> {
     if let Some(code) = signals::exit_code() {
         return Ok(code);
     }
+    if !runs.iter().all(Run::is_stored) {
+        return Err(Error::new(
+            "a side was not saved, so there is nothing to compare",
+        ));
+    }
     let (a, b) = (compare::side(&runs[0].path)?, compare::side(&runs[1].path)?);
     let comparison = args.judging.compare(&a, &b, Vec::new())?;
     compare::print(&comparison, args.format)?;
     Ok(args.judging.exit_code(comparison.verdict))
 }
 
+/// The sides take turns case by case, so each case needs one of the same size on the other side.
 fn check_correspondence(a: &Plan, b: &Plan) -> Result<()> {
+    let [a_sizes, b_sizes] =
+        [a, b].map(|plan| plan.cases.iter().map(|case| case.size).collect_vec());
     let [a, b] = [a, b].map(|plan| {
         plan.cases
             .iter()
@@ -85,13 +93,17 @@ fn check_correspondence(a: &Plan, b: &Plan) -> Result<()> {
             .unique()
             .collect_vec()
     });
-    if a.len() == b.len() {
+    let fix = if a.len() != b.len() {
+        "give both the same number, as in: --a '--modes plain' --b '--modes contiguous'"
+    } else if a_sizes != b_sizes {
+        "an implicit region has no size, so it is measured at one size only: give one size with -s"
+    } else {
         return Ok(());
-    }
+    };
     Err(Error::new(format!(
         "the sides' modes cannot be set against each other: {} and {}",
         a.iter().join(","),
         b.iter().join(",")
     ))
-    .hint("give both the same number, as in: --a '--modes plain' --b '--modes contiguous'"))
+    .hint(fix))
 }

@@ -1,7 +1,7 @@
 //! A comparison for programs. Columns and keys are only ever added.
 
 use super::{sentences, trust};
-use crate::analysis::compare::Comparison;
+use crate::analysis::gate::compare::Comparison;
 use crate::analysis::{BandRatio, CellRatio, Difference, Estimate, Judged, PooledRuns, caveat};
 use crate::model::{Cell, Clock, Row};
 use crate::store::table::{self, Nanoseconds, Rounded};

@@ -1,7 +1,7 @@
 //! A comparison as it goes under a patch's commit message.
 
 use super::{sentences, trust};
-use crate::analysis::compare::Comparison;
+use crate::analysis::gate::compare::Comparison;
 use crate::analysis::{CellRatio, Change};
 use crate::model::units;
 use crate::render::document::Document;

@@ -13,7 +13,7 @@ pub use trust::method;
 use super::document::Document;
 use super::pivot::Sizes;
 use super::{Format, pretty};
-use crate::analysis::compare::Comparison;
+use crate::analysis::gate::compare::Comparison;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum ComparisonFormat {

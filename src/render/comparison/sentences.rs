@@ -1,7 +1,7 @@
 //! A comparison in sentences.
 
 use super::trust;
-use crate::analysis::compare::Comparison;
+use crate::analysis::gate::compare::Comparison;
 use crate::analysis::{
     BandRatio, CapacityPair, CellRatio, Change, DeviceLoss, Interval, Judged, PooledRuns, Unpaired,
     Verdict, caveat,

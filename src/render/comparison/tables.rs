@@ -1,7 +1,7 @@
 //! A comparison in tables.
 
 use super::sentences;
-use crate::analysis::compare::Comparison;
+use crate::analysis::gate::compare::Comparison;
 use crate::analysis::{BandRatio, CapacityPair, CellRatio, Change, Difference, Interval, Judged};
 use crate::model::{Clock, group_by, units};
 use crate::render::document::Document;

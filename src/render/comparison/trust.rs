@@ -1,7 +1,7 @@
 //! How far a verdict can be trusted, and how to do better.
 
 use super::sentences::{sizes, stretches};
-use crate::analysis::compare::Comparison;
+use crate::analysis::gate::compare::Comparison;
 use crate::analysis::{BandRatio, Change, Judged, Method, Verdict};
 use crate::model::stats;
 use crate::render::phrases::{percent, signed_percent, span};

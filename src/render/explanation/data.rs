@@ -1,6 +1,6 @@
 //! An explanation for programs.
 
-use super::{Cells, Explanation};
+use super::Explanation;
 use crate::analysis::caveat;
 use crate::analysis::explain::{Breakdown, Shift};
 use crate::model::Profiler;
@@ -9,30 +9,35 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 pub fn json(explanation: &Explanation) -> Value {
-    let runs = explanation.sides.iter().map(|side| {
-        json!({
-            "name": side.name,
-            "folder": side.run.path.to_string_lossy(),
-            "device": side.run.device(),
-            "kernel": side.run.kernel(),
-            "clock": side.clock(),
-            "profiling": side.run.profiler().map(Profiler::name),
-            "caveat": caveat(&side.run),
-            "cells": Breakdown::all(&side.run),
-        })
-    });
-    let differences = match &explanation.cells {
-        Cells::One(_) => None,
-        Cells::Two(shifts) => Some(shifts),
-    };
+    let runs = explanation
+        .sides
+        .iter()
+        .zip(&explanation.breakdowns)
+        .map(|(side, cells)| {
+            json!({
+                "name": side.name,
+                "folder": side.run.path.to_string_lossy(),
+                "device": side.run.device(),
+                "kernel": side.run.kernel(),
+                "clock": side.clock(),
+                "profiling": side.run.profiler().map(Profiler::name),
+                "caveat": caveat(&side.run),
+                "cells": cells,
+            })
+        });
+    let differences = Some(&explanation.shifts).filter(|shifts| !shifts.is_empty());
     json!({ "runs": runs.collect_vec(), "differences": differences, "warnings": explanation.warnings() })
 }
 
 /// Where there are several cells, each is a frame below its stacks.
 pub fn folded(explanation: &Explanation) -> String {
-    let cells = match &explanation.cells {
-        Cells::One(cells) => cells.iter().map(|it| (it.cell, stacks(it))).collect_vec(),
-        Cells::Two(shifts) => shifts
+    let cells = match &explanation.shifts[..] {
+        [] => explanation
+            .cells()
+            .iter()
+            .map(|it| (it.cell, stacks(it)))
+            .collect_vec(),
+        shifts => shifts
             .iter()
             .map(|it| (it.cell, stacks_of_both(it)))
             .collect(),

@@ -1,6 +1,6 @@
 //! Flame graphs, drawn by inferno and fitted into a page that runs no script.
 
-use super::{Cells, Explanation, data};
+use super::{Explanation, data};
 use crate::render::escape::markup;
 use crate::sys::console::printable;
 use inferno::flamegraph::{self, Options, TextTruncateDirection};
@@ -11,13 +11,13 @@ const WIDTH: usize = 1200;
 impl Explanation<'_> {
     /// Of its first cell, as HTML.
     pub fn flame_graph(&self) -> Option<String> {
-        let (cell, lines, key) = match &self.cells {
-            Cells::One(cells) => (
-                cells[0].cell,
-                data::stacks(&cells[0]),
+        let (cell, lines, key) = match &self.shifts[..] {
+            [] => (
+                self.cells()[0].cell,
+                data::stacks(self.cells()[0]),
                 "Width is cost. Point at a function for its cost and its share of the call.",
             ),
-            Cells::Two(shifts) => (
+            shifts => (
                 shifts[0].cell,
                 data::stacks_of_both(&shifts[0]),
                 "Width is the cost after. Red functions grew, and blue ones shrank. Point at one for its cost, then its share and its own change, both in percent of the whole call.",

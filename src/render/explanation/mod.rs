@@ -7,10 +7,10 @@ mod two;
 
 use super::document::Document;
 use super::sources::sources;
-use super::{Format, mail, pretty};
+use super::{Format, mail, pretty, runs};
 use crate::analysis::explain::{Breakdown, Shift, largest_first};
 use crate::analysis::{PooledRuns, differences};
-use crate::model::{Clock, Error, Note, Profiler, Result, Row, group_by, units};
+use crate::model::{Clock, Error, Note, Profiler, Result, Row, units};
 use itertools::Itertools;
 
 /// The most cells that get a line each, after the one that is shown in full.
@@ -37,36 +37,43 @@ pub(super) enum Reader {
 /// Of one run, or of the difference between two.
 pub struct Explanation<'a> {
     sides: Vec<&'a PooledRuns>,
-    cells: Cells<'a>,
-}
-
-/// Never empty. The first is the one to show in full: the dearest, or the one that changed most.
-enum Cells<'a> {
-    One(Vec<Breakdown<'a>>),
-    Two(Vec<Shift<'a>>),
+    /// Each side's cells, in the order of its rows. None is empty.
+    breakdowns: Vec<Vec<Breakdown<'a>>>,
+    /// With two sides, the cells that both have, from the one that changed most. Else empty.
+    shifts: Vec<Shift<'a>>,
 }
 
 impl<'a> Explanation<'a> {
     pub fn of(run: &'a PooledRuns) -> Result<Self> {
-        let mut cells = profiled(run)?;
-        cells.sort_by(|a, b| b.total_ns.total_cmp(&a.total_ns));
         Ok(Self {
             sides: vec![run],
-            cells: Cells::One(cells),
+            breakdowns: vec![profiled(run)?],
+            shifts: Vec::new(),
         })
     }
 
     pub fn between(base: &'a PooledRuns, new: &'a PooledRuns) -> Result<Self> {
-        profiled(base).and(profiled(new))?;
-        let shifts = largest_first(Shift::all(base, new)?, |shift| shift.whole);
+        let (earlier, later) = (profiled(base)?, profiled(new)?);
+        let shifts = largest_first(Shift::all([base, new], &earlier, &later)?, |shift| {
+            shift.whole
+        });
         if shifts.is_empty() {
             return Err(Error::new("the two runs have profiled nothing in common")
                 .hint("profile both with the same --sizes, --modes and --offset"));
         }
         Ok(Self {
             sides: vec![base, new],
-            cells: Cells::Two(shifts),
+            breakdowns: vec![earlier, later],
+            shifts,
         })
+    }
+
+    /// The first side's cells, from the one that costs most.
+    fn cells(&self) -> Vec<&Breakdown<'a>> {
+        self.breakdowns[0]
+            .iter()
+            .sorted_by(|a, b| b.total_ns.total_cmp(&a.total_ns))
+            .collect()
     }
 
     /// `top` is the number of functions to list.
@@ -104,15 +111,19 @@ impl<'a> Explanation<'a> {
 
     /// What could not be measured, and whatever may make the rest mislead.
     pub fn warnings(&self) -> Vec<String> {
-        let of_sides = self.sides.iter().flat_map(|side| {
-            let name = if self.sides.len() > 1 {
-                format!("{}: ", side.name)
-            } else {
-                String::new()
-            };
-            let lines = self.discrepancy(side).into_iter().chain(notes(side));
-            lines.map(move |line| format!("{name}{line}"))
-        });
+        let of_sides = self
+            .sides
+            .iter()
+            .zip(&self.breakdowns)
+            .flat_map(|(side, cells)| {
+                let name = if self.sides.len() > 1 {
+                    format!("{}: ", side.name)
+                } else {
+                    String::new()
+                };
+                let lines = self.discrepancy(cells).into_iter().chain(notes(side));
+                lines.map(move |line| format!("{name}{line}"))
+            });
         self.other_differences()
             .into_iter()
             .chain(of_sides)
@@ -135,7 +146,8 @@ impl<'a> Explanation<'a> {
             .iter()
             .map(|side| &side.run.environment)
             .collect_vec();
-        let are_appended = environments.iter().all(|it| it.has("lab_append"));
+        let mut boots = self.sides.iter().map(|side| side.run.facts.lab.as_ref());
+        let are_appended = boots.all(|lab| lab.is_some_and(|lab| lab.side.is_some()));
         let mut keys = differences(&environments)?
             .into_iter()
             .map(|it| it.key)
@@ -162,23 +174,24 @@ impl<'a> Explanation<'a> {
 
     /// The answer in a sentence.
     pub(super) fn lead(&self) -> String {
-        match &self.cells {
-            Cells::One(cells) => one::lead(&cells[0], self.scale()),
-            Cells::Two(shifts) => two::lead(&shifts[0], self.scale()),
+        match self.shifts.first() {
+            None => one::lead(self.cells()[0], self.scale()),
+            Some(shift) => two::lead(shift, self.scale()),
         }
     }
 
     pub(super) fn details(&self, reader: Reader, top: usize, document: &mut Document) {
         let scale = self.scale();
-        let mut others = match &self.cells {
-            Cells::One(cells) => {
-                one::details(&cells[0], scale, top, document);
+        let mut others = match &self.shifts[..] {
+            [] => {
+                let cells = self.cells();
+                one::details(cells[0], scale, top, document);
                 cells[1..]
                     .iter()
                     .map(|cell| one::in_a_line(cell, scale))
                     .collect_vec()
             }
-            Cells::Two(shifts) => {
+            shifts => {
                 two::details(&shifts[0], scale, reader, top, document);
                 shifts[1..]
                     .iter()
@@ -201,12 +214,8 @@ impl<'a> Explanation<'a> {
         document.list(others);
     }
 
-    /// A profile that has been cut short, or has too few samples, must not pass for the whole call.
-    fn discrepancy(&self, side: &PooledRuns) -> Option<String> {
-        let scale = self.scale();
-        let allowed = if scale.is_exact { 0.03 } else { 0.25 };
-        let mut cells = Breakdown::all(&side.run).into_iter();
-        let odd = cells.find(|it| (it.total_ns / it.measured_ns - 1.0).abs() > allowed)?;
+    fn discrepancy(&self, cells: &[Breakdown]) -> Option<String> {
+        let (scale, odd) = (self.scale(), cells.iter().find(|cell| !cell.adds_up())?);
         Some(format!(
             "Warning: the profile of {} adds up to {}, but the stopwatch gave {}.",
             odd.cell,
@@ -239,28 +248,11 @@ fn profiled(side: &PooledRuns) -> Result<Vec<Breakdown<'_>>> {
 
 /// What could not be measured, and any doubt about the rest.
 fn notes(side: &PooledRuns) -> Vec<String> {
-    let remarks = |row: &Row| {
-        row.notes
-            .iter()
-            .filter(|note| !matches!(note, Note::Flag(_)))
-            .join("; ")
-    };
-    let groups = group_by(&side.run.rows, |&row| {
-        (&row.cell.mode, row.status, remarks(row))
-    });
-    let noted = groups
-        .into_iter()
-        .filter(|((.., remarks), _)| !remarks.is_empty());
-    let lines = noted.map(|((mode, status, remarks), rows)| {
-        let sizes = units::size_range(rows[0].cell.size, rows[rows.len() - 1].cell.size);
-        let status = if rows[0].is_ok() {
-            String::new()
-        } else {
-            format!("{}: ", status.name())
-        };
-        format!("{mode}, {sizes}: {status}{remarks}")
-    });
-    lines.collect()
+    let mut rows = side.run.rows.clone();
+    for row in &mut rows {
+        row.notes.retain(|note| !matches!(note, Note::Flag(_)));
+    }
+    runs::notes(&rows.iter().collect_vec())
 }
 
 /// How the figures are shown.

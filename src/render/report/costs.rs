@@ -1,7 +1,7 @@
 //! Which charts a workload's cells make, by the axis and the figure that it declares.
 
 use super::pens::{Pens, subtitles};
-use crate::analysis::compare::Comparison;
+use crate::analysis::gate::compare::Comparison;
 use crate::analysis::{Interval, PooledRuns};
 use crate::model::{Cell, Clock, Mode, Op, Row, Status, Window, units};
 use crate::render::chart::{Chart, GREY, Line, Panel, Point, Quantity, Style, Unit};

@@ -11,10 +11,10 @@ use super::explanation::Reader;
 use super::pivot::Sizes;
 use super::sources::sources;
 use super::{Explanation, comparison, runs};
-use crate::analysis::advice::advise;
-use crate::analysis::compare::{self, Comparison};
+use crate::analysis::cost::advice::advise;
+use crate::analysis::gate::compare::{self, Comparison};
 use crate::analysis::{Criteria, PooledRuns, Verdict, differences};
-use crate::model::{Error, Profiler, Result, group_by};
+use crate::model::{Error, Result, group_by};
 use crate::workload::{self, Role};
 use costs::Costs;
 use itertools::Itertools;
@@ -232,15 +232,10 @@ fn findings(sides: &[PooledRuns], explanations: &[Explanation], document: &mut D
         document.heading("Where the cost goes");
         document.paragraph(first.lead());
     }
-    for side in sides.iter().filter(|side| has_true_costs(side)) {
+    for side in sides.iter().filter(|side| side.run.has_true_costs()) {
         document.heading(format!("Findings of {}", side.name));
         runs::findings(&side.run, document);
     }
-}
-
-/// Sampling slows the calls down.
-fn has_true_costs(side: &PooledRuns) -> bool {
-    side.run.profiler() != Some(Profiler::Sampled)
 }
 
 /// The newest run's is shown, and the others' are there to be opened.
@@ -250,7 +245,7 @@ fn advice(sides: &[PooledRuns], projected: u64, document: &mut Document) {
             side.warning()
                 .map(|warning| format!("No advice: {warning}.")),
         );
-        match advise(side, projected).filter(|_| side.run.profiler().is_none()) {
+        match advise(side, projected).ok() {
             Some(found) if index + 1 == sides.len() => super::advice(side, &found, document),
             Some(found) => document.fold(format!("Advice from {}", side.name), |inner| {
                 super::advice(side, &found, inner)

@@ -2,7 +2,7 @@
 
 use super::pens::{Pens, subtitles};
 use crate::analysis::PooledRuns;
-use crate::analysis::fit::SMALLEST;
+use crate::analysis::cost::fit::SMALLEST;
 use crate::model::{Op, Row, Weighted, units};
 use crate::render::chart::{Chart, Line, Panel, Point, Quantity, Style, Unit};
 use crate::run::STORED_CALLS;

@@ -8,11 +8,12 @@ use std::path::Path;
 /// Lines in which the header is looked for.
 const PREAMBLE: usize = 100;
 
-pub struct Grid<'a> {
+pub struct Grid<'a, 'text> {
     path: &'a Path,
     /// From the header on.
-    text: &'a str,
-    header_line: u64,
+    text: &'text str,
+    /// The number of the first line of `text`.
+    first_line: u64,
     pub delimiter: u8,
     names: Vec<String>,
 }
@@ -33,22 +34,22 @@ fn reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
         .from_reader(text.as_bytes())
 }
 
-impl<'a> Grid<'a> {
+impl<'a, 'text> Grid<'a, 'text> {
     /// Takes as the header the first line, and the delimiter, that give the most `known` columns.
-    pub fn find(path: &'a Path, text: &'a str, known: &[impl AsRef<str>]) -> Result<Self> {
+    pub fn find(path: &'a Path, text: &'text str, known: &[impl AsRef<str>]) -> Result<Self> {
         let known: Vec<_> = known.iter().map(|name| normal(name.as_ref())).collect();
         let mut best = (
             0,
             Self {
                 path,
                 text,
-                header_line: 1,
+                first_line: 1,
                 delimiter: b',',
                 names: Vec::new(),
             },
         );
         let mut start = 0;
-        for (line, header_line) in text.split_inclusive('\n').take(PREAMBLE).zip(1..) {
+        for (line, first_line) in text.split_inclusive('\n').take(PREAMBLE).zip(1..) {
             for delimiter in b",;\t|"
                 .iter()
                 .copied()
@@ -67,7 +68,7 @@ impl<'a> Grid<'a> {
                         Self {
                             path,
                             text: &text[start..],
-                            header_line,
+                            first_line,
                             delimiter,
                             names,
                         },
@@ -86,11 +87,22 @@ impl<'a> Grid<'a> {
         {
             Some(twice) => Err(at(
                 path,
-                grid.header_line,
+                grid.first_line,
                 format!("two columns are named {twice}"),
             )
             .hint("remove or rename one")),
             None => Ok(grid),
+        }
+    }
+
+    /// The same columns over more of the file.
+    pub fn continued<'more>(&self, text: &'more str, first_line: u64) -> Grid<'a, 'more> {
+        Grid {
+            path: self.path,
+            text,
+            first_line,
+            delimiter: self.delimiter,
+            names: self.names.clone(),
         }
     }
 
@@ -119,7 +131,7 @@ impl<'a> Grid<'a> {
         };
         at(
             self.path,
-            self.header_line,
+            self.first_line,
             format!("{cause} lacks these columns: {}", columns.join(", ")),
         )
     }
@@ -129,7 +141,7 @@ impl<'a> Grid<'a> {
         let mut reader = reader(self.text, self.delimiter);
         let mut line = Line {
             path: self.path,
-            number: self.header_line,
+            number: self.first_line,
             record: StringRecord::new(),
         };
         let mut counted = 0;

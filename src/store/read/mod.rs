@@ -2,29 +2,35 @@
 
 mod alts;
 mod grid;
+mod lines;
 mod notes;
 mod number;
 mod profile;
+mod record;
 mod rounds;
 mod rows;
 mod text;
 
-use super::{ENVIRONMENT, FORMAT, SUMMARY, later_boots};
+pub use record::{environment, facts};
+
+use super::{Contents, ENVIRONMENT, SUMMARY, later_boots};
 use crate::model::{Context, Environment, Error, Note, Result, Row, Run, Status, group_by};
-use crate::sys::files;
-use grid::{Grid, at};
+use crate::sys::{console, files};
+use grid::at;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-/// How far below a folder runs are looked for: enough for kernel, then rank, then device.
-const DEPTH: usize = 3;
+/// How far below a folder runs are looked for: enough for kernel, boot, rank and device.
+const DEPTH: usize = 4;
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+/// What to read besides the summary and the record.
+#[derive(Clone, Copy, PartialEq)]
 pub enum Detail {
     Summary,
-    /// Also each round's median, the control loops and the timeline.
+    Profiles,
+    /// The figures of each round.
     Rounds,
-    /// Also the profiles and the stored calls.
+    /// Both of those, the stored calls and the timeline.
     Everything,
 }
 
@@ -39,8 +45,20 @@ pub fn load(path: &Path, detail: Detail) -> Result<Vec<Run>> {
             with_record(path, record.transpose()?.unwrap_or_default())?,
         );
     }
+    let mut folders = locate(path)?;
+    if path.join(SUMMARY).is_file() {
+        let own: Vec<_> = later_boots(path).chain([path.into()]).collect();
+        if let Some(other) = folders.iter().find(|folder| !own.contains(folder)) {
+            console::warn(format!(
+                "{} is read as one run; to read a run inside it, such as {}, name that folder",
+                path.display(),
+                other.display()
+            ));
+        }
+        folders.retain(|folder| own.contains(folder));
+    }
     let mut runs = Vec::new();
-    for path in locate(path)? {
+    for path in folders {
         runs.extend(folder(&path, detail)?);
     }
     measured(path, runs)
@@ -59,17 +77,15 @@ fn measured(path: &Path, runs: Vec<Run>) -> Result<Vec<Run>> {
 /// The run folders at or below `path`. Never empty.
 pub fn locate(path: &Path) -> Result<Vec<PathBuf>> {
     fn below(path: PathBuf, depth: usize) -> Vec<PathBuf> {
-        match depth {
-            _ if path.join(SUMMARY).is_file() => [path.clone()]
-                .into_iter()
-                .chain(later_boots(&path))
-                .collect(),
-            0 => Vec::new(),
-            _ => files::entries(path)
-                .into_iter()
-                .flat_map(|entry| below(entry, depth - 1))
-                .collect(),
-        }
+        let inner = (depth > 0)
+            .then(|| files::entries(&path))
+            .into_iter()
+            .flatten();
+        let inner = inner
+            .filter(|entry| entry.is_dir())
+            .flat_map(|entry| below(entry, depth - 1));
+        let own = path.join(SUMMARY).is_file().then_some(path);
+        own.into_iter().chain(inner).collect()
     }
     path.metadata().tried_on("read", path)?;
     Some(below(path.into(), DEPTH))
@@ -87,13 +103,16 @@ pub fn locate(path: &Path) -> Result<Vec<PathBuf>> {
 pub fn folder(path: &Path, detail: Detail) -> Result<Vec<Run>> {
     let mut runs = with_record(&path.join(SUMMARY), environment(&path.join(ENVIRONMENT))?)?;
     runs.iter_mut().for_each(|run| run.path = path.into());
-    if let [run] = &mut runs[..]
-        && detail >= Detail::Rounds
-    {
-        rounds::attach(run)?;
-        if detail == Detail::Everything {
-            rounds::attach_calls(run)?;
+    if let [run] = &mut runs[..] {
+        let (contents, is_all) = (Contents::of(run), detail == Detail::Everything);
+        if is_all || detail == Detail::Rounds {
+            rounds::attach(run, is_all)?;
+        }
+        if contents.profile && (is_all || detail == Detail::Profiles) {
             profile::attach(run)?;
+        }
+        if contents.timeline && is_all {
+            run.timeline = rounds::timeline(path)?;
         }
     }
     Ok(runs)
@@ -101,7 +120,7 @@ pub fn folder(path: &Path, detail: Detail) -> Result<Vec<Run>> {
 
 /// A run for each device, kernel and clock in the file.
 fn with_record(path: &Path, environment: Environment) -> Result<Vec<Run>> {
-    let text = text::read(path, text::SUMMARY_LIMIT)?;
+    let text = text::read(path)?;
     let (mut rows, resolution_ns) = match alts::rows(path, &text)? {
         Some(rows) => (rows, alts::RESOLUTION_NS),
         None => (rows::read(path, &text)?, 0.0),
@@ -124,6 +143,7 @@ fn with_record(path: &Path, environment: Environment) -> Result<Vec<Run>> {
         runs.push(Run {
             path: path.into(),
             environment: environment.clone(),
+            facts: facts(&environment),
             rows,
             resolution_ns,
             ..Run::default()
@@ -139,28 +159,5 @@ fn reject_zero(row: &mut Row) {
         row.notes = vec![Note::Remark(
             "a latency of 0 is a failed measurement".into(),
         )];
-    }
-}
-
-/// Empty if there is no such file.
-fn environment(path: &Path) -> Result<Environment> {
-    if !path.exists() {
-        return Ok(Environment::default());
-    }
-    let text = text::read(path, text::SUMMARY_LIMIT)?;
-    let grid = Grid::find(path, &text, &["key", "value"])?;
-    let [key, value] = grid.require(["key", "value"])?;
-    let mut environment = Environment::default();
-    grid.each(|line| {
-        environment.set(line.text(Some(key)), line.text(Some(value)));
-        Ok(())
-    })?;
-    match environment.get("format") {
-        Some(format) if format.parse() != Ok(f64::from(FORMAT)) => Err(Error::new(format!(
-            "{} is in format {format}, and this mrbench reads format {FORMAT}",
-            path.display()
-        ))
-        .hint("upgrade mrbench to read it")),
-        _ => Ok(environment),
     }
 }

@@ -1,8 +1,9 @@
 //! Reading profile.csv.
 
-use super::rounds::each_line;
+use super::lines::{Written, each_line};
 use crate::model::{Cell, Result, Run, StackCost};
-use crate::store::{PROFILE, ProfileLine, table};
+use crate::store::lines::ProfileLine;
+use crate::store::{PROFILE, table};
 use itertools::Itertools;
 use std::collections::HashMap;
 
@@ -10,6 +11,7 @@ pub fn attach(run: &mut Run) -> Result<()> {
     let mut cells: HashMap<Cell, Vec<StackCost>> = HashMap::new();
     each_line(
         &run.path.join(PROFILE),
+        Written::Whole,
         &table::columns::<ProfileLine>(),
         &[],
         |columns, line| {

@@ -1,54 +1,61 @@
 //! What a run folder knows of its rounds: samples.csv, control.csv and timeline.csv.
 
-use super::grid::{Grid, Line};
+use super::grid::Line;
+use super::lines::{Written, each_line};
 use super::rows::Columns;
-use super::text;
-use crate::model::{Cell, Op, Result, RoundMedian, Run, Weighted, Window, stats};
-use crate::store::{CONTROL, PROFILE, SAMPLES, TIMELINE, table};
+use crate::model::{Cell, Op, Result, RoundMedian, Row, Run, Weighted, Window, stats};
+use crate::store::{CONTROL, SAMPLES, TIMELINE, table};
 use crate::sys::console;
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
-pub fn attach(run: &mut Run) -> Result<()> {
-    let cell_columns = table::columns::<Cell>();
-    let mut cells = medians(&run.path.join(SAMPLES), &cell_columns, &[], Columns::cell)?;
-    let pacing = attach_control(run, &cell_columns)?;
+type CallsByRound = BTreeMap<u64, Vec<Weighted>>;
+
+pub fn attach(run: &mut Run, keep_calls: bool) -> Result<()> {
+    let path = run.path.join(SAMPLES);
+    let mut cells = samples(&path)?;
+    let pacing = attach_control(run, &table::columns::<Cell>())?;
     let mut strays = 0;
-    for row in &mut run.rows {
-        let (Some(rounds), Some(median)) = (cells.remove(&row.cell), row.stats.median) else {
-            continue;
-        };
-        // The median of all calls lies among those of the rounds, unless one file was edited.
-        if rounds.values().any(|&round| round <= median * 1.02)
-            && rounds.values().any(|&round| round >= median / 1.02)
-        {
-            let pacing = pacing.get(&row.cell.with_op(Op::REG));
-            let rounds = rounds.into_iter().map(|(round, ns)| RoundMedian {
+    for row in run
+        .rows
+        .iter_mut()
+        .filter(|row| row.stats.median.is_some() && path.exists())
+    {
+        let calls = cells.remove(&row.cell).unwrap_or_default();
+        let pacing = pacing.get(&row.cell.with_op(Op::REG));
+        let rounds = calls.iter().filter_map(|(&round, calls)| {
+            Some(RoundMedian {
                 round,
-                ns,
+                ns: stats::median(calls.iter().map(|call| call.ns as f64))
+                    .filter(|&ns| ns > 0.0)?,
                 pacing_ns: pacing.and_then(|pacing| pacing.get(&round).copied()),
-            });
-            row.round_medians = rounds.collect();
-        } else {
+            })
+        });
+        let rounds: Vec<_> = rounds.collect();
+        if !agree(row, &rounds) {
             strays += 1;
+            continue;
+        }
+        row.round_medians = rounds;
+        if keep_calls {
+            row.calls = calls.into_values().collect();
         }
     }
     if strays > 0 {
         console::warn(format!(
-            "{}: {SAMPLES} disagrees with the summary in {strays} rows, where the summary alone is used",
-            run.path.display()
+            "{} is cut short or disagrees with the summary in {strays} rows, for which only the summary is used",
+            path.display()
         ));
     }
-    run.timeline = timeline(&run.path.join(TIMELINE))?;
     Ok(())
 }
 
-/// Gives each row the calls that samples.csv has of it.
-pub fn attach_calls(run: &mut Run) -> Result<()> {
-    let mut cells: HashMap<Cell, BTreeMap<u64, Vec<Weighted>>> = HashMap::new();
+fn samples(path: &Path) -> Result<HashMap<Cell, CallsByRound>> {
+    let mut cells: HashMap<Cell, CallsByRound> = HashMap::new();
     let required = [table::columns::<Cell>(), vec!["round".into(), "ns".into()]].concat();
     each_line(
-        &run.path.join(SAMPLES),
+        path,
+        Written::LineByLine,
         &required,
         &["weight".into()],
         |columns, line| {
@@ -64,19 +71,15 @@ pub fn attach_calls(run: &mut Run) -> Result<()> {
             Ok(())
         },
     )?;
-    // Without medians, the samples were found to disagree with the summary.
-    for row in run
-        .rows
-        .iter_mut()
-        .filter(|row| !row.round_medians.is_empty())
-    {
-        row.calls = cells
-            .remove(&row.cell)
-            .unwrap_or_default()
-            .into_values()
-            .collect();
-    }
-    Ok(())
+    Ok(cells)
+}
+
+/// The samples have every round of the summary, and the median of all calls lies among the rounds' medians.
+fn agree(row: &Row, rounds: &[RoundMedian]) -> bool {
+    let median = row.stats.median.unwrap_or(0.0);
+    rounds.len() as u64 >= row.rounds.unwrap_or(0)
+        && rounds.iter().any(|round| round.ns <= median * 1.02)
+        && rounds.iter().any(|round| round.ns >= median / 1.02)
 }
 
 /// Also returns the pacing loop's times for each case, which is a cell with the default op.
@@ -97,22 +100,28 @@ fn attach_control(run: &mut Run, cell_columns: &[String]) -> Result<HashMap<Cell
         .collect())
 }
 
-fn timeline(path: &Path) -> Result<Vec<Window>> {
+pub fn timeline(folder: &Path) -> Result<Vec<Window>> {
     let mut windows = Vec::new();
-    each_line(path, &table::columns::<Window>(), &[], |columns, line| {
-        let whole = |name| columns.whole(line, name).map(Option::unwrap_or_default);
-        windows.push(Window {
-            mode: columns.text(line, "mode").to_owned().into(),
-            size_bytes: whole("size_bytes")?,
-            round: whole("round")?,
-            elapsed_ns: whole("elapsed_ns")?,
-            reg_median_ns: columns.real(line, "reg_median_ns")?,
-            dereg_median_ns: columns.real(line, "dereg_median_ns")?,
-            pinned_bytes: whole("pinned_bytes")?,
-            mappings: whole("mappings")?,
-        });
-        Ok(())
-    })?;
+    each_line(
+        &folder.join(TIMELINE),
+        Written::LineByLine,
+        &table::columns::<Window>(),
+        &[],
+        |columns, line| {
+            let whole = |name| columns.whole(line, name).map(Option::unwrap_or_default);
+            windows.push(Window {
+                mode: columns.text(line, "mode").to_owned().into(),
+                size_bytes: whole("size_bytes")?,
+                round: whole("round")?,
+                elapsed_ns: whole("elapsed_ns")?,
+                reg_median_ns: columns.real(line, "reg_median_ns")?,
+                dereg_median_ns: columns.real(line, "dereg_median_ns")?,
+                pinned_bytes: whole("pinned_bytes")?,
+                mappings: whole("mappings")?,
+            });
+            Ok(())
+        },
+    )?;
     Ok(windows)
 }
 
@@ -127,12 +136,18 @@ fn medians<K: Eq + std::hash::Hash>(
 ) -> Result<HashMap<K, ByRound>> {
     let mut calls: HashMap<K, BTreeMap<u64, Vec<f64>>> = HashMap::new();
     let required = [key_columns, &["round".into(), "ns".into()]].concat();
-    each_line(path, &required, optional, |columns, line| {
-        let rounds = calls.entry(key(columns, line)?).or_default();
-        let round = rounds.entry(columns.whole(line, "round")?.unwrap_or(0));
-        round.or_default().extend(columns.real(line, "ns")?);
-        Ok(())
-    })?;
+    each_line(
+        path,
+        Written::LineByLine,
+        &required,
+        optional,
+        |columns, line| {
+            let rounds = calls.entry(key(columns, line)?).or_default();
+            let round = rounds.entry(columns.whole(line, "round")?.unwrap_or(0));
+            round.or_default().extend(columns.real(line, "ns")?);
+            Ok(())
+        },
+    )?;
     let per_round = |rounds: BTreeMap<u64, Vec<f64>>| {
         let medians = rounds
             .into_iter()
@@ -143,33 +158,4 @@ fn medians<K: Eq + std::hash::Hash>(
         .into_iter()
         .map(|(key, rounds)| (key, per_round(rounds)))
         .collect())
-}
-
-/// Visits the lines of a file that has these columns. A file that is not there has none.
-pub fn each_line(
-    path: &Path,
-    names: &[String],
-    optional: &[String],
-    mut visit: impl FnMut(&Columns, &Line) -> Result<()>,
-) -> Result<()> {
-    let length = path.metadata().map_or(0, |metadata| metadata.len());
-    if length > text::SAMPLES_LIMIT {
-        console::warn(format!(
-            "{} is too large to read, so the summary alone is used",
-            path.display()
-        ));
-    }
-    if length == 0 || length > text::SAMPLES_LIMIT {
-        return Ok(());
-    }
-    let text = text::read(path, text::SAMPLES_LIMIT)?;
-    // A process that was killed may have left part of a line in a file that it appends to.
-    let end = text.rfind('\n').filter(|_| !path.ends_with(PROFILE));
-    let text = end.map_or(&text[..], |end| &text[..=end]);
-    let grid = Grid::find(path, text, names)?;
-    names
-        .iter()
-        .try_for_each(|name| grid.require([name]).map(drop))?;
-    let columns = Columns::new(&grid, &[names, optional].concat())?;
-    grid.each(|line| visit(&columns, line))
 }

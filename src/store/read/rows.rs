@@ -7,7 +7,7 @@ use super::text::narrow;
 use crate::model::Result;
 use crate::model::units;
 use crate::model::{Cell, Clock, Row, Stats, Status};
-use crate::store::summary::SummaryLine;
+use crate::store::SummaryLine;
 use crate::store::table;
 use std::collections::HashMap;
 use std::path::Path;

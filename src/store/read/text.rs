@@ -1,31 +1,27 @@
 //! From a file's bytes to text with plain line ends.
 
-use crate::model::units::{self, GIB, MIB};
+use crate::model::units::{self, MIB};
 use crate::model::{Context, Error, Result};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use std::borrow::Cow;
-use std::io::Read;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
-pub const SUMMARY_LIMIT: u64 = 64 * MIB;
-pub const SAMPLES_LIMIT: u64 = GIB;
+const WHOLE_FILE_LIMIT: u64 = 64 * MIB;
+/// The size of a piece, and the most that its last line may add to that.
+const PIECE: u64 = 4 * MIB;
 
-pub fn read(path: &Path, limit: u64) -> Result<String> {
-    let file = std::fs::File::open(path).tried_on("read", path)?;
-    let stated = file.metadata().map_or(0, |metadata| metadata.len());
+pub fn read(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
-    if stated <= limit {
-        // A pipe states no length, so the limit applies to the reading as well.
-        file.take(limit + 1)
-            .read_to_end(&mut bytes)
-            .tried_on("read", path)?;
-    }
-    if stated.max(bytes.len() as u64) > limit {
-        return Err(Error::new(format!(
-            "{} is over the limit of {}",
-            path.display(),
-            units::size(limit)
-        ))
-        .hint("check that it is the right file, or split it"));
+    let mut file = open(path)?.take(WHOLE_FILE_LIMIT + 1);
+    file.read_to_end(&mut bytes).tried_on("read", path)?;
+    if file.limit() == 0 {
+        let limit = units::size(WHOLE_FILE_LIMIT);
+        return Err(
+            Error::new(format!("{} is over the limit of {limit}", path.display()))
+                .hint("check that it is the right file, or split it"),
+        );
     }
     if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xd0\xcf\x11\xe0") {
         return Err(
@@ -33,16 +29,41 @@ pub fn read(path: &Path, limit: u64) -> Result<String> {
                 .hint("save the sheet as CSV"),
         );
     }
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    Ok(tidy(&bytes))
+}
+
+/// Visits a file of any length in little memory. Only the last piece can end in the middle of a line.
+pub fn each_piece(path: &Path, mut visit: impl FnMut(&str) -> Result<()>) -> Result<()> {
+    let mut file = open(path)?;
+    while !file.fill_buf().tried_on("read", path)?.is_empty() {
+        let mut bytes = Vec::new();
+        let whole_lines = file.by_ref().take(PIECE).read_to_end(&mut bytes);
+        let rest_of_line =
+            whole_lines.and_then(|_| file.by_ref().take(PIECE).read_until(b'\n', &mut bytes));
+        if rest_of_line.tried_on("read", path)? as u64 == PIECE {
+            let limit = units::size(PIECE);
+            return Err(
+                Error::new(format!("{} has a line of over {limit}", path.display()))
+                    .hint("the file is damaged: restore it, or remove it to use the summary alone"),
+            );
+        }
+        visit(&tidy(&bytes))?;
+    }
+    Ok(())
+}
+
+fn open(path: &Path) -> Result<impl BufRead> {
+    let file = File::open(path).tried_on("read", path)?;
+    Ok(BufReader::new(DecodeReaderBytesBuilder::new().build(file)))
+}
+
+fn tidy(bytes: &[u8]) -> String {
     // Joined files repeat the byte order mark, and fixed-width exports pad with NULs.
-    let text = console::strip_ansi_codes(&text.replace(['\u{feff}', '\0'], "")).into_owned();
-    Ok(if text.contains('\r') {
-        text.replace("\r\r\n", "\n")
-            .replace("\r\n", "\n")
-            .replace('\r', "\n")
-    } else {
-        text
-    })
+    let text = String::from_utf8_lossy(bytes).replace(['\u{feff}', '\0'], "");
+    let text = console::strip_ansi_codes(&text);
+    text.replace("\r\r\n", "\n")
+        .replace("\r\n", "\n")
+        .replace('\r', "\n")
 }
 
 /// Full-width letters and digits as their ASCII twins.

@@ -4,14 +4,14 @@
 //! The region under test receives. As the sender, untouched memory would only be read, and the
 //! kernel would serve that from its one shared page of zeros.
 
-use crate::device::Link;
+use crate::device::verbs::Link;
 use crate::memory;
 use crate::model::{Measurement, Mode, Op, Result, State};
 use crate::workload::buffer::Buffer;
 use crate::workload::case::{Setting, Workload};
 use crate::workload::link::LinkFlags;
 use crate::workload::request::Command;
-use crate::workload::transfer::{self, Endpoint, Loopback};
+use crate::workload::transfer::{Endpoint, Loopback};
 use crate::workload::{Bench, Case, Declaration, Finding, Plan, Request, modes};
 use serde::{Deserialize, Serialize};
 
@@ -97,7 +97,7 @@ impl Workload for FirstAccess {
     fn measure(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()> {
         let (device, stopwatch) = (bench.device(&case.mode)?, &bench.stopwatch);
         device.info().check_traffic(case.mode.registration)?;
-        let loopback = Loopback::new(device, &self.link)?;
+        let mut loopback = Loopback::new(device, &self.link)?;
         let mut source = Endpoint::counterpart(device, case.size)?;
         let mut buffer = if self.touched || bench.settings.state == State::Attached {
             Buffer::in_state(bench, case, out)?
@@ -110,13 +110,8 @@ impl Workload for FirstAccess {
             times.extend(region.prefetch(stopwatch)?.map(|ns| (Op::PREFETCH, ns)));
             for (op, seed) in [(FIRST, 2 * iteration), (WARM, 2 * iteration + 1)] {
                 source.buffer.fill(seed);
-                let ns = loopback.timed_transfer(
-                    stopwatch,
-                    &op,
-                    source.segment()?,
-                    region.segment(buffer.data)?,
-                )?;
-                transfer::check(&buffer, seed)?;
+                let (from, to) = (source.segment()?, buffer.room(&region)?);
+                let ns = loopback.transfer(stopwatch, &op, from, to, seed)?;
                 times.push((op, ns));
             }
             times.push((Op::DEREG, region.deregister(stopwatch)?));

@@ -110,6 +110,10 @@ impl Workload for Held {
         *op != PILE_UP || self.times_pile
     }
 
+    fn footprint(&self, case: &Case) -> (u64, u64) {
+        (case.size + case.held * self.each, case.held)
+    }
+
     fn relabel(&self, cell: &mut Cell) {
         if cell.op == PILE_UP {
             (cell.size, cell.offset) = (self.each, 0);

@@ -1,12 +1,13 @@
 //! Each phase of a buffer's life at one address, with both ends of its transfer in this process.
 
-use crate::device::{Info, Link};
+use crate::device::Info;
+use crate::device::verbs::Link;
 use crate::model::{Measurement, Op, Registration, Result};
 use crate::workload::case::{Setting, Workload};
 use crate::workload::link::LinkFlags;
 use crate::workload::remapping::{self, DONTNEED, FILL, MAP, Remapping, UNMAP};
 use crate::workload::request::Command;
-use crate::workload::transfer::{self, Endpoint, Loopback};
+use crate::workload::transfer::{Endpoint, Loopback};
 use crate::workload::{Bench, Case, Declaration, Plan, Request};
 use serde::{Deserialize, Serialize};
 
@@ -101,12 +102,11 @@ impl Workload for Remap {
             return remapping.repeat(out, |_| Ok(None));
         }
         device.info().check_traffic(case.mode.registration)?;
-        let loopback = Loopback::new(device, &self.link)?;
-        let inbox = Endpoint::counterpart(device, case.size)?;
+        let mut loopback = Loopback::new(device, &self.link)?;
+        let mut inbox = Endpoint::counterpart(device, case.size)?;
         remapping.repeat(out, |fresh| {
-            let outbox = fresh.region.segment(fresh.buffer.data)?;
-            let ns = loopback.timed_transfer(&bench.stopwatch, &SEND, outbox, inbox.segment()?)?;
-            transfer::check(&inbox.buffer, fresh.iteration)?;
+            let (from, to) = (fresh.buffer.segment(fresh.region)?, inbox.room()?);
+            let ns = loopback.transfer(&bench.stopwatch, &SEND, from, to, fresh.iteration)?;
             Ok(Some((SEND, ns)))
         })
     }

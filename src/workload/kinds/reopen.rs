@@ -2,14 +2,15 @@
 //!
 //! The device is closed between iterations, so it can be removed and added meanwhile.
 
-use crate::device::{self, Device, Info, Lifecycle, Link};
+use crate::device::verbs::Link;
+use crate::device::{self, Device, Info, Lifecycle};
 use crate::model::{Error, Measurement, Op, Registration, Result, units};
 use crate::sys::signals;
 use crate::workload::buffer::Buffer;
 use crate::workload::case::{Setting, Workload};
 use crate::workload::link::LinkFlags;
 use crate::workload::request::Command;
-use crate::workload::transfer::{self, Endpoint, Loopback};
+use crate::workload::transfer::{Endpoint, Loopback};
 use crate::workload::{Bench, Case, Declaration, Plan, Request, timed};
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, Instant};
@@ -131,12 +132,14 @@ impl Reopen {
     }
 
     fn check_transfer(&self, device: &dyn Device) -> Result<()> {
-        let loopback = Loopback::new(device, &self.link)?;
+        let mut loopback = Loopback::new(device, &self.link)?;
         let mut from = Endpoint::counterpart(device, 4096)?;
-        let to = Endpoint::counterpart(device, 4096)?;
+        let mut to = Endpoint::counterpart(device, 4096)?;
         from.buffer.fill(0);
-        loopback.transfer(from.segment()?, to.segment()?)?;
-        transfer::check(&to.buffer, 0)
+        let untimed = &Default::default();
+        loopback
+            .transfer(untimed, &Op::TOTAL, from.segment()?, to.room()?, 0)
+            .map(drop)
     }
 }
 

@@ -117,6 +117,10 @@ impl Workload for Threads {
         *op != TOUCH || times_touch(setting.mode, setting.state)
     }
 
+    fn footprint(&self, case: &Case) -> (u64, u64) {
+        (case.size, case.size / self.chunk)
+    }
+
     fn measure(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()> {
         let device = bench.device(&case.mode)?;
         case.require_size()?;

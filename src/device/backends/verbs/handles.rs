@@ -1,5 +1,6 @@
 //! Owners of libibverbs's handles: the device list, a context and a protection domain.
 
+use crate::device::backend::Device;
 use crate::model::{Context as _, Error, Result};
 use ibverbs_sys as ffi;
 use std::ffi::{CStr, c_int};
@@ -125,6 +126,13 @@ unsafe impl Send for Domain {}
 unsafe impl Sync for Domain {}
 
 impl Domain {
+    /// That of a verbs device. For any other device the error says that it is unsupported.
+    pub fn of(device: &dyn Device) -> Result<&Self> {
+        device
+            .protection_domain()
+            .ok_or_else(|| device.info().no_queue_pairs())
+    }
+
     pub fn dealloc(self) -> io::Result<Context> {
         // SAFETY: nothing borrows the domain any more, and `ManuallyDrop` makes this its only freeing.
         status(unsafe { ffi::ibv_dealloc_pd(ManuallyDrop::new(self.pd).0.as_ptr()) })

@@ -1,4 +1,7 @@
 //! Devices behind libibverbs: NICs, and Soft-RoCE.
+//!
+//! A workload that works on verbs alone uses the owners that this module exports. Their handles are
+//! open to the files beside this one, so a new verb is one more file with an `impl` for its owner.
 
 mod completions;
 mod describe;
@@ -6,6 +9,7 @@ mod fork;
 mod handles;
 mod library;
 mod port;
+mod posting;
 mod queue_pair;
 mod region;
 mod sysfs;
@@ -14,7 +18,9 @@ mod watchdog;
 pub use completions::Awaited;
 pub use handles::Domain;
 pub use port::Link;
+pub use posting::{Inbox, Room, Segment};
 pub use queue_pair::{Address, QueuePair};
+pub use region::MemoryRegion;
 
 use crate::device::backend::{Backend, Calls, DefaultDevice, Device, Lifecycle, Work};
 use crate::device::info::{Access, Info, Kind};
@@ -161,7 +167,7 @@ impl Device for Opened {
         registration: Registration,
         access: &[Access],
     ) -> Result<Box<dyn Calls + '_>> {
-        let region = region::MemoryRegion::new(&self.domain, extent, registration, access);
+        let region = MemoryRegion::new(&self.domain, extent, registration, access);
         if registration.exports() {
             return Ok(Box::new(region::DmabufRegion::new(region)));
         }

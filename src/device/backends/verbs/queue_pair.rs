@@ -1,10 +1,9 @@
 //! A reliable-connected queue pair that sends and receives.
 
-use super::completions::{Awaited, Completions, RECEIVE, SEND};
+use super::completions::{Awaited, Completions};
 use super::handles::{Domain, created, status};
 use super::port::{Link, Port};
 use crate::device::backend::Device;
-use crate::device::region::Segment;
 use crate::model::{Context, Error, Result};
 use crate::sys::signals;
 use ibverbs_sys as ffi;
@@ -13,11 +12,6 @@ use std::marker::PhantomData;
 use std::net::{IpAddr, Ipv6Addr};
 use std::ptr::NonNull;
 use std::time::{Duration, Instant};
-
-unsafe extern "C" {
-    fn mrbench_post_send(qp: *mut ffi::ibv_qp, id: u64, data: *mut ffi::ibv_sge) -> c_int;
-    fn mrbench_post_recv(qp: *mut ffi::ibv_qp, id: u64, room: *mut ffi::ibv_sge) -> c_int;
-}
 
 /// What the other end needs in order to connect.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,7 +24,7 @@ pub struct Address {
 }
 
 pub struct QueuePair<'a> {
-    qp: NonNull<ffi::ibv_qp>,
+    pub(super) qp: NonNull<ffi::ibv_qp>,
     completions: Completions,
     pub port: Port,
     pub address: Address,
@@ -47,9 +41,7 @@ impl<'a> QueuePair<'a> {
         near: Option<IpAddr>,
     ) -> Result<Self> {
         let name = &device.info().name;
-        let domain = device
-            .protection_domain()
-            .ok_or_else(|| device.info().no_queue_pairs())?;
+        let domain = Domain::of(device)?;
         let port = Port::choose(&domain.context, name, link, near)?;
         let completions = Completions::new(&domain.context, receives + 1, link.events)?;
         let mut wanted = ffi::ibv_qp_init_attr {
@@ -111,8 +103,8 @@ impl<'a> QueuePair<'a> {
             Self::new(device, link, receives, None)?,
             Self::new(device, link, receives, None)?,
         ];
-        ends[0].connect(&ends[1].address)?;
-        ends[1].connect(&ends[0].address)?;
+        ends[0].connect(&ends[1].address, ends[0].port.mtu)?;
+        ends[1].connect(&ends[0].address, ends[0].port.mtu)?;
         Ok(ends)
     }
 
@@ -126,7 +118,7 @@ impl<'a> QueuePair<'a> {
             })
     }
 
-    pub fn connect(&self, remote: &Address) -> Result<()> {
+    pub fn connect(&self, remote: &Address, mtu: u32) -> Result<()> {
         use ffi::ibv_qp_attr_mask as Mask;
         let mut route = ffi::ibv_ah_attr {
             dlid: remote.lid,
@@ -148,7 +140,7 @@ impl<'a> QueuePair<'a> {
         // The timers are ibv_rc_pingpong's: 0.64 ms after "receiver not ready", 67 ms for an answer.
         let attributes = ffi::ibv_qp_attr {
             qp_state: ffi::ibv_qp_state::IBV_QPS_RTR,
-            path_mtu: self.port.mtu.ilog2() - 7,
+            path_mtu: mtu.ilog2() - 7,
             dest_qp_num: remote.number,
             rq_psn: remote.sequence,
             sq_psn: self.address.sequence,
@@ -177,20 +169,13 @@ impl<'a> QueuePair<'a> {
         )
     }
 
-    /// `data` is no longer than the port's largest message.
-    #[inline]
-    pub fn post_send(&self, data: Segment) -> Result<()> {
-        // SAFETY: the pair is alive, and the device checks the range against the key.
-        status(unsafe { mrbench_post_send(self.qp.as_ptr(), SEND, &mut element(data)) })
-            .tried("post a send")
-    }
-
-    /// The device writes into `room` when a message comes, so look at it only after the wait.
-    #[inline]
-    pub fn post_receive(&self, room: Segment) -> Result<()> {
-        // SAFETY: as for `post_send`. No Rust reference to the range is made or kept here.
-        status(unsafe { mrbench_post_recv(self.qp.as_ptr(), RECEIVE, &mut element(room)) })
-            .tried("post a receive")
+    /// Discards every work request. That fails only on a device that is gone, and so writes no more.
+    pub(super) fn reset(&self) {
+        let state = ffi::ibv_qp_attr {
+            qp_state: ffi::ibv_qp_state::IBV_QPS_RESET,
+            ..Default::default()
+        };
+        let _ = self.modify(state, ffi::ibv_qp_attr_mask(0));
     }
 
     /// Waits for messages of `length` bytes. `check_peer` can end the wait early.
@@ -228,14 +213,5 @@ impl Drop for QueuePair<'_> {
     fn drop(&mut self) {
         // SAFETY: the pair is alive; its completion queue, a field, is dropped after this.
         unsafe { ffi::ibv_destroy_qp(self.qp.as_ptr()) };
-    }
-}
-
-#[inline]
-fn element(Segment { extent, key }: Segment) -> ffi::ibv_sge {
-    ffi::ibv_sge {
-        addr: extent.address,
-        length: extent.length as u32,
-        lkey: key,
     }
 }

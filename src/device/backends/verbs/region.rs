@@ -18,12 +18,13 @@ unsafe extern "C" {
     fn mrbench_prefetch(mr: *mut ffi::ibv_mr, address: u64, length: u32) -> c_int;
 }
 
+/// Owns an `ibv_mr` while it is registered. Dropping it deregisters it.
 pub struct MemoryRegion<'a> {
     pd: NonNull<ffi::ibv_pd>,
     buffer: Extent,
     /// The buffer, or for implicit ODP the whole address space.
-    covered: Extent,
-    flags: c_int,
+    pub(super) covered: Extent,
+    pub(super) flags: c_int,
     /// Present while the region is registered.
     handle: Option<NonNull<ffi::ibv_mr>>,
     domain: PhantomData<&'a Domain>,
@@ -67,8 +68,19 @@ impl<'a> MemoryRegion<'a> {
         }
     }
 
+    /// None unless the region is registered.
+    pub fn local_key(&self) -> Option<u32> {
+        // SAFETY: the region is registered.
+        self.handle.map(|handle| unsafe { handle.as_ref() }.lkey)
+    }
+
+    /// None unless the region also covers `part`.
+    pub(super) fn key_for(&self, part: Extent) -> Option<u32> {
+        self.local_key().filter(|_| self.covered.contains(part))
+    }
+
     #[inline(always)]
-    fn handle(&self) -> io::Result<*mut ffi::ibv_mr> {
+    pub(super) fn handle(&self) -> io::Result<*mut ffi::ibv_mr> {
         self.handle
             .map(NonNull::as_ptr)
             .ok_or_else(|| io::Error::from_raw_os_error(libc::EINVAL))
@@ -111,9 +123,16 @@ impl Calls for MemoryRegion<'_> {
         Ok(())
     }
 
-    fn local_key(&self) -> Option<u32> {
-        // SAFETY: the region is registered.
-        self.handle.map(|handle| unsafe { handle.as_ref() }.lkey)
+    fn verbs(&self) -> Option<&MemoryRegion<'_>> {
+        Some(self)
+    }
+}
+
+impl Drop for MemoryRegion<'_> {
+    fn drop(&mut self) {
+        if self.handle.is_some() {
+            let _ = self.deregister();
+        }
     }
 }
 

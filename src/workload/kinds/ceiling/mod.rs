@@ -123,6 +123,10 @@ impl Workload for Ceiling {
         false
     }
 
+    fn footprint(&self, case: &Case) -> (u64, u64) {
+        (case.size, self.chunk.map_or(1, |chunk| case.size / chunk))
+    }
+
     fn measure(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()> {
         let device = bench.device(&case.mode)?.for_many_regions();
         case.require_size()?;

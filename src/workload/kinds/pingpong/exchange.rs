@@ -4,7 +4,8 @@
 //! client's check of the echo covers both directions, and no check falls inside a round trip.
 
 use super::peer::Peer;
-use crate::device::{Awaited, Link, QueuePair, Segment};
+use super::wire;
+use crate::device::verbs::{Awaited, Inbox, Link, QueuePair, Segment};
 use crate::model::{Error, Measurement, Op, Result, units};
 use crate::sys::stopwatch;
 use crate::workload::buffer::Buffer;
@@ -98,8 +99,9 @@ impl<'a> Exchange<'a> {
             End::Server { bind, wait } => Peer::accept(*bind, *tcp_port, *wait, link.timeout)?,
         };
         let mut qp = QueuePair::new(device, link, *rx_depth, peer.local_ip())?;
+        qp.address.sequence = wire::marked(qp.address.sequence, qp.port.mtu);
         let outcome = self.play_one_end(&mut peer, &mut qp, out);
-        peer.part(outcome)
+        outcome.map_err(|error| peer.report(error))
     }
 
     fn play_one_end(
@@ -110,58 +112,53 @@ impl<'a> Exchange<'a> {
     ) -> Result<()> {
         if self.options.is_server() && self.options.remap {
             self.greet(peer, qp, out)?;
-            return self.serve_remapping(qp, peer, out);
+            return self
+                .serve_remapping(qp, peer, out)
+                .and_then(|()| peer.part());
         }
-        let inbox = self.endpoint(out)?;
-        self.fill_receive_queue(qp, &inbox)?;
-        self.greet(peer, qp, out)?;
-        if self.options.is_server() {
-            self.serve(qp, &inbox, peer, out)?;
-        } else {
-            self.ping(out, |outbox, iteration| {
-                if self.options.remap {
-                    peer.meet()?;
-                }
-                let ns =
-                    self.round_trip(qp, outbox, inbox.segment()?, || Ok(()), || peer.alive())?;
-                check_if_ours(peer, &inbox.buffer, iteration).map(|()| ns)
-            })?;
-        }
-        inbox.release()
+        self.with_inbox(qp, out, |inbox, out| {
+            self.greet(peer, inbox.pair, out)?;
+            if self.options.is_server() {
+                self.serve(inbox, peer, out)?;
+            } else {
+                self.ping(out, |outbox, iteration| {
+                    if self.options.remap {
+                        peer.meet()?;
+                    }
+                    let ns = self.round_trip(outbox, inbox, || Ok(()), || peer.alive())?;
+                    check_if_ours(peer, inbox, iteration).map(|()| ns)
+                })?;
+            }
+            peer.part()
+        })
     }
 
     fn play_both_ends(&self, out: &mut Measurement) -> Result<()> {
         let device = self.bench.device(&self.case.mode)?;
-        let [client, server] =
+        let [mut client, mut server] =
             QueuePair::loopback(device, &self.options.link, self.options.rx_depth)?;
         out.flag(format!("--mtu {}", client.port.mtu));
-        let (inbox, echo) = (self.endpoint(out)?, self.endpoint(out)?);
-        self.fill_receive_queue(&client, &inbox)?;
-        self.fill_receive_queue(&server, &echo)?;
-        let (at_client, at_server) = (inbox.segment()?, echo.segment()?);
-        self.ping(out, |outbox, iteration| {
-            let ns = self.round_trip(
-                &client,
-                outbox,
-                at_client,
-                || reply(&server, at_server, || Ok(())),
-                || Ok(()),
-            )?;
-            server.wait(Awaited::SEND, self.case.size, || Ok(()))?;
-            server.post_receive(at_server)?;
-            transfer::check(&inbox.buffer, iteration).map(|()| ns)
-        })?;
-        echo.release().and(inbox.release())
+        self.with_inbox(&mut client, out, |inbox, out| {
+            self.with_inbox(&mut server, out, |echo, out| {
+                self.ping(out, |outbox, iteration| {
+                    let ns =
+                        self.round_trip(outbox, inbox, || reply(echo, || Ok(())), || Ok(()))?;
+                    echo.wait(Awaited::SEND, self.case.size, || Ok(()))?;
+                    echo.post(echo.segment())?;
+                    transfer::check(inbox.bytes(), iteration).map(|()| ns)
+                })
+            })
+        })
     }
 
-    fn greet(&self, peer: &mut Peer, qp: &mut QueuePair, out: &mut Measurement) -> Result<()> {
+    fn greet(&self, peer: &mut Peer, qp: &QueuePair, out: &mut Measurement) -> Result<()> {
         let iters = self.bench.settings.pace.most + 1;
         let terms = format!(
             "size {}, {iters} iterations, remap {}",
             self.case.size, self.options.remap
         );
-        peer.handshake(qp, self.options.is_server(), self.options.link.mtu, &terms)?;
-        out.flag(format!("--mtu {}", qp.port.mtu));
+        let mtu = peer.handshake(qp, self.options.is_server(), self.options.link.mtu, &terms)?;
+        out.flag(format!("--mtu {mtu}"));
         if !peer.is_mrbench {
             out.remark("the peer is ibv_rc_pingpong, whose data is not checked");
         } else if self.options.is_server() {
@@ -182,9 +179,19 @@ impl<'a> Exchange<'a> {
         )
     }
 
-    fn fill_receive_queue(&self, qp: &QueuePair, inbox: &Endpoint) -> Result<()> {
-        let room = inbox.segment()?;
-        (0..self.options.rx_depth).try_for_each(|_| qp.post_receive(room))
+    /// Lends `work` an inbox whose receive queue is full.
+    fn with_inbox(
+        &self,
+        qp: &mut QueuePair,
+        out: &mut Measurement,
+        work: impl FnOnce(&Inbox, &mut Measurement) -> Result<()>,
+    ) -> Result<()> {
+        let mut endpoint = self.endpoint(out)?;
+        qp.receiving(endpoint.room()?, |inbox| {
+            (0..self.options.rx_depth).try_for_each(|_| inbox.post(inbox.segment()))?;
+            work(inbox, out)
+        })?;
+        endpoint.release()
     }
 
     fn remapping(&self, salt: u64) -> Remapping<'a> {
@@ -204,15 +211,14 @@ impl<'a> Exchange<'a> {
     ) -> Result<()> {
         if self.options.remap {
             return self.remapping(0).repeat(out, |fresh| {
-                let ns = exchange(fresh.region.segment(fresh.buffer.data)?, fresh.iteration)?;
+                let ns = exchange(fresh.buffer.segment(fresh.region)?, fresh.iteration)?;
                 Ok(Some((ROUND_TRIP, ns)))
             });
         }
         let mut outbox = self.endpoint(out)?;
-        let data = outbox.segment()?;
         for iteration in self.bench.settings.pace.iterations() {
             outbox.buffer.fill(iteration);
-            out.add(&[(ROUND_TRIP, exchange(data, iteration)?)])?;
+            out.add(&[(ROUND_TRIP, exchange(outbox.segment()?, iteration)?)])?;
         }
         outbox.release()
     }
@@ -220,73 +226,73 @@ impl<'a> Exchange<'a> {
     /// Times a ping and its answer. `server` plays the other end, where that is in this process.
     fn round_trip(
         &self,
-        qp: &QueuePair,
         outbox: Segment,
-        inbox: Segment,
+        inbox: &Inbox,
         server: impl FnOnce() -> Result<()>,
         check_peer: impl Fn() -> Result<()>,
     ) -> Result<u64> {
         let (result, ns) = self.bench.stopwatch.time(&ROUND_TRIP, || {
-            qp.post_send(outbox)?;
+            inbox.pair.post_send(outbox)?;
             server()?;
-            qp.wait(Awaited::BOTH, outbox.extent.length, check_peer)
+            inbox.wait(Awaited::BOTH, outbox.length(), check_peer)
         });
-        result.and_then(|()| qp.post_receive(inbox)).map(|()| ns)
+        result
+            .and_then(|()| inbox.post(inbox.segment()))
+            .map(|()| ns)
     }
 
-    fn serve(
-        &self,
-        qp: &QueuePair,
-        echo: &Endpoint,
-        peer: &Peer,
-        out: &mut Measurement,
-    ) -> Result<()> {
-        let data = echo.segment()?;
+    fn serve(&self, echo: &Inbox, peer: &Peer, out: &mut Measurement) -> Result<()> {
         let (mut previous, mut last) = (stopwatch::now(), 0);
         for iteration in self.bench.settings.pace.iterations() {
-            reply(qp, data, || peer.alive())?;
-            qp.post_receive(data)?;
-            qp.wait(Awaited::SEND, self.case.size, || peer.alive())?;
+            reply(echo, || peer.alive())?;
+            echo.post(echo.segment())?;
+            echo.wait(Awaited::SEND, self.case.size, || peer.alive())?;
             let now = stopwatch::now();
             out.add(&[(CYCLE, now.since(previous))])?;
             (previous, last) = (now, iteration);
         }
-        check_if_ours(peer, &echo.buffer, last)
+        check_if_ours(peer, echo, last)
     }
 
-    fn serve_remapping(&self, qp: &QueuePair, peer: &Peer, out: &mut Measurement) -> Result<()> {
+    fn serve_remapping(
+        &self,
+        qp: &mut QueuePair,
+        peer: &Peer,
+        out: &mut Measurement,
+    ) -> Result<()> {
         self.remapping(SERVER_SALT).repeat(out, |fresh| {
-            let data = fresh.region.segment(fresh.buffer.data)?;
-            qp.post_receive(data)?;
-            peer.meet()?;
-            let (result, ns) = self.bench.stopwatch.time(&CYCLE, || {
-                reply(qp, data, || peer.alive())?;
-                qp.wait(Awaited::SEND, self.case.size, || peer.alive())
-            });
-            result?;
-            if peer.is_mrbench && self.options.reuse && fresh.buffer.first_mismatch(fresh.iteration + SERVER_SALT).is_none() {
-                let size = units::size(self.case.size);
-                return Err(Error::new(format!(
-                    "stale data: a ping of {size} went into the old pages, and differs at byte offset 0"
-                ))
-                .hint(transfer::STALE_FIX));
-            }
-            check_if_ours(peer, fresh.buffer, fresh.iteration)?;
-            Ok(Some((CYCLE, ns)))
+            qp.receiving(fresh.buffer.room(fresh.region)?, |echo| {
+                echo.post(echo.segment())?;
+                peer.meet()?;
+                let (result, ns) = self.bench.stopwatch.time(&CYCLE, || {
+                    reply(echo, || peer.alive())?;
+                    echo.wait(Awaited::SEND, self.case.size, || peer.alive())
+                });
+                result?;
+                let is_unchanged = || echo.bytes().first_mismatch(fresh.iteration + SERVER_SALT).is_none();
+                if peer.is_mrbench && self.options.reuse && is_unchanged() {
+                    let size = units::size(self.case.size);
+                    return Err(Error::new(format!(
+                        "stale data: a ping of {size} went into the old pages, and differs at byte offset 0"
+                    ))
+                    .hint(transfer::STALE_FIX));
+                }
+                check_if_ours(peer, echo, fresh.iteration).map(|()| Some((CYCLE, ns)))
+            })
         })
     }
 }
 
 /// Waits for a ping, and starts to send it back.
-fn reply(qp: &QueuePair, data: Segment, check_peer: impl Fn() -> Result<()>) -> Result<()> {
-    qp.wait(Awaited::RECEIVE, data.extent.length, check_peer)?;
-    qp.post_send(data)
+fn reply(echo: &Inbox, check_peer: impl Fn() -> Result<()>) -> Result<()> {
+    echo.wait(Awaited::RECEIVE, echo.segment().length(), check_peer)?;
+    echo.pair.post_send(echo.segment())
 }
 
 /// Only another mrbench sends a pattern that can be checked.
-fn check_if_ours(peer: &Peer, buffer: &Buffer, seed: u64) -> Result<()> {
+fn check_if_ours(peer: &Peer, inbox: &Inbox, seed: u64) -> Result<()> {
     if peer.is_mrbench {
-        transfer::check(buffer, seed)
+        transfer::check(inbox.bytes(), seed)
     } else {
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! The TCP connection to the other end. Every wait on it has a deadline and heeds Ctrl-C.
 
 use super::wire;
-use crate::device::QueuePair;
+use crate::device::verbs::QueuePair;
 use crate::model::{Context, Error, Result};
 use crate::sys::{console, signals};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -152,20 +152,19 @@ impl Peer {
     }
 
     /// Swaps addresses and connects the queue pair. Between two mrbenches, `terms` must agree.
-    /// `mtu` is the one that the user asked for, if any.
+    /// `mtu` is the one that the user asked for, if any. Returns the MTU that is used.
     pub fn handshake(
         &mut self,
-        qp: &mut QueuePair,
+        qp: &QueuePair,
         is_server: bool,
         mtu: Option<u32>,
         terms: &str,
-    ) -> Result<()> {
+    ) -> Result<u32> {
         let malformed = |how: &str| {
             Error::new(format!("the peer's handshake is {how}"))
                 .hint("the peer must be mrbench pingpong or ibv_rc_pingpong")
         };
         let deadline = Instant::now() + self.timeout;
-        qp.address.sequence = wire::marked(qp.address.sequence, qp.port.mtu);
         if !is_server {
             self.write(&wire::encode(&qp.address))?;
         }
@@ -180,8 +179,8 @@ impl Peer {
             )));
         }
         let (remote, offered) = wire::decode(&message).ok_or_else(|| malformed("malformed"))?;
-        qp.port.mtu = qp.port.mtu.min(offered.or(mtu).unwrap_or(wire::THEIR_MTU));
-        qp.connect(&remote)?;
+        let mtu = qp.port.mtu.min(offered.or(mtu).unwrap_or(wire::THEIR_MTU));
+        qp.connect(&remote, mtu)?;
         if is_server {
             self.write(&wire::encode(&qp.address))?;
             if self.read("the end of its handshake", deadline)? != *wire::DONE {
@@ -199,7 +198,7 @@ impl Peer {
                     .hint(format!("this end runs with {terms}; give both the same")));
             }
         }
-        Ok(())
+        Ok(mtu)
     }
 
     /// Returns once both ends have got this far.
@@ -228,22 +227,21 @@ impl Peer {
         ))
     }
 
-    /// Tells the peer how this end fared, and hears how it did.
-    pub fn part(&self, outcome: Result<()>) -> Result<()> {
-        match outcome.and_then(|()| signals::check()) {
-            Err(error) => {
-                // Its going is the cause, and a failed send only the symptom.
-                self.alive()?;
-                let _ = self.write(format!("{}\n", console::printable(&error.lines[0])).as_bytes());
-                Err(error)
-            }
-            Ok(()) if self.is_mrbench => self.meet(),
-            Ok(()) => {
-                // The peer may still be waiting for this end's last acknowledgement.
-                signals::sleep(Duration::from_millis(200));
-                Ok(())
-            }
+    /// Ends an exchange that went well. The peer may still be waiting for this end's last acknowledgement.
+    pub fn part(&self) -> Result<()> {
+        signals::check()?;
+        if !self.is_mrbench {
+            signals::sleep(Duration::from_millis(200));
         }
+        self.meet()
+    }
+
+    /// Tells the peer of this end's error, and returns the real cause.
+    pub fn report(&self, error: Error) -> Error {
+        // If the peer has gone, a failed send is only the symptom.
+        let cause = self.alive().err();
+        let _ = self.write(format!("{}\n", console::printable(&error.lines[0])).as_bytes());
+        cause.unwrap_or(error)
     }
 }
 

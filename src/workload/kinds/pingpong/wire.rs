@@ -4,7 +4,7 @@
 //! number with a capital, which is harmless to the original, and tells another mrbench who it is
 //! and what MTU it can use.
 
-use crate::device::Address;
+use crate::device::verbs::Address;
 
 pub const LENGTH: usize = 52;
 pub const DONE: &[u8; 5] = b"done\0";

@@ -4,7 +4,7 @@ mod menu;
 mod recipe;
 
 use crate::model::units::{self, Sizes};
-use crate::model::{Environment, Error, Mode, Op, Result, State};
+use crate::model::{Environment, Error, Facts, Mode, Op, Result, State};
 use crate::workload::remapping::MAP;
 use crate::workload::request::{Command, rising};
 use crate::workload::{
@@ -86,25 +86,25 @@ pub struct Question {
 }
 
 impl Question {
-    const FULL_SIZE: &str = "option.full_size";
-    const MODES: &str = "option.present_modes";
-    const FAULTS: &str = "option.present_faults";
+    const FULL_SIZE: &str = "full_size";
+    const MODES: &str = "present_modes";
+    const FAULTS: &str = "present_faults";
 
     fn record(&self, record: &mut Environment) {
-        record.set(Self::FULL_SIZE, self.full_size);
-        record.set(Self::MODES, self.modes.iter().join(","));
-        record.set_or_empty(Self::FAULTS, serde_json::json!(self.faults).as_str());
+        record.set_option(Self::FULL_SIZE, self.full_size);
+        record.set_option(Self::MODES, self.modes.iter().join(","));
+        record.set_option(
+            Self::FAULTS,
+            serde_json::json!(self.faults).as_str().unwrap_or_default(),
+        );
     }
 
-    pub fn recorded_in(record: &Environment) -> Option<Self> {
+    pub fn of(Facts { options, .. }: &Facts) -> Option<Self> {
+        let modes = options.get(Self::MODES)?.split(',');
         Some(Self {
-            full_size: record.get(Self::FULL_SIZE)?.parse().ok()?,
-            modes: record
-                .get(Self::MODES)?
-                .split(',')
-                .map(|mode| mode.to_owned().into())
-                .collect(),
-            faults: serde_json::from_value(record.get(Self::FAULTS)?.into()).ok()?,
+            full_size: options.get(Self::FULL_SIZE)?.parse().ok()?,
+            modes: modes.map(|mode| mode.to_owned().into()).collect(),
+            faults: serde_json::from_value(options.get(Self::FAULTS)?.as_str().into()).ok()?,
         })
     }
 }

@@ -49,7 +49,7 @@ impl Ranking {
             .rows
             .iter()
             .filter(|row| row.cell.op == Op::TOTAL && row.is_ok() && is_recipe(row));
-        let question = Question::recorded_in(&run.environment);
+        let question = Question::of(&run.facts);
         let largest = totals.clone().map(|row| row.cell.size).max()?;
         let size_bytes = question
             .as_ref()

@@ -3,7 +3,11 @@
 //! Sizes span nine orders of magnitude, so what is minimised is the relative error. Plain least
 //! squares would fit the largest size and ignore the rest.
 
+use crate::model::Row;
+use itertools::Itertools;
 use serde::Serialize;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 /// Below a page, cost does not depend on size.
 pub const SMALLEST: u64 = 4096;
@@ -28,6 +32,18 @@ pub struct Fit {
     /// The same among the sizes left out, when fitted to every other size.
     pub holdout_error: Option<f64>,
     pub largest_bytes: u64,
+    #[serde(skip)]
+    pub smallest_bytes: u64,
+    /// Whether the sizes are enough to show how well a line fits: three, which span a factor of four.
+    #[serde(skip)]
+    pub is_tested: bool,
+}
+
+/// One cost for each size. Of several offsets, the smallest is used.
+pub fn by_size<'a>(rows: impl Iterator<Item = &'a Row>) -> BTreeMap<u64, f64> {
+    let rows = rows.sorted_by_key(|row| Reverse(row.cell.offset));
+    rows.filter_map(|row| Some((row.cell.size, row.typical()?)))
+        .collect()
 }
 
 fn predict(segments: &[Segment], size: u64) -> f64 {
@@ -132,12 +148,16 @@ fn split(points: &Points, at: usize) -> Vec<Segment> {
 }
 
 impl Fit {
-    /// None with fewer than three sizes from a page up, or if they span less than a factor of four.
-    pub fn of(points: &Points, may_split: bool) -> Option<Self> {
-        let points = &points[points.partition_point(|&(size, _)| size < SMALLEST)..];
-        let [(smallest, _), _, .., (largest_bytes, _)] = *points else {
-            return None;
-        };
+    /// None if no row has a figure.
+    pub fn of_rows<'a>(rows: impl Iterator<Item = &'a Row>, may_split: bool) -> Option<Self> {
+        Self::of(&by_size(rows).into_iter().collect_vec(), may_split)
+    }
+
+    /// One size gives a cost in proportion to the size or, within a page, a fixed cost.
+    fn of(points: &Points, may_split: bool) -> Option<Self> {
+        let &(largest_bytes, largest_ns) = points.last()?;
+        let points =
+            &points[points.partition_point(|&(size, _)| size < SMALLEST.min(largest_bytes))..];
         let alternate = |skip| {
             points
                 .iter()
@@ -148,8 +168,21 @@ impl Fit {
         };
         let holdout_error = (points.len() >= 5)
             .then(|| max_error(&segments(&alternate(0), may_split), &alternate(1)));
-        let segments = segments(points, may_split);
-        (largest_bytes / 4 >= smallest).then(|| Self {
+        let only = |fixed_ns, per_byte_ns| {
+            vec![Segment {
+                from_bytes: 0,
+                fixed_ns,
+                per_byte_ns,
+            }]
+        };
+        let segments = match points {
+            [_] if largest_bytes <= SMALLEST => only(largest_ns, 0.0),
+            [_] => only(0.0, largest_ns / largest_bytes as f64),
+            _ => segments(points, may_split),
+        };
+        Some(Self {
+            smallest_bytes: points[0].0,
+            is_tested: points.len() >= 3 && largest_bytes / 4 >= points[0].0,
             max_error: max_error(&segments, points),
             segments,
             holdout_error,
@@ -182,7 +215,12 @@ mod tests {
         .unwrap();
         assert!(fit.segments.len() == 2 && fit.max_error < 1e-6);
         assert!((4 << 20..8 << 20).contains(&fit.segments[1].from_bytes));
-        assert!(Fit::of(&[(1, 5.0), (4096, 5.0), (8192, 6.0)], true).is_none());
+        assert!(
+            !Fit::of(&[(1, 5.0), (4096, 5.0), (8192, 6.0)], true)
+                .unwrap()
+                .is_tested
+        );
+        assert_eq!(Fit::of(&[(8192, 6.0)], true).unwrap().predict(16_384), 12.0);
     }
 
     proptest! {

@@ -2,11 +2,11 @@
 
 use super::capacity::CapacityPair;
 use super::device::{DeviceLoss, device_loss};
-use super::differences::{Difference, differences};
 use super::pairing::{self, Pairing, Unpaired, is_control};
-use super::pooled::PooledRuns;
 use super::ratios::{self, CellRatio, Judged};
 use super::verdict::{Change, Criteria, Verdict};
+use crate::analysis::runs::PooledRuns;
+use crate::analysis::runs::{Difference, differences, option_differences};
 use crate::model::{Cell, Clock, Environment, Error, Result, Run, group_by, stats, units};
 use crate::workload::{self, Role};
 use itertools::Itertools;
@@ -143,7 +143,7 @@ pub fn compare<'a>(
         states.map(|state| format!("{state}; give each run a boot of its own, and repeat it")),
     );
     let differences = differences(&[&base.run.environment, &new.run.environment]);
-    warnings.extend(warnings_of_sides(base, new, differences.as_deref()));
+    warnings.extend(warnings_of_sides(base, new));
 
     let mut comparison = Comparison {
         base,
@@ -164,11 +164,7 @@ pub fn compare<'a>(
     Ok(comparison)
 }
 
-fn warnings_of_sides(
-    base: &PooledRuns,
-    new: &PooledRuns,
-    differences: Option<&[Difference]>,
-) -> Vec<String> {
+fn warnings_of_sides(base: &PooledRuns, new: &PooledRuns) -> Vec<String> {
     let mut warnings = Vec::new();
     for (role, side) in [("BASE", base), ("NEW", new)] {
         warnings.extend(side.warning().into_iter().chain(side.change_warning()));
@@ -178,7 +174,11 @@ fn warnings_of_sides(
     }
     // Sides that took turns were made to differ.
     if !pairing::took_turns(&base.run, &new.run) {
-        warnings.extend(option_warnings(&base.run, &new.run, differences));
+        warnings.extend(
+            option_differences(&base.run, &new.run)
+                .iter()
+                .map(option_warning),
+        );
     }
     if device_loss(&new.run, &base.run) == Some(DeviceLoss::Gone) {
         warnings.push(format!(
@@ -229,32 +229,7 @@ fn contents(run: &Run) -> String {
     }
 }
 
-fn option_warnings(base: &Run, new: &Run, differences: Option<&[Difference]>) -> Vec<String> {
-    let Some(differences) = differences else {
-        // A bare summary still names its options in its notes.
-        let [base, new] = [base, new].map(|run| run.flags().join(" "));
-        return Vec::from_iter(
-            (base != new).then(|| option_warning("the list of options", &base, &new)),
-        );
-    };
-    let mut warnings = Vec::new();
-    for Difference { key, values } in differences {
-        if key.starts_with(Environment::OPTION) || ["build", "front"].contains(&key.as_str()) {
-            warnings.push(option_warning(
-                if key == "front" {
-                    "what ran it"
-                } else {
-                    key.trim_start_matches(Environment::OPTION)
-                },
-                &values[0],
-                &values[1],
-            ));
-        }
-    }
-    warnings
-}
-
-fn option_warning(name: &str, base: &str, new: &str) -> String {
-    let [base, new] = [base, new].map(Environment::or_unset);
+fn option_warning(Difference { key: name, values }: &Difference) -> String {
+    let [base, new] = [0, 1].map(|side| Environment::or_unset(&values[side]));
     format!("the runs measured different things: {name} is {base} in BASE and {new} in NEW")
 }

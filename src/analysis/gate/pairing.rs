@@ -2,7 +2,7 @@
 
 use super::boots;
 use super::capacity::{self, CapacityPair};
-use crate::model::{Cell, Environment, Mode, RoundMedian, Row, Run, Status, group_by};
+use crate::model::{Cell, Mode, RoundMedian, Row, Run, Status, group_by};
 use crate::workload::{self, Role};
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -104,7 +104,7 @@ pub fn is_control(cell: &Cell) -> bool {
 
 /// Whether the two runs took turns on one CPU.
 pub fn took_turns(base: &Run, new: &Run) -> bool {
-    let [base, new] = [base, new].map(|run| run.environment.get(Environment::PAIRING));
+    let [base, new] = [base, new].map(|run| run.facts.pairing.as_ref());
     base.is_some() && base == new
 }
 

@@ -5,7 +5,7 @@ use crate::model::Run;
 
 /// Why the run's figures are not a NIC's, if they are not.
 pub fn caveat(run: &Run) -> Option<String> {
-    let kind = device::kind_of(run.environment.get("device_kind"), run.device());
+    let kind = device::kind_of(run);
     let reasons: Vec<_> = kind
         .and_then(|kind| kind.caveat)
         .into_iter()

@@ -1,9 +1,9 @@
 //! What to do about the cost, worked out from measured cells alone.
 
-use super::caveat::caveat;
-use super::fit::Fit;
-use super::pooled::PooledRuns;
+use super::fit::{Fit, by_size};
 use super::startup::Ranking;
+use crate::analysis::runs::PooledRuns;
+use crate::analysis::runs::caveat;
 use crate::memory::{self, Reach};
 use crate::model::units::three_digits;
 use crate::model::{Clock, Mode, Op, Registration, Row, Run, State};
@@ -98,15 +98,6 @@ pub struct Ucx {
     pub only_with: &'static str,
 }
 
-/// One cost for each size.
-type Costs = BTreeMap<u64, f64>;
-
-/// One thread's cost for a size, and the largest size measured that it rests on.
-struct Estimate {
-    ns: f64,
-    measured_bytes: u64,
-}
-
 /// A run's rows that have a figure, by what their workloads declare.
 struct Figures<'a> {
     core: Vec<&'a Row>,
@@ -144,21 +135,19 @@ impl<'a> Figures<'a> {
             .filter(|row| row.cell.op == Op::REG)
     }
 
-    fn costs(&self, mode: &Mode, op: &Op) -> Costs {
-        by_size(
-            self.core
-                .iter()
-                .copied()
-                .filter(|row| row.cell.mode == *mode && row.cell.op == *op),
-        )
+    fn rows(&self, mode: &Mode, op: &Op) -> impl Iterator<Item = &'a Row> {
+        self.core
+            .iter()
+            .copied()
+            .filter(move |row| row.cell.mode == *mode && row.cell.op == *op)
     }
 
     fn fit(&self, mode: &Mode, op: &Op, may_split: bool) -> Option<Fit> {
-        Fit::of(&self.costs(mode, op).into_iter().collect_vec(), may_split)
+        Fit::of_rows(self.rows(mode, op), may_split).filter(|fit| fit.is_tested)
     }
 
     fn crossover(&self, mode: &Mode) -> Option<Crossover> {
-        let (reg, dereg) = (self.costs(mode, &Op::REG), self.costs(mode, &Op::DEREG));
+        let [reg, dereg] = [Op::REG, Op::DEREG].map(|op| by_size(self.rows(mode, &op)));
         let copies = by_size(
             self.copies
                 .iter()
@@ -190,22 +179,14 @@ impl<'a> Figures<'a> {
             .max_set_by_key(|row| row.cell.size)
     }
 
-    /// By the sweep's fit or, without a sweep, in proportion to what one thread took.
-    fn estimate(&self, mode: &Mode, size: u64) -> Option<Estimate> {
-        if let Some(fit) = self.fit(mode, &Op::REG, true) {
-            return Some(Estimate {
-                ns: fit.predict(size),
-                measured_bytes: fit.largest_bytes,
-            });
-        }
+    /// Of one thread's registration: from the sweep or, without one, from the run of threads.
+    fn model(&self, mode: &Mode) -> Option<Fit> {
         let alone = self
             .threaded(mode)
             .into_iter()
-            .find(|row| row.cell.threads == 1)?;
-        Some(Estimate {
-            ns: alone.typical()? * size as f64 / alone.cell.size as f64,
-            measured_bytes: alone.cell.size,
-        })
+            .filter(|row| row.cell.threads == 1);
+        self.fit(mode, &Op::REG, true)
+            .or_else(|| Fit::of_rows(alone, false))
     }
 
     /// What the fastest number of threads would make of `plain_ns`.
@@ -226,38 +207,38 @@ impl<'a> Figures<'a> {
     }
 
     /// The first kind of private huge pages that was measured.
-    fn huge(&self, size: u64) -> Option<(Mode, Estimate)> {
+    fn huge(&self) -> Option<(Mode, Fit)> {
         let kinds = memory::ALL
             .iter()
             .filter(|source| source.is_huge() && source.reach() == Reach::Private);
         kinds
             .map(|source| Mode::pinned(source.name()))
-            .find_map(|mode| {
-                let estimate = self.estimate(&mode, size)?;
-                Some((mode, estimate))
-            })
+            .find_map(|mode| Some((mode.clone(), self.model(&mode)?)))
     }
 
     fn projection(&self, size: u64) -> Option<Projection> {
-        let plain = self.estimate(&Mode::REFERENCE, size)?;
-        let huge = self.huge(size).map(|(_, estimate)| estimate);
-        let largest = huge.as_ref().map_or(plain.measured_bytes, |huge| {
-            huge.measured_bytes.min(plain.measured_bytes)
-        });
+        let (plain, huge) = (
+            self.model(&Mode::REFERENCE)?,
+            self.huge().map(|(_, fit)| fit),
+        );
+        let largest = huge
+            .iter()
+            .map(|fit| fit.largest_bytes)
+            .fold(plain.largest_bytes, u64::min);
         Some(Projection {
             size_bytes: size,
             extrapolated: size > largest,
             largest_measured_bytes: largest,
-            plain_ns: plain.ns,
-            huge_pages_ns: huge.map(|huge| huge.ns),
-            threads: self.with_threads(plain.ns),
+            plain_ns: plain.predict(size),
+            huge_pages_ns: huge.map(|huge| huge.predict(size)),
+            threads: self.with_threads(plain.predict(size)),
         })
     }
 
     /// Those that [`Self::projection`] does not give.
     fn other_modes(&self, size: u64) -> Vec<ModeCost> {
         let huge = self
-            .huge(size)
+            .huge()
             .map(|(mode, _)| mode)
             .filter(|_| self.projection(size).is_some());
         let modes = self
@@ -270,12 +251,12 @@ impl<'a> Figures<'a> {
         });
         others
             .filter_map(|mode| {
-                let Estimate { ns, measured_bytes } = self.estimate(mode, size)?;
+                let fit = self.model(mode)?;
                 Some(ModeCost {
                     mode: mode.clone(),
                     size_bytes: size,
-                    extrapolated: size > measured_bytes,
-                    ns,
+                    extrapolated: size > fit.largest_bytes,
+                    ns: fit.predict(size),
                 })
             })
             .collect()
@@ -290,8 +271,8 @@ impl<'a> Figures<'a> {
         PageFaults {
             included: State::of_flags(self.flags()) != State::Touched,
             size_bytes: size,
-            touch_ns: largest
-                .and_then(|row| Some(row.typical()? * size as f64 / row.cell.size as f64)),
+            touch_ns: Fit::of_rows(largest.copied().into_iter(), false)
+                .map(|fit| fit.predict(size)),
         }
     }
 
@@ -311,15 +292,6 @@ impl<'a> Figures<'a> {
             only_with: "UCX_RCACHE_ENABLE=n",
         })
     }
-}
-
-/// Of several offsets, the smallest is used.
-fn by_size<'a>(rows: impl Iterator<Item = &'a Row>) -> Costs {
-    let rows = rows
-        .sorted_by_key(|row| row.cell.offset)
-        .unique_by(|row| row.cell.size);
-    rows.filter_map(|row| Some((row.cell.size, row.typical()?)))
-        .collect()
 }
 
 /// From which size registering plain memory for one use beats copying it.
@@ -344,11 +316,12 @@ pub fn unused_workloads(run: &Run) -> Vec<&str> {
         .collect()
 }
 
-/// None if the runs have too few cells to say anything, or mix options. `size` is the buffer to
-/// project for.
-pub fn advise(runs: &PooledRuns, size: u64) -> Option<Advice> {
+/// `size` is the buffer to project for. The error says why there is no advice.
+pub fn advise(runs: &PooledRuns, size: u64) -> Result<Advice, &'static str> {
     if runs.warning().is_some() {
-        return None;
+        return Err("its runs were measured with different options");
+    } else if !runs.run.has_true_costs() {
+        return Err("its calls were sampled, which slows them down");
     }
     let (run, figures) = (&runs.run, Figures::of(&runs.run.rows));
     // Instructions are not time: UCX cannot use them, and they miss the cache misses that a copy consists of.
@@ -379,9 +352,9 @@ pub fn advise(runs: &PooledRuns, size: u64) -> Option<Advice> {
         && other_modes.is_empty()
         && startup.is_none()
     {
-        return None;
+        return Err("it has too few sizes to fit a cost to");
     }
-    Some(Advice {
+    Ok(Advice {
         name: runs.name.clone(),
         device: run.device().into(),
         kernel: run.kernel().into(),

@@ -17,7 +17,7 @@ pub fn device_loss(earlier: &Run, later: &Run) -> Option<DeviceLoss> {
     if realism(later)? >= realism(earlier)? {
         return is_another_default(earlier, later).then_some(DeviceLoss::Replaced);
     }
-    match choice(later) {
+    match later.facts.device_choice {
         Some(DeviceChoice::Named) => None,
         Some(DeviceChoice::Default | DeviceChoice::Fallback) => Some(DeviceLoss::Gone),
         None => Some(DeviceLoss::Possible),
@@ -27,32 +27,12 @@ pub fn device_loss(earlier: &Run, later: &Run) -> Option<DeviceLoss> {
 /// The default moves on to the next NIC when one goes, or when its port does.
 fn is_another_default(earlier: &Run, later: &Run) -> bool {
     earlier.device() != later.device()
-        && earlier.environment.get("host") == later.environment.get("host")
-        && [earlier, later].map(choice) == [Some(DeviceChoice::Default); 2]
+        && earlier.facts.host == later.facts.host
+        && [earlier, later].map(|run| run.facts.device_choice) == [Some(DeviceChoice::Default); 2]
 }
 
 /// A device of no known kind is a NIC, since only theirs can have any name.
 fn realism(run: &Run) -> Option<Realism> {
-    let kind = device::kind_of(run.environment.get("device_kind"), run.device());
+    let kind = device::kind_of(run);
     (!run.device().is_empty()).then(|| kind.map_or(Realism::Hardware, |kind| kind.realism))
-}
-
-/// A run that does not record its choice still has its command line.
-fn choice(run: &Run) -> Option<DeviceChoice> {
-    let record = &run.environment;
-    if let Some(recorded) = record.get(DeviceChoice::KEY).and_then(DeviceChoice::named) {
-        return Some(recorded);
-    }
-    record.get("front").filter(|&front| front == "cli")?;
-    let flags = ["-d", "-qd", "--device", "--ib-dev"];
-    let mut words = record
-        .get("command_line")?
-        .split(' ')
-        .map(|word| word.trim_start_matches('\''));
-    let is_named = words.any(|word| flags.iter().any(|flag| word.starts_with(flag)));
-    Some(if is_named {
-        DeviceChoice::Named
-    } else {
-        DeviceChoice::Default
-    })
 }

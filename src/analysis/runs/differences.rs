@@ -1,6 +1,6 @@
 //! What else differed between runs.
 
-use crate::model::{Clock, DeviceChoice, Environment};
+use crate::model::{DeviceChoice, Environment};
 use itertools::Itertools;
 
 pub struct Difference {
@@ -38,14 +38,6 @@ fn is_not_in_every_run(key: &str) -> bool {
     starts.iter().any(|start| key.starts_with(start)) || key.ends_with("_nodes_used")
 }
 
-/// A counted guest works this one out from its memory, of which each kernel leaves a little more or less.
-fn is_the_labs_own(key: &str, environments: &[&Environment]) -> bool {
-    key.ends_with("percpu_pagelist_high_fraction")
-        && environments
-            .iter()
-            .all(|it| it.get("clock") == Some(Clock::Counted.name()))
-}
-
 /// None unless every run has a record: a bare summary says nothing of its machine.
 pub fn differences(environments: &[&Environment]) -> Option<Vec<Difference>> {
     environments
@@ -66,8 +58,7 @@ pub fn differing_keys(environments: &[&Environment]) -> Vec<Difference> {
             .map(|environment| environment.get(key).unwrap_or_default());
         let is_unknown = is_not_in_every_run(key)
             && !environments.iter().all(|environment| environment.has(key));
-        let is_incidental = INCIDENTAL.contains(&key) || is_the_labs_own(key, environments);
-        if !is_incidental && !is_unknown && !values.clone().all_equal() {
+        if !INCIDENTAL.contains(&key) && !is_unknown && !values.clone().all_equal() {
             found.push(Difference {
                 key: key.into(),
                 values: values.map(String::from).collect(),

@@ -1,12 +1,13 @@
 //! One or more runs of the same device, kernel and clock, with their rounds pooled.
 
 use super::differences::{Difference, differing_keys};
+use super::options::option_differences;
 use crate::model::{
-    Clock, Environment, Error, Profile, Result, RoundMedian, Row, Run, Stats, Status, group_by,
-    stats,
+    Clock, Environment, Error, Facts, Profile, Result, RoundMedian, Row, Run, Stats, Status,
+    group_by, stats,
 };
 use crate::store::SUMMARY;
-use crate::sys::{files, host};
+use crate::sys::files;
 use itertools::Itertools;
 use std::path::Path;
 
@@ -16,8 +17,7 @@ pub struct PooledRuns {
     /// The runs as one. A run without samples counts as one round; under the counted clock, a boot does.
     pub run: Run,
     pub count: usize,
-    /// Whether one cell was measured with different flags in different runs.
-    mixes_flags: bool,
+    mixes_options: bool,
     /// The environment keys that are not the same in all the runs.
     varied: Vec<Difference>,
 }
@@ -27,17 +27,11 @@ impl PooledRuns {
     /// a kernel's command line is part of it.
     pub fn split(path: &Path, mut runs: Vec<Run>) -> Vec<Self> {
         // The order in which the lab was given its kernels, which their folders' names do not keep.
-        runs.sort_by_key(|run| {
-            run.environment
-                .get("lab_side")
-                .and_then(|side| side.parse::<u32>().ok())
-        });
-        group_by(runs, |run| {
-            (run.provenance(), lab_command_line(run).map(String::from))
-        })
-        .values()
-        .map(|runs| Self::pool(path, runs))
-        .collect()
+        runs.sort_by_key(|run| run.facts.lab.as_ref().and_then(|lab| lab.side));
+        group_by(runs, describe)
+            .values()
+            .map(|runs| Self::pool(path, runs))
+            .collect()
     }
 
     /// Refuses to pool runs that did not measure the same thing.
@@ -67,6 +61,7 @@ impl PooledRuns {
                 path.into()
             },
             environment: pool_environments(runs),
+            facts: pool_facts(runs),
             rows: cells.values().map(|rows| pool_rows(rows)).collect(),
             ..Run::default()
         };
@@ -83,7 +78,7 @@ impl PooledRuns {
         }
         let labels = runs
             .iter()
-            .filter_map(|run| run.environment.get("label"))
+            .filter_map(|run| run.facts.label.as_ref())
             .unique()
             .join(" / ");
         let name = if labels.is_empty() {
@@ -92,13 +87,20 @@ impl PooledRuns {
             labels
         };
         Self {
-            name: match pooled.environment.get("lab_append") {
+            name: match pooled
+                .facts
+                .lab
+                .as_ref()
+                .and_then(|lab| lab.appended.as_ref())
+            {
                 Some(parameters) => format!("{name} ({parameters})"),
                 None => name,
             },
             run: pooled,
             count: runs.len(),
-            mixes_flags: cells.values().any(|rows| !share_flags(rows)),
+            mixes_options: runs[1..]
+                .iter()
+                .any(|run| !option_differences(&runs[0], run).is_empty()),
             varied: differing_keys(
                 &runs
                     .iter()
@@ -110,7 +112,7 @@ impl PooledRuns {
     }
 
     pub fn warning(&self) -> Option<String> {
-        self.mixes_flags.then(|| {
+        self.mixes_options.then(|| {
             format!(
                 "{} combines runs that were measured with different options",
                 self.name
@@ -159,14 +161,13 @@ impl PooledRuns {
     }
 }
 
-/// The kernel's, if the run was made in the lab.
-pub(super) fn lab_command_line(run: &Run) -> Option<&str> {
-    let line = run.environment.get("kernel_command_line");
-    line.filter(|line| line.contains(host::CLOCK_PARAMETER))
-}
-
+/// Runs can be pooled if this is the same for them.
 fn describe(run: &Run) -> String {
-    let line = lab_command_line(run).map(String::from);
+    let line = run
+        .facts
+        .lab
+        .iter()
+        .map(|lab| lab.kernel_command_line.clone());
     [run.provenance()].into_iter().chain(line).join(", ")
 }
 
@@ -178,13 +179,28 @@ fn short_name(path: &Path) -> String {
     files::name(folder.unwrap_or(path))
 }
 
-fn share_flags(rows: &[Numbered]) -> bool {
-    rows.iter()
-        .filter(|(row, _)| row.is_ok())
-        .map(|(row, _)| row.flags().collect_vec())
-        .all_equal()
+/// The first run's, with the options of all. One run that is incomplete makes the whole so.
+fn pool_facts(runs: &[Run]) -> Facts {
+    let facts = || runs.iter().map(|run| &run.facts);
+    let complete = facts().map(|facts| facts.complete);
+    Facts {
+        complete: complete
+            .min_by_key(|&complete| (complete != Some(false), complete))
+            .flatten(),
+        options: facts()
+            .rev()
+            .flat_map(|facts| facts.options.clone())
+            .collect(),
+        pairing: facts()
+            .map(|facts| facts.pairing.clone())
+            .all_equal_value()
+            .ok()
+            .flatten(),
+        ..runs[0].facts.clone()
+    }
 }
 
+/// For showing: each key has all its values.
 fn pool_environments(runs: &[Run]) -> Environment {
     let mut pooled = Environment::default();
     for key in runs.iter().flat_map(|run| run.environment.keys()).unique() {
@@ -192,9 +208,6 @@ fn pool_environments(runs: &[Run]) -> Environment {
             .iter()
             .map(|run| run.environment.get(key).unwrap_or_default());
         pooled.set(key, values.unique().join(" / "));
-    }
-    if runs.iter().any(Run::is_incomplete) {
-        pooled.set("complete", false);
     }
     pooled
 }
@@ -245,7 +258,7 @@ type Numbered<'a> = (&'a Row, u64);
 /// Counted runs of one boot share its luck, so they share a number.
 fn numbered_rows(runs: &[Run]) -> impl Iterator<Item = Numbered<'_>> {
     let sources = group_by(runs.iter().enumerate(), |&(index, run)| {
-        let boot = run.environment.get("boot_id");
+        let boot = run.facts.boot_id.as_ref();
         boot.filter(|_| !run.clock().is_time()).ok_or(index)
     });
     sources.into_values().zip(0..).flat_map(|(runs, number)| {

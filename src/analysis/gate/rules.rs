@@ -3,7 +3,7 @@
 use super::pairing::pair_up;
 use super::ratios::{Judged, judge};
 use super::verdict::{Change, Criteria};
-use crate::model::{Cell, Clock, Environment, Note, RoundMedian, Row, Run, Stats, stats};
+use crate::model::{Cell, Clock, Note, RoundMedian, Row, Run, Stats, stats};
 use Change::{Cheaper, Slower, Unsettled, Unsure};
 
 const SAME: Change = Change::None;
@@ -165,7 +165,7 @@ fn rounds_in_turns_are_judged_pair_by_pair() {
     let [mut base, mut new] = [run(&[1.0], &rounds), run(&[1.07], &rounds)];
     assert_eq!(changes(&base, &new), [Unsettled]);
     for run in [&mut base, &mut new] {
-        run.environment.set(Environment::PAIRING, "p1");
+        run.facts.pairing = Some("p1".into());
     }
     assert_eq!(changes(&base, &new), [Slower]);
 }

@@ -1,0 +1,6 @@
+//! What registration costs. `fit` is the one model of cost against size, and the rest use it.
+
+pub mod advice;
+pub mod fit;
+pub mod startup;
+pub mod summary;

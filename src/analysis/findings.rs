@@ -1,0 +1,210 @@
+//! The answers to the questions that a run's workloads declare, worked out from their cells.
+
+use super::cost::summary::CostSummary;
+use crate::model::{Cell, Mode, Op, Row, Run, Window, group_by};
+use crate::workload::{self, Ends, Figure, Finding};
+use serde::Serialize;
+
+/// A list is empty unless the run has a workload that asks its question.
+#[derive(Default, Serialize)]
+pub struct Findings<'a> {
+    pub cost: Option<CostSummary<'a>>,
+    pub slowest_steps: Vec<Of<'a, SlowestStep<'a>>>,
+    pub bandwidths: Vec<Of<'a, Bandwidth>>,
+    pub odp_totals: Vec<Of<'a, OdpTotal>>,
+    pub speed_ups: Vec<Of<'a, SpeedUp>>,
+    pub creep: Vec<Of<'a, Creep<'a>>>,
+}
+
+/// A finding about one row.
+#[derive(Serialize)]
+pub struct Of<'a, T> {
+    #[serde(skip)]
+    pub row: &'a Row,
+    #[serde(flatten)]
+    pub cell: &'a Cell,
+    #[serde(flatten)]
+    pub found: T,
+}
+
+/// Of the steps that add up to a total, the one that takes longest.
+#[derive(Serialize)]
+pub struct SlowestStep<'a> {
+    pub step: &'a Op,
+    pub share: f64,
+    pub total_ns: f64,
+}
+
+#[derive(Serialize)]
+pub struct Bandwidth {
+    pub exchanges: u64,
+    /// In both directions.
+    pub bytes: f64,
+    pub mean_ns: f64,
+    /// None under the counted clock.
+    pub mbit_per_s: Option<f64>,
+}
+
+#[derive(Serialize)]
+pub struct OdpTotal {
+    pub over_plain: f64,
+    pub call: &'static str,
+}
+
+#[derive(Serialize)]
+pub struct SpeedUp {
+    pub gib_per_s: f64,
+    pub over_one_thread: Option<f64>,
+}
+
+#[derive(Serialize)]
+pub struct Creep<'a> {
+    pub drifts: Vec<Drift<'a>>,
+    /// In the worst round.
+    pub pinned_growth_bytes: Option<u64>,
+    pub mappings_growth: Option<u64>,
+}
+
+#[derive(Serialize)]
+pub struct Drift<'a> {
+    pub of: &'a Op,
+    /// The last window's median over the first window's.
+    pub ratio: Option<f64>,
+}
+
+impl<'a, T> Of<'a, T> {
+    fn new(row: &'a Row, found: Option<T>) -> Option<Self> {
+        found.map(|found| Self {
+            row,
+            cell: &row.cell,
+            found,
+        })
+    }
+}
+
+impl<'a> Findings<'a> {
+    pub fn of(run: &'a Run) -> Self {
+        let mut all = Self {
+            cost: CostSummary::of(run),
+            ..Self::default()
+        };
+        let mut totals = Vec::new();
+        for row in &run.rows {
+            let (declared, op) = (workload::declared(&row.cell.workload), &row.cell.op);
+            match declared.finding {
+                Some(Finding::Bandwidth { exchanges }) if exchanges.contains(op) => {
+                    all.bandwidths.extend(Of::new(row, bandwidth(row)));
+                }
+                Some(Finding::OdpPayoff { .. }) => {
+                    all.odp_totals.extend(Of::new(row, odp_total(run, row)))
+                }
+                Some(Finding::SpeedUp) => all.speed_ups.extend(Of::new(row, speed_up(run, row))),
+                Some(Finding::Creep { ends }) if *op == ends[0].op => {
+                    all.creep.extend(Of::new(
+                        row,
+                        row.samples.map(|_| creep(run, &row.cell, ends)),
+                    ));
+                }
+                None if *op == Op::TOTAL && row.is_ok() && declared.figure != Figure::Capacity => {
+                    totals.push(row)
+                }
+                _ => {}
+            }
+        }
+        for totals in group_by(totals, |&row| (&row.cell.workload, &row.cell.mode)).into_values() {
+            let largest = totals.into_iter().max_by_key(|row| row.cell.size);
+            all.slowest_steps
+                .extend(largest.and_then(|total| Of::new(total, slowest_step(run, total))));
+        }
+        all
+    }
+}
+
+fn row_of(run: &Run, cell: Cell) -> Option<&Row> {
+    run.rows.iter().find(|row| row.cell == cell)
+}
+
+fn slowest_step<'a>(run: &'a Run, total: &Row) -> Option<SlowestStep<'a>> {
+    let steps = run
+        .rows
+        .iter()
+        .filter(|row| row.cell.op != Op::TOTAL && row.cell.with_op(Op::TOTAL) == total.cell);
+    let steps = steps.filter_map(|row| Some((&row.cell.op, row.typical()?)));
+    let ((step, ns), total_ns) = (steps.max_by(|a, b| a.1.total_cmp(&b.1))?, total.typical()?);
+    Some(SlowestStep {
+        step,
+        share: ns / total_ns,
+        total_ns,
+    })
+}
+
+/// A row with figures counts even if the peer failed later, so that nothing measured is hidden.
+fn bandwidth(row: &Row) -> Option<Bandwidth> {
+    let (mean_ns, bytes_each) = (row.stats.mean?, 2.0 * row.cell.size as f64);
+    let exchanges = row.samples?.saturating_add(row.rounds?);
+    Some(Bandwidth {
+        exchanges,
+        bytes: bytes_each * exchanges as f64,
+        mean_ns,
+        mbit_per_s: row
+            .clock
+            .is_time()
+            .then_some(8.0 * bytes_each / (mean_ns / 1000.0)),
+    })
+}
+
+fn odp_total(run: &Run, row: &Row) -> Option<OdpTotal> {
+    let is_wanted = row.cell.op == Op::TOTAL && row.cell.mode.registration.is_on_demand();
+    let pinned = row_of(
+        run,
+        Cell {
+            mode: Mode::REFERENCE,
+            ..row.cell.clone()
+        },
+    )
+    .filter(|_| is_wanted)?;
+    let over_plain = row.typical()? / pinned.typical()?;
+    let call = match over_plain {
+        ..0.95 => "cheaper",
+        1.05.. => "dearer",
+        _ => "about the same",
+    };
+    Some(OdpTotal { over_plain, call })
+}
+
+fn speed_up(run: &Run, row: &Row) -> Option<SpeedUp> {
+    let alone = row_of(
+        run,
+        Cell {
+            threads: 1,
+            ..row.cell.clone()
+        },
+    )
+    .and_then(Row::typical);
+    Some(SpeedUp {
+        gib_per_s: workload::gib_per_s(row)?,
+        over_one_thread: alone.zip(row.typical()).map(|(alone, own)| alone / own),
+    })
+}
+
+fn creep<'a>(run: &Run, cell: &Cell, ends: &'a [Ends]) -> Creep<'a> {
+    let growth = |level: fn(&Window) -> u64| {
+        let rounds = Window::rounds(&run.timeline).filter(|round| round[0].is_of(cell));
+        rounds
+            .map(|round| level(&round[round.len() - 1]).saturating_sub(level(&round[0])))
+            .max()
+    };
+    let drifts = ends.iter().map(|ends| {
+        let [early, late] =
+            [&ends.early, &ends.late].map(|op| row_of(run, cell.with_op(op.clone()))?.stats.median);
+        Drift {
+            of: &ends.op,
+            ratio: late.zip(early).map(|(late, early)| late / early),
+        }
+    });
+    Creep {
+        drifts: drifts.collect(),
+        pinned_growth_bytes: growth(|window| window.pinned_bytes),
+        mappings_growth: growth(|window| window.mappings),
+    }
+}

@@ -1,0 +1,11 @@
+//! What a set of runs is: whose figures they are, how they differ, and which belong together.
+
+mod caveat;
+mod differences;
+mod options;
+mod pooled;
+
+pub use caveat::caveat;
+pub use differences::{Difference, differences, differing_keys};
+pub use options::{group_by_options, option_differences};
+pub use pooled::PooledRuns;

@@ -1,0 +1,69 @@
+//! What a run's record says about the run, as values. The reader fills it in, once.
+
+use indexmap::IndexMap;
+use jiff::Timestamp;
+
+/// None means that the record does not say. A summary without its record has no facts.
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    pub complete: Option<bool>,
+    pub label: Option<String>,
+    pub time: Option<Timestamp>,
+    pub host: Option<String>,
+    pub rank: Option<String>,
+    pub boot_id: Option<String>,
+    pub kernel_build: Option<String>,
+    pub page_size: Option<u64>,
+    pub device_kind: Option<String>,
+    pub device_choice: Option<DeviceChoice>,
+    /// Runs that took turns with each other have the same value.
+    pub pairing: Option<String>,
+    /// The median time of the control loop.
+    pub pacing_ns: Option<f64>,
+    pub lab: Option<LabBoot>,
+    pub made_by_cargo_bench: bool,
+    /// The shell command that would make the run again.
+    pub command: Option<String>,
+    /// Every choice that changes what is measured, by name. The value of an unset one is empty.
+    pub options: IndexMap<String, String>,
+}
+
+/// The boot of the lab in which a run was made.
+#[derive(Clone, Debug)]
+pub struct LabBoot {
+    pub kernel_command_line: String,
+    /// The part of the command line that came from `--append`, if the lab compared several boots.
+    pub appended: Option<String>,
+    /// The place of this boot among those that the lab compared.
+    pub side: Option<u32>,
+}
+
+/// How a run got its device.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum DeviceChoice {
+    /// The user named it.
+    Named,
+    /// It was the first choice among the devices present.
+    Default,
+    /// It was taken because there was no verbs device.
+    Fallback,
+}
+
+impl DeviceChoice {
+    /// Its key in a run's record.
+    pub const KEY: &str = "device_choice";
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Named => "named",
+            Self::Default => "default",
+            Self::Fallback => "fallback",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        [Self::Named, Self::Default, Self::Fallback]
+            .into_iter()
+            .find(|choice| choice.name() == name)
+    }
+}

@@ -1,0 +1,49 @@
+//! What a sweep comes to, in two or three sentences.
+
+use super::phrases::percent;
+use crate::analysis::cost::summary::{CostSummary, HugePages};
+use crate::model::Clock;
+use crate::model::units::{self, GIB};
+use itertools::Itertools;
+
+pub fn sentences(summary: &CostSummary, clock: Clock) -> Option<String> {
+    let copying = summary.beats_copying_from_bytes.map(|size| {
+        format!(
+            "For one use, registering beats copying from {} up.",
+            units::size(size)
+        )
+    });
+    let huge = summary.huge_pages.as_ref().map(|huge| saving(huge, clock));
+    let text = [cost(summary, clock), huge, copying]
+        .into_iter()
+        .flatten()
+        .join(" ");
+    (!text.is_empty()).then_some(text)
+}
+
+fn cost(summary: &CostSummary, clock: Clock) -> Option<String> {
+    let fixed = summary
+        .fixed_ns
+        .map(|ns| format!("{} however small the buffer", clock.show(ns)));
+    let rate = summary.ns_per_gib.map(|ns| match summary.largest_bytes {
+        GIB.. => format!("{} per GiB", clock.show(ns)),
+        size => format!("{} per GiB, going by {}", clock.show(ns), units::size(size)),
+    });
+    let parts = fixed.into_iter().chain(rate).join(", plus ");
+    (!parts.is_empty()).then(|| format!("Registering {} memory costs about {parts}.", summary.mode))
+}
+
+fn saving(huge: &HugePages, clock: Clock) -> String {
+    let saved = match 1.0 - huge.ns / huge.base_pages_ns {
+        ..0.05 => "next to nothing".into(),
+        0.995.. => "over 99%".into(),
+        share => format!("{}%", percent(share)),
+    };
+    format!(
+        "Huge pages ({}) save {saved} at {}: {} in place of {}.",
+        huge.mode,
+        units::size(huge.size_bytes),
+        clock.show(huge.ns),
+        clock.show(huge.base_pages_ns)
+    )
+}

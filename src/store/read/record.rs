@@ -1,0 +1,162 @@
+//! Reading environment.csv. This is the only place that takes its text apart.
+
+use super::grid::Grid;
+use super::text;
+use crate::model::{Clock, DeviceChoice, Environment, Error, Facts, LabBoot, Result};
+use crate::store::FORMAT;
+use crate::sys::host;
+use indexmap::IndexMap;
+use itertools::Itertools;
+use std::path::Path;
+
+/// Empty if there is no such file.
+pub fn environment(path: &Path) -> Result<Environment> {
+    let mut environment = Environment::default();
+    if !path.exists() {
+        return Ok(environment);
+    }
+    let text = text::read(path)?;
+    let grid = Grid::find(path, &text, &["key", "value"])?;
+    let [key, value] = grid.require(["key", "value"])?;
+    grid.each(|line| {
+        // A spreadsheet writes TRUE and FALSE.
+        let value = line.text(Some(value));
+        let boolean = ["true", "false"]
+            .into_iter()
+            .find(|word| value.eq_ignore_ascii_case(word));
+        environment.set(line.text(Some(key)), boolean.unwrap_or(value));
+        Ok(())
+    })?;
+    match environment.get("format") {
+        Some(format) if format.parse() != Ok(f64::from(FORMAT)) => Err(Error::new(format!(
+            "{} is in format {format}, and this mrbench reads format {FORMAT}",
+            path.display()
+        ))
+        .hint("upgrade mrbench to read it")),
+        _ => Ok(environment),
+    }
+}
+
+pub fn facts(record: &Environment) -> Facts {
+    let text = |key| record.get(key).map(String::from);
+    let lab = text("kernel_command_line").filter(|line| line.contains(host::CLOCK_PARAMETER));
+    let mut facts = Facts {
+        complete: record.get("complete").map(|value| value == "true"),
+        label: text("label"),
+        time: parsed(record, "time"),
+        host: text("host"),
+        rank: text("rank"),
+        boot_id: text("boot_id"),
+        kernel_build: text("kernel_build"),
+        page_size: parsed(record, "page_size").filter(|&size| size > 0),
+        device_kind: text("device_kind"),
+        device_choice: device_choice(record),
+        pairing: text(Environment::PAIRING),
+        pacing_ns: parsed(record, Environment::PACING).filter(|ns: &f64| ns.is_normal()),
+        lab: lab.map(|kernel_command_line| LabBoot {
+            kernel_command_line,
+            appended: text("lab_append"),
+            side: parsed(record, "lab_side"),
+        }),
+        made_by_cargo_bench: record.get("front") == Some("criterion"),
+        command: None,
+        options: options(record),
+    };
+    facts.command = command(record, &facts);
+    facts
+}
+
+fn parsed<T: std::str::FromStr>(record: &Environment, key: &str) -> Option<T> {
+    record.get(key)?.parse().ok()
+}
+
+/// The first release did not record the choice, but it did record the command line.
+fn device_choice(record: &Environment) -> Option<DeviceChoice> {
+    if let Some(name) = record.get(DeviceChoice::KEY) {
+        return DeviceChoice::named(name);
+    }
+    record.get("front").filter(|&front| front == "cli")?;
+    let flags = ["-d", "-qd", "--device", "--ib-dev"];
+    let words = shlex::split(record.get("command_line")?)?;
+    let names_it = |word: &String| flags.iter().any(|flag| word.starts_with(flag));
+    Some(if words.iter().any(names_it) {
+        DeviceChoice::Named
+    } else {
+        DeviceChoice::Default
+    })
+}
+
+fn options(record: &Environment) -> IndexMap<String, String> {
+    let mut options = IndexMap::new();
+    for (key, value) in record.iter() {
+        let (name, value) = match key {
+            "build" => (key, value),
+            "front" => ("what ran it", value),
+            "fork_safety" => (
+                "fork protection",
+                if value == "enabled" { "on" } else { "off" },
+            ),
+            _ => match key.strip_prefix(Environment::OPTION) {
+                Some(name) => (name, value),
+                None => continue,
+            },
+        };
+        options.insert(name.into(), value.into());
+    }
+    if record.has("format") {
+        // A run records these only when they are set.
+        for name in ["state", "profiling", "probes"] {
+            options.entry(name.into()).or_default();
+        }
+        let of_side = assignments(record, |key| key.strip_prefix("variable."));
+        options.insert("the list of variables".into(), of_side.sorted().join(" "));
+    }
+    options
+}
+
+/// `NAME=value` for each variable that was set, and for whose key `name` gives a name.
+fn assignments<'a>(
+    record: &'a Environment,
+    name: impl Fn(&'a str) -> Option<&'a str>,
+) -> impl Iterator<Item = String> {
+    record.iter().filter_map(move |(key, value)| {
+        let value = value.strip_prefix("set to '")?.strip_suffix('\'')?;
+        Some(format!("{}={}", name(key)?, shlex::try_quote(value).ok()?))
+    })
+}
+
+fn command(record: &Environment, facts: &Facts) -> Option<String> {
+    let command = match (record.get("lab_command_line"), facts.made_by_cargo_bench) {
+        (Some(line), false) => line.into(),
+        (Some(_), true) => "cargo bench".into(),
+        (None, is_bench) => {
+            let own = if is_bench {
+                "cargo bench"
+            } else {
+                record.get("command_line")?
+            };
+            in_the_lab(record, facts)? + own
+        }
+    };
+    // The variables of a side of `ab` are in its command line already.
+    let is_the_librarys = |key: &&str| {
+        key.chars()
+            .all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
+            && !record.has(&format!("variable.{key}"))
+    };
+    let variables = assignments(record, |key| Some(key).filter(is_the_librarys));
+    Some(variables.chain([command]).join(" "))
+}
+
+/// The words before a command that was run in the lab. The first release did not record them.
+fn in_the_lab(record: &Environment, facts: &Facts) -> Option<String> {
+    if facts.lab.is_none() {
+        return Some(String::new());
+    }
+    let is_counted = record.get("clock") == Some(Clock::Counted.name());
+    Some(format!(
+        "mrbench lab{} --kernel {} -- ",
+        if is_counted { " --counted" } else { "" },
+        shlex::try_quote(record.get("kernel")?).ok()?
+    ))
+}
