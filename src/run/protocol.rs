@@ -43,6 +43,6 @@ pub enum Answer {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Outcome {
     pub measurement: Measurement,
-    /// Each control loop's name and time.
-    pub control: Vec<(String, u64)>,
+    /// The time of the control loop, right after the case.
+    pub control_ns: Option<u64>,
 }

@@ -106,20 +106,11 @@ impl Recording {
     }
 
     pub(super) fn add_control(&mut self, round: u64, outcome: &Outcome) -> Result<()> {
-        for (_, ns) in outcome
-            .control
-            .iter()
-            .filter(|(name, _)| name == Run::PACING_LOOP)
-        {
-            self.pacing.add(*ns);
-        }
-        match outcome.measurement.series.first() {
-            Some(series) if !outcome.control.is_empty() => {
-                self.folder
-                    .append_control(round, &series.cell, &outcome.control)
-            }
-            _ => Ok(()),
-        }
+        let Some((series, ns)) = outcome.measurement.series.first().zip(outcome.control_ns) else {
+            return Ok(());
+        };
+        self.pacing.add(ns);
+        self.folder.append_control(round, &series.cell, ns)
     }
 
     /// The run comes back even if it could not be saved, so that it can still be printed. Its path

@@ -4,8 +4,7 @@ use super::protocol::{ANSWER_MARK, Answer, Order, Outcome, Request};
 use crate::device;
 use crate::model::{Context, Measurement, Result};
 use crate::sys::{console, signals};
-use crate::workload::control::ControlLoops;
-use crate::workload::{Bench, Parent, counted};
+use crate::workload::{Bench, Parent, control, counted};
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
@@ -40,10 +39,10 @@ pub fn serve(parent: u32) -> Result<()> {
     let _ = rustix::thread::set_name(c"mrbench");
     // If memory runs out despite the guard, this process should go before any other.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
-    let mut kept = Kept::default();
+    let mut bench = None;
     while let Some(request) = receive()? {
         match request {
-            Request::Measure(order) => send(&Answer::Finished(kept.measure(*order)))?,
+            Request::Measure(order) => send(&Answer::Finished(measure(&mut bench, *order)))?,
             Request::DescribeLibraries => send(&Answer::Libraries(device::library_facts()))?,
             Request::Resume => unreachable!("only a case that has ended its turn is resumed"),
         }
@@ -51,37 +50,22 @@ pub fn serve(parent: u32) -> Result<()> {
     Ok(())
 }
 
-/// What lives from one case to the next.
-#[derive(Default)]
-struct Kept {
-    bench: Option<Result<Bench>>,
-    control: Option<Result<ControlLoops>>,
-}
-
-impl Kept {
-    fn measure(&mut self, order: Order) -> Outcome {
-        SILENCE.set((Instant::now(), order.stuck_after));
-        let mut outcome = Outcome {
-            measurement: Measurement::new(order.cells),
-            control: Vec::new(),
-        };
-        let bench = || Bench::new(order.device, order.settings, PARENT);
-        match self.bench.get_or_insert_with(bench) {
-            Ok(bench) => {
-                counted::settle();
-                let mut control = counted::needs_control_loops()
-                    .then(|| self.control.get_or_insert_with(ControlLoops::new))
-                    .and_then(|control| control.as_mut().ok());
-                outcome
-                    .control
-                    .extend(control.iter_mut().flat_map(|it| it.before_case()));
-                order.case.measure(bench, &mut outcome.measurement);
-                outcome.control.extend(control.map(|it| it.after_case()));
-            }
-            Err(error) => outcome.measurement.error = Some(error.clone()),
+/// `bench` lives from one case to the next.
+fn measure(bench: &mut Option<Result<Bench>>, order: Order) -> Outcome {
+    SILENCE.set((Instant::now(), order.stuck_after));
+    let mut outcome = Outcome {
+        measurement: Measurement::new(order.cells),
+        control_ns: None,
+    };
+    match bench.get_or_insert_with(|| Bench::new(order.device, order.settings, PARENT)) {
+        Ok(bench) => {
+            counted::settle();
+            order.case.measure(bench, &mut outcome.measurement);
+            outcome.control_ns = counted::needs_control_loop().then(control::time_loop);
         }
-        outcome
+        Err(error) => outcome.measurement.error = Some(error.clone()),
     }
+    outcome
 }
 
 fn receive() -> Result<Option<Request>> {

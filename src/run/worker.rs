@@ -66,7 +66,7 @@ impl Worker {
         self.stuck_after = order.stuck_after;
         self.outcome = Outcome {
             measurement: Measurement::new(order.cells.clone()),
-            control: Vec::new(),
+            control_ns: None,
         };
         self.advance(&Request::Measure(Box::new(order)));
     }

@@ -114,25 +114,18 @@ impl Folder {
         self.append(TIMELINE, table::columns::<Window>, table::lines(windows))
     }
 
-    /// `case` is any cell of the case beside which the loops were timed.
-    pub fn append_control(
-        &mut self,
-        round: u64,
-        case: &Cell,
-        loops: &[(String, u64)],
-    ) -> Result<()> {
+    /// `case` is any cell of the case after which the control loop was timed.
+    pub fn append_control(&mut self, round: u64, case: &Cell, ns: u64) -> Result<()> {
         let columns = || [table::columns::<Control>(), table::columns::<Case>()].concat();
-        let lines = loops.iter().map(|(name, ns)| {
-            (
-                Control {
-                    round,
-                    r#loop: name,
-                    ns: *ns,
-                },
-                Case::from(case),
-            )
-        });
-        self.append(CONTROL, columns, table::plain_lines(lines))
+        let line = (
+            Control {
+                round,
+                r#loop: crate::workload::control::NAME,
+                ns,
+            },
+            Case::from(case),
+        );
+        self.append(CONTROL, columns, table::plain_lines([line]))
     }
 
     /// `case` is any cell of the case.

@@ -101,7 +101,7 @@ pub fn forbids_polling() -> bool {
 }
 
 /// Counts do not depend on how busy the host is.
-pub fn needs_control_loops() -> bool {
+pub fn needs_control_loop() -> bool {
     !is_counted()
 }
 
