@@ -1,7 +1,10 @@
 //! The answers to the questions that a run's workloads declare, worked out from their cells.
 
 use super::cost::summary::CostSummary;
-use crate::model::{Cell, Mode, Op, Row, Run, Window, group_by};
+use super::gate::judge::change_within_a_run;
+use super::gate::pairing::Pair;
+use super::gate::verdict::Change;
+use crate::model::{Cell, Figures, Mode, Op, Row, Run, Statistic, Window, group_by};
 use crate::workload::{self, Ends, Figure, Finding};
 use serde::Serialize;
 
@@ -70,6 +73,9 @@ pub struct Drift<'a> {
     pub of: &'a Op,
     /// The last window's median over the first window's.
     pub ratio: Option<f64>,
+    /// Whether the last quarter of the windows differs from the first by more than noise.
+    #[serde(rename = "call")]
+    pub change: Change,
 }
 
 impl<'a, T> Of<'a, T> {
@@ -187,6 +193,26 @@ fn speed_up(run: &Run, row: &Row) -> Option<SpeedUp> {
     })
 }
 
+fn drift_change(run: &Run, cell: &Cell) -> Option<Change> {
+    let row = row_of(run, cell.clone())?;
+    let (mut early, mut late) = (row.clone(), row.clone());
+    (early.by_run, late.by_run) = (Vec::new(), Vec::new());
+    for round in Window::rounds(&run.timeline).filter(|round| round[0].is_of(cell)) {
+        let medians = round[1..].iter().map(|window| {
+            Figures::new(|statistic| {
+                window
+                    .median(&cell.op)
+                    .filter(|_| statistic == Statistic::Median)
+            })
+        });
+        let quarter = medians.len() / 4;
+        early.by_run.extend(medians.clone().take(quarter));
+        late.by_run.extend(medians.rev().take(quarter));
+    }
+    let pair = Pair::of(cell, &early, &late).filter(|_| early.by_run.len() > 1)?;
+    Some(change_within_a_run(pair, row.clock))
+}
+
 fn creep<'a>(run: &Run, cell: &Cell, ends: &'a [Ends]) -> Creep<'a> {
     let growth = |level: fn(&Window) -> u64| {
         let rounds = Window::rounds(&run.timeline).filter(|round| round[0].is_of(cell));
@@ -200,6 +226,7 @@ fn creep<'a>(run: &Run, cell: &Cell, ends: &'a [Ends]) -> Creep<'a> {
         Drift {
             of: &ends.op,
             ratio: late.zip(early).map(|(late, early)| late / early),
+            change: drift_change(run, &cell.with_op(ends.op.clone())).unwrap_or(Change::Unsettled),
         }
     });
     Creep {

@@ -1,19 +1,22 @@
 //! Many hosts' runs against their own median.
 
-use crate::analysis::runs::caveat;
-use crate::analysis::runs::{Difference, differing_keys};
+use crate::analysis::gate::capacity::{self, is_capacity};
+use crate::analysis::gate::compare::{Comparison, compare};
+use crate::analysis::gate::device::{DeviceLoss, device_loss};
+use crate::analysis::gate::pairing::is_control;
+use crate::analysis::gate::verdict::{Criteria, Verdict};
+use crate::analysis::runs::{Difference, PooledRuns, differing_keys};
 use crate::model::units::MIB;
-use crate::model::{Cell, Clock, Environment, Error, Result, Run, stats};
+use crate::model::{Cell, Clock, Error, Result, Row, Run, group_by, stats};
 use crate::sys::files;
-use indexmap::IndexSet;
+use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::{Serialize, Serializer};
-use std::collections::BTreeMap;
 
 /// How many robust standard deviations above the median make an outlier (Iglewicz and Hoaglin's rule).
 const FAR: f64 = 3.5;
-/// With fewer runs there is no majority to differ from.
-pub const FEWEST: usize = 3;
+/// With fewer runs, the fleet's scatter is unknown.
+const FEWEST: usize = 3;
 
 #[derive(Default, Serialize)]
 pub struct Member {
@@ -32,6 +35,13 @@ pub struct Member {
     pub outlier: bool,
     pub incomplete: bool,
     pub differs: Vec<Deviation>,
+    /// What `compare` holds against it, in sentences.
+    pub findings: Vec<String>,
+    /// The device that it should have had.
+    pub lost_device: Option<String>,
+    /// Each part's ratio to the fleet's medians.
+    #[serde(skip)]
+    parts: IndexMap<String, f64>,
 }
 
 /// A part is one line's small sizes, or its large ones.
@@ -53,41 +63,123 @@ pub struct Deviation {
     pub majority: String,
 }
 
-/// One run's figure for the cell with this index, if it has one.
-struct Figure {
-    cell: usize,
-    ns: Option<f64>,
-}
-
-/// One run's ratios to the fleet's medians, by the index of the part.
-type PartRatios = BTreeMap<usize, f64>;
-
-/// Keeps only the medians of each run, so that thousands fit in memory.
-#[derive(Default)]
-pub struct Fleet {
-    cells: IndexSet<Cell>,
-    figures: Vec<Vec<Figure>>,
-    environments: Vec<Environment>,
-    members: Vec<Member>,
-    pub caveats: IndexSet<String>,
-}
-
-impl Fleet {
-    pub fn add(&mut self, run: Run) -> Result<()> {
-        if let Some(first) = self
-            .members
-            .first()
-            .filter(|first| first.clock != run.clock())
-        {
-            let (path, own, theirs) = (run.path.display(), run.clock().name(), first.clock.name());
-            return Err(Error::new(format!(
-                "{path} has the {own} clock, and {} the {theirs}",
-                first.folder
-            ))
-            .hint("a fleet's runs must share one clock"));
+/// Outliers first, then from slowest to fastest. `describe` puts a regression into words.
+pub fn rank(
+    hosts: &[PooledRuns],
+    criteria: &Criteria,
+    describe: impl Fn(&Comparison) -> Vec<String>,
+) -> Result<Vec<Member>> {
+    check_clocks(hosts)?;
+    let runs = || hosts.iter().map(|host| &host.run);
+    // If most hosts have fallen back to a lesser device, they are still the ones that are wrong.
+    let best = runs().reduce(|best, run| {
+        if device_loss(run, best) == Some(DeviceLoss::Gone) {
+            run
+        } else {
+            best
         }
-        self.caveats.extend(caveat(&run));
-        self.members.push(Member {
+    });
+    let Some(best) = best else {
+        return Ok(Vec::new());
+    };
+    let loss = |run: &Run| {
+        device_loss(best, run).filter(|&loss| loss == DeviceLoss::Gone || criteria.strict)
+    };
+    let median = median_host(&runs().filter(|run| loss(run).is_none()).collect_vec());
+    let mut members = hosts
+        .iter()
+        .map(|host| {
+            let mut member = Member::of(&host.run);
+            member.lost_device = loss(&host.run).map(|_| best.device().into());
+            let found = compare(&median, host, criteria);
+            let is_regression = found
+                .as_ref()
+                .map_or(true, |found| found.verdict == Verdict::Regression);
+            match found {
+                Ok(found) => {
+                    member.set_ratios(&found);
+                    member.findings = if is_regression {
+                        describe(&found)
+                    } else {
+                        Vec::new()
+                    };
+                }
+                Err(_) => {
+                    member.findings = vec!["it has measured nothing that most hosts have".into()]
+                }
+            }
+            member.outlier = is_regression
+                || member.incomplete
+                || member.missing_cells > 0
+                || member.lost_device.is_some();
+            member
+        })
+        .collect_vec();
+    flag_slow_parts(&mut members, criteria.margin());
+    find_deviations(&mut members, hosts);
+    members.sort_by(|a, b| {
+        b.outlier
+            .cmp(&a.outlier)
+            .then(b.ratio.unwrap_or(0.0).total_cmp(&a.ratio.unwrap_or(0.0)))
+    });
+    Ok(members)
+}
+
+fn check_clocks(hosts: &[PooledRuns]) -> Result<()> {
+    let Some((first, other)) = hosts
+        .iter()
+        .tuple_windows()
+        .find(|(a, b)| a.clock() != b.clock())
+    else {
+        return Ok(());
+    };
+    let [(path, own), (first, theirs)] =
+        [other, first].map(|host| (host.run.path.display(), host.clock().name()));
+    Err(Error::new(format!(
+        "{path} has the {own} clock, and {first} the {theirs}"
+    ))
+    .hint("a fleet's runs must share one clock"))
+}
+
+/// For each cell that at least half of the hosts measured, the row of the middle host. Of two
+/// middle hosts it takes the better, so that a fleet of two works. `runs` is not empty.
+fn median_host(runs: &[&Run]) -> PooledRuns {
+    let measured = runs.iter().flat_map(|run| {
+        let cells = group_by(&run.rows, |row| capacity::without_result(&row.cell)).into_iter();
+        cells.map(|(cell, rows)| (cell, capacity::typical(rows.into_iter())))
+    });
+    let cells = measured.filter(|(_, row)| row.typical().is_some());
+    let cells = group_by(cells, |(cell, _)| cell.clone()).into_values();
+    let rows = cells
+        .filter(|rows| 2 * rows.len() >= runs.len())
+        .map(|rows| {
+            let cost = |row: &Row| {
+                if is_capacity(&row.cell) {
+                    -(row.cell.size as f64)
+                } else {
+                    row.typical().unwrap_or(0.0)
+                }
+            };
+            let rows = rows
+                .into_iter()
+                .map(|(_, row)| row)
+                .sorted_by(|a, b| cost(a).total_cmp(&cost(b)))
+                .collect_vec();
+            let mut middle = rows[(rows.len() - 1) / 2].clone();
+            if middle.by_run.is_empty() {
+                middle.by_run = vec![middle.figures()];
+            }
+            middle.stats.median = stats::median(rows.iter().filter_map(|row| row.stats.median));
+            middle
+        });
+    let mut host = PooledRuns::pool("".as_ref(), &[Run::default()]);
+    host.run.rows = rows.collect();
+    host
+}
+
+impl Member {
+    fn of(run: &Run) -> Self {
+        Self {
             host: run
                 .facts
                 .host
@@ -99,121 +191,89 @@ impl Fleet {
             kernel: run.kernel().into(),
             clock: run.clock(),
             incomplete: run.is_incomplete(),
-            ..Member::default()
-        });
-        let figures = run.rows.iter().map(|row| Figure {
-            cell: self.cells.insert_full(row.cell.clone()).0,
-            ns: row.typical(),
-        });
-        self.figures.push(figures.collect());
-        self.environments.push(run.environment);
-        Ok(())
+            ..Self::default()
+        }
     }
 
-    /// Outliers first, then from slowest to fastest. `threshold` is the least slowdown to flag, in percent.
-    pub fn rank(mut self, threshold: f64) -> Vec<Member> {
-        let medians = self.medians();
-        let mut parts = IndexSet::new();
-        let part_of = self
+    fn set_ratios(&mut self, found: &Comparison) {
+        let lost = found
+            .unpaired
+            .iter()
+            .filter(|it| it.now_fails() || it.is_lost());
+        self.missing_cells = lost.filter(|it| it.new.is_some()).count();
+        let pairs = found
+            .judged
             .cells
             .iter()
-            .map(|cell| parts.insert_full(part_name(cell)).0)
-            .collect_vec();
-        let runs = self.figures.iter().zip(&mut self.members);
-        let ratios = runs
-            .map(|(figures, member)| member.set_against(figures, &medians, &part_of))
-            .collect_vec();
-        let bars = (0..parts.len())
-            .map(|part| bar(&ratios, part).max(1.0 + threshold / 100.0))
-            .collect_vec();
-        let enough = self.members.len() >= FEWEST;
-        for (member, own) in self.members.iter_mut().zip(&ratios) {
-            let over_the_bar = slowest(own.iter().filter(|&(&part, &ratio)| ratio > bars[part]));
-            member.outlier = enough && (member.missing_cells > 0 || over_the_bar.is_some());
-            let worst = over_the_bar.or_else(|| slowest(own.iter()));
-            member.worst = worst.map(|part| PartRatio {
-                part: parts[part].clone(),
-                ratio: own[&part],
-            });
-        }
-        self.find_deviations();
-        self.members.sort_by(|a, b| {
-            b.outlier
-                .cmp(&a.outlier)
-                .then(b.ratio.unwrap_or(0.0).total_cmp(&a.ratio.unwrap_or(0.0)))
-        });
-        self.members
-    }
-
-    /// The median of each cell that more than half of the fleet measured.
-    fn medians(&self) -> Vec<Option<f64>> {
-        let mut values = vec![Vec::new(); self.cells.len()];
-        for figure in self.figures.iter().flatten() {
-            values[figure.cell].extend(figure.ns);
-        }
-        let medians = values.into_iter().map(|values| {
-            if 2 * values.len() > self.members.len() {
-                stats::median(values)
-            } else {
-                None
-            }
-        });
-        medians.collect()
-    }
-
-    fn find_deviations(&mut self) {
-        for Difference { key, values } in differing_keys(&self.environments.iter().collect_vec()) {
-            let majority = values
-                .iter()
-                .counts()
-                .into_iter()
-                .find(|&(_, votes)| 2 * votes > values.len());
-            let Some((majority, _)) = majority.filter(|_| key != "host") else {
-                continue;
-            };
-            for (member, value) in self
-                .members
-                .iter_mut()
-                .zip(&values)
-                .filter(|&(_, value)| value != majority)
-            {
-                member.differs.push(Deviation {
-                    key: key.clone(),
-                    value: value.clone(),
-                    majority: majority.clone(),
-                });
-            }
-        }
+            .map(|it| &it.pair)
+            .filter(|pair| !is_control(&pair.cell));
+        let times = pairs.map(|pair| (part_name(&pair.cell), pair.new / pair.base));
+        let capacities = found
+            .capacities
+            .iter()
+            .map(|pair| (pair.line.clone(), pair.ratio().recip()));
+        let ratios = times.chain(capacities).collect_vec();
+        let mean = |ratios: &[(String, f64)]| {
+            stats::geometric_mean(&ratios.iter().map(|it| it.1).collect_vec())
+        };
+        self.ratio = (!ratios.is_empty()).then(|| mean(&ratios));
+        let parts = group_by(ratios, |(part, _)| part.clone()).into_iter();
+        self.parts = parts.map(|(part, ratios)| (part, mean(&ratios))).collect();
     }
 }
 
-impl Member {
-    /// Sets the overall ratio and the missing cells, and returns the ratio of each part.
-    fn set_against(
-        &mut self,
-        figures: &[Figure],
-        medians: &[Option<f64>],
-        part_of: &[usize],
-    ) -> PartRatios {
-        let (mut all, mut by_part) = (Vec::new(), BTreeMap::<usize, Vec<f64>>::new());
-        for figure in figures {
-            match (figure.ns, medians[figure.cell]) {
-                (Some(ns), Some(median)) => {
-                    all.push(ns / median);
-                    by_part
-                        .entry(part_of[figure.cell])
-                        .or_default()
-                        .push(ns / median);
-                }
-                (None, Some(_)) => self.missing_cells += 1,
-                (_, None) => {}
-            }
-        }
-        self.ratio = (!all.is_empty()).then(|| stats::geometric_mean(&all));
-        by_part
+/// Many hosts show the noise that one run cannot, so a host that stands out from them is flagged too.
+fn flag_slow_parts(members: &mut [Member], margin: f64) {
+    let logs = members
+        .iter()
+        .flat_map(|member| &member.parts)
+        .map(|(part, ratio)| (part.clone(), ratio.ln()));
+    let bars: IndexMap<_, _> = logs
+        .into_group_map()
+        .into_iter()
+        .map(|(part, logs)| (part, bar(&logs).max(margin)))
+        .collect();
+    for member in members {
+        let parts = member.parts.iter().map(|(part, &ratio)| {
+            (
+                ratio > bars[part],
+                PartRatio {
+                    part: part.clone(),
+                    ratio,
+                },
+            )
+        });
+        let worst = parts.min_by(|(a_is_over, a), (b_is_over, b)| {
+            b_is_over.cmp(a_is_over).then(b.ratio.total_cmp(&a.ratio))
+        });
+        member.outlier |= matches!(worst, Some((true, _)));
+        member.worst = worst.map(|(_, part)| part);
+    }
+}
+
+fn find_deviations(members: &mut [Member], hosts: &[PooledRuns]) {
+    for Difference { key, values } in
+        differing_keys(&hosts.iter().map(|host| &host.run.environment).collect_vec())
+    {
+        let majority = values
+            .iter()
+            .counts()
             .into_iter()
-            .map(|(part, ratios)| (part, stats::geometric_mean(&ratios)))
-            .collect()
+            .find(|&(_, votes)| 2 * votes > values.len());
+        let Some((majority, _)) = majority.filter(|_| key != "host") else {
+            continue;
+        };
+        for (member, value) in members
+            .iter_mut()
+            .zip(&values)
+            .filter(|&(_, value)| value != majority)
+        {
+            member.differs.push(Deviation {
+                key: key.clone(),
+                value: value.clone(),
+                majority: majority.clone(),
+            });
+        }
     }
 }
 
@@ -232,28 +292,24 @@ fn part_name(cell: &Cell) -> String {
 }
 
 /// The ratio that is [`FAR`] from the fleet's, by the fleet's own scatter in this part.
-fn bar(ratios: &[PartRatios], part: usize) -> f64 {
-    let logs = ratios.iter().filter_map(|own| Some(own.get(&part)?.ln()));
-    let centre = stats::median(logs.clone()).unwrap_or(0.0);
-    let deviation = 1.4826 * stats::median(logs.map(|log| (log - centre).abs())).unwrap_or(0.0);
+fn bar(logs: &[f64]) -> f64 {
+    if logs.len() < FEWEST {
+        return f64::INFINITY;
+    }
+    let centre = stats::median(logs.iter().copied()).unwrap_or(0.0);
+    let deviation =
+        1.4826 * stats::median(logs.iter().map(|log| (log - centre).abs())).unwrap_or(0.0);
     (centre + FAR * deviation).exp()
-}
-
-/// The part with the highest ratio; of equals, the first.
-fn slowest<'a>(ratios: impl Iterator<Item = (&'a usize, &'a f64)>) -> Option<usize> {
-    ratios
-        .min_by(|(_, a), (_, b)| b.total_cmp(a))
-        .map(|(&part, _)| part)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Row, Stats};
+    use crate::model::{Stats, Status};
 
     /// Each host has a cost at 4 KiB and one at 1 GiB, where 0 is no figure. Returns those flagged.
     fn outliers(hosts: &[[f64; 2]]) -> Vec<String> {
-        let mut fleet = Fleet::default();
+        let mut runs = Vec::new();
         for (index, costs) in hosts.iter().enumerate() {
             let rows = [4096, 1 << 30]
                 .into_iter()
@@ -267,17 +323,21 @@ mod tests {
                         median: Some(ns).filter(|&ns| ns > 0.0),
                         ..Stats::default()
                     },
+                    status: if ns > 0.0 { Status::Ok } else { Status::Failed },
                     ..Row::default()
                 });
-            fleet
-                .add(Run {
-                    path: index.to_string().into(),
-                    rows: rows.collect(),
-                    ..Run::default()
-                })
-                .unwrap();
+            runs.push(Run {
+                path: index.to_string().into(),
+                rows: rows.collect(),
+                ..Run::default()
+            });
         }
-        let flagged = fleet.rank(25.0).into_iter().filter(|member| member.outlier);
+        let members = rank(
+            &PooledRuns::by_series(runs),
+            &Criteria::new(25.0, None),
+            |_| Vec::new(),
+        );
+        let flagged = members.unwrap().into_iter().filter(|member| member.outlier);
         flagged
             .map(|member| format!("{}: {}", member.host, member.worst.unwrap().part))
             .collect()
@@ -298,8 +358,11 @@ mod tests {
     }
 
     #[test]
-    fn it_takes_a_majority() {
-        assert!(outliers(&[[10.0; 2], [99.0; 2]]).is_empty());
+    fn two_hosts_are_enough_and_a_cell_counts_if_half_have_it() {
+        assert_eq!(
+            outliers(&[[10.0; 2], [99.0; 2]]),
+            ["1: plain reg, under 1 MiB"]
+        );
         assert_eq!(outliers(&[[10.0; 2], [10.0; 2], [10.0, 0.0]]).len(), 1);
         assert!(outliers(&[[10.0; 2], [10.0, 0.0], [10.0, 0.0]]).is_empty());
     }

@@ -17,9 +17,9 @@ mod runs;
 
 pub use gate::capacity::CapacityPair;
 pub use gate::device::DeviceLoss;
-pub use gate::estimate::Estimate;
+pub use gate::estimate::{Estimate, Interval, Method};
+pub use gate::judge::{BandRatio, CellRatio, Judged, Judgement};
 pub use gate::pairing::{ModePair, Unpaired};
-pub use gate::rank::Interval;
-pub use gate::ratios::{BandRatio, CellRatio, Judged, Method};
+
 pub use gate::verdict::{Change, Criteria, Verdict};
 pub use runs::{Difference, PooledRuns, caveat, differences, group_by_options};

@@ -17,8 +17,8 @@ pub const EXIT_CODES: &str = "Exit codes: 0 no regression; 1 regression; 2 bad r
 pub struct Args {
     /// A run folder, a summary.csv, an ALTS log, or a folder of runs, which are combined
     base: PathBuf,
-    /// The same, for what may have regressed
-    new: PathBuf,
+    /// The same, for what may have regressed; leave it out if BASE is a folder of two runs
+    new: Option<PathBuf>,
     /// Compare only these modes; plain:contiguous compares BASE's first with NEW's second
     #[arg(long, value_name = "A[:B],...", value_delimiter = ',')]
     modes: Vec<String>,
@@ -31,7 +31,7 @@ pub struct Args {
 #[derive(clap::Args)]
 pub struct Threshold {
     /// The smallest change that counts, in percent
-    #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = parse_percent, allow_negative_numbers = true)]
+    #[arg(long, value_name = "PERCENT", default_value_t = Criteria::DEFAULT_THRESHOLD, value_parser = parse_percent, allow_negative_numbers = true)]
     threshold: f64,
     /// Pass only if a slow-down of this many percent is ruled out [default: 3 times the threshold,
     /// and at most 10 above it]
@@ -46,12 +46,27 @@ impl Threshold {
 }
 
 #[derive(clap::Args)]
-pub struct Judging {
+pub struct Gate {
     #[command(flatten)]
     threshold: Threshold,
     /// Also call it a regression if NEW is incomplete, or lacks anything that BASE measured
     #[arg(long)]
     strict: bool,
+}
+
+impl Gate {
+    pub fn criteria(&self) -> Criteria {
+        Criteria {
+            strict: self.strict,
+            ..self.threshold.criteria()
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Judging {
+    #[command(flatten)]
+    gate: Gate,
     /// Exit as `git bisect run` expects: 125 if too noisy, 128 on an error
     #[arg(long)]
     pub bisect: bool,
@@ -74,7 +89,10 @@ impl Args {
             .map(|text| mode_pair(text))
             .unique()
             .collect();
-        let (base, new) = (side(&self.base)?, side(&self.new)?);
+        let [base, new] = match &self.new {
+            Some(new) => [side(&self.base)?, side(new)?],
+            None => PooledRuns::two(&self.base, read::load(&self.base, Detail::Rounds)?)?,
+        };
         let comparison = self.judging.compare(&base, &new, modes)?;
         print(&comparison, self.format)?;
         Ok(self.judging.exit_code(comparison.verdict))
@@ -111,8 +129,7 @@ impl Judging {
     ) -> Result<Comparison<'a>> {
         let criteria = Criteria {
             modes,
-            strict: self.strict,
-            ..self.threshold.criteria()
+            ..self.gate.criteria()
         };
         compare(base, new, &criteria)
     }

@@ -1,5 +1,5 @@
 use super::compare::parse_percent;
-use crate::analysis::fleet::Fleet;
+use crate::analysis::{Criteria, PooledRuns, caveat, fleet};
 use crate::model::{Error, Result};
 use crate::render::{self, Format};
 use crate::store::read::{self, Detail};
@@ -18,6 +18,9 @@ pub struct Args {
     /// The smallest slowdown that can make an outlier, in percent
     #[arg(long, value_name = "PERCENT", default_value = "25", value_parser = parse_percent)]
     threshold: f64,
+    /// Also flag a host that lacks anything that most hosts measured
+    #[arg(long)]
+    strict: bool,
     #[arg(long, default_value = "table")]
     format: Format,
 }
@@ -29,23 +32,36 @@ impl Args {
             .iter()
             .map(|folder| read::locate(folder))
             .collect::<Result<_>>()?;
-        let (mut fleet, mut unreadable) = (Fleet::default(), Vec::new());
-        for path in paths.into_iter().flatten().unique() {
+        let (mut all, mut unreadable) = (Vec::new(), Vec::new());
+        for path in read::each_once(paths.concat()) {
             // One host's damaged folder must not hide the others.
             match read::folder(&path, Detail::Summary) {
                 Ok(runs) if runs.is_empty() => {
                     unreadable.push(format!("{} holds no measurements", path.display()))
                 }
-                Ok(runs) => runs.into_iter().try_for_each(|run| fleet.add(run))?,
+                Ok(runs) => all.extend(runs),
                 Err(error) => unreadable.push(error.one_line()),
             }
         }
-        let caveats = fleet.caveats.iter().cloned().collect_vec();
-        let members = fleet.rank(self.threshold);
+        let hosts = PooledRuns::by_series(all);
+        let caveats = hosts
+            .iter()
+            .filter_map(|host| caveat(&host.run))
+            .unique()
+            .collect_vec();
+        let criteria = Criteria {
+            strict: self.strict,
+            ..Criteria::new(self.threshold, None)
+        };
+        let members = fleet::rank(&hosts, &criteria, render::regressions)?;
         if members.iter().all(|member| member.ratio.is_none()) {
             let error = Error::new("nothing was measured by most of these runs")
                 .hint("run the same command on every host");
             return Err(unreadable.into_iter().take(5).fold(error, Error::hint));
+        }
+        if members.len() == 1 && unreadable.is_empty() {
+            return Err(Error::new("a fleet takes 2 runs or more, and this is 1")
+                .hint("name the folder that holds a run folder for each host"));
         }
         if self.format == Format::Csv {
             unreadable.iter().for_each(console::warn);

@@ -80,7 +80,12 @@ impl Args {
                 console::say(
                     "lab: the command did not make a run in every boot, so there is nothing to compare",
                 );
-                return Ok(worst);
+                // To git bisect, 0 would mean that this commit is good.
+                return Ok(if self.judging.bisect {
+                    EXIT_BROKEN
+                } else {
+                    worst
+                });
             }
             let pooled: Vec<_> = sides.iter().map(Side::pooled).try_collect()?;
             let comparisons: Vec<_> = pooled[1..]

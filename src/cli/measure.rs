@@ -1,16 +1,40 @@
-//! The measuring commands. Each workload defines its own flags; this adds `--format`, and runs it.
+//! The measuring commands. Each workload defines its own flags; this adds `--runs` and `--format`, and runs it.
 
-use crate::model::Result;
+use crate::analysis::PooledRuns;
+use crate::model::{Result, units};
 use crate::render::{self, Format};
 use crate::run;
 use crate::sys::console;
 use crate::workload::kinds::{self, Subcommand};
 use crate::workload::{Plan, Role};
 use clap::parser::ValueSource;
-use clap::{Arg, ArgMatches, ValueEnum};
+use clap::{Arg, ArgMatches, ValueEnum, value_parser};
+use std::time::Duration;
 
 /// A format that only the core has the cells for.
 const ALTS: &str = "alts";
+
+/// The default of `--interval`. Slow periods of a shared host have lasted for up to two minutes.
+const INTERVAL: Duration = Duration::from_secs(60);
+
+fn series_flags() -> [Arg; 2] {
+    [
+        Arg::new("runs")
+            .long("runs")
+            .value_name("N")
+            .value_parser(value_parser!(u64).range(1..=1000))
+            .help("Make N whole runs, in OUT/1 to OUT/N; use 3 for each side of a comparison"),
+        Arg::new("interval")
+            .long("interval")
+            .value_name("SECONDS")
+            .value_parser(units::parse_seconds)
+            .requires("runs")
+            .help(format!(
+                "The least time from the start of one run to the next [default: {}]",
+                INTERVAL.as_secs()
+            )),
+    ]
+}
 
 pub struct MeasuringCommand {
     pub name: &'static str,
@@ -65,20 +89,39 @@ impl MeasuringCommand {
         } else {
             format
         };
-        self.define_flags(command).arg(format.value_parser(formats))
+        self.define_flags(command)
+            .args(series_flags())
+            .arg(format.value_parser(formats))
     }
 
     /// Carries out the plan, prints the results and gives the exit code.
     pub fn run(&self, matches: &ArgMatches) -> Result<u8> {
-        let runs = run::execute(&self.plan(matches)?)?;
+        let plan = self.plan(matches)?;
+        let mut runs = match matches.get_one("runs") {
+            Some(&count) => {
+                let interval = matches.get_one("interval").copied();
+                run::execute_series(plan, count, interval.unwrap_or(INTERVAL))?
+            }
+            None => run::execute(&plan)?,
+        };
+        let code = run::exit_code(&runs);
         let format = matches
             .get_one::<String>("format")
             .and_then(|name| Format::from_str(name, false).ok());
+        if matches.contains_id("runs") && format != Some(Format::Json) {
+            console::say(
+                "the figures below combine the runs: each is the median over the runs, except min and max",
+            );
+            runs = PooledRuns::split("".as_ref(), runs)
+                .into_iter()
+                .map(|pooled| pooled.run)
+                .collect();
+        }
         match format {
             Some(format) => console::print(render::runs(&runs, format))?,
             None => console::print(runs.iter().map(render::alts).collect::<String>())?,
         }
-        Ok(run::exit_code(&runs))
+        Ok(code)
     }
 }
 

@@ -13,7 +13,11 @@ impl Environment {
 
     /// Runs that took turns with each other share a value of this key.
     pub const PAIRING: &str = "pairing";
-    /// The median time of the pacing loop.
+    /// The runs of one `--runs` share a value of this key. The next two have their count, and this run's number.
+    pub const SERIES: &str = "series";
+    pub const SERIES_RUNS: &str = "series_runs";
+    pub const SERIES_RUN: &str = "series_run";
+    /// The median time of the control loop.
     pub const PACING: &str = "pacing_ns";
     /// Starts the keys of kernel settings.
     pub const SYSCTL: &str = "sysctl.";

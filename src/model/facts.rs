@@ -18,6 +18,7 @@ pub struct Facts {
     pub device_choice: Option<DeviceChoice>,
     /// Runs that took turns with each other have the same value.
     pub pairing: Option<String>,
+    pub series: Option<Series>,
     /// The median time of the control loop.
     pub pacing_ns: Option<f64>,
     pub lab: Option<LabBoot>,
@@ -26,6 +27,14 @@ pub struct Facts {
     pub command: Option<String>,
     /// Every choice that changes what is measured, by name. The value of an unset one is empty.
     pub options: IndexMap<String, String>,
+}
+
+/// The runs that one command made with `--runs`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Series {
+    pub id: String,
+    /// How many runs were asked for.
+    pub runs: usize,
 }
 
 /// The boot of the lab in which a run was made.

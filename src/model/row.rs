@@ -2,11 +2,13 @@
 
 use super::cell::Cell;
 use super::clock::Clock;
+use super::figures::{Figures, Statistic};
 use super::note::Note;
 use super::profile::Profile;
 use super::stats::Stats;
 use super::tally::Weighted;
 use itertools::Itertools;
+use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Status {
@@ -39,20 +41,14 @@ pub struct Row {
     pub stats: Stats,
     pub first: Option<f64>,
     pub huge_percent: Option<f64>,
+    /// The figures of each run, or of each boot if they are counts. Empty unless runs were pooled.
+    pub by_run: Vec<Figures>,
     /// Empty unless the samples have been read.
-    pub round_medians: Vec<RoundMedian>,
+    pub by_round: BTreeMap<u64, Figures>,
     /// Empty unless the calls were profiled.
     pub profile: Profile,
     /// Round by round, as stored. Empty unless they were asked for.
     pub calls: Vec<Vec<Weighted>>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct RoundMedian {
-    pub round: u64,
-    pub ns: f64,
-    /// The pacing loop's time, which tells how fast the host was just then.
-    pub pacing_ns: Option<f64>,
 }
 
 impl Row {
@@ -66,6 +62,16 @@ impl Row {
             .median
             .or(self.stats.mean)
             .filter(|_| self.is_ok())
+    }
+
+    pub fn figures(&self) -> Figures {
+        Figures::new(|statistic| match statistic {
+            Statistic::Min => self.stats.min,
+            Statistic::Median => self.stats.median,
+            Statistic::Mean => self.stats.mean,
+            Statistic::P99 => self.stats.p99,
+            Statistic::First => self.first,
+        })
     }
 
     /// All the notes, as the `note` column has them.

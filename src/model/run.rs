@@ -7,7 +7,6 @@ use super::profile::Profiler;
 use super::row::Row;
 use super::timeline::Window;
 use itertools::Itertools;
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 /// One run folder, or one file of results.
@@ -18,19 +17,12 @@ pub struct Run {
     pub environment: Environment,
     pub facts: Facts,
     pub rows: Vec<Row>,
-    /// For each control loop, its median in each round.
-    pub control: BTreeMap<String, Vec<f64>>,
     pub timeline: Vec<Window>,
     /// The step between the times that the file can hold; 0 where it is negligible.
     pub resolution_ns: f64,
 }
 
 impl Run {
-    /// The control loop that is timed right after each case. Not every run has it.
-    pub const PACING_LOOP: &str = "atomics";
-    /// The one that stands in for it.
-    pub const CPU_LOOP: &str = "cpu";
-
     pub fn clock(&self) -> Clock {
         self.rows.first().map_or(Clock::Unknown, |row| row.clock)
     }

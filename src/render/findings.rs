@@ -5,6 +5,7 @@ use super::document::Document;
 use super::phrases::percent;
 use super::pivot::pivot;
 use super::table::Table;
+use crate::analysis::Change;
 use crate::analysis::findings::{Bandwidth, Creep, Findings, OdpTotal, Of, SlowestStep, SpeedUp};
 use crate::model::units::{self, three_digits};
 use crate::model::{Cell, Op, Row, group_by};
@@ -249,9 +250,14 @@ fn creep(all: &[&Of<Creep>], document: &mut Document) {
             row.samples.iter().join(""),
         ];
         let drifts = found.drifts.iter().map(|drift| {
-            drift
-                .ratio
-                .map(|ratio| format!("{:+.1}%", (ratio - 1.0) * 100.0))
+            drift.ratio.map(|ratio| {
+                let is_real = matches!(drift.change, Change::Slower | Change::Cheaper);
+                format!(
+                    "{:+.1}%, {}",
+                    (ratio - 1.0) * 100.0,
+                    if is_real { "real" } else { "may be noise" }
+                )
+            })
         });
         let growth = [
             found.pinned_growth_bytes.map(units::rough_size),

@@ -3,7 +3,7 @@
 use super::document::Document;
 use super::table::Table;
 use super::{Format, pretty};
-use crate::analysis::fleet::{Deviation, FEWEST, Member};
+use crate::analysis::fleet::{Deviation, Member};
 use crate::model::units::three_digits;
 use crate::model::{Clock, Environment, provenance};
 use crate::store::table::{self, Rounded};
@@ -51,14 +51,16 @@ fn document(members: &[Member], caveats: &[String], unreadable: &[String]) -> Do
     let sources = members
         .iter()
         .map(|member| provenance(&member.device, &member.kernel, member.clock));
-    let few =
-        (members.len() < FEWEST).then(|| format!("It takes {FEWEST} runs to tell an outlier."));
+    let sides = members
+        .iter()
+        .any(|member| !member.findings.is_empty())
+        .then(|| "Below, BASE is the fleet's median, and NEW is the host.".to_owned());
     let skipped = unreadable.iter().map(|cause| format!("Left out: {cause}"));
     document.list(
         sources
             .unique()
             .chain(caveats.iter().cloned())
-            .chain(few)
+            .chain(sides)
             .chain(skipped),
     );
     for member in outliers {
@@ -87,7 +89,18 @@ fn document(members: &[Member], caveats: &[String], unreadable: &[String]) -> Do
 
 /// What makes it an outlier, and what may explain that.
 fn reasons(member: &Member) -> Vec<String> {
-    let mut lines = Vec::new();
+    let mut lines = Vec::from_iter(member.lost_device.as_ref().map(|device| {
+        format!(
+            "it measured {}, and other hosts have {device}; run mrbench doctor there",
+            member.device
+        )
+    }));
+    lines.extend(
+        member
+            .incomplete
+            .then(|| "its run is incomplete".to_owned()),
+    );
+    lines.extend(member.findings.iter().cloned());
     if member.missing_cells > 0 {
         lines.push(format!(
             "measurements that failed or are unsupported here alone: {}",
@@ -97,7 +110,7 @@ fn reasons(member: &Member) -> Vec<String> {
     if let Some(worst) = member
         .worst
         .as_ref()
-        .filter(|worst| member.missing_cells == 0 || worst.ratio > 1.1)
+        .filter(|worst| lines.is_empty() || worst.ratio > 1.1)
     {
         lines.push(format!(
             "{}: {} times the fleet's median",

@@ -23,7 +23,7 @@ mod table;
 
 pub use advice::advice;
 pub use alts::alts;
-pub use comparison::{ComparisonFormat, comparison, in_brief as comparison_in_brief};
+pub use comparison::{ComparisonFormat, comparison, in_brief as comparison_in_brief, regressions};
 pub use document::Document;
 pub use explanation::{Explanation, ExplanationFormat};
 pub use fleet::fleet;

@@ -15,6 +15,12 @@ pub fn percent(share: f64) -> String {
     text.trim_end_matches(".0").into()
 }
 
+/// A factor as in "16%". It is rounded up, so that a claim about what is caught stays true.
+pub fn percent_at_least(factor: f64) -> String {
+    let step = if factor < 1.0495 { 1000.0 } else { 100.0 };
+    percent(((factor - 1.0) * step - 1e-6).ceil() / step) + "%"
+}
+
 /// As in "+3%".
 pub fn signed_percent(ratio: f64) -> String {
     let whole = ((ratio - 1.0) * 100.0).round() + 0.0;

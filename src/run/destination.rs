@@ -1,7 +1,7 @@
 //! Choosing the folder for a new run.
 
 use crate::model::{Context, Error, Result};
-use crate::store::{Contents, Folder, Vacancy};
+use crate::store::{Folder, Vacancy};
 use crate::sys::{host, launcher};
 use crate::workload::Plan;
 use itertools::Itertools;
@@ -17,23 +17,47 @@ pub const LAB_RUNS_VARIABLE: &str = "MRBENCH_LAB_RUNS";
 
 /// Claims a folder for each device, or none if one of them is taken.
 pub fn claim(plan: &Plan) -> Result<Vec<Folder>> {
-    let devices = plan.devices.iter().map(|device| component(&device.name));
-    match out(plan) {
-        Some(out) if plan.devices.len() == 1 => claim_all(plan, &out, [own_part(&out)]),
-        Some(out) => claim_all(
-            plan,
-            &out,
-            devices.map(|device| own_part(&out).join(device)),
-        ),
-        None => {
-            let workload = plan.cases[0].workload.declaration().name;
-            let folders = devices.map(|device| {
-                let out = new_dated_folder(workload, &device)?;
-                claim_all(plan, &out, [out.clone()])
-            });
-            folders.flatten_ok().collect()
+    if let Some(out) = out(plan) {
+        return claim_all(plan, &out, folders_under(&out, plan));
+    }
+    let folders = plan.devices.iter().map(|device| {
+        let out = new_dated_folder(workload(plan), &component(&device.name))?;
+        claim_all(plan, &out, [out.clone()])
+    });
+    folders.flatten_ok().collect()
+}
+
+/// Settles the folder for a series of runs, and makes sure now that each of them has a place there.
+pub fn prepare_series(plan: &mut Plan, runs: u64) -> Result<()> {
+    let devices = plan
+        .devices
+        .iter()
+        .map(|device| component(&device.name))
+        .join("+");
+    let out = out(plan).map_or_else(|| new_dated_folder(workload(plan), &devices), Ok)?;
+    plan.storage.out = Some(out.clone());
+    for number in 1..=runs {
+        plan.storage.run_number = Some(number);
+        for path in folders_under(&out, plan) {
+            Vacancy::find(&out, &path, plan)?;
         }
     }
+    Ok(())
+}
+
+fn workload(plan: &Plan) -> &'static str {
+    plan.cases[0].workload.declaration().name
+}
+
+/// One for each device.
+fn folders_under(out: &Path, plan: &Plan) -> Vec<PathBuf> {
+    let folders = plan.devices.iter().map(|device| {
+        let mut path = own_part(out);
+        path.extend((plan.devices.len() > 1).then(|| component(&device.name)));
+        path.extend(plan.storage.run_number.map(|number| number.to_string()));
+        path
+    });
+    folders.collect()
 }
 
 /// Claims a folder of each name, side by side, or none if one of them is taken.
@@ -70,8 +94,7 @@ fn claim_all(
     out: &Path,
     paths: impl IntoIterator<Item = PathBuf>,
 ) -> Result<Vec<Folder>> {
-    let find =
-        |path: PathBuf| Vacancy::find(out, &path, Contents::planned(plan), plan.storage.force);
+    let find = |path: PathBuf| Vacancy::find(out, &path, plan);
     let vacancies: Vec<_> = paths.into_iter().map(find).try_collect()?;
     vacancies.into_iter().map(Folder::claim).collect()
 }

@@ -8,6 +8,7 @@ mod protocol;
 mod record;
 mod recording;
 mod rounds;
+mod series;
 mod serve;
 mod whereabouts;
 mod worker;
@@ -17,6 +18,7 @@ pub use environment::{LAB_APPEND_VARIABLE, LAB_COMMAND_VARIABLE, LAB_SIDE_VARIAB
 pub use progress::Progress;
 pub use recording::{Recording, STORED_CALLS, announce};
 pub use rounds::{execute, execute_sides};
+pub use series::execute_series;
 pub use serve::{SERVE_COMMAND, serve};
 
 use crate::model::{Row, Run, Status};

@@ -35,7 +35,7 @@ impl Contents {
         }
     }
 
-    pub fn planned(plan: &Plan) -> Self {
+    fn planned(plan: &Plan) -> Self {
         Self {
             timeline: plan
                 .cases
@@ -100,6 +100,8 @@ impl EarlierRun {
                 other => other.tried_on("replace", &self.path.join(name))?,
             }
         }
+        // This fails unless the folder is now empty.
+        let _ = std::fs::remove_dir(&self.path);
         Ok(())
     }
 }
@@ -113,8 +115,18 @@ pub struct Vacancy {
 impl Vacancy {
     /// `path` is `out`, or lies below it. A run in a folder between the two is in the way as well,
     /// because it would hide the new one from anyone who names that folder.
-    pub fn find(out: &Path, path: &Path, contents: Contents, force: bool) -> Result<Self> {
-        let mut folders: Vec<_> = later_boots(path).chain([path.into()]).collect();
+    pub fn find(out: &Path, path: &Path, plan: &Plan) -> Result<Self> {
+        let (contents, storage) = (Contents::planned(plan), &plan.storage);
+        let mut folders: Vec<_> = later_boots(path).chain(series_in(path)).collect();
+        // A new series replaces all of the old one at once, so that the two are never read as one side.
+        let siblings = path.parent().filter(|_| storage.run_number == Some(1));
+        folders.extend(
+            siblings
+                .into_iter()
+                .flat_map(series_in)
+                .filter(|other| other != path),
+        );
+        folders.push(path.into());
         for inner in path.ancestors().take_while(|&inner| inner != out) {
             let is_later_boot = files::name(inner).starts_with(LATER_BOOT);
             folders.extend(inner.parent().filter(|_| !is_later_boot).map(PathBuf::from));
@@ -135,7 +147,7 @@ impl Vacancy {
             ))
             .hint("move that file, or choose another folder"));
         }
-        if let Some(run) = earlier.last().filter(|_| !force) {
+        if let Some(run) = earlier.last().filter(|_| !storage.force) {
             return Err(occupied(&run.path));
         }
         match earlier.iter().find(|run| run.is_being_written()) {
@@ -146,6 +158,13 @@ impl Vacancy {
             }),
         }
     }
+}
+
+/// The runs that `--runs` has made in this folder.
+fn series_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let is_numbered = |path: &PathBuf| files::name(path).parse::<u64>().is_ok();
+    let numbered = files::entries(folder).into_iter().filter(is_numbered);
+    numbered.filter(|path| !path.is_symlink() && read::facts_of(path).series.is_some())
 }
 
 pub(super) fn occupied(path: &Path) -> Error {

@@ -6,7 +6,8 @@ mod lines;
 pub mod read;
 pub mod table;
 
-pub use claim::{Contents, Vacancy};
+use claim::Contents;
+pub use claim::Vacancy;
 pub use folder::Folder;
 pub use lines::{Placement, SummaryLine};
 

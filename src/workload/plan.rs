@@ -95,4 +95,7 @@ pub struct Storage {
     /// Show no progress
     #[arg(short, long)]
     pub quiet: bool,
+    /// With `--runs`, this run's number, which names its folder.
+    #[arg(skip)]
+    pub run_number: Option<u64>,
 }

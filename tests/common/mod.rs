@@ -1,8 +1,10 @@
 //! Running the real program, and reading what it wrote without its own reader.
 #![allow(dead_code, unused_imports)] // Each test program uses a part of this.
 
+mod edited;
 mod synthetic;
 mod walk_through;
+pub use edited::{EVERY_CALL, scale, sweeps};
 pub use synthetic::Synthetic;
 pub use walk_through::walk_through;
 

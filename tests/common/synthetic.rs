@@ -3,6 +3,8 @@
 use super::Scratch;
 
 pub struct Synthetic {
+    /// More than one go to numbered folders, as with `--runs`.
+    pub runs: u32,
     pub rounds: u32,
     /// Each round's median is off by up to this share.
     pub noise: f64,
@@ -17,6 +19,7 @@ pub struct Synthetic {
 impl Default for Synthetic {
     fn default() -> Self {
         Self {
+            runs: 1,
             rounds: 10,
             noise: 0.02,
             host: 1.0,
@@ -31,6 +34,13 @@ impl Synthetic {
     /// Sizes 1 KiB to 1 GiB. Plain reg costs 20 µs + 0.1 ns per byte, contiguous a tenth per byte,
     /// and dereg half of reg.
     pub fn write(&self, dir: &Scratch, name: &str) {
+        match self.runs {
+            1 => self.write_one(dir, name),
+            runs => (1..=runs).for_each(|run| self.write_one(dir, &format!("{name}/{run}"))),
+        }
+    }
+
+    fn write_one(&self, dir: &Scratch, name: &str) {
         let mut random = fastrand::Rng::with_seed(
             name.bytes()
                 .fold(0, |seed, byte| (seed * 31 + u64::from(byte)) % 1_000_003),
@@ -74,18 +84,16 @@ impl Synthetic {
                 }
             }
         }
-        let control: String = (1..=self.rounds)
-            .map(|round| format!("{round},cpu,{:.0}\n", 5e4 * self.host * jitter()))
-            .collect();
         dir.write(&format!("{name}/summary.csv"), summary);
         dir.write(&format!("{name}/samples.csv"), samples);
-        dir.write(
-            &format!("{name}/control.csv"),
-            format!("round,loop,ns\n{control}"),
-        );
+
         dir.write(
             &format!("{name}/environment.csv"),
-            format!("key,value\nformat,1\ncomplete,true\n{}", self.environment),
+            format!(
+                "key,value\nformat,1\ncomplete,true\npacing_ns,{:.0}\n{}",
+                5000.0 * self.host,
+                self.environment
+            ),
         );
     }
 }

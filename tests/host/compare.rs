@@ -20,6 +20,7 @@ fn compare(base: Synthetic, new: Synthetic, options: &str) -> Done {
 #[test]
 fn a_real_change_is_called_folded_and_explained() {
     let exact = || Synthetic {
+        runs: 3,
         noise: 0.0,
         ..usual()
     };
@@ -50,13 +51,14 @@ fn a_real_change_is_called_folded_and_explained() {
 
 #[test]
 fn one_size_alone_can_regress() {
+    let three = || Synthetic { runs: 3, ..usual() };
     let new = Synthetic {
-        factor: |size| if size == 4096 { 1.2 } else { 1.0 },
-        ..usual()
+        factor: |size| if size == 65536 { 1.4 } else { 1.0 },
+        ..three()
     };
-    compare(usual(), new, "")
+    compare(three(), new, "")
         .exits(1)
-        .prints("plain reg, 4 KiB: ");
+        .prints("plain reg, 64 KiB: ");
 }
 
 #[test]
@@ -79,22 +81,17 @@ fn noise_and_drift_are_not_called_but_a_change_far_beyond_them_is() {
         "",
     )
     .exits(1);
-    compare(
-        Synthetic {
-            noise: 0.8,
-            ..usual()
-        },
-        Synthetic {
-            noise: 0.8,
-            ..usual()
-        },
-        "",
-    )
-    .exits(3);
+    let noisy = || Synthetic {
+        runs: 3,
+        rounds: 1,
+        noise: 0.5,
+        ..usual()
+    };
+    compare(noisy(), noisy(), "").exits(3);
 }
 
 #[test]
-fn few_rounds_call_only_gross_changes_unless_counted_or_pooled() {
+fn one_run_shows_only_a_gross_change_unless_it_is_counted() {
     let once = || Synthetic {
         rounds: 1,
         noise: 0.005,
@@ -109,8 +106,8 @@ fn few_rounds_call_only_gross_changes_unless_counted_or_pooled() {
         "",
     )
     .exits(3)
-    .prints("--rounds 10")
-    .prints("? 1.3");
+    .prints("sweep --runs 3")
+    .prints("looks slower");
     compare(
         once(),
         Synthetic {
@@ -177,7 +174,7 @@ fn modes_can_be_set_against_each_other() {
         .prints("contiguous:plain reg");
     compare(usual(), usual(), "--modes plain:odp")
         .exits(2)
-        .says("nothing in common");
+        .says("--modes names odp");
 }
 
 #[test]

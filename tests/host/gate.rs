@@ -6,6 +6,10 @@ fn usual() -> Synthetic {
     Synthetic::default()
 }
 
+fn three() -> Synthetic {
+    Synthetic { runs: 3, ..usual() }
+}
+
 /// A folder with the runs `base` and `new`.
 fn pair(base: Synthetic, new: Synthetic) -> Scratch {
     let dir = Scratch::new();
@@ -103,7 +107,7 @@ fn a_baseline_from_a_busy_host_passes_nothing() {
         let dir = pair(Synthetic { rounds, ..busy() }, slower);
         dir.mrbench("compare base new")
             .exits(3)
-            .prints("not equally busy");
+            .prints("Not ruled out");
     }
     pair(busy(), usual()).mrbench("compare base new").exits(3);
 }
@@ -209,29 +213,29 @@ fn pooling_across_a_change_of_the_machine_is_not_silent() {
 
 #[test]
 fn what_the_data_cannot_settle_is_not_called_the_same() {
-    let noisy = || Synthetic {
-        noise: 0.6,
-        ..usual()
+    let found = |runs, noise| {
+        let side = || Synthetic {
+            runs,
+            noise,
+            rounds: 1,
+            ..usual()
+        };
+        calls(
+            &pair(side(), side())
+                .mrbench("compare base new --format json")
+                .json(),
+            "bands",
+        )
     };
-    let json = pair(noisy(), noisy())
-        .mrbench("compare base new --format json")
-        .exits(3)
-        .json();
-    let noisy_calls = calls(&json, "cells");
-    assert!(
-        noisy_calls.contains(&"unsettled".into()) && !noisy_calls.contains(&"no change".into())
-    );
-    let json = pair(usual(), usual())
-        .mrbench("compare base new --format json")
-        .exits(0)
-        .json();
-    assert_eq!(calls(&json, "cells"), ["no change"; 84]);
+    assert!(!found(3, 0.6).contains(&"no change".into()));
+    assert_eq!(found(1, 0.0), ["unsettled"; 16]);
+    assert_eq!(found(3, 0.01), ["no change"; 16]);
 }
 
 #[test]
 fn cheaper_small_sizes_do_not_hide_dearer_large_ones() {
     let factor = |size| if size > 1 << 20 { 1.3 } else { 0.75 };
-    let dir = pair(usual(), Synthetic { factor, ..usual() });
+    let dir = pair(three(), Synthetic { factor, ..three() });
     let json = dir
         .mrbench("compare base new --format json")
         .exits(1)
@@ -253,7 +257,7 @@ fn a_band_shows_what_no_one_size_can() {
     let noisy = || Synthetic {
         noise: 0.15,
         rounds: 12,
-        ..usual()
+        ..three()
     };
     let dir = pair(
         noisy(),
@@ -269,13 +273,13 @@ fn a_band_shows_what_no_one_size_can() {
 
 #[test]
 fn every_verdict_says_what_it_would_have_caught() {
-    for (rounds, clock, flag) in [
-        (10, "native", "--rounds"),
-        (1, "native", "--rounds"),
+    for (runs, clock, flag) in [
+        (3, "native", "more --runs"),
+        (1, "native", "mrbench sweep --runs 3"),
         (1, "counted", "--threshold"),
     ] {
         let side = |factor| Synthetic {
-            rounds,
+            runs,
             clock,
             factor,
             noise: 0.002,
@@ -288,7 +292,7 @@ fn every_verdict_says_what_it_would_have_caught() {
             done.prints("It would have caught").prints(flag);
         }
     }
-    let dir = pair(usual(), usual());
+    let dir = pair(three(), three());
     let caught = &dir.mrbench("compare base new --format json").json()["catches_percent"];
     assert!(
         (5.0..10.0).contains(&caught["all_sizes"].as_f64().unwrap()),

@@ -12,15 +12,7 @@ fn nights(count: u32, night: impl Fn(u32) -> Synthetic) -> Scratch {
     for day in 1..=count {
         let run = night(day);
         run.write(&dir, &name(day));
-        let facts = format!(
-            "complete,true\ntime,2026-01-{day:02}T02:00:00Z\npacing_ns,{:.0}",
-            5000.0 * run.host
-        );
-        dir.edit(
-            &format!("{}/environment.csv", name(day)),
-            "complete,true",
-            &facts,
-        );
+        dir.set_fact(&name(day), "time", format!("2026-01-{day:02}T02:00:00Z"));
     }
     dir
 }
@@ -93,8 +85,8 @@ fn a_regression_that_has_been_mended_is_history() {
 }
 
 #[test]
-fn a_host_with_good_days_and_bad_makes_no_step_and_hides_none() {
-    let host = |day| if day % 4 == 0 || day > 20 { 1.0 } else { 1.4 };
+fn one_slow_night_is_no_step_and_hides_none() {
+    let host = |day| if day == 9 { 1.4 } else { 1.0 };
     nights(30, |day| Synthetic {
         host: host(day),
         ..usual()
@@ -131,7 +123,7 @@ fn the_newest_run_alone_can_be_a_regression() {
     last(3, dearer)
         .mrbench("history nights")
         .exits(3)
-        .prints("too few runs");
+        .prints("sweep --runs 3");
 
     let dir = nights(10, |_| Synthetic {
         environment: "device_choice,fallback\n",

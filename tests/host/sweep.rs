@@ -242,3 +242,28 @@ fn large_sizes_share_a_buffer_and_the_largest_sit_some_rounds_out() {
     );
     assert_eq!(dir.rows("run", "workload=copy rounds=3").len(), 2);
 }
+
+#[test]
+fn several_runs_go_to_numbered_folders_and_make_one_side() {
+    let dir = Scratch::new();
+    let sweep = "sweep -q -d io_uring --modes plain -s 4K --rounds 1 -n 3 --interval 0.01";
+    dir.mrbench(&format!("{sweep} --runs 3 -o side"))
+        .exits(0)
+        .says("combine the runs");
+    assert_eq!(dir.environment("side/3")["series_run"], "3");
+    dir.mrbench("compare side side --strict --threshold 10000")
+        .exits(0)
+        .prints("3 runs combined");
+
+    dir.mrbench(&format!("{sweep} --runs 2 -o side"))
+        .exits(2)
+        .says("--force");
+    dir.mrbench(&format!("{sweep} --runs 2 -o side --force"))
+        .exits(0);
+    assert!(!dir.path("side/3").exists());
+
+    std::fs::remove_dir_all(dir.path("side/2")).unwrap();
+    dir.mrbench("compare side side --strict --threshold 10000")
+        .exits(1)
+        .prints("NEW is incomplete");
+}

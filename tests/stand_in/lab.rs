@@ -114,6 +114,7 @@ fn a_command_that_makes_no_run_is_not_compared() {
     Done::of(&mut lab(&dir, "-k tree -k tree"))
         .exits(0)
         .says("nothing to compare");
+    Done::of(&mut lab(&dir, "-k tree -k tree --bisect")).exits(125);
 }
 
 #[test]

@@ -2,12 +2,12 @@
 
 use super::capacity::CapacityPair;
 use super::device::{DeviceLoss, device_loss};
-use super::pairing::{self, Pairing, Unpaired, is_control};
-use super::ratios::{self, CellRatio, Judged};
+use super::judge::{CellRatio, Judged};
+use super::pairing::{self, ModePair, Pairing, Unpaired, is_control};
 use super::verdict::{Change, Criteria, Verdict};
 use crate::analysis::runs::PooledRuns;
 use crate::analysis::runs::{Difference, differences, option_differences};
-use crate::model::{Cell, Clock, Environment, Error, Result, Run, group_by, stats, units};
+use crate::model::{Cell, Clock, Environment, Error, Mode, Result, Run, group_by, stats, units};
 use crate::workload::{self, Role};
 use itertools::Itertools;
 use serde::Serialize;
@@ -47,6 +47,7 @@ impl Comparison<'_> {
     pub fn lacks_something(&self) -> bool {
         self.lost_cells().next().is_some()
             || self.new.run.is_incomplete()
+            || self.new.has_lost_a_record
             || self.device_loss.is_some()
     }
 
@@ -56,11 +57,12 @@ impl Comparison<'_> {
         let slower = judged
             .bands
             .iter()
-            .filter(|band| judged.summary_of(band) == Change::Slower);
+            .filter(|band| judged.summary_of(band).change == Change::Slower);
         let cells = slower.flat_map(|band| judged.cells_of(band));
         let cells =
             cells.filter(|it| workload::declared(&it.pair.cell.workload).role == Role::Core);
-        let worst = cells.max_by(|a, b| a.estimate.ratio.total_cmp(&b.estimate.ratio))?;
+        let worst =
+            cells.max_by(|a, b| a.judgement.main.ratio.total_cmp(&b.judgement.main.ratio))?;
         Some(&worst.pair.cell)
     }
 
@@ -76,7 +78,12 @@ impl Comparison<'_> {
         });
         let means = groups.into_iter().map(|(of, cells)| Mean {
             of,
-            ratio: stats::geometric_mean(&cells.iter().map(|it| it.estimate.ratio).collect_vec()),
+            ratio: stats::geometric_mean(
+                &cells
+                    .iter()
+                    .map(|it| it.judgement.typical.ratio)
+                    .collect_vec(),
+            ),
             cells: cells.len(),
         });
         means.collect()
@@ -98,7 +105,10 @@ impl Comparison<'_> {
         let Self {
             judged, criteria, ..
         } = self;
-        let changes = judged.bands.iter().map(|band| judged.summary_of(band));
+        let changes = judged
+            .bands
+            .iter()
+            .map(|band| judged.summary_of(band).change);
         let changes = changes.chain(
             self.capacities
                 .iter()
@@ -107,10 +117,7 @@ impl Comparison<'_> {
         let by_figures = changes.map(|change| change.verdict()).max();
         if self.is_broken() || by_figures == Some(Verdict::Regression) {
             Verdict::Regression
-        } else if by_figures == Some(Verdict::TooNoisy)
-            || judged.drifted_too_far(criteria)
-            || !judged.blind_spots(criteria).is_empty()
-        {
+        } else if by_figures == Some(Verdict::TooNoisy) || !judged.blind_spots.is_empty() {
             Verdict::TooNoisy
         } else {
             Verdict::NoRegression
@@ -124,6 +131,7 @@ pub fn compare<'a>(
     criteria: &Criteria,
 ) -> Result<Comparison<'a>> {
     let mut warnings = Vec::from_iter(check_clocks(base, new)?);
+    check_modes(&base.run, &new.run, &criteria.modes)?;
     let Pairing {
         pairs,
         capacities,
@@ -150,7 +158,7 @@ pub fn compare<'a>(
         new,
         criteria: criteria.clone(),
         verdict: Verdict::TooNoisy,
-        judged: ratios::judge(&base.run, &new.run, pairs, criteria),
+        judged: Judged::of(&base.run, &new.run, pairs, criteria),
         capacities,
         unpaired,
         device_loss: device_loss(&base.run, &new.run),
@@ -207,6 +215,32 @@ fn check_clocks(base: &PooledRuns, new: &PooledRuns) -> Result<Option<String>> {
         .hint(format!("NEW is {}", new.title()))
         .hint("measure both on hardware, both in the lab, or both with lab --counted"))
     }
+}
+
+/// A misspelt mode would otherwise be compared with nothing, and pass.
+fn check_modes(base: &Run, new: &Run, modes: &[ModePair]) -> Result<()> {
+    let has = |run: &Run, mode: &Mode| run.rows.iter().any(|row| row.cell.mode == *mode);
+    for pair in modes {
+        // If BASE has a mode and NEW does not, NEW has lost it. That is a finding.
+        let unknown = if !has(base, &pair.base) {
+            Some(("BASE", base, &pair.base))
+        } else {
+            (!has(new, &pair.new) && !has(base, &pair.new)).then_some(("NEW", new, &pair.new))
+        };
+        if let Some((role, run, mode)) = unknown {
+            let known = run
+                .rows
+                .iter()
+                .map(|row| &row.cell.mode)
+                .unique()
+                .join(", ");
+            return Err(
+                Error::new(format!("--modes names {mode}, which {role} does not have"))
+                    .hint(format!("{role} has: {known}")),
+            );
+        }
+    }
+    Ok(())
 }
 
 fn nothing_shared(base: &PooledRuns, new: &PooledRuns) -> Error {

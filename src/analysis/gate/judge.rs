@@ -1,219 +1,409 @@
-//! Which changes in time to believe. The rules and their reasons are in docs/compare.md.
+//! The one rule that says whether a cell or a band has changed, and whether it may pass.
 
-use super::estimate::Estimate;
-use super::pairing::Pair;
-use super::rank::{RankTest, holm};
-use super::verdict::{Change, Criteria, Direction};
-use crate::model::group_by;
+use super::bands::band_of;
+use super::estimate::{Estimate, Estimator, Interval, Method};
+use super::pairing::{Pair, is_control, took_turns};
+use super::verdict::{Change, Criteria};
+use crate::model::{Clock, Run, Statistic, stats};
 use itertools::Itertools;
+use std::ops::Range;
 
-/// The chances of any false alarm among the cells and among the bands, on a steady host.
-const CELL_ALPHA: f64 = 0.04;
-const BAND_ALPHA: f64 = 0.01;
-/// A change of this factor is believed without a test if the next size shows it too.
-const GROSS: f64 = 2.0;
-/// And one of this factor even if it stands alone.
-const GROSS_ALONE: f64 = 3.0;
-
-pub struct Judge<'a> {
-    pub criteria: &'a Criteria,
-    /// The step between the times that the coarser side can hold.
-    pub resolution_ns: f64,
+/// Identical runs differ by these factors more than their bands' minima do: first in a band, then
+/// at one size alone. They multiply both the threshold and the slow-down that ends a pass.
+fn allowances(statistic: Statistic) -> (f64, f64) {
+    match statistic {
+        Statistic::Min => (1.0, 1.25),
+        Statistic::Median => (1.3, 2.0),
+        Statistic::Mean => (1.3, 2.0),
+        Statistic::P99 => (2.0, 5.0),
+        Statistic::First => (2.0, 5.0),
+    }
 }
 
-/// The rank test's answers, after Holm's correction.
-#[derive(Clone, Copy, Default)]
-pub struct Test {
-    /// False where there were too few rounds for it to have a chance.
-    pub was_possible: bool,
-    slower: bool,
-    cheaper: bool,
-    slower_but_for_drift: bool,
+/// What is believed of one cell or band.
+pub struct Judgement {
+    /// Of the statistic that is judged sharply.
+    pub main: Estimate,
+    /// Of the statistic that `change` is about. It is `main` unless another looks worse.
+    pub deciding: Estimate,
+    /// Of the figures that results show, which are usually medians.
+    pub typical: Estimate,
+    pub change: Change,
+    /// The least factor on all of NEW's calls that would end a pass.
+    headroom: f64,
+}
+
+impl Judgement {
+    /// The smallest slow-down that is sure to end a pass, however the noise fell.
+    fn caught_with(&self, headroom: f64) -> f64 {
+        let by_luck = if self.change == Change::Cheaper {
+            0.0
+        } else {
+            1.0
+        };
+        headroom * self.main.worst_case.max(by_luck)
+    }
+
+    pub fn caught(&self) -> f64 {
+        self.caught_with(self.headroom)
+    }
+}
+
+pub struct CellRatio {
+    pub pair: Pair,
+    pub judgement: Judgement,
+}
+
+/// The sizes of one line that lie in one band, taken together.
+pub struct BandRatio {
+    /// Their places among the cells.
+    pub cells: Range<usize>,
+    /// Of the band as a whole. One of its cells may have changed by itself.
+    pub judgement: Judgement,
+}
+
+/// Cells in which too large a slow-down may be hiding for a pass to mean anything.
+pub struct BlindSpot {
+    pub cells: Range<usize>,
+    /// None if the two counts are of different kernel states.
+    pub worst_case: Option<f64>,
+}
+
+/// The smallest slow-downs of every call that would have ended a pass, as factors.
+pub struct Caught {
+    /// Of all sizes of one mode and op.
+    pub all_sizes: f64,
+    pub one_band: f64,
+    pub one_size: f64,
+}
+
+pub struct Judged {
+    /// Sorted by line, then size, with the controls last.
+    pub cells: Vec<CellRatio>,
+    pub bands: Vec<BandRatio>,
+    pub blind_spots: Vec<BlindSpot>,
+    /// None if there is no cell to judge.
+    pub caught: Option<Caught>,
+    pub method: Method,
+    /// NEW's time for the control loop over BASE's. None if they took turns, or do not record it.
+    pub host_drift: Option<f64>,
+}
+
+impl Judged {
+    /// `pairs` is sorted by line, then size.
+    pub fn of(base: &Run, new: &Run, pairs: Vec<Pair>, criteria: &Criteria) -> Self {
+        let (controls, pairs): (Vec<_>, Vec<_>) =
+            pairs.into_iter().partition(|it| is_control(&it.cell));
+        let method = method(new.clock(), took_turns(base, new), &pairs);
+        let pacing = new.facts.pacing_ns.zip(base.facts.pacing_ns);
+        let host_drift = pacing
+            .map(|(new, base)| new / base)
+            .filter(|drift| drift.is_normal() && method != Method::Turns);
+        let ranges = band_ranges(&pairs);
+        let judge = Judge {
+            criteria,
+            estimator: Estimator {
+                method,
+                resolution_ns: base.resolution_ns.max(new.resolution_ns),
+                busier_base: host_drift.map_or(1.0, |drift| drift.recip().max(1.0)),
+                estimates: (pairs.len() + ranges.len()) * Statistic::ALL.len(),
+            },
+        };
+        let of_cells = (0..pairs.len())
+            .map(|at| judge.cell(&pairs, at))
+            .collect_vec();
+        let bands = ranges.into_iter().map(|cells| BandRatio {
+            judgement: judge.band(&pairs[cells.clone()], &of_cells[cells.clone()]),
+            cells,
+        });
+        let mut judged = Self {
+            bands: bands.collect(),
+            cells: pairs
+                .into_iter()
+                .zip(of_cells)
+                .map(|(pair, judgement)| CellRatio { pair, judgement })
+                .collect(),
+            blind_spots: Vec::new(),
+            caught: None,
+            method,
+            host_drift,
+        };
+        judged.blind_spots = judged.find_blind_spots(criteria);
+        judged.caught = judged.find_caught(criteria);
+        judged
+            .cells
+            .extend(controls.into_iter().map(|pair| CellRatio {
+                judgement: Judgement {
+                    change: Change::Control,
+                    ..judge.cell(std::slice::from_ref(&pair), 0)
+                },
+                pair,
+            }));
+        judged
+    }
+
+    pub fn cells_of(&self, band: &BandRatio) -> &[CellRatio] {
+        &self.cells[band.cells.clone()]
+    }
+
+    /// The band's own judgement, or that of a cell with a more noteworthy change.
+    pub fn summary_of<'a>(&'a self, band: &'a BandRatio) -> &'a Judgement {
+        let of_cells = self.cells_of(band).iter().map(|cell| &cell.judgement);
+        let changed = of_cells.filter(|it| it.change > Change::Unsettled);
+        changed
+            .chain([&band.judgement])
+            .max_by_key(|it| it.change)
+            .unwrap_or(&band.judgement)
+    }
+
+    /// The bands of each mode and op.
+    fn lines(&self) -> impl Iterator<Item = &[BandRatio]> {
+        let line = |band: &BandRatio| &self.cells[band.cells.start].pair.line;
+        self.bands.chunk_by(move |a, b| line(a) == line(b))
+    }
+
+    fn find_blind_spots(&self, criteria: &Criteria) -> Vec<BlindSpot> {
+        if self.method.is_counted() {
+            let spots = self
+                .cells
+                .iter()
+                .enumerate()
+                .map(|(at, CellRatio { pair, judgement })| BlindSpot {
+                    cells: at..at + 1,
+                    worst_case: pair
+                        .state_differs
+                        .is_none()
+                        .then_some(judgement.main.worst_case),
+                });
+            return spots
+                .filter(|spot| {
+                    spot.worst_case
+                        .is_none_or(|ratio| ratio > criteria.margin())
+                })
+                .collect();
+        }
+        let worst_case = |band: &BandRatio| band.judgement.main.worst_case;
+        let blind = self.lines().flat_map(|bands| {
+            // A slow-down of every size is ruled out if any one band rules it out.
+            let is_ruled_out = bands
+                .iter()
+                .any(|band| worst_case(band) <= criteria.limit());
+            bands
+                .iter()
+                .filter(move |band| !is_ruled_out || worst_case(band) > criteria.band_limit())
+        });
+        blind
+            .map(|band| BlindSpot {
+                cells: band.cells.clone(),
+                worst_case: Some(worst_case(band)),
+            })
+            .collect()
+    }
+
+    fn find_caught(&self, criteria: &Criteria) -> Option<Caught> {
+        let of_line = |bands: &[BandRatio]| {
+            let judgements = || bands.iter().map(|band| &band.judgement);
+            let in_one = judgements().map(Judgement::caught).fold(f64::MAX, f64::min);
+            let in_all =
+                judgements().map(|it| it.caught_with(criteria.limit() / it.main.worst_case));
+            in_one.min(in_all.fold(0.0, f64::max))
+        };
+        let weakest = |factors: &mut dyn Iterator<Item = f64>| {
+            Some(factors.reduce(f64::max)?.max(criteria.margin()))
+        };
+        Some(Caught {
+            all_sizes: weakest(&mut self.lines().map(of_line))?,
+            one_band: weakest(&mut self.bands.iter().map(|band| band.judgement.caught()))?,
+            one_size: weakest(
+                &mut self
+                    .bands
+                    .iter()
+                    .flat_map(|band| match self.cells_of(band) {
+                        [_] => vec![band.judgement.caught()],
+                        cells => cells.iter().map(|cell| cell.judgement.caught()).collect(),
+                    }),
+            )?,
+        })
+    }
+}
+
+/// Whether the cost has changed between the early and the late medians of one long run.
+pub fn change_within_a_run(pair: Pair, clock: Clock) -> Change {
+    let pairs = [pair];
+    let estimator = Estimator {
+        method: method(clock, false, &pairs),
+        resolution_ns: 0.0,
+        busier_base: 1.0,
+        estimates: 1,
+    };
+    let judge = Judge {
+        criteria: &Criteria::new(Criteria::DEFAULT_THRESHOLD, None),
+        estimator,
+    };
+    let allowance = if clock.is_time() {
+        allowances(Statistic::Median).0
+    } else {
+        1.0
+    };
+    let estimate = judge.estimator.estimate(&pairs, Statistic::Median);
+    estimate.map_or(Change::Unsettled, |estimate| {
+        judge.change(&estimate, allowance)
+    })
+}
+
+fn method(clock: Clock, took_turns: bool, pairs: &[Pair]) -> Method {
+    let is_repeated = pairs.iter().all(Pair::is_repeated);
+    match (clock.is_time(), is_repeated) {
+        (true, _) if took_turns && pairs.iter().any(Pair::has_rounds) => Method::Turns,
+        (true, true) => Method::SeveralRuns,
+        (true, false) => Method::OneRun,
+        (false, true) => Method::SeveralBoots,
+        (false, false) => Method::OneBoot,
+    }
+}
+
+fn band_ranges(pairs: &[Pair]) -> Vec<Range<usize>> {
+    let bands =
+        pairs.chunk_by(|a, b| a.line == b.line && band_of(a.cell.size) == band_of(b.cell.size));
+    let mut end = 0;
+    let ranges = bands.map(|band| {
+        end += band.len();
+        end - band.len()..end
+    });
+    ranges.collect()
+}
+
+struct Judge<'a> {
+    criteria: &'a Criteria,
+    estimator: Estimator,
 }
 
 impl Judge<'_> {
-    /// `pairs` is sorted by line, then size, and has an estimate each.
-    pub fn cells(&self, pairs: &[Pair], estimates: &[Estimate]) -> Vec<(Change, Test)> {
-        let tests = self.test(estimates, CELL_ALPHA);
-        let cell = |at: usize| CellEvidence {
-            judge: self,
-            pair: &pairs[at],
-            estimate: &estimates[at],
-        };
-        let changes = tests.iter().enumerate().map(|(at, &test)| {
-            let neighbours = neighbours(pairs, at).map(cell).collect_vec();
-            (cell(at).change(test, &neighbours), test)
-        });
-        changes.collect()
-    }
-
-    pub fn bands(&self, estimates: &[Estimate]) -> Vec<(Change, Test)> {
-        let tests = estimates.iter().zip(self.test(estimates, BAND_ALPHA));
-        let changes = tests.map(|(estimate, test)| {
-            let looks_slower = estimate.interval.is_some()
-                && (estimate.low() > self.criteria.margin() * estimate.drift.high
-                    || estimate.ratio / estimate.drift.low > self.criteria.limit());
-            let called = self.significant_change(estimate, test);
-            (
-                called.unwrap_or(self.uncalled(estimate, test, looks_slower)),
-                test,
-            )
-        });
-        changes.collect()
-    }
-
-    /// The smallest slow-down of a band that would have forbidden a pass, 19 times in 20.
-    pub fn caught_in_band(&self, estimate: &Estimate) -> Option<f64> {
-        let reach = reach(estimate)?;
-        let by_interval = self.criteria.margin() * estimate.drift.high * reach / estimate.drift.low;
-        let by_ratio = self.criteria.limit();
-        Some((by_interval.min(by_ratio) * reach).min(self.criteria.band_limit()))
-    }
-
-    /// The same for one size alone.
-    pub fn caught_in_cell(&self, estimate: &Estimate) -> Option<f64> {
-        let drift = estimate.drift.high / estimate.drift.low;
-        Some(self.criteria.limit() * drift * reach(estimate)?.powi(2))
-    }
-
-    /// Those with the most rounds and the rest are corrected apart, at half of `alpha` each, so that
-    /// a few with fewer rounds still have a chance.
-    fn test(&self, estimates: &[Estimate], alpha: f64) -> Vec<Test> {
-        let most = estimates.iter().map(|it| it.ratios.rounds()).max();
-        let families = group_by(0..estimates.len(), |&at| {
-            Some(estimates[at].ratios.rounds()) == most
-        });
-        let alpha = alpha / families.len() as f64;
-        let mut rank = RankTest::default();
-        let mut tests = vec![Test::default(); estimates.len()];
-        for family in families.values() {
-            let members = || family.iter().map(|&at| &estimates[at]);
-            let slower = holm(
-                members().map(|it| rank.p_above(&it.ratios, self.bar(it, Direction::Slower))),
-                alpha,
-            );
-            let cheaper = holm(
-                members()
-                    .map(|it| rank.p_below(&it.ratios, 1.0 / self.bar(it, Direction::Cheaper))),
-                alpha,
-            );
-            let but_for_drift = holm(
-                members().map(|it| rank.p_above(&it.ratios, self.criteria.margin())),
-                alpha,
-            );
-            for (index, &at) in family.iter().enumerate() {
-                tests[at] = Test {
-                    was_possible: rank.best_p(&estimates[at].ratios) <= alpha / family.len() as f64,
-                    slower: slower[index],
-                    cheaper: cheaper[index],
-                    slower_but_for_drift: but_for_drift[index],
+    fn cell(&self, pairs: &[Pair], at: usize) -> Judgement {
+        let estimate = |at: usize, statistic| self.estimator.estimate(&pairs[at..=at], statistic);
+        let mut judgement = self.judge(&pairs[at..=at], false, |statistic| {
+            let mut own = estimate(at, statistic)?;
+            // One boot can have an accident at one size, so the next size must show the change too.
+            if self.estimator.method.is_counted() && !own.noise_is_measured {
+                let beside = [at.wrapping_sub(1), at + 1].into_iter();
+                let beside = beside
+                    .filter(|&other| pairs.get(other).is_some_and(|it| it.line == pairs[at].line));
+                let ratios = beside.filter_map(|other| Some(estimate(other, statistic)?.ratio));
+                let shared = Interval::around(ratios.chain([1.0]))?;
+                own.range = Interval {
+                    low: own.range.low.min(shared.high),
+                    high: own.range.high.max(shared.low),
                 };
             }
+            Some(own)
+        });
+        if pairs[at].state_differs.is_some() {
+            judgement.change = Change::Unsettled;
         }
-        tests
+        judgement
     }
 
-    /// The factor that a change must pass: the threshold, and the host's drift on top.
-    fn bar(&self, estimate: &Estimate, direction: Direction) -> f64 {
-        match direction {
-            Direction::Slower => self.criteria.margin() * estimate.drift.high,
-            Direction::Cheaper => self.criteria.margin() / estimate.drift.low,
-        }
-    }
-
-    fn significant_change(&self, estimate: &Estimate, test: Test) -> Option<Change> {
-        if test.slower && estimate.ratio > self.bar(estimate, Direction::Slower) {
-            Some(Change::Slower)
-        } else if test.cheaper && 1.0 / estimate.ratio > self.bar(estimate, Direction::Cheaper) {
-            Some(Change::Cheaper)
+    fn band(&self, pairs: &[Pair], cells: &[Judgement]) -> Judgement {
+        let mut band = self.judge(pairs, true, |statistic| {
+            self.estimator.estimate(pairs, statistic)
+        });
+        if self.estimator.method.is_counted() {
+            // Counts need no averaging, so the band only sums its cells up.
+            let kinds = cells
+                .iter()
+                .map(|cell| (cell.change, cell.deciding.statistic));
+            let (change, statistic) = kinds
+                .all_equal_value()
+                .unwrap_or((Change::None, band.main.statistic));
+            band.change = change;
+            band.deciding = self
+                .estimator
+                .estimate(pairs, statistic)
+                .unwrap_or(band.main);
         } else {
-            None
+            band.headroom = band
+                .headroom
+                .min(self.criteria.band_limit() / band.main.worst_case);
+        }
+        band
+    }
+
+    fn judge(
+        &self,
+        pairs: &[Pair],
+        is_band: bool,
+        estimate: impl Fn(Statistic) -> Option<Estimate>,
+    ) -> Judgement {
+        let method = self.estimator.method;
+        // The minimum is the steadiest between runs. Counts and turns have no such noise to avoid.
+        let uses_minima = matches!(method, Method::OneRun | Method::SeveralRuns);
+        let statistics = Statistic::ALL.into_iter().skip(usize::from(!uses_minima));
+        let estimates = statistics.filter_map(estimate).collect_vec();
+        let main = *estimates
+            .first()
+            .expect("every pair has a median or a mean");
+        let main_allowance = if is_band || method.is_counted() {
+            1.0
+        } else {
+            allowances(Statistic::Min).1
+        };
+        let (mut change, mut deciding) = (self.change(&main, main_allowance), main);
+        for other in &estimates[1..] {
+            let (in_band, alone) = allowances(other.statistic);
+            // The noise of a mean falls with the square root of the number of sizes in it.
+            let allowance = in_band.max(alone.powf((pairs.len() as f64).sqrt().recip()));
+            let found = self.change(other, allowance);
+            if found > change.max(Change::Larger) {
+                (change, deciding) = (found, *other);
+            }
+        }
+        let (bar, limit) = self.bars(&main, main_allowance);
+        Judgement {
+            main,
+            deciding,
+            typical: self.typical(pairs).unwrap_or(main),
+            change,
+            headroom: (bar / main.range.low).min(limit / main.ratio),
         }
     }
 
-    /// What is said where no change is believed.
-    fn uncalled(&self, estimate: &Estimate, test: Test, looks_slower: bool) -> Change {
-        let margin = self.criteria.margin();
-        let is_past_threshold_untested = match estimate.interval {
-            None => estimate.worst_case() > margin,
-            Some(interval) => !test.was_possible && interval.low > margin,
-        };
-        let is_shown_to_be_the_same = estimate.interval.is_some()
-            && estimate.high() / estimate.drift.low <= margin
-            && estimate.low() / estimate.drift.high >= 1.0 / margin;
-        if looks_slower || test.slower_but_for_drift || is_past_threshold_untested {
+    fn typical(&self, pairs: &[Pair]) -> Option<Estimate> {
+        let mut estimate = [Statistic::Median, Statistic::Mean]
+            .into_iter()
+            .find_map(|it| self.estimator.estimate(pairs, it))?;
+        if self.estimator.method != Method::Turns {
+            estimate.ratio =
+                stats::geometric_mean(&pairs.iter().map(|pair| pair.new / pair.base).collect_vec());
+            estimate.range =
+                Interval::around([estimate.range.low, estimate.ratio, estimate.range.high])?;
+        }
+        Some(estimate)
+    }
+
+    /// The factor that the whole range must pass for a change, and the ratio that ends a pass.
+    fn bars(&self, estimate: &Estimate, allowance: f64) -> (f64, f64) {
+        let (margin, limit) = (self.criteria.margin(), self.criteria.limit());
+        match self.estimator.method {
+            // The sign test has already allowed for this statistic's noise.
+            Method::Turns if estimate.noise_is_measured => (margin, limit * allowance),
+            Method::OneBoot | Method::SeveralBoots => (margin * allowance, margin * allowance),
+            _ => (margin * allowance, limit * allowance),
+        }
+    }
+
+    fn change(&self, estimate: &Estimate, allowance: f64) -> Change {
+        let ((bar, limit), margin) = (self.bars(estimate, allowance), self.criteria.margin());
+        let Interval { low, high } = estimate.range;
+        if low > bar {
+            Change::Slower
+        } else if estimate.ratio > limit.max(margin) {
             Change::Unsure
-        } else if is_shown_to_be_the_same {
+        } else if high < 1.0 / bar {
+            Change::Cheaper
+        } else if low >= 1.0 / margin && high <= margin {
             Change::None
         } else {
             Change::Unsettled
         }
-    }
-}
-
-/// How far the interval reaches to each side, as a factor.
-fn reach(estimate: &Estimate) -> Option<f64> {
-    estimate
-        .interval
-        .map(|interval| (interval.high / interval.low).sqrt())
-}
-
-/// The places of the next smaller and larger size of the same line.
-pub fn neighbours(pairs: &[Pair], at: usize) -> impl Iterator<Item = usize> {
-    let beside = [at.wrapping_sub(1), at + 1].into_iter();
-    beside.filter(move |&other| pairs.get(other).is_some_and(|it| it.line == pairs[at].line))
-}
-
-/// What is known of one cell.
-struct CellEvidence<'a> {
-    judge: &'a Judge<'a>,
-    pair: &'a Pair,
-    estimate: &'a Estimate,
-}
-
-impl CellEvidence<'_> {
-    fn change(&self, test: Test, neighbours: &[Self]) -> Change {
-        if let Some(change) = self.judge.significant_change(self.estimate, test) {
-            change
-        } else if self.is_gross(Direction::Slower, neighbours) {
-            Change::Slower
-        } else if self.is_gross(Direction::Cheaper, neighbours) {
-            Change::Cheaper
-        } else {
-            self.judge
-                .uncalled(self.estimate, test, self.looks_slower(neighbours))
-        }
-    }
-
-    /// Too large to need a test. The factors take in a threshold of up to 50%.
-    fn is_gross(&self, direction: Direction, neighbours: &[Self]) -> bool {
-        let margin = self.judge.criteria.margin();
-        let unit = margin / margin.min(1.5);
-        self.least_shared_change(direction, neighbours) >= unit * GROSS
-            || self.least_change(direction) >= unit * GROSS_ALONE
-    }
-
-    fn looks_slower(&self, neighbours: &[Self]) -> bool {
-        self.least_shared_change(Direction::Slower, neighbours) > self.judge.criteria.margin()
-            || self.least_change(Direction::Slower) > self.judge.criteria.limit()
-    }
-
-    /// The factor by which it has changed at the least, given its interval, drift and coarseness.
-    fn least_change(&self, direction: Direction) -> f64 {
-        let (Pair { base, new, .. }, step) = (self.pair, self.judge.resolution_ns);
-        let Estimate { drift, .. } = self.estimate;
-        match direction {
-            Direction::Slower => self.estimate.low().min((new - step) / base) / drift.high,
-            Direction::Cheaper => (1.0 / self.estimate.high()).min((base - step) / new) * drift.low,
-        }
-    }
-
-    /// The least change that this size and one of its neighbours both show. An only size needs none.
-    fn least_shared_change(&self, direction: Direction, neighbours: &[Self]) -> f64 {
-        let own = self.least_change(direction);
-        let beside = neighbours.iter().map(|other| other.least_change(direction));
-        beside
-            .reduce(f64::max)
-            .map_or(own, |beside| beside.min(own))
     }
 }

@@ -1,16 +1,10 @@
-//! Whether NEW is slower than BASE.
+//! Whether NEW is slower than BASE. docs/compare.md describes the method.
 
 pub mod bands;
-mod boots;
 pub mod capacity;
 pub mod compare;
 pub mod device;
-mod drift;
 pub mod estimate;
-mod judge;
+pub mod judge;
 pub mod pairing;
-pub mod rank;
-pub mod ratios;
-#[cfg(test)]
-mod rules;
 pub mod verdict;

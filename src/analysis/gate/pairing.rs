@@ -1,8 +1,7 @@
 //! Matching BASE's cells with NEW's.
 
-use super::boots;
 use super::capacity::{self, CapacityPair};
-use crate::model::{Cell, Mode, RoundMedian, Row, Run, Status, group_by};
+use crate::model::{Cell, Figures, Mode, Row, Run, Statistic, Status, group_by};
 use crate::workload::{self, Role};
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -30,45 +29,72 @@ pub struct Pair {
     pub cell: Cell,
     /// Pairs with one line differ only in size.
     pub line: String,
+    /// The figures to show: the medians, or the means if a side has no median.
     pub base: f64,
     pub new: f64,
-    pub(super) base_rounds: Vec<RoundMedian>,
-    pub(super) new_rounds: Vec<RoundMedian>,
+    /// The figures of each run, or of each boot if they are counts. Never empty.
+    pub(super) base_runs: Vec<Figures>,
+    pub(super) new_runs: Vec<Figures>,
+    /// The number of each round that both sides have, with BASE's figures and NEW's.
+    rounds: Vec<(u64, Figures, Figures)>,
     /// Why the two counts are not of the same kernel state, if they are not.
     pub(super) state_differs: Option<String>,
 }
 
 impl Pair {
     /// None unless both rows have a figure.
-    pub(super) fn of(cell: &Cell, base: &Row, new: &Row) -> Option<Self> {
+    pub fn of(cell: &Cell, base: &Row, new: &Row) -> Option<Self> {
         let typical = (base.typical()?, new.typical()?);
-        // Like with like: where one side has only a mean, the other's mean is used.
-        let both_have_medians = base.stats.median.is_some() && new.stats.median.is_some();
-        let means = base
-            .stats
-            .mean
-            .zip(new.stats.mean)
-            .filter(|_| !both_have_medians);
-        let [base_rounds, new_rounds] = [base, new].map(|row| {
-            let rounds_are_of_another_statistic = means.is_some() && row.stats.median.is_some();
-            if rounds_are_of_another_statistic {
-                Vec::new()
-            } else {
-                row.round_medians.clone()
-            }
-        });
-        let state_differs = boots::state_difference(base, new);
-        let (base, new) = means.unwrap_or(typical);
-        Some(Self {
+        let medians = base.stats.median.zip(new.stats.median);
+        let like_with_like = medians.or(base.stats.mean.zip(new.stats.mean));
+        let runs = |row: &Row| match like_with_like {
+            None => vec![Figures::new(|statistic| {
+                row.typical().filter(|_| statistic == Statistic::Mean)
+            })],
+            Some(_) if row.by_run.is_empty() => vec![row.figures()],
+            Some(_) => row.by_run.clone(),
+        };
+        let rounds = base
+            .by_round
+            .iter()
+            .filter_map(|(round, own)| Some((*round, *own, *new.by_round.get(round)?)));
+        let (base_ns, new_ns) = like_with_like.unwrap_or(typical);
+        (base_ns > 0.0 && new_ns > 0.0).then(|| Self {
             cell: cell.clone(),
             line: cell.line(),
-            base,
-            new,
-            base_rounds,
-            new_rounds,
-            state_differs,
+            base: base_ns,
+            new: new_ns,
+            base_runs: runs(base),
+            new_runs: runs(new),
+            rounds: rounds.collect(),
+            state_differs: state_difference(base, new),
         })
     }
+
+    pub(super) fn is_repeated(&self) -> bool {
+        self.base_runs.len().min(self.new_runs.len()) > 1
+    }
+
+    pub(super) fn has_rounds(&self) -> bool {
+        !self.rounds.is_empty()
+    }
+
+    pub(super) fn ratios_by_round(&self, statistic: Statistic) -> impl Iterator<Item = (u64, f64)> {
+        self.rounds.iter().filter_map(move |(round, base, new)| {
+            Some((*round, new.get(statistic)? / base.get(statistic)?))
+        })
+    }
+}
+
+/// What one row says of the kernel's state and the other does not.
+fn state_difference(base: &Row, new: &Row) -> Option<String> {
+    let only = |one: &Row, other: &Row| {
+        one.states()
+            .find(|state| !other.states().contains(state))
+            .map(String::from)
+    };
+    let in_new = only(new, base).map(|state| format!("in NEW alone, {state}"));
+    in_new.or_else(|| only(base, new).map(|state| format!("in BASE alone, {state}")))
 }
 
 /// A cell that at most one side measured, and on which the sides disagree. None is absent.

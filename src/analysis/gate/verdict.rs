@@ -70,10 +70,10 @@ impl Change {
     }
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum Direction {
-    Slower,
-    Cheaper,
+impl serde::Serialize for Change {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
 }
 
 #[derive(Clone)]
@@ -89,6 +89,8 @@ pub struct Criteria {
 }
 
 impl Criteria {
+    pub const DEFAULT_THRESHOLD: f64 = 5.0;
+
     pub fn new(threshold: f64, rule_out: Option<f64>) -> Self {
         Self {
             threshold,

@@ -32,11 +32,6 @@ pub fn scatter(values: &[f64]) -> f64 {
     (typical / 0.954).max(large / 1.81).max(1e-4)
 }
 
-/// The smallest step that would be found with this many values after it, and many before.
-pub fn smallest_step(scatter: f64, values_after: usize) -> f64 {
-    STANDARD_ERRORS * scatter / (values_after as f64).sqrt()
-}
-
 /// Neighbouring levels differ by more than `least_step`. `values` is not empty.
 pub fn levels(values: &[f64], least_step: f64) -> Vec<Level> {
     let level = |places: Range<usize>| Level {
@@ -45,7 +40,7 @@ pub fn levels(values: &[f64], least_step: f64) -> Vec<Level> {
     };
     let cuts = best_cuts(
         &without_strays(values),
-        smallest_step(scatter(values), 1).powi(2),
+        (STANDARD_ERRORS * scatter(values)).powi(2),
     );
     let mut levels = cuts
         .into_iter()

@@ -1,19 +1,18 @@
 //! Runs in order of time: where the cost changed, and what else changed there.
 
 mod levels;
+mod newest;
 mod trend;
 
-pub use trend::{MOST_PARTING, Trend};
+pub use newest::Sides;
+pub use trend::Trend;
 
-use crate::analysis::gate::capacity::without_result;
 use crate::analysis::gate::device::{DeviceLoss, device_loss};
-use crate::analysis::gate::pairing::is_control;
-use crate::analysis::gate::verdict::Verdict;
-use crate::analysis::runs::{Difference, differing_keys};
-use crate::model::{Row, Run, Status, group_by};
+use crate::analysis::gate::verdict::{Criteria, Verdict};
+use crate::analysis::runs::{Difference, PooledRuns, differing_keys};
+use crate::model::{Run, group_by};
 use itertools::Itertools;
 use jiff::Timestamp;
-use std::collections::HashSet;
 
 /// Steps and changes of the environment that lie within this many runs are taken as one event.
 const NEARBY: usize = 2;
@@ -21,20 +20,22 @@ const NEARBY: usize = 2;
 pub struct History {
     /// The one with the newest run comes first.
     pub series: Vec<Series>,
-    /// The device that the newest run should have had, and the one that it fell back to.
-    pub device_gone: Option<(String, String)>,
-    /// 1 + the threshold.
-    pub margin: f64,
+    /// The device that the newest run should have had, and how it was lost.
+    pub lost_device: Option<(String, DeviceLoss)>,
+    pub criteria: Criteria,
 }
 
 /// The runs of one device and clock, from the oldest.
 pub struct Series {
-    pub runs: Vec<Run>,
+    /// The runs of one `--runs` count as one.
+    pub runs: Vec<PooledRuns>,
     pub times: Vec<Timestamp>,
     pub trends: Vec<Trend>,
     pub events: Vec<Event>,
     /// False once the nightly runs have moved on to another device.
     pub is_current: bool,
+    /// The comparison that judges the newest run. None if that is the only run.
+    pub sides: Option<Sides>,
 }
 
 /// A run at which the cost or the environment changed.
@@ -61,24 +62,20 @@ pub struct KeyChange {
 
 impl History {
     /// `runs` is not empty.
-    pub fn of(runs: Vec<(Timestamp, Run)>, threshold: f64) -> Self {
-        let margin = 1.0 + threshold / 100.0;
-        let runs = runs
-            .into_iter()
-            .sorted_by_key(|(time, _)| *time)
-            .collect_vec();
-        let (_, newest) = &runs[runs.len() - 1];
-        let device_gone = runs
+    pub fn of(mut runs: Vec<(Timestamp, PooledRuns)>, criteria: Criteria) -> Self {
+        runs.sort_by_key(|(time, _)| *time);
+        let newest = &runs[runs.len() - 1].1.run;
+        let earlier = runs
             .iter()
-            .rfind(|(_, run)| {
-                run.clock() == newest.clock() && device_loss(run, newest) == Some(DeviceLoss::Gone)
-            })
-            .map(|(_, run)| (run.device().into(), newest.device().into()));
-
-        let groups = group_by(runs, |(_, run)| (run.device().to_owned(), run.clock()));
+            .map(|(_, it)| &it.run)
+            .filter(|run| run.clock() == newest.clock());
+        let losses =
+            earlier.filter_map(|run| Some((run.device().to_owned(), device_loss(run, newest)?)));
+        let lost_device = losses.max_by_key(|(_, loss)| *loss == DeviceLoss::Gone);
+        let groups = group_by(runs, |(_, it)| (it.run.device().to_owned(), it.clock()));
         let mut series = groups
             .into_values()
-            .map(|runs| Series::of(runs, margin))
+            .map(|runs| Series::of(runs, &criteria))
             .collect_vec();
         series.sort_by_key(|series| std::cmp::Reverse(series.times.last().copied()));
         let night_before = series[0].times.iter().rev().nth(1).copied();
@@ -87,27 +84,42 @@ impl History {
         }
         Self {
             series,
-            device_gone,
-            margin,
+            lost_device,
+            criteria,
         }
     }
 
     pub fn verdict(&self) -> Verdict {
         let current = self.series.iter().filter(|series| series.is_current);
-        let verdicts = current.map(|series| series.verdict(self.margin));
-        let gone = self.device_gone.is_some().then_some(Verdict::Regression);
+        let verdicts = current.map(|series| {
+            series
+                .sides
+                .as_ref()
+                .map_or(Verdict::TooNoisy, Sides::verdict)
+        });
+        let is_lost = self
+            .lost_device
+            .as_ref()
+            .is_some_and(|(_, loss)| *loss == DeviceLoss::Gone || self.criteria.strict);
         verdicts
-            .chain(gone)
+            .chain(is_lost.then_some(Verdict::Regression))
             .fold(Verdict::NoRegression, Verdict::max)
     }
 }
 
 impl Series {
-    fn of(runs: Vec<(Timestamp, Run)>, margin: f64) -> Self {
+    fn of(runs: Vec<(Timestamp, PooledRuns)>, criteria: &Criteria) -> Self {
         let (times, runs): (_, Vec<_>) = runs.into_iter().unzip();
-        let trends = Trend::all(&runs, margin);
+        let plain = runs.iter().map(|it| &it.run).collect_vec();
+        let trends = Trend::all(&plain, criteria.margin());
+        let events = events(&plain, &trends);
+        let steps = events
+            .iter()
+            .filter(|event| !event.steps.is_empty())
+            .map(|event| event.run);
         Self {
-            events: events(&runs, &trends),
+            sides: Sides::deciding(&runs, &steps.collect_vec(), criteria),
+            events,
             times,
             runs,
             trends,
@@ -116,82 +128,11 @@ impl Series {
     }
 
     pub fn newest(&self) -> &Run {
-        &self.runs[self.runs.len() - 1]
-    }
-
-    /// The trends whose newest level is worse than an earlier one.
-    pub fn regressions(&self, margin: f64) -> impl Iterator<Item = &Trend> {
-        self.above_best(margin)
-            .filter(|trend| !trend.may_be_the_host)
-    }
-
-    /// Those that would be regressions, had the host not been slower too.
-    pub fn doubted(&self, margin: f64) -> impl Iterator<Item = &Trend> {
-        self.above_best(margin)
-            .filter(|trend| trend.may_be_the_host)
-    }
-
-    fn above_best(&self, margin: f64) -> impl Iterator<Item = &Trend> {
-        self.trends
-            .iter()
-            .filter(move |trend| self.is_in_newest(trend) && trend.above_best() > margin)
-    }
-
-    /// The trends in which the newest run looks slower, with too few runs to know their scatter.
-    pub fn unsettled(&self, margin: f64) -> impl Iterator<Item = &Trend> {
-        self.trends.iter().filter(move |trend| {
-            self.is_in_newest(trend)
-                && trend.known_scatter().is_none()
-                && trend.newest_ratio() > Some(margin)
-        })
-    }
-
-    /// The trends that earlier runs have, and the newest does not.
-    pub fn lacking(&self) -> impl Iterator<Item = &Trend> {
-        self.trends.iter().filter(|trend| !self.is_in_newest(trend))
-    }
-
-    fn is_in_newest(&self, trend: &Trend) -> bool {
-        trend.runs.last() == Some(&(self.runs.len() - 1))
-    }
-
-    /// The newest run's failed rows that an earlier run measured.
-    pub fn now_failing(&self) -> Vec<&Row> {
-        let failed = self
-            .newest()
-            .rows
-            .iter()
-            .filter(|row| row.status == Status::Failed);
-        let mut failed = failed.filter(|row| !is_control(&row.cell)).collect_vec();
-        if !failed.is_empty() {
-            let good = self
-                .runs
-                .iter()
-                .flat_map(|run| &run.rows)
-                .filter(|row| row.is_ok());
-            let measured: HashSet<_> = good.map(|row| without_result(&row.cell)).collect();
-            failed.retain(|row| measured.contains(&without_result(&row.cell)));
-        }
-        failed
-    }
-
-    fn verdict(&self, margin: f64) -> Verdict {
-        if self.regressions(margin).next().is_some() || !self.now_failing().is_empty() {
-            Verdict::Regression
-        } else if self
-            .unsettled(margin)
-            .chain(self.doubted(margin))
-            .next()
-            .is_some()
-        {
-            Verdict::TooNoisy
-        } else {
-            Verdict::NoRegression
-        }
+        &self.runs[self.runs.len() - 1].run
     }
 }
 
-fn events(runs: &[Run], trends: &[Trend]) -> Vec<Event> {
+fn events(runs: &[&Run], trends: &[Trend]) -> Vec<Event> {
     let steps = trends.iter().enumerate().flat_map(|(trend, own)| {
         own.steps()
             .map(move |(run, ratio)| Step { trend, run, ratio })
@@ -233,7 +174,7 @@ fn busiest(steps: &[Step]) -> Option<usize> {
         .map(|steps| steps[0].run)
 }
 
-fn key_changes(runs: &[Run]) -> impl Iterator<Item = KeyChange> {
+fn key_changes(runs: &[&Run]) -> impl Iterator<Item = KeyChange> {
     (1..runs.len()).flat_map(|run| {
         let differences = differing_keys(&[&runs[run - 1].environment, &runs[run].environment]);
         differences

@@ -3,6 +3,7 @@
 use crate::model::{DeviceChoice, Environment};
 use itertools::Itertools;
 
+#[derive(Clone)]
 pub struct Difference {
     pub key: String,
     /// One for each environment; empty where the key is absent.
@@ -10,7 +11,10 @@ pub struct Difference {
 }
 
 /// Keys that differ between any two runs, and so explain nothing.
-const INCIDENTAL: [&str; 13] = [
+const INCIDENTAL: &[&str] = &[
+    Environment::SERIES,
+    Environment::SERIES_RUNS,
+    Environment::SERIES_RUN,
     Environment::PAIRING,
     Environment::PACING,
     "time",

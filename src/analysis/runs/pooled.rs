@@ -1,22 +1,25 @@
-//! One or more runs of the same device, kernel and clock, with their rounds pooled.
+//! One or more runs of the same device, kernel and clock, taken together.
 
 use super::differences::{Difference, differing_keys};
 use super::options::option_differences;
 use crate::model::{
-    Clock, Environment, Error, Facts, Profile, Result, RoundMedian, Row, Run, Stats, Status,
-    group_by, stats,
+    Clock, Environment, Error, Facts, Figures, Profile, Result, Row, Run, Stats, Status, group_by,
+    stats,
 };
 use crate::store::SUMMARY;
 use crate::sys::files;
 use itertools::Itertools;
 use std::path::Path;
 
+#[derive(Clone)]
 pub struct PooledRuns {
     /// The runs' label, else the path that they came from.
     pub name: String,
-    /// The runs as one. A run without samples counts as one round; under the counted clock, a boot does.
+    /// The runs as one. Each row keeps the figures of every run.
     pub run: Run,
     pub count: usize,
+    /// Whether mrbench made one of the runs, and its environment.csv is gone. It may be incomplete.
+    pub has_lost_a_record: bool,
     mixes_options: bool,
     /// The environment keys that are not the same in all the runs.
     varied: Vec<Difference>,
@@ -51,11 +54,54 @@ impl PooledRuns {
         Ok(groups.remove(0))
     }
 
-    fn pool(path: &Path, runs: &[Run]) -> Self {
+    /// The two sides in one folder, the earlier first: two kernels or devices, or else two runs.
+    pub fn two(path: &Path, runs: Vec<Run>) -> Result<[Self; 2]> {
+        let mut sides = Self::split(path, runs.clone());
+        if sides.len() == 1 && !path.join(SUMMARY).exists() {
+            sides = Self::by_series(runs);
+        }
+        let refusal = |why: String| {
+            Error::new(format!("{} {why}", path.display()))
+                .hint("name both sides: mrbench compare BASE NEW")
+        };
+        let count = sides.len();
+        let [mut first, mut second] = <[Self; 2]>::try_from(sides)
+            .map_err(|_| refusal(format!("must hold 2 runs to compare, and it holds {count}")))?;
+        let (a, b) = (&first.run.facts, &second.run.facts);
+        let place = |facts: &Facts| facts.lab.as_ref().and_then(|lab| lab.side);
+        let took_turns = a.pairing.is_some() && a.pairing == b.pairing;
+        if !took_turns && (place(a) == place(b) || place(a).is_none()) {
+            match a.time.zip(b.time).filter(|(a, b)| a != b) {
+                Some((a, b)) if a > b => std::mem::swap(&mut first, &mut second),
+                Some(_) => {}
+                None => return Err(refusal("does not say which of its runs came first".into())),
+            }
+        }
+        Ok([first, second])
+    }
+
+    /// Each run by itself, except that the runs of one `--runs` go together.
+    pub fn by_series(runs: Vec<Run>) -> Vec<Self> {
+        let groups = group_by(runs.into_iter().enumerate(), |(index, run)| {
+            let series = run.facts.series.clone().ok_or(*index);
+            (series, run.path.parent().map(Path::to_owned))
+        });
+        let pooled = groups.into_iter().map(|((series, parent), runs)| {
+            let runs = runs.into_iter().map(|(_, run)| run).collect_vec();
+            let path = series.ok().and(parent).unwrap_or(runs[0].path.clone());
+            Self::pool(&path, &runs)
+        });
+        pooled.collect()
+    }
+
+    /// Pools any runs of one clock, which were found at `path`. There must be some.
+    pub fn pool(path: &Path, runs: &[Run]) -> Self {
         let cells = group_by(numbered_rows(runs), |&(row, _)| &row.cell);
         let mut pooled = Run {
             // The lab keeps a run's later boots inside its folder.
-            path: if runs.iter().all(|run| run.path.starts_with(&runs[0].path)) {
+            path: if runs[0].facts.series.is_none()
+                && runs.iter().all(|run| run.path.starts_with(&runs[0].path))
+            {
                 runs[0].path.clone()
             } else {
                 path.into()
@@ -68,13 +114,10 @@ impl PooledRuns {
         for run in runs {
             pooled.timeline.extend_from_slice(&run.timeline);
             pooled.resolution_ns = pooled.resolution_ns.max(run.resolution_ns);
-            for (name, rounds) in &run.control {
-                pooled
-                    .control
-                    .entry(name.clone())
-                    .or_default()
-                    .extend(rounds);
-            }
+        }
+        // Someone who names a single run of a series wants no more than that run.
+        if runs[0].path != path && lacks_runs(runs) {
+            pooled.facts.complete = Some(false);
         }
         let labels = runs
             .iter()
@@ -98,6 +141,9 @@ impl PooledRuns {
             },
             run: pooled,
             count: runs.len(),
+            has_lost_a_record: runs.iter().any(|run| {
+                run.facts.complete.is_none() && run.rows.iter().any(|row| row.rounds.is_some())
+            }),
             mixes_options: runs[1..]
                 .iter()
                 .any(|run| !option_differences(&runs[0], run).is_empty()),
@@ -179,6 +225,15 @@ fn short_name(path: &Path) -> String {
     files::name(folder.unwrap_or(path))
 }
 
+/// Whether a `--runs` was stopped before it had made them all.
+fn lacks_runs(runs: &[Run]) -> bool {
+    let found = runs
+        .iter()
+        .filter_map(|run| run.facts.series.as_ref())
+        .counts();
+    found.iter().any(|(series, &count)| count < series.runs)
+}
+
 /// The first run's, with the options of all. One run that is incomplete makes the whole so.
 fn pool_facts(runs: &[Run]) -> Facts {
     let facts = || runs.iter().map(|run| &run.facts);
@@ -191,6 +246,8 @@ fn pool_facts(runs: &[Run]) -> Facts {
             .rev()
             .flat_map(|facts| facts.options.clone())
             .collect(),
+        series: None,
+        pacing_ns: facts().filter_map(|facts| facts.pacing_ns).reduce(f64::min),
         pairing: facts()
             .map(|facts| facts.pairing.clone())
             .all_equal_value()
@@ -245,7 +302,7 @@ fn pool_rows(sources: &[Numbered]) -> Row {
             .iter()
             .filter_map(|row| row.samples)
             .reduce(u64::saturating_add),
-        round_medians: pool_rounds(sources),
+        by_run: figures_by_run(sources),
         profile: Profile::mean(good.iter().map(|row| &row.profile)),
         calls: good.iter().flat_map(|row| row.calls.clone()).collect(),
         ..(*lead).clone()
@@ -267,24 +324,17 @@ fn numbered_rows(runs: &[Run]) -> impl Iterator<Item = Numbered<'_>> {
     })
 }
 
-fn pool_rounds(rows: &[Numbered]) -> Vec<RoundMedian> {
-    let mut pooled = Vec::new();
+fn figures_by_run(rows: &[Numbered]) -> Vec<Figures> {
     let good = rows.iter().filter(|(row, _)| row.is_ok());
-    for (source, rows) in group_by(good, |&&(_, source)| source) {
-        let (first, _) = rows[0];
-        if first.clock.is_time() && !first.round_medians.is_empty() {
-            pooled.extend(first.round_medians.iter().map(|median| RoundMedian {
-                round: median.round.wrapping_add(source << 32),
-                ..*median
-            }));
-        } else {
-            let ns = stats::median(rows.iter().filter_map(|(row, _)| row.typical()));
-            pooled.extend(ns.map(|ns| RoundMedian {
-                round: source << 32,
-                ns,
-                pacing_ns: None,
-            }));
-        }
-    }
-    pooled
+    let sources = group_by(good, |&&(_, source)| source).into_values();
+    let figures = sources.flat_map(|rows| match &rows[..] {
+        [(pooled, _)] if !pooled.by_run.is_empty() => pooled.by_run.clone(),
+        _ => vec![Figures::new(|statistic| {
+            stats::median(
+                rows.iter()
+                    .filter_map(|(row, _)| row.figures().get(statistic)),
+            )
+        })],
+    });
+    figures.collect()
 }

@@ -14,8 +14,8 @@ use itertools::Itertools;
 use std::time::Duration;
 
 pub const NAME: &str = "ab";
-/// Enough for the test to have a chance over a full sweep's cells.
-const LEAST_ROUNDS: u64 = 12;
+/// Enough for the sign test to report one size of a full sweep.
+const LEAST_ROUNDS: u64 = 16;
 const OVERTIME: Duration = Duration::from_secs(8);
 
 /// Set two configurations against each other on this host, in turns

@@ -2,8 +2,8 @@
 
 use super::{sentences, trust};
 use crate::analysis::gate::compare::Comparison;
-use crate::analysis::{BandRatio, CellRatio, Difference, Estimate, Judged, PooledRuns, caveat};
-use crate::model::{Cell, Clock, Row};
+use crate::analysis::{BandRatio, CellRatio, Difference, Judged, PooledRuns, caveat};
+use crate::model::{Cell, Clock, Row, Statistic};
 use crate::store::table::{self, Nanoseconds, Rounded};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -25,6 +25,9 @@ struct Line<'a> {
     call: &'a str,
     /// For a capacity, whose result is its size. `size_bytes` is then BASE's.
     new_size_bytes: Option<u64>,
+    /// The statistic that `call` is about, and its ratio.
+    statistic: Option<Statistic>,
+    statistic_ratio: Rounded<4>,
 }
 
 #[derive(Serialize)]
@@ -37,26 +40,34 @@ struct Band<'a> {
     ratio_low: Rounded<4>,
     ratio_high: Rounded<4>,
     call: &'a str,
-    catches_percent: Rounded<1>,
+    catches_percent: f64,
+    statistic: Statistic,
+    statistic_ratio: Rounded<4>,
+}
+
+/// Rounded up, so that it stays true.
+fn percent_of(factor: f64) -> f64 {
+    ((factor - 1.0) * 1000.0 - 1e-6).ceil() / 10.0
 }
 
 fn band<'a>(judged: &'a Judged, band: &BandRatio) -> Band<'a> {
-    let (
-        cells,
-        Estimate {
-            ratio, interval, ..
-        },
-    ) = (judged.cells_of(band), &band.estimate);
+    let (cells, summary) = (judged.cells_of(band), judged.summary_of(band));
+    let (ratio, interval) = (
+        band.judgement.typical.ratio,
+        band.judgement.typical.measured_range(),
+    );
     Band {
         of: &cells[0].pair.line,
         from_bytes: cells[0].pair.cell.size,
         to_bytes: cells[cells.len() - 1].pair.cell.size,
         cells: cells.len(),
-        ratio: Rounded(Some(*ratio)),
+        ratio: Rounded(Some(ratio)),
         ratio_low: Rounded(interval.map(|interval| interval.low)),
         ratio_high: Rounded(interval.map(|interval| interval.high)),
-        call: judged.summary_of(band).name(),
-        catches_percent: Rounded(band.caught.map(|factor| (factor - 1.0) * 100.0)),
+        call: summary.change.name(),
+        catches_percent: percent_of(band.judgement.caught()),
+        statistic: summary.deciding.statistic,
+        statistic_ratio: Rounded(Some(summary.deciding.ratio)),
     }
 }
 
@@ -71,21 +82,18 @@ fn lines<'a>(comparison: &'a Comparison) -> Vec<Line<'a>> {
         ..Line::default()
     };
     let mut lines = Vec::new();
-    for CellRatio {
-        pair,
-        estimate,
-        change,
-        ..
-    } in &comparison.judged.cells
-    {
+    for CellRatio { pair, judgement } in &comparison.judged.cells {
+        let interval = judgement.typical.measured_range();
         lines.push(Line {
             cell: pair.cell.clone(),
             base_ns: Rounded(Some(pair.base)),
             new_ns: Rounded(Some(pair.new)),
-            ratio: Rounded(Some(estimate.ratio)),
-            ratio_low: Rounded(estimate.interval.map(|interval| interval.low)),
-            ratio_high: Rounded(estimate.interval.map(|interval| interval.high)),
-            call: change.name(),
+            ratio: Rounded(Some(judgement.typical.ratio)),
+            ratio_low: Rounded(interval.map(|interval| interval.low)),
+            ratio_high: Rounded(interval.map(|interval| interval.high)),
+            call: judgement.change.name(),
+            statistic: Some(judgement.deciding.statistic),
+            statistic_ratio: Rounded(Some(judgement.deciding.ratio)),
             ..shared.clone()
         });
     }
@@ -141,7 +149,11 @@ pub fn json(comparison: &Comparison) -> Value {
         "rule_out_percent": comparison.criteria.rule_out,
         "strict": comparison.criteria.strict,
         "headline": sentences::verdict(comparison),
-        "catches_percent": trust::caught(comparison),
+        "catches_percent": judged.caught.as_ref().map(|caught| json!({
+            "all_sizes": percent_of(caught.all_sizes),
+            "one_band": percent_of(caught.one_band),
+            "one_size": percent_of(caught.one_size),
+        })),
         "base": side(comparison.base),
         "new": side(comparison.new),
         "changes": sentences::changes(comparison),
@@ -149,7 +161,7 @@ pub fn json(comparison: &Comparison) -> Value {
         "doubts": trust::doubts(comparison),
         "warnings": comparison.warnings,
         "method": trust::method(comparison),
-        "host_drift": judged.drift.map(|drift| [drift.low, drift.high]),
+        "host_drift": judged.host_drift.map(|drift| [drift.min(1.0), drift.max(1.0)]),
         "geometric_means": comparison.means(),
         "bands": judged.bands.iter().map(|it| band(judged, it)).collect::<Vec<_>>(),
         "environment_differences": differences,

@@ -2,7 +2,7 @@
 
 use super::{sentences, trust};
 use crate::analysis::gate::compare::Comparison;
-use crate::analysis::{CellRatio, Change};
+use crate::analysis::{CellRatio, Change, Judgement};
 use crate::model::units;
 use crate::render::document::Document;
 use crate::render::mail;
@@ -20,20 +20,21 @@ pub fn document(comparison: &Comparison) -> Document {
         |side| side.run.flags(),
     ));
     let lines = shown(comparison).map(|it| {
+        let main = &it.judgement.main;
         vec![
             it.pair.line.clone(),
             units::size(it.pair.cell.size),
-            clock.figure(it.pair.base),
-            clock.figure(it.pair.new),
-            exact_percent(it.pair.base, it.pair.new),
-            mark(it.change).into(),
+            clock.figure(main.base),
+            clock.figure(main.new),
+            exact_percent(main.base, main.new),
+            mark(&it.judgement).into(),
         ]
     });
     let table = Table::new(&["", "size", "before", "after", "change", ""], 1, lines);
     if !table.rows.is_empty() {
         document.paragraph(format!(
-            "Typical {} (* changed beyond noise, ? may have):",
-            clock.quantity()
+            "The {} (* changed beyond noise, ? may have):",
+            sentences::main_figure(comparison)
         ));
         document.table(table);
     }
@@ -50,7 +51,7 @@ pub fn document(comparison: &Comparison) -> Document {
     document
 }
 
-/// The largest size of each band, and any other with a change that that one lacks.
+/// The largest size of each band, and each other size that has a different change.
 fn shown<'a>(comparison: &'a Comparison) -> impl Iterator<Item = &'a CellRatio> {
     comparison.judged.bands.iter().flat_map(|band| {
         let (largest, rest) = comparison
@@ -58,15 +59,18 @@ fn shown<'a>(comparison: &'a Comparison) -> impl Iterator<Item = &'a CellRatio> 
             .cells_of(band)
             .split_last()
             .expect("a band has cells");
-        let odd = rest
-            .iter()
-            .filter(|it| it.change > Change::Unsettled && it.change != largest.change);
+        let odd = rest.iter().filter(|it| {
+            it.judgement.change > Change::Unsettled
+                && it.judgement.change != largest.judgement.change
+        });
         odd.chain([largest])
     })
 }
 
-fn mark(change: Change) -> &'static str {
-    match change {
+/// A change in another statistic than the table's has a sentence instead.
+fn mark(judgement: &Judgement) -> &'static str {
+    match judgement.change {
+        _ if judgement.deciding.statistic != judgement.main.statistic => "",
         Change::None | Change::Control | Change::Unsettled => "",
         Change::Unsure => "?",
         _ => "*",

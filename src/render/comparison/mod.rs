@@ -6,9 +6,9 @@ mod sentences;
 mod tables;
 mod trust;
 
-pub use sentences::{changes, grounds, in_brief, lacks, verdict};
+pub use sentences::{changes, grounds, in_brief, lacks, regressions, verdict};
 pub use tables::{details, environment};
-pub use trust::method;
+pub use trust::{doubts, method};
 
 use super::document::Document;
 use super::pivot::Sizes;

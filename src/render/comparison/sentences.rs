@@ -3,10 +3,10 @@
 use super::trust;
 use crate::analysis::gate::compare::Comparison;
 use crate::analysis::{
-    BandRatio, CapacityPair, CellRatio, Change, DeviceLoss, Interval, Judged, PooledRuns, Unpaired,
+    CapacityPair, CellRatio, Change, DeviceLoss, Estimate, Interval, Judged, PooledRuns, Unpaired,
     Verdict, caveat,
 };
-use crate::model::{Row, group_by, units};
+use crate::model::{Row, Statistic, group_by, units};
 use crate::render::document::Document;
 use crate::render::phrases::{self, change_in_words, span};
 use itertools::Itertools;
@@ -95,6 +95,8 @@ pub fn verdict(comparison: &Comparison) -> String {
     }
     if comparison.new.run.is_incomplete() {
         short_of.push("NEW is incomplete".into());
+    } else if comparison.new.has_lost_a_record {
+        short_of.push("NEW has no environment.csv to show that it is complete".into());
     }
     if let lost @ 1.. = comparison.lost_cells().count() {
         short_of.push(format!("NEW lacks {lost} of BASE's measurements"));
@@ -130,6 +132,16 @@ pub fn lacks(comparison: &Comparison) -> Vec<String> {
     lines
 }
 
+/// What the tables show, as in "time of the fastest call".
+pub fn main_figure(comparison: &Comparison) -> String {
+    let cells = comparison.judged.cells.iter();
+    let statistics = cells
+        .map(|cell| cell.judgement.main.statistic.words())
+        .unique()
+        .join(" or ");
+    format!("{} of {statistics}", comparison.clock().quantity())
+}
+
 pub fn sizes(range: &[CellRatio]) -> String {
     units::size_range(
         range[0].pair.cell.size,
@@ -138,6 +150,30 @@ pub fn sizes(range: &[CellRatio]) -> String {
 }
 
 pub fn changes(comparison: &Comparison) -> Vec<String> {
+    [
+        worse(comparison),
+        changed(comparison, Change::Larger, Change::Cheaper),
+    ]
+    .concat()
+}
+
+/// All that can make a regression.
+pub fn regressions(comparison: &Comparison) -> Vec<String> {
+    [worse(comparison), lacks(comparison)].concat()
+}
+
+fn changed(comparison: &Comparison, in_size: Change, in_time: Change) -> Vec<String> {
+    let capacities = comparison
+        .capacities
+        .iter()
+        .filter(|it| it.change(comparison.criteria.margin()) == in_size);
+    capacities
+        .map(capacity)
+        .chain(stretches(&comparison.judged, in_time))
+        .collect()
+}
+
+fn worse(comparison: &Comparison) -> Vec<String> {
     let mut lines = Vec::new();
     if comparison.device_loss == Some(DeviceLoss::Gone) {
         let (base, new) = (comparison.base.run.device(), comparison.new.run.device());
@@ -148,52 +184,49 @@ pub fn changes(comparison: &Comparison) -> Vec<String> {
     lines.extend(unpaired(
         comparison.unpaired.iter().filter(|cell| cell.now_fails()),
     ));
-    for (in_size, in_time) in [
-        (Change::Smaller, Change::Slower),
-        (Change::Larger, Change::Cheaper),
-    ] {
-        let capacities = comparison.capacities.iter();
-        lines.extend(
-            capacities
-                .filter(|it| it.change(comparison.criteria.margin()) == in_size)
-                .map(capacity),
-        );
-        lines.extend(stretches(&comparison.judged, in_time));
-    }
+    lines.extend(changed(comparison, Change::Smaller, Change::Slower));
     lines
 }
 
 /// A sentence for each stretch of sizes that has this change, as in "plain reg, 1 MiB to 1 GiB:
 /// 24 to 32% slower". A band speaks for its sizes where they do not all show the change by themselves.
 pub fn stretches(judged: &Judged, change: Change) -> Vec<String> {
-    let speaks = |band: &BandRatio| {
-        band.change == change && judged.cells_of(band).iter().any(|it| it.change != change)
-    };
     let mut found = Vec::new();
     for band in &judged.bands {
-        for cell in judged.cells_of(band) {
-            let stands_out = (cell.estimate.ratio / band.estimate.ratio).ln().abs() > 1.5f64.ln();
-            let own = (cell.change == change).then_some(cell.estimate.ratio);
-            let ratio = if speaks(band) {
-                own.filter(|_| stands_out).or(Some(band.estimate.ratio))
+        let (cells, whole) = (judged.cells_of(band), &band.judgement.deciding);
+        let band_speaks =
+            band.judgement.change == change && cells.iter().any(|it| it.judgement.change != change);
+        for CellRatio { pair, judgement } in cells {
+            let own = (judgement.change == change).then_some(&judgement.deciding);
+            let stands_out = |own: &&Estimate| (own.ratio / whole.ratio).ln().abs() > 1.5f64.ln();
+            let estimate = if band_speaks {
+                own.filter(stands_out).or(Some(whole))
             } else {
                 own
             };
-            found.push((&cell.pair, ratio));
+            found.push((pair, estimate));
         }
     }
-    let stretches = found.chunk_by(|(a, a_ratio), (b, b_ratio)| {
-        a.line == b.line && a_ratio.is_some() == b_ratio.is_some()
-    });
+    let statistic = |estimate: &Option<&Estimate>| estimate.map(|it| it.statistic);
+    let stretches = found
+        .chunk_by(|(a, of_a), (b, of_b)| a.line == b.line && statistic(of_a) == statistic(of_b));
     let sentences = stretches.filter_map(|stretch| {
-        let ratios = Interval::around(stretch.iter().filter_map(|(_, ratio)| *ratio))?;
+        let ratios = Interval::around(
+            stretch
+                .iter()
+                .filter_map(|(_, estimate)| Some((*estimate)?.ratio)),
+        )?;
         let (first, last) = (stretch[0].0, stretch[stretch.len() - 1].0);
         let sizes = units::size_range(first.cell.size, last.cell.size);
         let amount = match change {
             Change::Unsure => format!("ratio {}", span(ratios, phrases::ratio)),
             _ => change_in_words(ratios),
         };
-        Some(format!("{}, {sizes}: {amount}", first.line))
+        let which = match statistic(&stretch[0].1)? {
+            Statistic::Median if judged.method.is_counted() => String::new(),
+            statistic => format!(" ({})", statistic.words()),
+        };
+        Some(format!("{}, {sizes}: {amount}{which}", first.line))
     });
     sentences.collect()
 }

@@ -2,10 +2,12 @@
 
 use super::sentences;
 use crate::analysis::gate::compare::Comparison;
-use crate::analysis::{BandRatio, CapacityPair, CellRatio, Change, Difference, Interval, Judged};
+use crate::analysis::{
+    BandRatio, CapacityPair, CellRatio, Change, Difference, Interval, Judged, Judgement,
+};
 use crate::model::{Clock, group_by, units};
 use crate::render::document::Document;
-use crate::render::phrases::{percent, ratio, span};
+use crate::render::phrases::{percent_at_least, ratio, span};
 use crate::render::pivot::{Sizes, pivot_sizes};
 use crate::render::table::Table;
 
@@ -29,13 +31,13 @@ pub fn details(comparison: &Comparison, sizes: Sizes, document: &mut Document) {
     }
     if !judged.bands.is_empty() {
         document.heading(format!(
-            "NEW / BASE by range of sizes, with the {} at the range's largest size",
-            comparison.clock().quantity()
+            "NEW / BASE by range of sizes, with the {} at the largest size",
+            sentences::main_figure(comparison)
         ));
         document.table(bands(judged, comparison.clock()));
     }
     for (workload, cells) in group_by(&judged.cells, |&it| &it.pair.cell.workload) {
-        let key = match cells[0].change {
+        let key = match cells[0].judgement.change {
             Change::Control if sizes != Sizes::All => continue,
             Change::Control => "for reference; it does not affect the verdict",
             _ => "▲ slower, ▽ cheaper, = no change, ? looks slower, no mark: unclear",
@@ -72,7 +74,8 @@ fn capacity_line(pair: &CapacityPair, margin: f64) -> Vec<String> {
 
 /// A small size is news only if it has a change that a whole page lacks.
 fn is_alike(small: &CellRatio, page: &CellRatio) -> bool {
-    small.change == page.change || small.change.max(page.change) <= Change::Unsettled
+    let (small, page) = (small.judgement.change, page.judgement.change);
+    small == page || small.max(page) <= Change::Unsettled
 }
 
 fn bands(judged: &Judged, clock: Clock) -> Table {
@@ -81,7 +84,7 @@ fn bands(judged: &Judged, clock: Clock) -> Table {
         "sizes",
         "finding",
         "ratio",
-        "95% interval",
+        "with noise",
         "BASE",
         "NEW",
         "would catch",
@@ -97,7 +100,7 @@ fn bands(judged: &Judged, clock: Clock) -> Table {
     if judged
         .bands
         .iter()
-        .all(|band| band.estimate.interval.is_none())
+        .all(|band| !band.judgement.main.noise_is_measured)
     {
         table.remove_column(4);
     }
@@ -106,36 +109,50 @@ fn bands(judged: &Judged, clock: Clock) -> Table {
 
 fn band_line(judged: &Judged, band: &BandRatio, clock: Clock) -> Vec<String> {
     let cells = judged.cells_of(band);
-    let largest = &cells[cells.len() - 1].pair;
-    let change = judged.summary_of(band);
-    let mut call = change.words().to_owned();
-    let sharing = cells.iter().filter(|cell| cell.change == change).count();
-    if change != band.change && sharing < cells.len() {
+    let (summary, main) = (judged.summary_of(band), &band.judgement.main);
+    let mut call = summary.change.words().to_owned() + &other_statistic(summary);
+    let sharing = cells
+        .iter()
+        .filter(|cell| cell.judgement.change == summary.change)
+        .count();
+    if summary.change != band.judgement.change && sharing < cells.len() {
         call += &format!(" at {sharing} of {}", cells.len());
     }
     let interval = |interval: Interval| span(interval, ratio);
     vec![
-        largest.line.clone(),
+        cells[0].pair.line.clone(),
         sentences::sizes(cells),
         call,
-        ratio(band.estimate.ratio),
-        band.estimate.interval.map_or("-".into(), interval),
-        clock.figure(largest.base),
-        clock.figure(largest.new),
-        band.caught
-            .map_or("-".into(), |factor| percent(factor - 1.0) + "%"),
+        ratio(main.ratio),
+        main.measured_range().map_or("-".into(), interval),
+        clock.figure(main.base),
+        clock.figure(main.new),
+        percent_at_least(band.judgement.caught()),
     ]
 }
 
-fn marked(cell: &CellRatio) -> String {
-    let mark = match cell.change {
+/// Names the statistic that has changed, if it is not the one that the tables show.
+fn other_statistic(Judgement { main, deciding, .. }: &Judgement) -> String {
+    if deciding.statistic == main.statistic {
+        String::new()
+    } else {
+        format!(" ({})", deciding.statistic.name())
+    }
+}
+
+fn marked(CellRatio { judgement, .. }: &CellRatio) -> String {
+    let mark = match judgement.change {
         Change::Slower | Change::Smaller => "▲ ",
         Change::Cheaper | Change::Larger => "▽ ",
         Change::Unsure => "? ",
         Change::None => "= ",
         Change::Unsettled | Change::Control => "",
     };
-    format!("{mark}{}", ratio(cell.estimate.ratio))
+    format!(
+        "{mark}{}{}",
+        ratio(judgement.deciding.ratio),
+        other_statistic(judgement)
+    )
 }
 
 pub fn environment(differences: Option<&[Difference]>, names: &[&str], document: &mut Document) {

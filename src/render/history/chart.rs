@@ -17,7 +17,7 @@ pub fn chart(series: &Series) -> Chart {
             .flat_map(|trend| dots_and_levels(series, trend))
             .collect(),
     });
-    let key = "A dot is a run, relative to the first runs and corrected for the host's own speed. A line is the cost between two changes.";
+    let key = "A dot is a run, relative to the first runs. A line is the cost between two changes.";
     Chart {
         title: "cost against time".into(),
         subtitles: [

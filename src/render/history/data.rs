@@ -1,15 +1,17 @@
 //! A history for programs. Keys are only ever added.
 
 use super::HistoryView;
-use crate::analysis::caveat;
 use crate::analysis::history::{Event, Series, Trend};
+use crate::analysis::{PooledRuns, caveat};
 use crate::store::table::Rounded;
 use serde_json::{Value, json};
 
 pub fn json(view: &HistoryView) -> Value {
     json!({
         "verdict": view.verdict.name(),
-        "threshold_percent": view.threshold,
+        "threshold_percent": view.history.criteria.threshold,
+        "rule_out_percent": view.history.criteria.rule_out,
+        "strict": view.history.criteria.strict,
         "findings": view.findings(),
         "passed_over": view.passed_over,
         "series": view.history.series.iter().map(series).collect::<Value>(),
@@ -17,7 +19,7 @@ pub fn json(view: &HistoryView) -> Value {
 }
 
 fn series(series: &Series) -> Value {
-    let runs = series.runs.iter().zip(&series.times).map(|(run, time)| {
+    let runs = series.runs.iter().zip(&series.times).map(|(PooledRuns { run, .. }, time)| {
         json!({ "folder": run.path.to_string_lossy(), "time": time.to_string(), "kernel": run.kernel() })
     });
     let (loud, quiet): (Vec<_>, Vec<_>) = series.events.iter().partition(|it| !it.steps.is_empty());
@@ -55,7 +57,7 @@ fn event(series: &Series, event: &Event) -> Value {
     });
     json!({
         "run": event.run,
-        "folder": series.runs[event.run].path.to_string_lossy(),
+        "folder": series.runs[event.run].run.path.to_string_lossy(),
         "time": series.times[event.run].to_string(),
         "steps": steps.collect::<Value>(),
         "environment_changes": changes.collect::<Value>(),

@@ -3,25 +3,23 @@
 mod chart;
 mod data;
 
-use super::Prose;
 use super::document::Document;
 use super::phrases::{change_in_words, percent, signed_percent};
 use super::table::Table;
-use crate::analysis::history::{Event, History, KeyChange, MOST_PARTING, Series, Trend};
-use crate::analysis::{Interval, Verdict, caveat};
-use crate::model::{Environment, group_by, stats, units};
+use super::{Prose, comparison};
+use crate::analysis::history::{Event, History, KeyChange, Series, Sides, Trend};
+use crate::analysis::{DeviceLoss, Interval, Verdict, caveat};
+use crate::model::{Environment, stats, units};
 use crate::sys::files;
 use itertools::Itertools;
 
 /// Of the changes that left the cost as it was, only the latest are listed.
 const MOST_QUIET_EVENTS: usize = 10;
-/// The number of runs after a step for which the smallest step is stated.
-const A_WEEK: usize = 7;
 
 pub struct HistoryView<'a> {
     pub history: &'a History,
     pub verdict: Verdict,
-    pub threshold: f64,
+
     /// Why each folder that is left out is.
     pub passed_over: &'a [String],
 }
@@ -60,7 +58,7 @@ impl HistoryView<'_> {
         };
         document.heading(format!(
             "Verdict: {verdict} (threshold {}%)",
-            self.threshold
+            self.history.criteria.threshold
         ));
         let passed_over = self
             .passed_over
@@ -73,15 +71,14 @@ impl HistoryView<'_> {
     fn findings(&self) -> Vec<String> {
         let History {
             series,
-            device_gone,
-            margin,
+            lost_device,
+            ..
         } = self.history;
-        let gone = device_gone.iter().map(|(was, is)| {
-            format!(
-                "the device is gone: earlier runs measured {was}, and the newest fell back to {is}"
-            )
-        });
-        let mut findings = gone.collect_vec();
+        let is = series[0].newest().device();
+        let mut findings = Vec::from_iter(lost_device.as_ref().map(|(was, loss)| match loss {
+    DeviceLoss::Gone => format!("the device is gone: earlier runs measured {was}, and the newest fell back to {is}"),
+    _ => format!("earlier runs measured {was}, and the newest measured {is}; --strict calls that a regression"),
+}));
         for own in series.iter().filter(|series| series.is_current) {
             let device = if series.len() > 1 {
                 format!("{}, ", own.newest().device())
@@ -89,7 +86,7 @@ impl HistoryView<'_> {
                 String::new()
             };
             findings.extend(
-                newest_findings(own, *margin)
+                newest_findings(own)
                     .into_iter()
                     .map(|it| format!("{device}{it}")),
             );
@@ -99,30 +96,29 @@ impl HistoryView<'_> {
 
     fn introduce(&self, series: &Series, document: &mut Document) {
         document.heading(title(series));
-        let caught = |runs| {
-            let steps = series
-                .trends
-                .iter()
-                .map(|it| it.smallest_step(runs, self.history.margin));
-            stats::median(steps).map(|factor| percent(factor - 1.0))
-        };
-        let sensitivity = caught(1).zip(caught(A_WEEK)).map(|(at_once, later)| {
-            format!("In most ranges of sizes, a lasting change of {at_once}% shows in the next run, and one of {later}% after {A_WEEK} runs. More --rounds in each run sharpen that.")
-        });
-        let of_minima = series
+        let followed = series
             .trends
             .iter()
-            .filter(|trend| trend.follows_minima)
-            .count();
-        let minima = (of_minima > 0).then(|| format!(
-"The host has busy spells, so {of_minima} of the {} rows below follow each run's quickest calls, \
- not its medians. There a slow-down of under {}% that spares the quickest calls is missed.",
-series.trends.len(), percent(MOST_PARTING - 1.0)));
+            .any(|trend| trend.follows_minima)
+            .then(|| {
+                "The trends follow each run's fastest calls, which a busy host disturbs least."
+                    .to_owned()
+            });
+        let method = series
+            .sides
+            .iter()
+            .filter(|_| series.is_current)
+            .flat_map(|sides| {
+                let sensitivity = sides.comparison().map(|found| comparison::method(&found));
+                [which_sides(sides)]
+                    .into_iter()
+                    .chain(sensitivity.unwrap_or_default())
+            });
         document.list(
             caveat(series.newest())
                 .into_iter()
-                .chain(sensitivity)
-                .chain(minima),
+                .chain(method)
+                .chain(followed),
         );
     }
 
@@ -192,53 +188,33 @@ fn run_name(series: &Series, run: usize) -> String {
     format!(
         "run {} ({}, {time})",
         run + 1,
-        files::name(&series.runs[run].path)
+        files::name(&series.runs[run].run.path)
     )
 }
 
-fn newest_findings(series: &Series, margin: f64) -> Vec<String> {
-    let mut findings = Vec::new();
-    for (line, rows) in group_by(series.now_failing(), |row| row.cell.line()) {
-        let sizes = units::size_range(rows[0].cell.size, rows[rows.len() - 1].cell.size);
-        findings.push(format!("{line}, {sizes}: now fails ({})", rows[0].note()));
-    }
-    let slower = folded(
-        series
-            .regressions(margin)
-            .map(|trend| (trend, trend.above_best())),
-    );
-    findings.extend(slower.into_iter().map(|it| it + " than at its best"));
-    let doubted = folded(
-        series
-            .doubted(margin)
-            .map(|trend| (trend, trend.above_best())),
-    );
-    findings.extend(
-        doubted
-            .into_iter()
-            .map(|it| it + ", but the host itself was slower too; run it again"),
-    );
-    let unsettled = folded(
-        series
-            .unsettled(margin)
-            .filter_map(|trend| Some((trend, trend.newest_ratio()?))),
-    );
-    findings.extend(
-        unsettled
-            .into_iter()
-            .map(|it| it + ", but there are too few runs to tell; try mrbench compare"),
-    );
+fn which_sides(sides: &Sides) -> String {
+    let [base, new] = [&sides.base_runs, &sides.new_runs].map(|places| match places.len() {
+        1 => format!("run {}", places.end),
+        _ => format!("runs {} to {}", places.start + 1, places.end),
+    });
+    format!("The verdict compares {new} (NEW) with {base} (BASE).")
+}
+
+fn newest_findings(series: &Series) -> Vec<String> {
+    let found = match series.sides.as_ref().map(Sides::comparison) {
+        Some(Ok(found)) => found,
+        Some(Err(error)) => return vec![error.one_line()],
+        None => return vec!["no earlier run has this device and clock".into()],
+    };
+    let mut findings = comparison::changes(&found);
     if series.newest().is_incomplete() {
         findings.push("the newest run is incomplete".into());
     }
-    let lacking = series
-        .lacking()
-        .map(|trend| &trend.line)
-        .unique()
-        .join("; ");
-    if !lacking.is_empty() {
-        findings.push(format!("the newest run lacks all or part of: {lacking}"));
-    }
+    findings.extend(
+        comparison::lacks(&found)
+            .into_iter()
+            .chain(comparison::doubts(&found)),
+    );
     findings
 }
 
@@ -316,7 +292,9 @@ fn sparkline(values: &[f64]) -> String {
     let medians = parts
         .filter_map(|part| stats::median(part.iter().copied()))
         .collect_vec();
-    let Interval { low, high } = Interval::around(medians.iter().copied()).unwrap_or(Interval::ONE);
+    let Some(Interval { low, high }) = Interval::around(medians.iter().copied()) else {
+        return String::new();
+    };
     let height = (high - low).max(1.4f64.ln());
     medians
         .iter()

@@ -14,21 +14,22 @@ mod text;
 pub use record::{environment, facts};
 
 use super::{Contents, ENVIRONMENT, SUMMARY, later_boots};
-use crate::model::{Context, Environment, Error, Note, Result, Row, Run, Status, group_by};
+use crate::model::{Context, Environment, Error, Facts, Note, Result, Row, Run, Status, group_by};
 use crate::sys::{console, files};
 use grid::at;
+use itertools::Itertools;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-/// How far below a folder runs are looked for: enough for kernel, boot, rank and device.
-const DEPTH: usize = 4;
+/// How far below a folder runs are looked for: enough for kernel, boot, rank, device and run.
+const DEPTH: usize = 5;
 
 /// What to read besides the summary and the record.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Detail {
     Summary,
     Profiles,
-    /// The figures of each round.
+    /// The figures of each round, if the run took turns with another.
     Rounds,
     /// Both of those, the stored calls and the timeline.
     Everything,
@@ -74,6 +75,25 @@ fn measured(path: &Path, runs: Vec<Run>) -> Result<Vec<Run>> {
     Ok(runs)
 }
 
+/// Keeps one path for each folder. Of a folder and a link to it, such as `latest`, the folder is kept.
+pub fn each_once(mut paths: Vec<PathBuf>) -> Vec<PathBuf> {
+    paths.sort_by_cached_key(|path| path.ancestors().filter(|part| part.is_symlink()).count());
+    paths
+        .into_iter()
+        .unique_by(|path| path.canonicalize().unwrap_or(path.clone()))
+        .collect()
+}
+
+/// A run that has lost its summary is still a run, so that its loss is noticed.
+fn is_run(folder: &Path) -> bool {
+    folder.join(SUMMARY).is_file() || facts_of(folder).complete.is_some()
+}
+
+/// From the folder's record alone. A record that cannot be read has no facts.
+pub fn facts_of(folder: &Path) -> Facts {
+    facts(&environment(&folder.join(ENVIRONMENT)).unwrap_or_default())
+}
+
 /// The run folders at or below `path`. Never empty.
 pub fn locate(path: &Path) -> Result<Vec<PathBuf>> {
     fn below(path: PathBuf, depth: usize) -> Vec<PathBuf> {
@@ -84,11 +104,11 @@ pub fn locate(path: &Path) -> Result<Vec<PathBuf>> {
         let inner = inner
             .filter(|entry| entry.is_dir())
             .flat_map(|entry| below(entry, depth - 1));
-        let own = path.join(SUMMARY).is_file().then_some(path);
+        let own = is_run(&path).then_some(path);
         own.into_iter().chain(inner).collect()
     }
     path.metadata().tried_on("read", path)?;
-    Some(below(path.into(), DEPTH))
+    Some(each_once(below(path.into(), DEPTH)))
         .filter(|found| !found.is_empty())
         .ok_or_else(|| {
             Error::new(format!(
@@ -105,7 +125,7 @@ pub fn folder(path: &Path, detail: Detail) -> Result<Vec<Run>> {
     runs.iter_mut().for_each(|run| run.path = path.into());
     if let [run] = &mut runs[..] {
         let (contents, is_all) = (Contents::of(run), detail == Detail::Everything);
-        if is_all || detail == Detail::Rounds {
+        if is_all || (detail == Detail::Rounds && run.facts.pairing.is_some()) {
             rounds::attach(run, is_all)?;
         }
         if contents.profile && (is_all || detail == Detail::Profiles) {

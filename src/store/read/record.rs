@@ -2,7 +2,7 @@
 
 use super::grid::Grid;
 use super::text;
-use crate::model::{Clock, DeviceChoice, Environment, Error, Facts, LabBoot, Result};
+use crate::model::{Clock, DeviceChoice, Environment, Error, Facts, LabBoot, Result, Series};
 use crate::store::FORMAT;
 use crate::sys::host;
 use indexmap::IndexMap;
@@ -52,6 +52,9 @@ pub fn facts(record: &Environment) -> Facts {
         device_kind: text("device_kind"),
         device_choice: device_choice(record),
         pairing: text(Environment::PAIRING),
+        series: text(Environment::SERIES)
+            .zip(parsed(record, Environment::SERIES_RUNS))
+            .map(|(id, runs)| Series { id, runs }),
         pacing_ns: parsed(record, Environment::PACING).filter(|ns: &f64| ns.is_normal()),
         lab: lab.map(|kernel_command_line| LabBoot {
             kernel_command_line,

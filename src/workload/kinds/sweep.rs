@@ -53,8 +53,7 @@ impl Command for Flags {
     }
 }
 
-/// Copies decide nothing, and the largest buffers take most of a round to fault in. Those keep
-/// 6 rounds, the fewest with which the rank test can call a change in them.
+/// Copies decide nothing, and the largest buffers take most of a round to fault in.
 fn sits_out(case: &Case, round: u64) -> bool {
     if case.workload.declaration().role == Role::Control {
         round % 4 != 1

@@ -1,0 +1,69 @@
+//! The statistics by which two runs are compared.
+
+use super::stats;
+use super::tally::Weighted;
+use serde::Serialize;
+
+/// Each is named after its column in summary.csv.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Statistic {
+    Min,
+    Median,
+    Mean,
+    P99,
+    First,
+}
+
+impl Statistic {
+    pub const ALL: [Self; 5] = [Self::Min, Self::Median, Self::Mean, Self::P99, Self::First];
+
+    pub fn name(self) -> &'static str {
+        ["min", "median", "mean", "p99", "first"][self as usize]
+    }
+
+    /// For a sentence.
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Min => "the fastest call",
+            Self::Median => "the median call",
+            Self::Mean => "the mean",
+            Self::P99 => "the 99th percentile",
+            Self::First => "the first call",
+        }
+    }
+}
+
+/// One cell's statistics in one run, or in one round. Other tools' files have only some of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Figures([Option<f64>; Statistic::ALL.len()]);
+
+impl Figures {
+    /// A time of 0 is no figure, because it has no ratio to another.
+    pub fn new(figure: impl Fn(Statistic) -> Option<f64>) -> Self {
+        Self(Statistic::ALL.map(|statistic| figure(statistic).filter(|&ns| ns > 0.0)))
+    }
+
+    /// From the calls that are stored for a round. The first call is not among them.
+    pub fn of_calls(calls: &[Weighted]) -> Self {
+        let times = stats::sorted(calls.iter().map(|call| call.ns as f64));
+        let weight: f64 = calls.iter().map(|call| call.weight as f64).sum();
+        let sum: f64 = calls
+            .iter()
+            .map(|call| call.ns as f64 * call.weight as f64)
+            .sum();
+        Self::new(|statistic| match statistic {
+            Statistic::Min => times.first().copied(),
+            Statistic::Median => stats::median(times.iter().copied()),
+            Statistic::Mean => Some(sum / weight),
+            Statistic::P99 => times
+                .get((times.len() * 99).div_ceil(100).checked_sub(1)?)
+                .copied(),
+            Statistic::First => None,
+        })
+    }
+
+    pub fn get(&self, statistic: Statistic) -> Option<f64> {
+        self.0[statistic as usize]
+    }
+}

@@ -1,0 +1,51 @@
+//! Several whole runs, spread over minutes, so that one slow period of the host cannot hold them all.
+
+use super::{destination, execute, exit_code};
+use crate::model::{Environment, Error, Result, Run, units};
+use crate::sys::{console, host, signals};
+use crate::workload::Plan;
+use std::time::{Duration, Instant};
+
+/// `interval` is the least time from the start of one run to the start of the next.
+pub fn execute_series(mut plan: Plan, count: u64, interval: Duration) -> Result<Vec<Run>> {
+    if !host::clock().is_time() {
+        return Err(Error::new(
+            "--runs does not help under the counted clock, because counts repeat within a boot",
+        )
+        .hint("leave it out; mrbench lab boots again when a result needs confirming"));
+    }
+    if plan.in_step_with_peer {
+        return Err(Error::new("--runs cannot keep two processes in step")
+            .hint("repeat the command with -o OUT/1, -o OUT/2 and so on"));
+    }
+    destination::prepare_series(&mut plan, count)?;
+    // The letter keeps a spreadsheet from taking it for a number.
+    plan.facts
+        .set(Environment::SERIES, format!("s{:016x}", fastrand::u64(..)));
+    plan.facts.set(Environment::SERIES_RUNS, count);
+    let mut runs = Vec::new();
+    for number in 1..=count {
+        plan.storage.run_number = Some(number);
+        plan.facts.set(Environment::SERIES_RUN, number);
+        let started = Instant::now();
+        match execute(&plan) {
+            Ok(made) => runs.extend(made),
+            Err(error) => return Err(error.after(format_args!("in run {number} of {count}"))),
+        }
+        // Nothing could be measured, or a signal came.
+        if number == count || exit_code(&runs) > 1 {
+            break;
+        }
+        let pause = interval.saturating_sub(started.elapsed());
+        if !plan.storage.quiet && !pause.is_zero() {
+            let pause = units::duration(pause.as_nanos() as f64);
+            console::say(format!("run {} of {count} starts in {pause}", number + 1));
+        }
+        signals::sleep(pause);
+        if signals::interrupted() {
+            break;
+        }
+        plan.seed = plan.seed.wrapping_add(1);
+    }
+    Ok(runs)
+}

@@ -1,0 +1,76 @@
+//! Copies of recorded runs, with chosen changes.
+
+use super::{ROOT, Row, Scratch};
+use std::path::{Path, PathBuf};
+
+pub const EVERY_CALL: &[&str] = &[
+    "mean_ns",
+    "median_ns",
+    "min_ns",
+    "p99_ns",
+    "max_ns",
+    "first_ns",
+];
+
+/// Identical default sweeps, one each minute. See `tests/sweeps/README.md`.
+pub fn sweeps() -> Vec<PathBuf> {
+    let folder = std::env::var("MRBENCH_TEST_SWEEPS").unwrap_or(format!("{ROOT}/tests/sweeps"));
+    let entries = std::fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let mut runs: Vec<_> = entries.filter(|path| path.is_dir()).collect();
+    runs.sort();
+    runs
+}
+
+/// Multiplies the figures in these columns, in a row that has some.
+pub fn scale(row: &mut Row, columns: &[&str], factor: f64) {
+    for column in columns {
+        if let Ok(ns) = row[*column].parse::<f64>() {
+            row.insert(column.to_string(), format!("{:.1}", ns * factor));
+        }
+    }
+}
+
+impl Scratch {
+    /// Copies a run's summary and record. `edit` may change a row, or clear it to leave it out.
+    pub fn copy_run(&self, from: &Path, to: &str, edit: impl Fn(&mut Row)) {
+        let mut reader = csv::Reader::from_path(from.join("summary.csv")).unwrap();
+        let header = reader.headers().unwrap().clone();
+        let mut writer = csv::Writer::from_writer(Vec::new());
+        writer.write_record(&header).unwrap();
+        for mut row in reader.deserialize::<Row>().map(Result::unwrap) {
+            edit(&mut row);
+            if !row.is_empty() {
+                writer
+                    .write_record(header.iter().map(|column| &row[column]))
+                    .unwrap();
+            }
+        }
+        self.write(&format!("{to}/summary.csv"), writer.into_inner().unwrap());
+        self.write(
+            &format!("{to}/environment.csv"),
+            std::fs::read(from.join("environment.csv")).unwrap(),
+        );
+    }
+
+    /// Copies runs to `to/0`, `to/1` and so on.
+    pub fn copy_runs(&self, from: &[PathBuf], to: &str, edit: impl Fn(&mut Row)) {
+        for (number, run) in from.iter().enumerate() {
+            self.copy_run(run, &format!("{to}/{number}"), &edit);
+        }
+    }
+
+    /// Gives a key of a run's record another value.
+    pub fn set_fact(&self, run: &str, key: &str, value: impl std::fmt::Display) {
+        let name = format!("{run}/environment.csv");
+        let record = self.read(&name);
+        let others = record
+            .split_inclusive('\n')
+            .filter(|line| !line.starts_with(&format!("{key},")));
+        self.write(
+            &name,
+            format!("{}{key},{value}\n", others.collect::<String>()),
+        );
+    }
+}

@@ -1,0 +1,81 @@
+//! The gate's error rates on real sweeps. With `--nocapture`, the tests print them.
+
+use crate::common::*;
+use itertools::{Itertools, iproduct};
+
+/// The shares of the exit codes 0 and 1, among all pairs of sides that are 4 minutes apart or more.
+fn rates(runs_a_side: usize, factor: f64) -> (f64, f64) {
+    let (dir, sweeps) = (Scratch::new(), sweeps());
+    let sides = sweeps.chunks_exact(runs_a_side).collect_vec();
+    for (number, runs) in sides.iter().enumerate() {
+        dir.copy_runs(runs, &format!("base/{number}"), |_| {});
+        dir.copy_runs(runs, &format!("new/{number}"), |row| {
+            scale(row, EVERY_CALL, factor)
+        });
+    }
+    let pairs = iproduct!(0..sides.len(), 0..sides.len());
+    let apart = pairs.filter(|(base, new)| base.abs_diff(*new) * runs_a_side >= runs_a_side + 3);
+    let codes = apart
+        .map(|(base, new)| {
+            dir.mrbench(&format!(
+                "compare base/{base} new/{new} --strict --format csv"
+            ))
+            .code
+        })
+        .collect_vec();
+    let count = |wanted| codes.iter().filter(|&&code| code == wanted).count();
+    let (passes, regressions, all) = (count(0), count(1), codes.len());
+    println!(
+        "{runs_a_side} a side, times {factor}: of {all}, {passes} passes and {regressions} regressions"
+    );
+    assert!(all >= 20 && passes + regressions + count(3) == all);
+    (passes as f64 / all as f64, regressions as f64 / all as f64)
+}
+
+#[test]
+fn three_runs_a_side_pass_what_is_the_same_and_find_ten_percent() {
+    let (same, ten, twenty) = (rates(3, 1.0), rates(3, 1.1), rates(3, 1.2));
+    assert!(same.0 >= 0.9 && same.1 <= 0.01);
+    assert!(ten.1 >= 0.9);
+    assert_eq!(twenty.0, 0.0);
+}
+
+#[test]
+fn one_run_a_side_claims_only_what_it_can_show() {
+    let (same, twenty) = (rates(1, 1.0), rates(1, 1.2));
+    assert!(same.0 >= 0.6 && same.1 <= 0.03);
+    assert_eq!(twenty.0, 0.0);
+}
+
+#[test]
+fn history_seldom_raises_a_false_alarm() {
+    let dir = Scratch::new();
+    let codes = sweeps().into_iter().enumerate().map(|(night, run)| {
+        dir.copy_run(&run, &format!("nights/{night}"), |_| {});
+        dir.mrbench("history nights --strict").code
+    });
+    let codes = codes.skip(1).collect_vec();
+    println!("history after each run: {:?}", codes.iter().counts());
+    assert!(20 * codes.iter().filter(|&&code| code == 1).count() <= codes.len());
+}
+
+#[test]
+fn history_places_a_step_of_fifteen_percent() {
+    let sweeps = sweeps();
+    for step in (6..sweeps.len() - 3).step_by(3) {
+        let dir = Scratch::new();
+        dir.copy_runs(&sweeps[..step], "nights/before", |_| {});
+        dir.copy_runs(&sweeps[step..], "nights/after", |row| {
+            scale(row, EVERY_CALL, 1.15)
+        });
+        let found = dir.mrbench("history nights --format json").exits(1).json();
+        let points = found["series"][0]["change_points"]
+            .as_array()
+            .unwrap()
+            .iter();
+        let largest = points.max_by_key(|point| point["steps"].as_array().unwrap().len());
+        let placed = largest.unwrap()["run"].as_u64().unwrap();
+        println!("a step at run {step} is placed at run {placed}");
+        assert!(placed.abs_diff(step as u64) <= 1);
+    }
+}
