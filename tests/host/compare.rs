@@ -31,17 +31,17 @@ fn a_real_change_is_called_folded_and_explained() {
     };
     let done = compare(exact(), new(), "")
         .exits(1)
-        .prints("plain reg, 1 MiB to 1 GiB: 30% slower")
+        .prints("plain reg, 2 MiB to 1 GiB: 30% slower")
         .prints("firmware");
     assert!(done.out.starts_with("Verdict: regression") && !done.out.contains("seed"));
     done.prints("state is unset in BASE and attached in NEW");
     compare(new(), exact(), "--format markdown")
         .exits(0)
-        .prints("- plain reg, 1 MiB to 1 GiB: 23% cheaper");
+        .prints("- plain reg, 2 MiB to 1 GiB: 23% cheaper");
     compare(exact(), new(), "--threshold 40").exits(0);
     compare(exact(), new(), "--format csv")
         .exits(1)
-        .prints("test0,1.0,native,124858,162315,1.3,1.3,1.3,slower");
+        .prints("test0,1.0,native,229715,298630,1.3,1.3,1.3,slower");
     let json = compare(exact(), new(), "--format json").exits(1).json();
     assert!(
         (json["geometric_means"][0]["ratio"].as_f64().unwrap() - 1.3f64.powf(11.0 / 21.0)).abs()

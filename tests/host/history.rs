@@ -119,7 +119,7 @@ fn the_newest_run_alone_can_be_a_regression() {
     last(10, |_| 0.0)
         .mrbench("history nights")
         .exits(1)
-        .prints("now fails (ENOMEM)");
+        .prints("failed in NEW (ENOMEM)");
     last(3, dearer)
         .mrbench("history nights")
         .exits(3)

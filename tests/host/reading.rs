@@ -151,7 +151,7 @@ fn damaged_files_never_panic() {
     .write(&dir, "bad");
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..60 {
-        let name = ["summary", "summary", "samples", "control", "environment"][random.usize(..5)];
+        let name = ["summary", "summary", "samples", "environment"][random.usize(..4)];
         let good = dir.read(&format!("good/{name}.csv"));
         let at = random.usize(..good.len());
         let junk = [

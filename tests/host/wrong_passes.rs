@@ -183,7 +183,7 @@ fn history_judges_what_its_newest_run_lacks_as_compare_does() {
 
 #[test]
 fn history_sees_one_size_in_counted_runs() {
-    for (from, code) in [(11, 0), (10, 3), (9, 1), (5, 1)] {
+    for (from, code) in [(11, 0), (10, 3), (9, 1), (5, 1), (3, 1)] {
         let slower = |night, row: &mut Row| {
             if night >= from && is_plain_reg(row) && row["size_bytes"] == "4096" {
                 scale(row, EVERY_CALL, 1.6)

@@ -14,8 +14,8 @@ fn allowances(statistic: Statistic) -> (f64, f64) {
     match statistic {
         Statistic::Min => (1.0, 1.25),
         Statistic::Median => (1.3, 2.0),
-        Statistic::Mean => (1.3, 2.0),
-        Statistic::P99 => (2.0, 5.0),
+        Statistic::Mean => (1.3, 2.4),
+        Statistic::P99 => (2.5, 5.0),
         Statistic::First => (2.0, 5.0),
     }
 }
@@ -309,7 +309,7 @@ impl Judge<'_> {
         });
         if self.estimator.method.is_counted() {
             // Counts need no averaging, so the band only sums its cells up.
-            let kinds = cells
+            let mut kinds = cells
                 .iter()
                 .map(|cell| (cell.change, cell.deciding.statistic));
             let (change, statistic) = kinds

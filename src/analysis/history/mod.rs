@@ -111,14 +111,21 @@ impl Series {
     fn of(runs: Vec<(Timestamp, PooledRuns)>, criteria: &Criteria) -> Self {
         let (times, runs): (_, Vec<_>) = runs.into_iter().unzip();
         let plain = runs.iter().map(|it| &it.run).collect_vec();
-        let trends = Trend::all(&plain, criteria.margin());
+        let trends = Trend::of_bands(&plain, criteria.margin());
         let events = events(&plain, &trends);
-        let steps = events
-            .iter()
-            .filter(|event| !event.steps.is_empty())
-            .map(|event| event.run);
+        let of_bands = events.iter().filter(|event| !event.steps.is_empty());
+        let mut steps = of_bands.map(|event| event.run).collect_vec();
+        // Counts have no noise, so a step at one size is real, even if its band hardly moves.
+        if !runs[0].clock().is_time() {
+            let sizes = Trend::of_sizes(&plain, criteria.margin());
+            steps.extend(sizes.iter().flat_map(Trend::steps).map(|(run, _)| run));
+        }
         Self {
-            sides: Sides::deciding(&runs, &steps.collect_vec(), criteria),
+            sides: Sides::deciding(
+                &runs,
+                &steps.into_iter().sorted().dedup().collect_vec(),
+                criteria,
+            ),
             events,
             times,
             runs,

@@ -41,9 +41,7 @@ impl Sides {
             let starts = bounds.map(move |(start, end): (_, usize)| {
                 start..end.min(split).min(start + MOST_BASE_RUNS)
             });
-            let bases = [split.saturating_sub(MOST_BASE_RUNS)..split]
-                .into_iter()
-                .chain(starts);
+            let bases = std::iter::once(split.saturating_sub(MOST_BASE_RUNS)..split).chain(starts);
             bases
                 .filter(|base| !base.is_empty())
                 .map(move |base| (base, split..count))

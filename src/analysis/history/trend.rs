@@ -38,7 +38,15 @@ struct Figures {
 }
 
 impl Trend {
-    pub fn all(runs: &[&Run], margin: f64) -> Vec<Self> {
+    pub fn of_bands(runs: &[&Run], margin: f64) -> Vec<Self> {
+        Self::all(runs, margin, band_of)
+    }
+
+    pub fn of_sizes(runs: &[&Run], margin: f64) -> Vec<Self> {
+        Self::all(runs, margin, |size| size as usize)
+    }
+
+    fn all(runs: &[&Run], margin: f64, group_of: fn(u64) -> usize) -> Vec<Self> {
         let mut cells = indexmap::IndexMap::<Cell, Figures>::new();
         for (place, run) in runs.iter().enumerate() {
             let rows = run.rows.iter().filter(|row| !is_control(&row.cell));
@@ -59,7 +67,7 @@ impl Trend {
         let lines = group_by(cells, |(cell, _)| cell.line()).into_values();
         let bands = lines.flat_map(|cells| {
             let rising = cells.into_iter().sorted_by_key(|(cell, _)| cell.size);
-            group_by(rising, |(cell, _)| band_of(cell.size)).into_values()
+            group_by(rising, |(cell, _)| group_of(cell.size)).into_values()
         });
         bands.map(|cells| Self::of(&cells, margin)).collect()
     }
