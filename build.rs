@@ -9,19 +9,34 @@ fn main() {
         .files(files)
         .warnings(true)
         .compile("mrbench_verbs");
-    build_qemu_plugin();
+    build_library("plugin.so", &["src/lab/plugin.c"], &[]);
+    println!("cargo::rerun-if-changed=src/run/trace/recorder.h");
+    build_library(
+        "recorder.so",
+        &["src/run/trace/interpose.c", "src/run/trace/recorder.c"],
+        &[
+            "-fvisibility=hidden",
+            "-fasynchronous-unwind-tables",
+            "-ldl",
+            "-lpthread",
+        ],
+    );
 }
 
 /// A shared library, which the program carries as bytes.
-fn build_qemu_plugin() {
-    const SOURCE: &str = "src/lab/plugin.c";
-    println!("cargo::rerun-if-changed={SOURCE}");
+fn build_library(name: &str, sources: &[&str], flags: &[&str]) {
+    for source in sources {
+        println!("cargo::rerun-if-changed={source}");
+    }
     let folder = PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets it"));
     let mut compiler = cc::Build::new().opt_level(2).get_compiler().to_command();
-    compiler.args(["-shared", "-fPIC", "-s", SOURCE, "-o"]);
-    let status = compiler.arg(folder.join("plugin.so")).status();
+    compiler
+        .args(["-shared", "-fPIC", "-s"])
+        .args(sources)
+        .args(flags);
+    let status = compiler.arg("-o").arg(folder.join(name)).status();
     assert!(
         status.is_ok_and(|status| status.success()),
-        "cannot build {SOURCE}"
+        "cannot build {name}"
     );
 }

@@ -14,6 +14,8 @@ pub mod gate;
 pub mod history;
 /// What are these runs, and do they belong together?
 mod runs;
+/// What did a program's own registrations cost?
+pub mod trace;
 
 pub use gate::capacity::CapacityPair;
 pub use gate::device::DeviceLoss;

@@ -10,7 +10,7 @@ struct Group {
     commands: Vec<(&'static str, &'static str)>,
 }
 
-fn groups() -> [Group; 4] {
+fn groups() -> [Group; 5] {
     let measuring = |is_default: bool| {
         let own = MeasuringCommand::all().filter(move |own| own.is_default == is_default);
         own.map(|own| (own.name, own.example()))
@@ -31,6 +31,13 @@ fn groups() -> [Group; 4] {
         Group {
             heading: "Measure it as programs meet it",
             commands: measuring(false).collect(),
+        },
+        Group {
+            heading: "Look at your own program",
+            commands: vec![
+                ("trace", "-o run -- mpirun -n 2 ./app"),
+                (super::replay::NAME, "run --modes plain,contiguous,odp"),
+            ],
         },
         Group {
             heading: "Read results",

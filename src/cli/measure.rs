@@ -74,55 +74,62 @@ impl MeasuringCommand {
     }
 
     pub fn define(&self, command: clap::Command) -> clap::Command {
-        let format = Arg::new("format")
-            .long("format")
-            .value_name("FORMAT")
-            .default_value("table");
-        let mut formats: Vec<_> = Format::value_variants()
-            .iter()
-            .filter_map(Format::to_possible_value)
-            .collect();
-        let format = if self.is_default {
-            formats.push(ALTS.into());
-            format
-                .help("What to print; alts is the output of the Windows ALTS test register_var_mem")
-        } else {
-            format
-        };
-        self.define_flags(command)
-            .args(series_flags())
-            .arg(format.value_parser(formats))
+        with_output_flags(self.define_flags(command), self.is_default)
     }
 
-    /// Carries out the plan, prints the results and gives the exit code.
     pub fn run(&self, matches: &ArgMatches) -> Result<u8> {
-        let plan = self.plan(matches)?;
-        let mut runs = match matches.get_one("runs") {
-            Some(&count) => {
-                let interval = matches.get_one("interval").copied();
-                run::execute_series(plan, count, interval.unwrap_or(INTERVAL))?
-            }
-            None => run::execute(&plan)?,
-        };
-        let code = run::exit_code(&runs);
-        let format = matches
-            .get_one::<String>("format")
-            .and_then(|name| Format::from_str(name, false).ok());
-        if matches.contains_id("runs") && format != Some(Format::Json) {
-            console::say(
-                "the figures below combine the runs: each is the median over the runs, except min and max",
-            );
-            runs = PooledRuns::split("".as_ref(), runs)
-                .into_iter()
-                .map(|pooled| pooled.run)
-                .collect();
-        }
-        match format {
-            Some(format) => console::print(render::runs(&runs, format))?,
-            None => console::print(runs.iter().map(render::alts).collect::<String>())?,
-        }
-        Ok(code)
+        carry_out(self.plan(matches)?, matches)
     }
+}
+
+/// Adds `--runs` and `--format`.
+pub fn with_output_flags(command: clap::Command, offers_alts: bool) -> clap::Command {
+    let format = Arg::new("format")
+        .long("format")
+        .value_name("FORMAT")
+        .default_value("table");
+    let mut formats: Vec<_> = Format::value_variants()
+        .iter()
+        .filter_map(Format::to_possible_value)
+        .collect();
+    let format = if offers_alts {
+        formats.push(ALTS.into());
+        format.help("What to print; alts is the output of the Windows ALTS test register_var_mem")
+    } else {
+        format
+    };
+    command
+        .args(series_flags())
+        .arg(format.value_parser(formats))
+}
+
+/// Carries out the plan, prints the results and gives the exit code.
+pub fn carry_out(plan: Plan, matches: &ArgMatches) -> Result<u8> {
+    let mut runs = match matches.get_one("runs") {
+        Some(&count) => {
+            let interval = matches.get_one("interval").copied();
+            run::execute_series(plan, count, interval.unwrap_or(INTERVAL))?
+        }
+        None => run::execute(&plan)?,
+    };
+    let code = run::exit_code(&runs);
+    let format = matches
+        .get_one::<String>("format")
+        .and_then(|name| Format::from_str(name, false).ok());
+    if matches.contains_id("runs") && format != Some(Format::Json) {
+        console::say(
+            "the figures below combine the runs: each is the median over the runs, except min and max",
+        );
+        runs = PooledRuns::split("".as_ref(), runs)
+            .into_iter()
+            .map(|pooled| pooled.run)
+            .collect();
+    }
+    match format {
+        Some(format) => console::print(render::runs(&runs, format))?,
+        None => console::print(runs.iter().map(render::alts).collect::<String>())?,
+    }
+    Ok(code)
 }
 
 pub fn is_given(matches: &ArgMatches, id: &str) -> bool {

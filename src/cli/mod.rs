@@ -12,8 +12,10 @@ mod history;
 mod lab;
 mod manual;
 mod measure;
+mod replay;
 mod report;
 mod stored;
+mod trace;
 
 use crate::model::{Error, Result};
 use crate::run;
@@ -29,6 +31,8 @@ enum OtherCommand {
     Doctor(doctor::Args),
     /// Run a command against Soft-RoCE in a throw-away virtual machine
     Lab(lab::Args),
+    /// Record a program's own registrations, and say what they cost and why any failed
+    Trace(trace::Args),
     /// Tell whether NEW is slower than BASE, where, and what else differed
     Compare(compare::Args),
     /// Write charts, tables and verdicts as one HTML file, or the main chart as SVG
@@ -58,6 +62,7 @@ impl OtherCommand {
         match self {
             Self::Doctor(args) => args.run(),
             Self::Lab(args) => args.run(),
+            Self::Trace(args) => args.run(),
             Self::Compare(args) => args.run(),
             Self::Report(args) => args.run(),
             Self::Advise(args) => args.run(),
@@ -81,7 +86,7 @@ fn bare_command() -> clap::Command {
     let top = MeasuringCommand::default()
         .define(clap::Command::new("mrbench"))
         .subcommands(MeasuringCommand::all().map(subcommand))
-        .subcommands([ab::command(), explain::command()]);
+        .subcommands([ab::command(), explain::command(), replay::command()]);
     OtherCommand::augment_subcommands(top)
         .about("Measures what RDMA memory registration costs. With no command, runs the sweep")
         .version(env!("CARGO_PKG_VERSION"))
@@ -104,6 +109,8 @@ fn dispatch(matches: &ArgMatches) -> Result<u8> {
         measuring.run(own_matches)
     } else if name == ab::NAME {
         ab::run(own_matches)
+    } else if name == replay::NAME {
+        replay::run(own_matches)
     } else if name == explain::NAME {
         explain::run(own_matches)
     } else {

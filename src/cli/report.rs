@@ -3,8 +3,8 @@ use super::compare::Threshold;
 use super::stored;
 use crate::model::units::{self, Sizes};
 use crate::model::{Error, Result};
-use crate::render::report;
-use crate::store::read::Detail;
+use crate::render::{report, trace};
+use crate::store::read::{self, Detail};
 use crate::sys::{console, files};
 use std::path::{Path, PathBuf};
 
@@ -13,7 +13,7 @@ const MOST_SIDES: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Run folders, files of results, or folders of runs; the later ones are compared with the first
+    /// Run folders, files of results, or folders of runs; the later ones are compared with the first. Or traces
     #[arg(required = true, value_name = "RUN")]
     runs: Vec<PathBuf>,
     /// An .html file for the whole report, or an .svg file for its main chart
@@ -37,6 +37,15 @@ impl Args {
                 self.out.display()
             ))
             .hint("end --out in .html or .svg; plot/plot.py draws PNG and PDF"));
+        }
+        if self.runs.iter().all(|path| read::holds_only_traces(path)) {
+            let traces = read::traces(&self.runs)?;
+            let text = if is_svg {
+                trace::svg(&traces)?
+            } else {
+                trace::html(&traces)
+            };
+            return write(&self.out, &text).map(|()| 0);
         }
         let sides = stored::sides(&self.runs, Detail::Everything)?;
         if sides.len() > MOST_SIDES {

@@ -44,7 +44,12 @@ pub trait Backend: Sync {
     fn memlock_charge(&self, length: u64, page_size: u64) -> Option<u64>;
 
     /// The likely cause and fix, for a registration that failed though no known limit was reached.
-    fn diagnose(&self, cause: &io::Error, length: u64, page_size: u64) -> &'static str;
+    fn diagnose(&self, cause: &io::Error, length: u64) -> &'static str;
+
+    /// Whether its library protects each region from `fork`, and takes all memory for base pages.
+    fn protects_forks_by_base_page(&self) -> bool {
+        false
+    }
 
     /// Why there is no device, or fewer than the kernel has.
     fn why_missing(&self) -> Option<Error> {

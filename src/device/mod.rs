@@ -4,18 +4,20 @@
 //! can be done ahead, so that a timed step is little more than the call itself.
 #![allow(unsafe_code)]
 
+mod attempt;
 mod backend;
 mod backends;
 mod info;
 mod refusal;
 mod region;
 mod selection;
+pub mod traced;
 
 pub use backend::{Device, GET_VERBS, Lifecycle};
 pub use backends::{ALL, verbs};
-pub use info::{Access, Dmabuf, Info, Realism};
+pub use info::{Access, Dmabuf, Info, Kind, Realism};
 
 pub use region::Region;
 pub use selection::{
-    check_mode, choose, default_device, incarnation, kind_of, library_facts, open,
+    check_mode, choose, default_device, incarnation, kind_named, kind_of, library_facts, open,
 };

@@ -18,7 +18,7 @@ pub struct Region<'a> {
     calls: Box<dyn Calls + 'a>,
     info: &'a Info,
     memory: Memory<'a>,
-    length: u64,
+    extent: Extent,
     registered: bool,
     /// These two are for the modes that export.
     dmabuf: Option<OwnedFd>,
@@ -63,7 +63,7 @@ impl<'a> Region<'a> {
             calls,
             info,
             memory,
-            length: extent.length,
+            extent,
             registered: false,
             dmabuf: None,
             exporter: exporter.transpose()?,
@@ -165,7 +165,7 @@ impl<'a> Region<'a> {
         Refusal {
             device: self.info,
             memory: self.memory,
-            length: self.length,
+            extent: self.extent,
             held,
             cause,
         }

@@ -67,7 +67,10 @@ pub fn choose(named: &[String]) -> Result<(Vec<Info>, DeviceChoice)> {
 
 /// The kind that a run recorded or, for a bare summary, the kind that the device's name suggests.
 pub fn kind_of(run: &Run) -> Option<&'static Kind> {
-    let (recorded, device) = (run.facts.device_kind.as_deref(), run.device());
+    kind_named(run.facts.device_kind.as_deref(), run.device())
+}
+
+pub fn kind_named(recorded: Option<&str>, device: &str) -> Option<&'static Kind> {
     let kinds = || ALL.iter().flat_map(|backend| backend.kinds());
     kinds()
         .find(|kind| recorded == Some(kind.name))

@@ -78,6 +78,8 @@ must ip link add lab0 type dummy
 must ip link set lab0 mtu 9000 up
 must ip address add 127.1.0.1/32 dev lab0
 must chroot /host "$rdma" link add rxe0 type rxe netdev lab0
+# rdma_cm takes any address in 127/8 for loopback. This one is reserved for examples, and comes later to keep GID index 1.
+must ip address add 192.0.2.1/32 dev lab0
 chmod 666 /dev/infiniband/*
 if [ -n "$calls" ]; then
 	# The plugin reads the one and writes the other.

@@ -192,23 +192,37 @@ impl Finder {
             };
             newest(&releases, series.unwrap_or(DEFAULT_SERIES))
                 .or_else(fallback)
-                .filter(|release| !self.refresh && self.is_usable(&kernels.join(release)))
+                .filter(|_| !self.refresh)
         };
-        if let Some(release) = cached() {
+        let usable = || cached().filter(|release| self.is_usable(&kernels.join(release)));
+        if let Some(release) = usable() {
             return Kernel::built(&kernels.join(release), self.disk);
         }
         let lock = File::create(cache.join("lock")).and_then(|file| file.lock().map(|()| file));
         let _lock = lock.tried_on("lock", &cache)?;
-        let release = match cached() {
-            Some(fetched_meanwhile) => fetched_meanwhile,
-            None => self.fetch(series, &cache)?,
+        let release = match (
+            usable().map_or_else(|| self.fetch(series, &cache), Ok),
+            cached(),
+        ) {
+            (Err(error), Some(old)) if !self.disk => {
+                console::warn(format!(
+                    "the cached kernel {old} has no rdma_cm, and cannot be repaired: {}",
+                    error.one_line()
+                ));
+                old
+            }
+            (fetched, _) => fetched?,
         };
         Kernel::built(&kernels.join(release), self.disk)
     }
 
-    /// The first release of mrbench cached no modules for a disk.
+    /// Earlier releases of mrbench cached no modules for a disk, or for rdma_cm.
     fn is_usable(&self, cached: &Path) -> bool {
-        cached.exists() && (!self.disk || Kernel::built(cached, true).is_ok())
+        let config = files::text(cached.join(".config"));
+        let has_cm = |config: String| {
+            !modules::has_cm_module(&config) || cached.join(format!("{}.ko", modules::CM)).exists()
+        };
+        config.is_some_and(has_cm) && (!self.disk || Kernel::built(cached, true).is_ok())
     }
 
     fn fetch(&self, series: Option<&str>, cache: &Path) -> Result<String> {
@@ -249,17 +263,9 @@ impl Finder {
 }
 
 fn cache() -> Result<PathBuf> {
-    let variable = |name| {
-        std::env::var_os(name)
-            .map(PathBuf::from)
-            .filter(|path| path.is_absolute())
-    };
-    let base = variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
-    let cache = base
-        .ok_or_else(|| {
-            Error::new("there is no folder to cache kernels in").hint("set XDG_CACHE_HOME")
-        })?
-        .join("mrbench");
+    let cache = files::cache_folder().ok_or_else(|| {
+        Error::new("there is no folder to cache kernels in").hint("set XDG_CACHE_HOME")
+    })?;
     fs::create_dir_all(&cache)
         .tried_on("create", &cache)
         .map_err(|error| error.hint("set XDG_CACHE_HOME to a writable folder"))?;

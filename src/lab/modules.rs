@@ -37,6 +37,14 @@ const FOR_DISK: [(&str, Option<&str>); 2] =
 const CRC: &str = "crc32_generic";
 const DISK_CRC: &str = "crc32c_generic";
 
+/// Most RDMA programs connect through rdma_cm. mrbench does not, so a kernel may lack it.
+pub const CM: &str = "rdma_ucm";
+
+pub fn has_cm_module(config: &str) -> bool {
+    setting(config, "INFINIBAND_ADDR_TRANS").is_some()
+        && setting(config, "INFINIBAND_USER_ACCESS") == Some("m")
+}
+
 fn needed(disk: bool) -> impl Iterator<Item = (&'static str, Option<&'static str>)> {
     NEEDED
         .into_iter()
@@ -101,6 +109,7 @@ pub fn collect(root: &Path, config: &str, disk: bool) -> Result<Vec<Module>> {
     for name in unlisted
         .filter(|&name| index.contains_key(name))
         .chain(wanted)
+        .chain(index.contains_key(CM).then_some(CM))
     {
         load(name, &index, &mut loaded, 0)?;
     }

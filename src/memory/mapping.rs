@@ -8,6 +8,7 @@ use super::residency::Residency;
 use super::source::Backing;
 use crate::model::units::{self, MIB};
 use crate::model::{Context, Error, Result};
+use crate::sys::process::Process;
 use crate::sys::{files, limits, signals};
 use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
@@ -98,7 +99,7 @@ impl Mapping {
             && let Err(cause) = mapping.map_somewhere()
         {
             let error = Error::os(format_args!("map {}", units::size(length)), &cause);
-            return Err(match limits::map_count_reached() {
+            return Err(match Process::own().map_count_reached() {
                 Some(limit) => limits::explain_map_count(error, limit),
                 None => mapping.backing.explain(error, length),
             });

@@ -1,5 +1,6 @@
 //! What a run's record says about the run, as values. The reader fills it in, once.
 
+use super::clock::Clock;
 use indexmap::IndexMap;
 use jiff::Timestamp;
 
@@ -23,10 +24,55 @@ pub struct Facts {
     pub pacing_ns: Option<f64>,
     pub lab: Option<LabBoot>,
     pub made_by_cargo_bench: bool,
+    /// Present if the folder holds a trace, and so has no cells.
+    pub trace: Option<TraceFacts>,
     /// The shell command that would make the run again.
     pub command: Option<String>,
     /// Every choice that changes what is measured, by name. The value of an unset one is empty.
     pub options: IndexMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct TraceFacts {
+    pub host: Option<String>,
+    pub rank: Option<String>,
+    pub kernel: String,
+    pub clock: Clock,
+    pub device_kind: Option<String>,
+    pub page_size: u64,
+    /// The name of the file that the recorder wrote, until it has been turned into CSV.
+    pub raw_file: Option<String>,
+    pub began: Option<Timestamp>,
+    /// These two are None if mrbench did not see the program end.
+    pub duration_ns: Option<u64>,
+    pub exit_code: Option<u8>,
+    pub stopped: Option<Stop>,
+    /// How many programs loaded the recorder.
+    pub programs: Option<u64>,
+    pub reached_other_hosts: bool,
+}
+
+/// Why a recording ended before its program did.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stop {
+    SizeLimit,
+    CannotWrite,
+}
+
+impl Stop {
+    pub const ALL: [Self; 2] = [Self::SizeLimit, Self::CannotWrite];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::SizeLimit => "size limit",
+            Self::CannotWrite => "cannot write",
+        }
+    }
+}
+
+impl TraceFacts {
+    /// The value of `front` in a trace's record.
+    pub const FRONT: &str = "trace";
 }
 
 /// The runs that one command made with `--runs`.

@@ -16,13 +16,14 @@ mod state;
 pub mod stats;
 mod tally;
 mod timeline;
+mod trace;
 pub mod units;
 
 pub use cell::{Cell, Op};
 pub use clock::Clock;
 pub use environment::Environment;
 pub use error::{Context, Error, ErrorKind, Result, errno_text};
-pub use facts::{DeviceChoice, Facts, LabBoot, Series};
+pub use facts::{DeviceChoice, Facts, LabBoot, Series, Stop, TraceFacts};
 pub use figures::{Figures, Statistic};
 pub use measurement::Measurement;
 pub use mode::{Mode, Registration};
@@ -34,6 +35,7 @@ pub use state::State;
 pub use stats::Stats;
 pub use tally::{Tally, Weighted};
 pub use timeline::Window;
+pub use trace::{Action, Call, Frame, Origin, Trace, TracedProcess};
 
 /// Groups items by a key, in the order in which the keys first appear.
 pub fn group_by<K: Eq + std::hash::Hash, T>(

@@ -9,6 +9,7 @@ mod document;
 mod escape;
 mod explanation;
 mod findings;
+mod flame;
 mod fleet;
 mod history;
 mod mail;
@@ -20,6 +21,7 @@ mod shell;
 mod sources;
 mod startup;
 mod table;
+pub mod trace;
 
 pub use advice::advice;
 pub use alts::alts;

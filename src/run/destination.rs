@@ -1,9 +1,9 @@
 //! Choosing the folder for a new run.
 
 use crate::model::{Context, Error, Result};
-use crate::store::{Folder, Vacancy};
+use crate::store::{Contents, Folder, Vacancy};
 use crate::sys::{host, launcher};
-use crate::workload::Plan;
+use crate::workload::{Plan, Storage};
 use itertools::Itertools;
 use std::fs;
 use std::io::Write;
@@ -17,7 +17,7 @@ pub const LAB_RUNS_VARIABLE: &str = "MRBENCH_LAB_RUNS";
 
 /// Claims a folder for each device, or none if one of them is taken.
 pub fn claim(plan: &Plan) -> Result<Vec<Folder>> {
-    if let Some(out) = out(plan) {
+    if let Some(out) = out(&plan.storage) {
         return claim_all(plan, &out, folders_under(&out, plan));
     }
     let folders = plan.devices.iter().map(|device| {
@@ -27,6 +27,22 @@ pub fn claim(plan: &Plan) -> Result<Vec<Folder>> {
     folders.flatten_ok().collect()
 }
 
+/// Claims the folder for a trace of the program of this name.
+pub fn claim_trace(storage: &Storage, program: &str) -> Result<Folder> {
+    let (out, path) = match out(storage) {
+        Some(out) => (out.clone(), own_part(&out)),
+        None => {
+            let out = new_dated_folder("trace", &component(program))?;
+            (out.clone(), out)
+        }
+    };
+    let contents = Contents {
+        is_trace: true,
+        ..Contents::default()
+    };
+    Folder::claim(Vacancy::find(&out, &path, &contents, storage)?)
+}
+
 /// Settles the folder for a series of runs, and makes sure now that each of them has a place there.
 pub fn prepare_series(plan: &mut Plan, runs: u64) -> Result<()> {
     let devices = plan
@@ -34,12 +50,12 @@ pub fn prepare_series(plan: &mut Plan, runs: u64) -> Result<()> {
         .iter()
         .map(|device| component(&device.name))
         .join("+");
-    let out = out(plan).map_or_else(|| new_dated_folder(workload(plan), &devices), Ok)?;
+    let out = out(&plan.storage).map_or_else(|| new_dated_folder(workload(plan), &devices), Ok)?;
     plan.storage.out = Some(out.clone());
     for number in 1..=runs {
         plan.storage.run_number = Some(number);
         for path in folders_under(&out, plan) {
-            Vacancy::find(&out, &path, plan)?;
+            Vacancy::find(&out, &path, &Contents::planned(plan), &plan.storage)?;
         }
     }
     Ok(())
@@ -62,7 +78,7 @@ fn folders_under(out: &Path, plan: &Plan) -> Vec<PathBuf> {
 
 /// Claims a folder of each name, side by side, or none if one of them is taken.
 pub fn claim_sides(plan: &Plan, names: &[&str]) -> Result<Vec<Folder>> {
-    let (out, parent) = match out(plan) {
+    let (out, parent) = match out(&plan.storage) {
         Some(out) => (out.clone(), own_part(&out)),
         None => {
             let out = new_dated_folder(&names.concat(), &component(&plan.devices[0].name))?;
@@ -73,10 +89,10 @@ pub fn claim_sides(plan: &Plan, names: &[&str]) -> Result<Vec<Folder>> {
 }
 
 /// `--out`, or else the folder that the ranks of a job share.
-fn out(plan: &Plan) -> Option<PathBuf> {
+fn out(storage: &Storage) -> Option<PathBuf> {
     let job = launcher::rank().and(launcher::job());
     let of_job = job.map(|job| format!("results/job-{}", component(&job)).into());
-    plan.storage.out.clone().or(of_job)
+    storage.out.clone().or(of_job)
 }
 
 /// The folder under `out` for this kernel and this rank.
@@ -94,7 +110,7 @@ fn claim_all(
     out: &Path,
     paths: impl IntoIterator<Item = PathBuf>,
 ) -> Result<Vec<Folder>> {
-    let find = |path: PathBuf| Vacancy::find(out, &path, plan);
+    let find = |path: PathBuf| Vacancy::find(out, &path, &Contents::planned(plan), &plan.storage);
     let vacancies: Vec<_> = paths.into_iter().map(find).try_collect()?;
     vacancies.into_iter().map(Folder::claim).collect()
 }

@@ -18,7 +18,7 @@ pub fn record(plan: &Plan, device: &Info, record: &mut Environment) {
     system(record);
     let settings = plan.settings_for(device);
     processors(record, &settings);
-    memory(record, device);
+    memory(record, Some(device));
     for mode in plan
         .cases
         .iter()
@@ -38,6 +38,17 @@ pub fn record(plan: &Plan, device: &Info, record: &mut Environment) {
     record.set("rounds", plan.rounds);
     settings.record(record);
     record.extend(&plan.facts);
+}
+
+/// For a trace, in which the program chooses its own devices and settings.
+pub fn record_host(record: &mut Environment) {
+    program(record);
+    system(record);
+    record.set_or_empty("cpu", host::cpu_model());
+    memory(record, None);
+    sysctls(record);
+    clock(record);
+    record.set_or_empty("rank", launcher::rank());
 }
 
 /// This process's, as a shell would take it.
@@ -101,7 +112,7 @@ fn processors(record: &mut Environment, settings: &Settings) {
     record.set("numa_nodes_allowed", ranges::show(&nodes::allowed()));
 }
 
-fn memory(record: &mut Environment, device: &Info) {
+fn memory(record: &mut Environment, device: Option<&Info>) {
     record.set("page_size", pages::page_size());
     record.set_or_empty("thp_enabled", pages::thp_setting("enabled"));
     record.set_or_empty("thp_defrag", pages::thp_setting("defrag"));
@@ -114,7 +125,9 @@ fn memory(record: &mut Environment, device: &Info) {
     let iommu = if files::entries("/sys/class/iommu").is_empty() {
         "off"
     } else {
-        device.hardware.iommu_mode.as_deref().unwrap_or("on")
+        device
+            .and_then(|device| device.hardware.iommu_mode.as_deref())
+            .unwrap_or("on")
     };
     record.set("iommu", iommu);
     record.set(
@@ -140,7 +153,7 @@ fn sysctls(record: &mut Environment) {
     }
 }
 
-fn hardware(record: &mut Environment, device: &Info) {
+pub(super) fn hardware(record: &mut Environment, device: &Info) {
     let hardware = device.hardware.clone();
     record.set("device", &device.name);
     record.set("device_kind", device.kind.name);

@@ -10,6 +10,7 @@ mod recording;
 mod rounds;
 mod series;
 mod serve;
+pub mod trace;
 mod whereabouts;
 mod worker;
 

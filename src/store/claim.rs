@@ -4,18 +4,21 @@
 
 use super::read::{self, Detail};
 use super::{
-    CHART, CONTROL, ENVIRONMENT, LATER_BOOT, PLACEMENT, PROFILE, SAMPLES, SUMMARY, TIMELINE,
-    later_boots,
+    CALLS, CHART, CONTROL, ENVIRONMENT, LATER_BOOT, PLACEMENT, PROCESSES, PROFILE, SAMPLES, STACKS,
+    SUMMARY, TIMELINE, later_boots,
 };
 use crate::model::{Context, Error, Result, Run};
 use crate::sys::files;
-use crate::workload::{self, Axis, Plan};
+use crate::workload::{self, Axis, Plan, Storage};
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
 /// The files that only some runs write.
-#[derive(Clone, Copy)]
+#[derive(Clone, Default)]
 pub struct Contents {
+    /// A trace has other files than a run of cells.
+    pub is_trace: bool,
+    pub raw_file: Option<String>,
     pub timeline: bool,
     pub profile: bool,
     pub chart: bool,
@@ -29,13 +32,19 @@ impl Contents {
             .map(|row| workload::declared(&row.cell.workload));
         let profiling = run.facts.options.get("profiling");
         Self {
+            is_trace: run.facts.trace.is_some(),
+            raw_file: run
+                .facts
+                .trace
+                .as_ref()
+                .and_then(|trace| trace.raw_file.clone()),
             timeline: declared.any(|workload| workload.axis == Axis::Elapsed),
             profile: run.profiler().is_some() || profiling.is_some_and(|name| !name.is_empty()),
             chart: run.facts.made_by_cargo_bench,
         }
     }
 
-    fn planned(plan: &Plan) -> Self {
+    pub fn planned(plan: &Plan) -> Self {
         Self {
             timeline: plan
                 .cases
@@ -43,11 +52,16 @@ impl Contents {
                 .any(|case| case.workload.declaration().axis == Axis::Elapsed),
             profile: plan.settings.profiler.is_some(),
             chart: read::facts(&plan.facts).made_by_cargo_bench,
+            ..Self::default()
         }
     }
 
     /// The record comes last, so that a run that is half removed is still known as mrbench's.
-    fn names(self) -> Vec<&'static str> {
+    fn names(&self) -> Vec<String> {
+        if self.is_trace {
+            let names = [CALLS, STACKS, PROCESSES, ENVIRONMENT].map(String::from);
+            return self.raw_file.iter().cloned().chain(names).collect();
+        }
         let some = [
             (self.timeline, TIMELINE),
             (self.profile, PROFILE),
@@ -57,6 +71,7 @@ impl Contents {
             .into_iter()
             .filter_map(|(has, name)| has.then_some(name));
         some.chain([SUMMARY, SAMPLES, CONTROL, PLACEMENT, ENVIRONMENT])
+            .map(String::from)
             .collect()
     }
 }
@@ -66,7 +81,7 @@ pub(super) struct EarlierRun {
     path: PathBuf,
     /// Its files are removed through this, in case the path leads to another folder by then.
     folder: File,
-    names: Vec<&'static str>,
+    names: Vec<String>,
 }
 
 impl EarlierRun {
@@ -95,7 +110,7 @@ impl EarlierRun {
 
     pub fn remove(self) -> Result<()> {
         for name in self.names {
-            match rustix::fs::unlinkat(&self.folder, name, rustix::fs::AtFlags::empty()) {
+            match rustix::fs::unlinkat(&self.folder, &name, rustix::fs::AtFlags::empty()) {
                 Err(rustix::io::Errno::NOENT) => {}
                 other => other.tried_on("replace", &self.path.join(name))?,
             }
@@ -115,8 +130,7 @@ pub struct Vacancy {
 impl Vacancy {
     /// `path` is `out`, or lies below it. A run in a folder between the two is in the way as well,
     /// because it would hide the new one from anyone who names that folder.
-    pub fn find(out: &Path, path: &Path, plan: &Plan) -> Result<Self> {
-        let (contents, storage) = (Contents::planned(plan), &plan.storage);
+    pub fn find(out: &Path, path: &Path, contents: &Contents, storage: &Storage) -> Result<Self> {
         let mut folders: Vec<_> = later_boots(path).chain(series_in(path)).collect();
         // A new series replaces all of the old one at once, so that the two are never read as one side.
         let siblings = path.parent().filter(|_| storage.run_number == Some(1));
@@ -136,7 +150,7 @@ impl Vacancy {
             .filter_map(|path| EarlierRun::at(path))
             .collect();
         let own = earlier.iter().find(|run| run.path == path);
-        let is_the_users = |name: &&str| {
+        let is_the_users = |name: &String| {
             path.join(name).symlink_metadata().is_ok()
                 && !own.is_some_and(|run| run.names.contains(name))
         };

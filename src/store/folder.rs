@@ -138,6 +138,30 @@ impl Folder {
         )
     }
 
+    /// Writes a file that is too large to wait in memory, and so needs a folder that is stored.
+    pub(super) fn save_large(
+        &self,
+        name: &str,
+        write: impl FnOnce(&mut File) -> io::Result<()>,
+    ) -> Result<()> {
+        let written = self.open(&draft(name), OFlags::TRUNC).and_then(|mut file| {
+            write(&mut file)?;
+            file.sync_all()
+        });
+        let saved = written
+            .map_err(|cause| self.unwritten(name, &cause))
+            .and_then(|()| self.publish_draft(name));
+        saved.inspect_err(|_| self.discard_draft(name))
+    }
+
+    /// Removes all that this run has written, because it never began.
+    pub fn abandon(self) {
+        if self.is_stored() {
+            let _ = rustix::fs::unlinkat(&self.handle, ENVIRONMENT, AtFlags::empty());
+            let _ = fs::remove_dir(&self.path);
+        }
+    }
+
     /// Adds whole lines in one write, after a header if the file is new.
     fn append(
         &mut self,

@@ -1,13 +1,15 @@
 //! The run folder: its writer, and a reader that also takes other tools' files.
 
+mod calls;
 mod claim;
 mod folder;
 mod lines;
+pub mod raw;
 pub mod read;
+mod symbols;
 pub mod table;
 
-use claim::Contents;
-pub use claim::Vacancy;
+pub use claim::{Contents, Vacancy};
 pub use folder::Folder;
 pub use lines::{Placement, SummaryLine};
 
@@ -24,6 +26,9 @@ const CONTROL: &str = "control.csv";
 const PLACEMENT: &str = "placement.csv";
 const PROFILE: &str = "profile.csv";
 const TIMELINE: &str = "timeline.csv";
+const CALLS: &str = "calls.csv";
+const STACKS: &str = "stacks.csv";
+const PROCESSES: &str = "processes.csv";
 
 /// Starts the name of a folder inside a run's, in which the lab has repeated it after a new boot.
 pub const LATER_BOOT: &str = "boot-";

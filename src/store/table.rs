@@ -2,6 +2,7 @@
 
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
+use std::borrow::Cow;
 
 /// A figure with at most this many decimals, or none at all.
 #[derive(Clone, Copy, Default)]
@@ -39,10 +40,17 @@ fn fields(line: impl Serialize) -> Map<String, Value> {
     }
 }
 
+pub(super) fn guarded(text: &str) -> Cow<'_, str> {
+    if is_guarded(text) {
+        format!("'{text}").into()
+    } else {
+        text.into()
+    }
+}
+
 fn text(value: Value) -> String {
     match value {
-        Value::String(text) if is_guarded(&text) => format!("'{text}"),
-        Value::String(text) => text,
+        Value::String(text) => guarded(&text).into(),
         Value::Null => String::new(),
         // Never with an exponent.
         Value::Number(number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string(),

@@ -23,7 +23,12 @@ pub fn hugetlb_free_bytes(page_size: u64) -> Option<u64> {
 }
 
 fn own_groups(controller: &str) -> Vec<PathBuf> {
-    files::parsed("/proc/self/cgroup").map_or(Vec::new(), |groups| {
+    groups(Path::new("/proc/self"), controller)
+}
+
+/// `process` is a folder under /proc.
+pub(super) fn groups(process: &Path, controller: &str) -> Vec<PathBuf> {
+    files::parsed(process.join("cgroup")).map_or(Vec::new(), |groups| {
         folders(&groups, controller, Path::new("/sys/fs/cgroup"))
     })
 }

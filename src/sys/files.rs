@@ -55,6 +55,18 @@ pub fn name(path: &Path) -> String {
         .into_owned()
 }
 
+/// Where mrbench keeps files between runs. It may not exist yet.
+pub fn cache_folder() -> Option<PathBuf> {
+    let given = std::env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute());
+    Some(
+        given
+            .or_else(|| Some(std::env::home_dir()?.join(".cache")))?
+            .join("mrbench"),
+    )
+}
+
 /// Writes the whole file or, after any failure, leaves the earlier one as it was.
 pub fn replace(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     let write = || {

@@ -12,6 +12,7 @@ pub mod mounts;
 pub mod nodes;
 pub mod pages;
 pub mod pci;
+pub mod process;
 pub mod ranges;
 pub mod scratch;
 pub mod signals;

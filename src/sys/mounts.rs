@@ -5,6 +5,9 @@ use crate::model::{Context, Result};
 use procfs::process::MountInfos;
 use std::path::{Path, PathBuf};
 
+/// The kinds whose files need no write-back, and so can be pinned for writing.
+pub const IN_MEMORY: [&str; 4] = ["tmpfs", "devtmpfs", "ramfs", "hugetlbfs"];
+
 pub struct FileSystem {
     /// As in `tmpfs`.
     pub kind: String,

@@ -12,7 +12,8 @@ static ON_CHECK: OnceLock<fn()> = OnceLock::new();
 
 pub fn catch() -> Result<()> {
     let mut signals = vec![libc::SIGINT, libc::SIGTERM];
-    if !hangup_is_ignored() {
+    // A handler would undo the choice of `nohup`.
+    if !is_ignored(libc::SIGHUP) {
         signals.push(libc::SIGHUP);
     }
     for signal in signals {
@@ -22,9 +23,8 @@ pub fn catch() -> Result<()> {
     Ok(())
 }
 
-/// True under `nohup`, whose choice a handler would undo.
-fn hangup_is_ignored() -> bool {
-    files::own_status().is_some_and(|status| status.sigign & (1 << (libc::SIGHUP - 1)) != 0)
+pub fn is_ignored(signal: i32) -> bool {
+    files::own_status().is_some_and(|status| status.sigign & (1 << (signal - 1)) != 0)
 }
 
 /// The exit code that a shell would report for the signal received, if one was.

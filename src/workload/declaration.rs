@@ -60,6 +60,8 @@ pub enum Axis {
 pub enum Figure {
     TimePerCall,
     TimeForWhole,
+    /// The sum over all calls of a replay. The cell's size is the memory that those cover.
+    TimeForTrace,
     /// The cell's size is the result: how much could be done. Its time is the time for all of that.
     Capacity,
 }
@@ -69,6 +71,7 @@ impl Figure {
     pub fn quantity(self, clock: Clock) -> String {
         match self {
             Self::TimePerCall => format!("{} per call", clock.quantity()),
+            Self::TimeForTrace => format!("{} for all calls of the trace", clock.quantity()),
             Self::TimeForWhole | Self::Capacity => {
                 format!("{} for the whole buffer", clock.quantity())
             }

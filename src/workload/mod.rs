@@ -25,5 +25,5 @@ pub use case::Case;
 pub use declaration::{Axis, Declaration, Ends, Faults, Figure, Finding, Role};
 pub use kinds::{declared, gib_per_s};
 pub use pace::{Pace, Remaining};
-pub use plan::Plan;
+pub use plan::{Plan, Storage};
 pub use request::{Request, parse_offset};

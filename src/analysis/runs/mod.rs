@@ -5,7 +5,7 @@ mod differences;
 mod options;
 mod pooled;
 
-pub use caveat::caveat;
+pub use caveat::{caveat, caveat_of};
 pub use differences::{Difference, differences, differing_keys};
 pub use options::{group_by_options, option_differences};
 pub use pooled::PooledRuns;

@@ -60,7 +60,7 @@ impl Backend for Cuda {
         None
     }
 
-    fn diagnose(&self, cause: &io::Error, _length: u64, _page_size: u64) -> &'static str {
+    fn diagnose(&self, cause: &io::Error, _length: u64) -> &'static str {
         Status::inside(cause).map_or("see dmesg", Status::diagnosis)
     }
 

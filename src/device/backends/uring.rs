@@ -55,7 +55,7 @@ impl Backend for Uring {
         Some(length.next_multiple_of(page_size) + MIB)
     }
 
-    fn diagnose(&self, cause: &io::Error, length: u64, _page_size: u64) -> &'static str {
+    fn diagnose(&self, cause: &io::Error, length: u64) -> &'static str {
         match cause.raw_os_error().unwrap_or(0) {
             libc::EFAULT | libc::EINVAL if length > LARGEST_BUFFER => {
                 "this kernel limits an io_uring buffer to 1 GiB; use smaller regions"

@@ -6,7 +6,7 @@ use std::{fmt, io};
 
 /// A `CUresult` other than success.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Status(c_int);
+pub struct Status(pub c_int);
 
 /// The code, its name after `CUDA_ERROR_`, and the diagnosis.
 const KNOWN: &[(c_int, &str, &str)] = &[

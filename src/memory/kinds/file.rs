@@ -5,14 +5,13 @@ use crate::memory::residency::Residency;
 use crate::memory::source::{Backing, Reach, Source, Supply};
 use crate::memory::{Headroom, Options};
 use crate::model::{Context, Environment, Error, Result, units};
-use crate::sys::mounts::FileSystem;
+use crate::sys::mounts::{FileSystem, IN_MEMORY};
 use crate::sys::pages;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
 const USUAL_FOLDER: &str = "/dev/shm";
 const POOLED: &str = "hugetlbfs";
-const IN_MEMORY: [&str; 4] = ["tmpfs", "devtmpfs", "ramfs", POOLED];
 
 pub struct Files;
 

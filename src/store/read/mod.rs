@@ -10,11 +10,14 @@ mod record;
 mod rounds;
 mod rows;
 mod text;
+mod trace;
 
 pub use record::{environment, facts};
 
-use super::{Contents, ENVIRONMENT, SUMMARY, later_boots};
-use crate::model::{Context, Environment, Error, Facts, Note, Result, Row, Run, Status, group_by};
+use super::{CALLS, Contents, ENVIRONMENT, SUMMARY, later_boots};
+use crate::model::{
+    Context, Environment, Error, Facts, Note, Result, Row, Run, Status, Trace, group_by,
+};
 use crate::sys::{console, files};
 use grid::at;
 use itertools::Itertools;
@@ -94,29 +97,81 @@ pub fn facts_of(folder: &Path) -> Facts {
     facts(&environment(&folder.join(ENVIRONMENT)).unwrap_or_default())
 }
 
-/// The run folders at or below `path`. Never empty.
+fn is_trace(folder: &Path) -> bool {
+    !folder.join(SUMMARY).exists()
+        && (folder.join(CALLS).is_file() || facts_of(folder).trace.is_some())
+}
+
+fn folders_below(path: PathBuf, depth: usize, is_wanted: fn(&Path) -> bool) -> Vec<PathBuf> {
+    let inner = (depth > 0)
+        .then(|| files::entries(&path))
+        .into_iter()
+        .flatten();
+    let inner = inner
+        .filter(|entry| entry.is_dir())
+        .flat_map(|entry| folders_below(entry, depth - 1, is_wanted));
+    is_wanted(&path)
+        .then_some(path)
+        .into_iter()
+        .chain(inner)
+        .collect()
+}
+
+/// The run folders at or below `path`, without traces. Never empty.
 pub fn locate(path: &Path) -> Result<Vec<PathBuf>> {
-    fn below(path: PathBuf, depth: usize) -> Vec<PathBuf> {
-        let inner = (depth > 0)
-            .then(|| files::entries(&path))
-            .into_iter()
-            .flatten();
-        let inner = inner
-            .filter(|entry| entry.is_dir())
-            .flat_map(|entry| below(entry, depth - 1));
-        let own = is_run(&path).then_some(path);
-        own.into_iter().chain(inner).collect()
-    }
     path.metadata().tried_on("read", path)?;
-    Some(each_once(below(path.into(), DEPTH)))
-        .filter(|found| !found.is_empty())
-        .ok_or_else(|| {
-            Error::new(format!(
-                "there is no {SUMMARY} in or below {}",
-                path.display()
-            ))
-            .hint("name a run folder or a folder of runs")
-        })
+    let found = each_once(folders_below(path.into(), DEPTH, |folder| {
+        is_run(folder) && !is_trace(folder)
+    }));
+    if !found.is_empty() {
+        Ok(found)
+    } else if holds_only_traces(path) {
+        Err(Error::new(format!(
+            "{} holds a trace, which has no measurements to compare",
+            path.display()
+        ))
+        .hint("read it with mrbench trace, or measure it with mrbench replay"))
+    } else {
+        Err(Error::new(format!(
+            "there is no {SUMMARY} in or below {}",
+            path.display()
+        ))
+        .hint("name a run folder or a folder of runs"))
+    }
+}
+
+pub fn holds_only_traces(path: &Path) -> bool {
+    let found = folders_below(path.into(), DEPTH, |folder| {
+        is_run(folder) || is_trace(folder)
+    });
+    !found.is_empty() && found.iter().all(|folder| is_trace(folder))
+}
+
+/// The traces at or below these paths, such as one for each rank. Never empty.
+pub fn traces(paths: &[PathBuf]) -> Result<Vec<Trace>> {
+    let mut folders = Vec::new();
+    for path in paths {
+        path.metadata().tried_on("read", path)?;
+        let found = folders_below(path.clone(), DEPTH, is_trace);
+        if found.is_empty() {
+            return Err(
+                Error::new(format!("there is no trace in or below {}", path.display()))
+                    .hint("record one with: mrbench trace -o DIR -- PROGRAM"),
+            );
+        }
+        folders.extend(found);
+    }
+    let traces: Vec<_> = each_once(folders)
+        .iter()
+        .map(|folder| trace::trace(folder))
+        .try_collect()?;
+    if !traces.iter().map(Trace::clock).all_equal() {
+        return Err(Error::new(
+            "these traces have different clocks, so their times cannot be added up",
+        )
+        .hint("name the folder of one job"));
+    }
+    Ok(traces)
 }
 
 /// One run folder. Empty if the run was stopped before its first row.

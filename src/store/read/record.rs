@@ -2,7 +2,9 @@
 
 use super::grid::Grid;
 use super::text;
-use crate::model::{Clock, DeviceChoice, Environment, Error, Facts, LabBoot, Result, Series};
+use crate::model::{
+    Clock, DeviceChoice, Environment, Error, Facts, LabBoot, Result, Series, Stop, TraceFacts,
+};
 use crate::store::FORMAT;
 use crate::sys::host;
 use indexmap::IndexMap;
@@ -62,11 +64,37 @@ pub fn facts(record: &Environment) -> Facts {
             side: parsed(record, "lab_side"),
         }),
         made_by_cargo_bench: record.get("front") == Some("criterion"),
+        trace: (record.get("front") == Some(TraceFacts::FRONT)).then(|| trace_facts(record)),
         command: None,
         options: options(record),
     };
     facts.command = command(record, &facts);
     facts
+}
+
+pub(super) fn trace_facts(record: &Environment) -> TraceFacts {
+    let text = |key| record.get(key).map(String::from);
+    let mut stops = Stop::ALL.into_iter();
+    TraceFacts {
+        host: text("host"),
+        rank: text("rank"),
+        kernel: text("kernel").unwrap_or_default(),
+        clock: record
+            .get("clock")
+            .and_then(Clock::named)
+            .unwrap_or_default(),
+        device_kind: text("device_kind"),
+        page_size: parsed(record, "page_size")
+            .filter(|size: &u64| size.is_power_of_two())
+            .unwrap_or(4096),
+        raw_file: text("trace_file").filter(|name| name.ends_with(".raw") && !name.contains('/')),
+        began: parsed(record, "trace_began"),
+        duration_ns: parsed(record, "trace_ns"),
+        exit_code: parsed(record, "trace_exit_code"),
+        stopped: stops.find(|stop| record.get("trace_stopped") == Some(stop.name())),
+        programs: parsed(record, "trace_programs"),
+        reached_other_hosts: record.get("trace_other_hosts") == Some("true"),
+    }
 }
 
 fn parsed<T: std::str::FromStr>(record: &Environment, key: &str) -> Option<T> {

@@ -12,7 +12,8 @@ use crate::store::table;
 use std::collections::HashMap;
 use std::path::Path;
 
-const WHOLE: [&str; 8] = [
+const WHOLE: [&str; 9] = [
+    "memlock_bytes",
     "size_bytes",
     "offset",
     "threads",

@@ -1,7 +1,7 @@
 //! Registering and deregistering for a long time, to see whether the cost or the footprint creeps.
 
 use crate::model::{Measurement, Op, Result, Tally, Window, units};
-use crate::sys::limits;
+use crate::sys::process::Process;
 use crate::workload::buffer::Buffer;
 use crate::workload::case::Workload;
 use crate::workload::declaration::Ends;
@@ -147,8 +147,8 @@ impl OpenWindow<'_> {
             elapsed_ns: self.started.elapsed().as_nanos() as u64,
             reg_median_ns: reg.stats().median,
             dereg_median_ns: dereg.stats().median,
-            pinned_bytes: limits::pinned_bytes(),
-            mappings: limits::mappings(),
+            pinned_bytes: Process::own().pinned_bytes(),
+            mappings: Process::own().mappings(),
         }
     }
 

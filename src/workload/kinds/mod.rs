@@ -8,6 +8,7 @@ mod held;
 mod pingpong;
 mod remap;
 mod reopen;
+pub mod replay;
 pub mod startup;
 pub mod sweep;
 pub mod threads;
@@ -35,11 +36,12 @@ pub const ALL: &[Listing] = &[
     Listing::with_command::<startup::Flags>(&startup::TOUCHING),
     Listing::alone(&startup::POPULATING),
     Listing::alone(&startup::REGISTERING),
+    Listing::alone(&replay::DECLARATION),
 ];
 
 pub struct Listing {
     pub declaration: &'static Declaration,
-    /// The subcommand of the same name. None for a workload that another's command measures.
+    /// The subcommand of the same name. None for a workload that some other command plans.
     pub command: Option<Subcommand>,
 }
 

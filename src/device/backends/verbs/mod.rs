@@ -116,21 +116,18 @@ impl Backend for Verbs {
         Some(length.next_multiple_of(pages::page_size()) + pages::page_size())
     }
 
-    fn diagnose(&self, cause: &io::Error, _length: u64, page_size: u64) -> &'static str {
+    fn protects_forks_by_base_page(&self) -> bool {
+        fork::is_protected() && !fork::knows_huge_pages()
+    }
+
+    fn diagnose(&self, cause: &io::Error, _length: u64) -> &'static str {
         match cause.raw_os_error().unwrap_or(0) {
             libc::ENOMEM => {
                 "the device, its driver or the IOMMU ran out of room; see dmesg, or try huge pages"
             }
-            libc::EINVAL
-                if page_size > pages::page_size()
-                    && fork::is_protected()
-                    && !fork::knows_huge_pages() =>
-            {
-                "fork protection (RDMAV_FORK_SAFE) cannot cover part of a hugetlb page; \
-                 register whole pages, unset it, or set RDMAV_HUGEPAGES_SAFE=1 as well"
-            }
+
             libc::EINVAL | libc::EOPNOTSUPP => {
-                "the device refused this length or these access flags; try without --access"
+                "the device refused this length or these access flags; try with local-write alone"
             }
             libc::EFAULT => "the kernel could not pin the pages; see dmesg",
             _ => "see dmesg for the driver's reason",

@@ -1,0 +1,71 @@
+//! How much of the registrations' time went on page faults.
+
+use crate::model::{Call, Trace};
+use serde::Serialize;
+use std::collections::HashMap;
+
+/// A call's own time is not split up, so the time of its faults is known only within bounds.
+#[derive(Default, Serialize)]
+pub struct Faults {
+    pub count: u64,
+    /// The registrations that took any.
+    pub calls: u64,
+    /// What those took beyond the mean of registrations without faults. 0 if there are none of those.
+    pub least_ns: u64,
+    /// All that those took.
+    pub most_ns: u64,
+}
+
+/// The sums over registrations without faults, whose sizes lie between two powers of 2.
+#[derive(Default)]
+struct Warm {
+    count: f64,
+    ns: f64,
+    bytes: f64,
+}
+
+impl Warm {
+    /// A larger call costs at most in proportion, and a smaller one at most the same.
+    fn most_for(&self, size: u64) -> f64 {
+        (self.ns / self.count).max(self.ns / self.bytes * size as f64)
+    }
+}
+
+impl Faults {
+    pub fn of(traces: &[Trace]) -> Self {
+        let mut found = Self::default();
+        for trace in traces {
+            let pinning = |call: &&Call| {
+                let origin = trace.origin(call);
+                origin.makes_a_region() && origin.pins() && call.size > 0
+            };
+            let calls = || {
+                trace
+                    .calls
+                    .iter()
+                    .filter(pinning)
+                    .map(|call| (&trace.origin(call).device, call))
+            };
+            let mut warm = HashMap::<_, Warm>::new();
+            for (device, call) in calls().filter(|(_, call)| call.faults == 0) {
+                let sums = warm.entry((device, call.size.ilog2())).or_default();
+                sums.count += 1.0;
+                sums.ns += call.ns as f64;
+                sums.bytes += call.size as f64;
+            }
+            for (device, call) in calls().filter(|(_, call)| call.faults > 0) {
+                let of_device = warm.iter().filter(|((own, _), _)| *own == device);
+                let without = of_device
+                    .map(|(_, sums)| sums.most_for(call.size))
+                    .fold(f64::MAX, f64::min);
+                found.count += u64::from(call.faults);
+                found.calls += 1;
+                found.least_ns = found
+                    .least_ns
+                    .saturating_add(call.ns.saturating_sub(without as u64));
+                found.most_ns = found.most_ns.saturating_add(call.ns);
+            }
+        }
+        found
+    }
+}

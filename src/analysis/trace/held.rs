@@ -1,0 +1,168 @@
+//! Each process over time: how long it was registering, and how much it held.
+
+use super::sites::Site;
+use crate::device::traced;
+use crate::model::{Call, Trace};
+use itertools::Itertools;
+use serde::Serialize;
+use std::collections::HashMap;
+
+/// A timeline has the peak of each of this many equal parts of the run.
+const STEPS: usize = 200;
+
+#[derive(Serialize)]
+pub struct ProcessSummary {
+    /// As in `app (rank 1, pid 4242)`.
+    pub name: String,
+    pub pid: u32,
+    pub rank: Option<String>,
+    pub host: Option<String>,
+    /// The time in which any of its threads was in a call, and that as a share of the whole run.
+    pub ns: u64,
+    pub run_ns: u64,
+    pub share: f64,
+    pub peak: Held,
+    /// None if no limit applied, or if the trace does not say.
+    pub memlock_bytes: Option<u64>,
+    pub memlock_is_known: bool,
+    /// What was never deregistered, and the site that made most of it.
+    pub left: Held,
+    pub left_by: Option<Site>,
+    pub timeline: Vec<Held>,
+}
+
+/// A page counts once for each region that pins it, as it does against memlock.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Held {
+    pub regions: u64,
+    pub pinned_bytes: u64,
+    /// The part that counts against memlock, which CUDA does not obey.
+    pub locked_bytes: u64,
+}
+
+impl Held {
+    fn by(trace: &Trace, call: &Call) -> Self {
+        let (origin, pages) = (trace.origin(call), call.pages(trace.facts.page_size));
+        let pinned_bytes = if origin.pins() {
+            pages.end - pages.start
+        } else {
+            0
+        };
+        Self {
+            regions: 1,
+            pinned_bytes,
+            locked_bytes: if traced::is_cuda(&origin.function) {
+                0
+            } else {
+                pinned_bytes
+            },
+        }
+    }
+
+    /// Takes in the next call of its process, by [`Trace::in_order`].
+    pub fn follow(&mut self, trace: &Trace, call: &Call) {
+        if let Some(made) = call.ends {
+            *self = self.with(
+                Self::by(trace, &trace.calls[made as usize]),
+                u64::saturating_sub,
+            );
+        }
+        if trace.origin(call).makes_a_region() {
+            *self = self.with(Self::by(trace, call), u64::saturating_add);
+        }
+    }
+
+    fn with(self, other: Self, combine: fn(u64, u64) -> u64) -> Self {
+        Self {
+            regions: combine(self.regions, other.regions),
+            pinned_bytes: combine(self.pinned_bytes, other.pinned_bytes),
+            locked_bytes: combine(self.locked_bytes, other.locked_bytes),
+        }
+    }
+}
+
+/// For each process, the origin of most of the bytes that it never deregistered.
+fn largest_leavers(trace: &Trace) -> HashMap<usize, usize> {
+    let mut bytes = vec![0u128; trace.origins.len()];
+    let weight = |call: &Call| u128::from(call.size.max(1));
+    for call in trace
+        .calls
+        .iter()
+        .filter(|call| trace.origin(call).makes_a_region())
+    {
+        bytes[call.origin as usize] += weight(call);
+    }
+    for made in trace
+        .calls
+        .iter()
+        .filter_map(|call| Some(&trace.calls[call.ends? as usize]))
+    {
+        bytes[made.origin as usize] -= weight(made);
+    }
+    let rising = (0..bytes.len())
+        .filter(|&origin| bytes[origin] > 0)
+        .sorted_by_key(|&origin| bytes[origin]);
+    rising
+        .map(|origin| (trace.origins[origin].process, origin))
+        .collect()
+}
+
+impl ProcessSummary {
+    /// In the order of the trace's processes. `sites` has an entry for each of its origins.
+    pub fn all(trace: &Trace, sites: &[Site]) -> Vec<Self> {
+        let run_ns = trace.duration_ns().max(1);
+        let mut all = (0..trace.processes.len())
+            .map(|process| Self::idle(trace, process, run_ns))
+            .collect_vec();
+        let mut busy_until = vec![0; all.len()];
+        for call in &trace.calls {
+            let process = trace.origin(call).process;
+            all[process].ns += call
+                .end_ns()
+                .saturating_sub(call.start_ns.max(busy_until[process]));
+            busy_until[process] = call.end_ns().max(busy_until[process]);
+        }
+
+        for call in trace
+            .in_order()
+            .into_iter()
+            .map(|place| &trace.calls[place as usize])
+        {
+            let own = &mut all[trace.origin(call).process];
+            let step = (trace.moment(call) as f64 / run_ns as f64 * STEPS as f64) as usize;
+            own.timeline.resize(step.min(STEPS - 1) + 1, own.left);
+            own.left.follow(trace, call);
+            own.peak = own.peak.with(own.left, u64::max);
+            own.timeline
+                .last_mut()
+                .into_iter()
+                .for_each(|peak| *peak = peak.with(own.left, u64::max));
+        }
+        let largest = largest_leavers(trace);
+        for (process, own) in all.iter_mut().enumerate() {
+            own.share = own.ns as f64 / run_ns as f64;
+            own.left_by = largest.get(&process).map(|&origin| sites[origin].clone());
+            own.timeline.resize(STEPS, own.left);
+        }
+        all
+    }
+
+    fn idle(trace: &Trace, process: usize, run_ns: u64) -> Self {
+        let own = &trace.processes[process];
+        Self {
+            name: trace.process_name(process),
+            pid: own.pid,
+            rank: own.rank.clone().or(trace.facts.rank.clone()),
+            host: trace.facts.host.clone(),
+            ns: 0,
+            run_ns,
+            share: 0.0,
+            peak: Held::default(),
+            memlock_bytes: own.memlock,
+            memlock_is_known: !own.program.is_empty(),
+            left: Held::default(),
+            left_by: None,
+            timeline: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! What a program's registrations cost it, and what would lower that.
+
+mod faults;
+mod held;
+mod repeats;
+pub mod script;
+mod sites;
+
+pub use faults::Faults;
+pub use held::{Held, ProcessSummary};
+pub use repeats::Repeats;
+pub use sites::{Owner, Site};
+
+use crate::analysis::gate::bands::band_of;
+use crate::analysis::runs::caveat_of;
+use crate::device;
+use crate::model::{Action, Call, Clock, Trace, provenance};
+use indexmap::IndexMap;
+use itertools::Itertools;
+use serde::Serialize;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+/// The traces of one job, taken together. Each list has its most costly entry first.
+#[derive(Serialize)]
+pub struct Summary {
+    pub clock: Clock,
+    /// The devices, kernel and clock of the traces.
+    pub sources: Vec<String>,
+    pub caveats: Vec<String>,
+    pub total: Cost,
+    pub processes: Vec<ProcessSummary>,
+    pub sites: Vec<SiteCost>,
+    /// By rising size.
+    pub sizes: Vec<Cost>,
+    pub repeats: Vec<Repeats>,
+    pub faults: Faults,
+    pub failures: Vec<Failure>,
+}
+
+/// Some registrations, and the deregistrations of their regions. Failed calls count too.
+#[derive(Clone, Default, Serialize)]
+pub struct Cost {
+    pub registrations: u64,
+    pub deregistrations: u64,
+    pub ns: u64,
+    pub smallest_bytes: u64,
+    pub largest_bytes: u64,
+}
+
+#[derive(Serialize)]
+pub struct SiteCost {
+    #[serde(flatten)]
+    pub site: Site,
+    #[serde(flatten)]
+    pub cost: Cost,
+}
+
+/// The calls of one site that failed with one error. The details are those of the first.
+#[derive(Serialize)]
+pub struct Failure {
+    pub count: u64,
+    pub function: String,
+    pub device: String,
+    pub site: Site,
+    pub process: String,
+    pub size_bytes: u64,
+    pub note: String,
+}
+
+impl Cost {
+    fn add(&mut self, action: Action, call: &Call) {
+        if self.registrations + self.deregistrations == 0 {
+            self.smallest_bytes = call.size;
+        }
+        match action {
+            Action::Dereg => self.deregistrations += 1,
+            _ => self.registrations += 1,
+        }
+        self.ns = self.ns.saturating_add(call.ns);
+        self.smallest_bytes = self.smallest_bytes.min(call.size);
+        self.largest_bytes = self.largest_bytes.max(call.size);
+    }
+}
+
+impl Summary {
+    /// `traces` is not empty.
+    pub fn of(traces: &[Trace]) -> Self {
+        let (mut total, mut sizes) = (Cost::default(), BTreeMap::<_, Cost>::new());
+        let (mut costs, mut repeats) = (IndexMap::<Site, Cost>::new(), Vec::new());
+        let (mut processes, mut failures) = (Vec::new(), IndexMap::new());
+        for trace in traces {
+            let sites = Site::of_origins(trace);
+            let places = sites.iter().map(|site| {
+                let entry = costs.entry(site.clone());
+                let place = entry.index();
+                entry.or_default();
+                place
+            });
+            let places = places.collect_vec();
+            for call in &trace.calls {
+                let action = trace.origin(call).action;
+                // A deregistration is part of the cost of the site that made its region.
+                let made = call.ends.filter(|_| action == Action::Dereg);
+                let cause = made.map_or(call, |made| &trace.calls[made as usize]);
+                costs[places[cause.origin as usize]].add(action, call);
+                sizes
+                    .entry(band_of(call.size))
+                    .or_default()
+                    .add(action, call);
+                total.add(action, call);
+            }
+            add_failures(trace, &sites, &mut failures);
+            processes.extend(ProcessSummary::all(trace, &sites));
+            Repeats::add(trace, &sites, &mut repeats);
+        }
+        processes.sort_by(|a, b| b.share.total_cmp(&a.share));
+        repeats.sort_by_key(|repeats| Reverse(repeats.saved_ns));
+        let sites = costs
+            .into_iter()
+            .filter(|(_, cost)| cost.registrations + cost.deregistrations > 0);
+        Self {
+            clock: traces[0].clock(),
+            sources: traces.iter().filter_map(source).unique().collect(),
+            caveats: traces.iter().flat_map(caveats).unique().collect(),
+            total,
+            processes,
+            sites: sites
+                .map(|(site, cost)| SiteCost { site, cost })
+                .sorted_by_key(|it| Reverse(it.cost.ns))
+                .collect(),
+            sizes: sizes.into_values().collect(),
+            repeats,
+            faults: Faults::of(traces),
+            failures: failures.into_values().collect(),
+        }
+    }
+
+    pub fn ns_of(&self, owner: Owner) -> u64 {
+        let sites = self.sites.iter().filter(|it| it.site.owner == owner);
+        sites.fold(0, |sum, it| it.cost.ns.saturating_add(sum))
+    }
+}
+
+fn devices(trace: &Trace) -> impl Iterator<Item = &String> {
+    trace
+        .origins
+        .iter()
+        .map(|origin| &origin.device)
+        .filter(|name| !name.is_empty())
+        .sorted()
+        .dedup()
+}
+
+/// None if it has no calls.
+pub fn source(trace: &Trace) -> Option<String> {
+    (!trace.calls.is_empty()).then(|| {
+        provenance(
+            &devices(trace).join(" and "),
+            &trace.facts.kernel,
+            trace.clock(),
+        )
+    })
+}
+
+fn caveats(trace: &Trace) -> impl Iterator<Item = String> {
+    devices(trace).filter_map(|name| {
+        let recorded = || device::kind_named(trace.facts.device_kind.as_deref(), name);
+        caveat_of(
+            device::kind_named(None, name).or_else(recorded),
+            trace.clock(),
+        )
+    })
+}
+
+fn add_failures(
+    trace: &Trace,
+    sites: &[Site],
+    failures: &mut IndexMap<(Site, String, String), Failure>,
+) {
+    let failed = trace
+        .calls
+        .iter()
+        .filter(|call| trace.origin(call).failure.is_some());
+    let mut by_origin = IndexMap::new();
+    failed.for_each(|call| by_origin.entry(call.origin).or_insert((call, 0)).1 += 1);
+    for (call, count) in by_origin.into_values() {
+        let (origin, site) = (trace.origin(call), &sites[call.origin as usize]);
+        let note = origin.failure.clone().unwrap_or_default();
+        // Notes that differ only in addresses and amounts have one cause. A note without a diagnosis
+        // is of a call that failed soon after another, and goes with the last one like it.
+        let is_alike = |(own, function, cause): &(Site, String, String)| {
+            own == site && *function == origin.function && cause.starts_with(&note)
+        };
+        let earlier = failures.keys().rfind(|key| is_alike(key)).cloned();
+        let words = note
+            .split(' ')
+            .filter(|word| !word.contains(|c: char| c.is_ascii_digit()) && !word.ends_with('B'));
+        let key = earlier.unwrap_or((
+            site.clone(),
+            origin.function.clone(),
+            words.format(" ").to_string(),
+        ));
+        let failure = failures.entry(key).or_insert_with(|| Failure {
+            count: 0,
+            function: origin.function.clone(),
+            device: origin.device.clone(),
+            site: site.clone(),
+            process: trace.process_name(origin.process),
+            size_bytes: call.size,
+            note,
+        });
+        failure.count += count;
+    }
+}

@@ -1,0 +1,177 @@
+//! From one process of a trace to the steps that `replay` makes.
+
+use crate::model::{Action, Call, Error, Result, Trace};
+use crate::sys::pages::{page_size, thp_size};
+use crate::workload::kinds::replay::{Script, Step};
+
+use rangemap::RangeSet;
+use std::collections::HashMap;
+
+/// More calls than this would take too long to hand to each measuring process.
+const MOST_CALLS: usize = 1_000_000;
+
+pub struct Replay<'a> {
+    pub script: Script,
+    pub trace: &'a Trace,
+    pub process: String,
+    /// What the calls in the script took when they were traced.
+    pub traced_ns: u64,
+    /// Every size has been divided by this.
+    pub scale: u64,
+    /// Calls that failed, that register no ordinary memory, or that end a region which is not in the script.
+    pub unusable: usize,
+    /// Calls at the end, for which there was no room.
+    pub cut: usize,
+}
+
+impl<'a> Replay<'a> {
+    /// Of the process with this id or, without one, the process that spent longest in its calls.
+    /// Its buffers may take `room` bytes.
+    pub fn of(traces: &'a [Trace], pid: Option<u32>, room: u64) -> Result<Self> {
+        let mut times = HashMap::<_, u64>::new();
+        for (place, trace) in traces.iter().enumerate() {
+            for call in &trace.calls {
+                let time = times
+                    .entry((place, trace.origin(call).process))
+                    .or_default();
+                *time = time.saturating_add(call.ns);
+            }
+        }
+        let is_wanted = |&(place, process): &(usize, usize)| {
+            pid.is_none_or(|pid| traces[place].processes[process].pid == pid)
+        };
+        let chosen = times
+            .into_iter()
+            .filter(|(key, _)| is_wanted(key))
+            .max_by_key(|&(key, ns)| (ns, key));
+        let ((place, process), _) = chosen.ok_or_else(|| {
+            Error::new("the trace has no such calls to replay")
+                .hint("mrbench trace DIR --format json lists its processes")
+        })?;
+        let trace = &traces[place];
+        let own = trace
+            .in_order()
+            .into_iter()
+            .filter(|&at| trace.origin(&trace.calls[at as usize]).process == process);
+        let (mut calls, unusable): (Vec<_>, Vec<_>) =
+            own.partition(|&at| is_usable(trace, &trace.calls[at as usize]));
+        let usable = calls.len();
+        calls.truncate(MOST_CALLS);
+        let mut scale = 1;
+        let layout = loop {
+            let layout = Layout::of(trace, &calls, scale);
+            if layout.bytes <= room || calls.is_empty() {
+                break layout;
+            } else if layout.bytes > layout.islands.len() as u64 * page_size() {
+                scale *= 2;
+            } else {
+                calls.truncate(calls.len() / 2);
+                scale = 1;
+            }
+        };
+        if calls.is_empty() {
+            return Err(Error::new("none of the traced calls can be replayed")
+                .hint("they failed, or registered a dma-buf or the whole address space, or need more --memory"));
+        }
+        Ok(Self {
+            script: Script {
+                bytes: layout.bytes,
+                steps: layout.steps(trace, &calls),
+            },
+            trace,
+            process: trace.process_name(process),
+            traced_ns: calls.iter().fold(0, |sum, &at| {
+                trace.calls[at as usize].ns.saturating_add(sum)
+            }),
+            scale,
+            unusable: unusable.len(),
+            cut: usable - calls.len(),
+        })
+    }
+}
+
+fn is_usable(trace: &Trace, call: &Call) -> bool {
+    let origin = trace.origin(call);
+    match origin.action {
+        Action::Dereg => call
+            .ends
+            .is_some_and(|made| is_usable(trace, &trace.calls[made as usize])),
+        _ => {
+            origin.failure.is_none()
+                && !origin.is_dmabuf()
+                && (1..1 << 48).contains(&call.size)
+                && call.address < 1 << 62
+        }
+    }
+}
+
+/// An island is a stretch of pages that the program registered. The islands lie side by side in
+/// one buffer, so ranges overlap there exactly as they did in the program.
+struct Layout {
+    /// Where each began in the program, and where it begins in the buffer.
+    islands: Vec<(u64, u64)>,
+    bytes: u64,
+    scale: u64,
+}
+
+impl Layout {
+    fn of(trace: &Trace, calls: &[u32], scale: u64) -> Self {
+        let ranges: RangeSet<u64> = calls
+            .iter()
+            .map(|&at| trace.calls[at as usize].pages(page_size()))
+            .collect();
+        let mut bytes = 0u64;
+        let islands = ranges.iter().map(|island| {
+            let start = bytes;
+            bytes += (island.end - island.start)
+                .div_ceil(scale)
+                .next_multiple_of(page_size());
+            (island.start, start)
+        });
+        Self {
+            islands: islands.collect(),
+            bytes,
+            scale,
+        }
+    }
+
+    fn steps(&self, trace: &Trace, calls: &[u32]) -> Vec<Step> {
+        let (mut steps, mut places) = (Vec::new(), HashMap::new());
+        for &at in calls {
+            let call = &trace.calls[at as usize];
+            steps.extend(
+                call.ends
+                    .and_then(|made| places.remove(&made))
+                    .map(Step::Dereg),
+            );
+            if trace.origin(call).action != Action::Dereg {
+                let (first, start) = self.islands[self
+                    .islands
+                    .partition_point(|&(first, _)| first <= call.address)
+                    - 1];
+                let length = (call.size / self.scale).max(1);
+                places.insert(at, steps.len());
+                steps.push(Step::Reg(
+                    start + (call.address - first) / self.scale,
+                    length,
+                    cold_bytes(call) / self.scale,
+                ));
+            }
+        }
+        steps
+    }
+}
+
+/// How much of its range was not yet resident. One fault can bring a whole huge page, and the two
+/// ends of such a range are in base pages.
+fn cold_bytes(call: &Call) -> u64 {
+    let (faults, huge_pages) = (u64::from(call.faults), call.size / thp_size());
+    let at_the_ends = 2 * thp_size() / page_size();
+    let were_huge =
+        huge_pages >= 2 && (huge_pages - 1..=huge_pages + at_the_ends).contains(&faults);
+    if were_huge {
+        call.size
+    } else {
+        call.size.min(faults * page_size())
+    }
+}

@@ -1,0 +1,99 @@
+//! A traced program's calls as a workload.
+
+use super::measure;
+use crate::analysis::trace::{self, script::Replay};
+use crate::memory::Headroom;
+use crate::model::{Error, Result, units};
+use crate::store::read;
+use crate::sys::console;
+use crate::workload::Request;
+use crate::workload::kinds::replay::{self, Step};
+use clap::{ArgMatches, Args as _, FromArgMatches};
+use std::path::PathBuf;
+
+pub const NAME: &str = replay::DECLARATION.name;
+/// The usual flags that the trace takes the place of.
+const SET_BY_THE_TRACE: [&str; 4] = ["sizes", "offset", "unaligned", "state"];
+
+/// Make a traced program's registrations again, in any mode and on any device
+#[derive(clap::Args)]
+struct Args {
+    /// A folder that mrbench trace wrote
+    #[arg(value_name = "DIR")]
+    trace: PathBuf,
+    /// The process to replay [default: the one that spent longest registering]
+    #[arg(long)]
+    pid: Option<u32>,
+    /// Touch all memory first, so that no call takes the page faults that it took in the program
+    #[arg(long)]
+    touched: bool,
+    /// Scale the sizes down to fit in this much memory [default: half of what is available]
+    #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
+    fit: Option<u64>,
+    #[command(flatten)]
+    request: Request,
+}
+
+pub fn command() -> clap::Command {
+    let own = measure::with_output_flags(Args::augment_args(clap::Command::new(NAME)), false);
+    SET_BY_THE_TRACE
+        .into_iter()
+        .fold(own, |own, id| own.mut_arg(id, |arg| arg.hide(true)))
+}
+
+pub fn run(matches: &ArgMatches) -> Result<u8> {
+    let args = Args::from_arg_matches(matches).map_err(|error| Error::new(error.to_string()))?;
+    if let Some(id) = SET_BY_THE_TRACE
+        .into_iter()
+        .find(|id| measure::is_given(matches, id))
+    {
+        return Err(Error::new(format!(
+            "replay takes no --{id}, because the trace decides that"
+        ))
+        .hint("--fit scales the sizes down, and --touched leaves the page faults out"));
+    }
+    let traces = read::traces(std::slice::from_ref(&args.trace))?;
+    let mut replay = Replay::of(
+        &traces,
+        args.pid,
+        args.fit.unwrap_or(Headroom::now().largest() / 2),
+    )?;
+    let mut remarks = announce(&replay);
+    if args.touched {
+        remarks.push("all memory is touched first".into());
+        for step in &mut replay.script.steps {
+            if let Step::Reg(_, _, cold) = step {
+                *cold = 0;
+            }
+        }
+    }
+    let plan = replay::plan(&args.request, replay.script, remarks)?;
+    drop(traces);
+    measure::carry_out(plan, matches)
+}
+
+/// Says what is replayed. Returns the notes for the rows, if that is not the whole trace.
+fn announce(replay: &Replay) -> Vec<String> {
+    let count = |calls: usize| units::whole(calls as f64);
+    console::say(format!(
+        "replaying {} calls of {}, which took {} in the trace ({})",
+        count(replay.script.steps.len()),
+        replay.process,
+        replay.trace.clock().show(replay.traced_ns as f64),
+        trace::source(replay.trace).unwrap_or_default()
+    ));
+    if replay.unusable > 0 {
+        console::say(format!(
+            "left out: {} calls that failed, or were of a dma-buf, an implicit region or a region from before the trace",
+            count(replay.unusable)
+        ));
+    }
+    let scaled = (replay.scale > 1)
+        .then(|| format!("every size is divided by {} to fit in memory", replay.scale));
+    let cut = (replay.cut > 0).then(|| format!("the last {} calls are left out", replay.cut));
+    scaled
+        .into_iter()
+        .chain(cut)
+        .inspect(|note| console::warn(note))
+        .collect()
+}

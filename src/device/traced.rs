@@ -1,0 +1,148 @@
+//! What the flags and the error codes of a traced program's calls mean.
+
+use super::attempt::Attempt;
+use super::backend::Backend;
+use super::backends::verbs::Verbs;
+use crate::memory::Extent;
+use crate::memory::cuda::Status;
+use crate::model::{Error, Origin, errno_text};
+use crate::sys::pages::page_size;
+use crate::sys::process::Process;
+use itertools::Itertools;
+use std::io;
+
+const LOCAL_WRITE: u32 = 1;
+const REMOTE_WRITE: u32 = 1 << 1;
+const REMOTE_ATOMIC: u32 = 1 << 3;
+const ON_DEMAND: u32 = 1 << 6;
+const CUDA_READ_ONLY: u32 = 1 << 3;
+/// The recorder adds these two.
+const DMABUF: u32 = 1 << 31;
+const SAME_ACCESS: u32 = u32::MAX;
+
+const VERBS_FLAGS: &[(u32, &str)] = &[
+    (LOCAL_WRITE, "local-write"),
+    (REMOTE_WRITE, "remote-write"),
+    (1 << 2, "remote-read"),
+    (REMOTE_ATOMIC, "remote-atomic"),
+    (1 << 4, "mw-bind"),
+    (1 << 5, "zero-based"),
+    (ON_DEMAND, Origin::ON_DEMAND),
+    (1 << 7, "hugetlb"),
+    (1 << 20, "relaxed-ordering"),
+    (DMABUF, Origin::DMABUF),
+];
+
+pub fn is_cuda(function: &str) -> bool {
+    function.starts_with("cu")
+}
+
+/// As in `local-write|remote-read`. A flag without a name is shown as a number.
+pub fn access_names(function: &str, access: u32) -> String {
+    let third = if function.contains("Alloc") {
+        "write-combined"
+    } else {
+        "io-memory"
+    };
+    let of_cuda = [
+        (1, "portable"),
+        (2, "device-map"),
+        (4, third),
+        (CUDA_READ_ONLY, "read-only"),
+    ];
+    let known = if is_cuda(function) {
+        &of_cuda
+    } else {
+        VERBS_FLAGS
+    };
+    if access == SAME_ACCESS {
+        return Origin::SAME_ACCESS.into();
+    }
+    let flags = (0..u32::BITS)
+        .map(|bit| 1 << bit)
+        .filter(|flag| access & flag != 0);
+    let name = |flag| match known.iter().find(|(own, _)| *own == flag) {
+        Some(&(_, name)) => name.into(),
+        None => format!("{flag:#x}"),
+    };
+    flags.map(name).join("|")
+}
+
+/// As in `ENOMEM (Cannot allocate memory)`.
+pub fn failure_name(function: &str, code: i32) -> String {
+    if is_cuda(function) {
+        Status(code).to_string()
+    } else {
+        errno_text(&io::Error::from_raw_os_error(code))
+    }
+}
+
+/// A call that has just failed. Its thread waits while it is diagnosed.
+pub struct FailedCall<'a> {
+    pub pid: u32,
+    pub function: &'a str,
+    pub device: &'a str,
+    pub code: i32,
+    pub access: u32,
+    pub extent: Extent,
+}
+
+impl FailedCall<'_> {
+    /// The cause and the fix, on one line.
+    pub fn diagnosis(&self) -> String {
+        let Extent { address, length } = self.extent;
+        let pins = self.access & (ON_DEMAND | DMABUF) == 0 || self.access == SAME_ACCESS;
+        let pages = (address % page_size())
+            .saturating_add(length)
+            .div_ceil(page_size());
+        let attempt = Attempt {
+            process: Process::with_id(self.pid),
+            device: self.device,
+            extent: self.extent,
+            errno: self.code,
+            writes: self.access & LOCAL_WRITE != 0 && self.access != SAME_ACCESS,
+            memlock_charge: pins.then(|| pages.saturating_mul(page_size())),
+            may_protect_forks: true,
+        };
+        if is_cuda(self.function) {
+            return self.of_cuda(attempt);
+        }
+        if let Some(limit) = attempt.limit() {
+            return limit.explain(Error::new("")).lines[1..].join("; ");
+        }
+        let is_invalid = self.code == libc::EINVAL;
+        if is_invalid && length == 0 {
+            "the length is 0".into()
+        } else if is_invalid
+            && self.access & (REMOTE_WRITE | REMOTE_ATOMIC) != 0
+            && self.access & LOCAL_WRITE == 0
+        {
+            "remote-write and remote-atomic need local-write as well; add IBV_ACCESS_LOCAL_WRITE"
+                .into()
+        } else if let Some(fault) = pins.then(|| attempt.fault_in_range()).flatten() {
+            fault.one_line()
+        } else if self.code == libc::EOPNOTSUPP {
+            "the device or its library does not support this call with these flags".into()
+        } else {
+            Verbs
+                .diagnose(&io::Error::from_raw_os_error(self.code), length)
+                .into()
+        }
+    }
+
+    fn of_cuda(&self, attempt: Attempt) -> String {
+        let of_pages = Attempt {
+            errno: libc::EFAULT,
+            writes: self.access & CUDA_READ_ONLY == 0,
+            ..attempt
+        };
+        let fault = self
+            .function
+            .contains("Register")
+            .then(|| of_pages.fault_in_range())
+            .flatten();
+        fault.map_or(Status(self.code).diagnosis().into(), |fault| {
+            fault.one_line()
+        })
+    }
+}

@@ -1,0 +1,65 @@
+//! A trace as a summary, as a page with pictures, and as events for Perfetto.
+
+mod perfetto;
+mod pictures;
+mod sentences;
+
+pub use pictures::{html, svg};
+pub use sentences::warnings;
+
+use super::pretty;
+use crate::analysis::trace::{Cost, Owner, Summary};
+use crate::model::{Clock, Trace};
+use crate::store::table;
+use serde::Serialize;
+use serde_json::json;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    Table,
+    Csv,
+    Json,
+    Markdown,
+    Perfetto,
+}
+
+/// In pieces, because the events of a large trace would not fit in memory.
+pub fn show(traces: &[Trace], format: Format) -> Box<dyn Iterator<Item = Vec<u8>> + '_> {
+    let document = |format| {
+        sentences::summary(traces, &Summary::of(traces), format == super::Format::Table)
+            .show(format)
+    };
+    Box::new(std::iter::once(match format {
+        Format::Perfetto => return Box::new(perfetto::pieces(traces)),
+        Format::Table => document(super::Format::Table),
+        Format::Markdown => document(super::Format::Markdown),
+        Format::Csv => csv(&Summary::of(traces)),
+        Format::Json => {
+            let mut json = json!(Summary::of(traces));
+            json["warnings"] = json!(warnings(traces));
+            pretty(&json)
+        }
+    }))
+}
+
+#[derive(Default, Serialize)]
+struct SiteLine<'a> {
+    caller: &'a str,
+    library: &'a str,
+    owner: Option<Owner>,
+    #[serde(flatten)]
+    cost: Cost,
+    source: String,
+    clock: Clock,
+}
+
+fn csv(summary: &Summary) -> Vec<u8> {
+    table::csv(summary.sites.iter().map(|it| SiteLine {
+        caller: &it.site.caller,
+        library: &it.site.library,
+        owner: Some(it.site.owner),
+        cost: it.cost.clone(),
+        source: summary.sources.join("; "),
+        clock: summary.clock,
+    }))
+}

@@ -1,0 +1,70 @@
+//! Every call as Trace Event JSON.
+
+use crate::analysis::trace::{Held, source};
+use crate::model::{Call, Trace};
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+/// PyTorch's profiler counts time from the last multiple of this since 1970, so these events do too.
+const EPOCH_NS: i128 = 7_889_238_000_000_000;
+
+pub fn pieces(traces: &[Trace]) -> impl Iterator<Item = Vec<u8>> {
+    let began = |trace: &Trace| trace.facts.began.map_or(0, |time| time.as_nanosecond());
+    let base = traces.iter().map(began).min().unwrap_or(0) / EPOCH_NS * EPOCH_NS;
+    let sources = traces.iter().filter_map(source).unique().join("; ");
+    let head = format!(
+        "{{\"displayTimeUnit\":\"ns\",\"baseTimeNanoseconds\":{base},\"otherData\":{},\"traceEvents\":[",
+        json!({ "source": sources })
+    );
+    // Hosts can use the same process ids, so those of later traces are moved past any real one.
+    let events = traces
+        .iter()
+        .zip(0u64..)
+        .flat_map(move |(trace, number)| events(trace, number << 22, began(trace) - base));
+    let lines = events
+        .enumerate()
+        .map(|(at, event)| format!("{}\n{event}", if at == 0 { "" } else { "," }));
+    let batches = lines.batching(|lines| {
+        Some(lines.take(1000).collect::<String>()).filter(|text| !text.is_empty())
+    });
+    [head]
+        .into_iter()
+        .chain(batches)
+        .chain(["\n]}\n".into()])
+        .map(String::into_bytes)
+}
+
+fn events(trace: &Trace, first_pid: u64, start_ns: i128) -> impl Iterator<Item = Value> {
+    let pid = move |process: usize| first_pid + u64::from(trace.processes[process].pid);
+    let time = move |ns: u64| (start_ns + i128::from(ns)) as f64 / 1000.0;
+    let names = (0..trace.processes.len()).map(move |process| {
+        let name = format!(
+            "{}: {}",
+            trace.process_name(process),
+            source(trace).unwrap_or_default()
+        );
+        json!({ "ph": "M", "name": "process_name", "pid": pid(process), "args": { "name": name } })
+    });
+    let mut held = vec![Held::default(); trace.processes.len()];
+    let calls = trace.in_order().into_iter().flat_map(move |place| {
+        let call: &Call = &trace.calls[place as usize];
+        let origin = trace.origin(call);
+        let now = &mut held[origin.process];
+        now.follow(trace, call);
+        let slice = json!({
+            "ph": "X", "cat": "registration", "name": origin.function, "pid": pid(origin.process), "tid": call.thread,
+            "ts": time(call.start_ns), "dur": call.ns as f64 / 1000.0,
+            "args": {
+                "device": origin.device, "address": format!("{:#x}", call.address), "size_bytes": call.size,
+                "access": origin.access, "faults": call.faults, "failure": origin.failure,
+                "stack": trace.stacks[origin.stack].iter().map(|frame| &frame.function).join(";"),
+            },
+        });
+        let counter = json!({
+            "ph": "C", "name": "registered", "pid": pid(origin.process), "ts": time(trace.moment(call)),
+            "args": { "pinned_bytes": now.pinned_bytes, "regions": now.regions },
+        });
+        [slice, counter]
+    });
+    names.chain(calls)
+}

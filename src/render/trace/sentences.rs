@@ -1,0 +1,354 @@
+//! A trace's summary for people, with the conclusions first.
+
+use crate::analysis::trace::{Cost, Failure, Owner, ProcessSummary, Repeats, Site, Summary};
+use crate::model::units::{rough_size, whole};
+use crate::model::{Stop, Trace};
+use crate::render::phrases::percent;
+use crate::render::{Document, Table};
+use itertools::Itertools;
+
+/// So many entries of each list fit on one screen.
+const MOST_SITES: usize = 6;
+const MOST_FINDINGS: usize = 2;
+const MOST_FAILURES: usize = 10;
+
+const REMAPPED: &str = "The memory was probably freed and mapped again in between, and no cache can keep such memory. \
+    Reuse the buffer, or make glibc keep freed memory: set MALLOC_MMAP_MAX_=0 and a large MALLOC_TRIM_THRESHOLD_.";
+
+/// As in "1 call" and "1,200 calls".
+fn several(count: u64, noun: &str) -> String {
+    format!(
+        "{} {noun}{}",
+        whole(count as f64),
+        if count == 1 { "" } else { "s" }
+    )
+}
+
+fn share(part: u64, whole: u64) -> String {
+    match part as f64 / whole.max(1) as f64 {
+        share if share > 0.0 && share < 0.0005 => "<0.1%".into(),
+        share => percent(share) + "%",
+    }
+}
+
+fn place(site: &Site) -> String {
+    match &*site.library {
+        "" => site.caller.clone(),
+        library => format!("{} ({library})", site.caller),
+    }
+}
+
+/// What the traces lack.
+pub fn warnings(traces: &[Trace]) -> Vec<String> {
+    let of_one = |Trace { facts, .. }: &Trace| {
+        let stopped = facts.stopped.map(|stop| match stop {
+            Stop::SizeLimit => "The recording stopped early, because the trace reached --max-size. Later calls are missing.",
+            Stop::CannotWrite => "The recording stopped early, because the trace could not be written. The disk may be full. Later calls are missing.",
+        });
+        let unseen = (facts.began.is_some() && facts.exit_code.is_none()).then_some(
+            "mrbench did not see the program end, so the run is taken to end with its last call.",
+        );
+        let elsewhere = facts.reached_other_hosts.then_some(
+            "Processes on other hosts were not recorded. Put mrbench trace after the launcher: srun mrbench trace -o job -- PROGRAM",
+        );
+        [stopped, unseen, elsewhere]
+    };
+    traces
+        .iter()
+        .flat_map(of_one)
+        .flatten()
+        .unique()
+        .map(String::from)
+        .collect()
+}
+
+/// `is_brief` cuts the lists down to one screen.
+pub fn summary(traces: &[Trace], summary: &Summary, is_brief: bool) -> Document {
+    let mut document = Document::default();
+    let most = |brief| if is_brief { brief } else { 100 };
+    let Some(worst) = summary.processes.first() else {
+        nothing_seen(traces, &mut document);
+        return document;
+    };
+    document.heading(headline(summary, worst));
+    document.list(
+        summary
+            .sources
+            .iter()
+            .chain(&summary.caveats)
+            .cloned()
+            .chain(warnings(traces)),
+    );
+    if !summary.failures.is_empty() {
+        document.heading(format!(
+            "{} failed",
+            several(summary.failures.iter().map(|it| it.count).sum(), "call")
+        ));
+        let left_out = summary.failures.len().saturating_sub(most(MOST_FAILURES));
+        let rest = (left_out > 0).then(|| {
+            format!(
+                "calls.csv has {} of failure.",
+                several(left_out as u64, "more kind")
+            )
+        });
+        document.list(
+            summary
+                .failures
+                .iter()
+                .take(most(MOST_FAILURES))
+                .map(failure)
+                .chain(rest),
+        );
+    }
+    document.heading("Findings");
+    let repeats = summary
+        .repeats
+        .iter()
+        .take(most(MOST_FINDINGS))
+        .map(|it| repeated(it, summary));
+    let is_whole = traces.iter().all(|trace| trace.facts.stopped.is_none());
+    document.list(
+        repeats
+            .chain(pools(summary))
+            .chain([faults(summary)])
+            .chain(held(summary, is_whole)),
+    );
+    let by_site = summary.sites.iter().take(most(MOST_SITES)).map(|it| {
+        let owner = match it.site.owner {
+            Owner::Program => "program",
+            Owner::Pool => "pool",
+            Owner::Unknown => "unknown",
+        };
+        let words = [
+            it.site.caller.clone(),
+            it.site.library.clone(),
+            owner.into(),
+            sizes(&it.cost),
+        ];
+        words
+            .into_iter()
+            .chain(figures(&it.cost, summary))
+            .collect()
+    });
+    let quantity = summary.clock.quantity();
+    document.heading(match summary.sites.len() {
+        all if all > most(MOST_SITES) => {
+            format!("By call site (the top {} of {all})", most(MOST_SITES))
+        }
+        _ => "By call site".into(),
+    });
+    document.table(Table::new(
+        &[
+            "caller", "library", "memory", "sizes", "regs", quantity, "share",
+        ],
+        4,
+        by_site,
+    ));
+    let by_size = summary.sizes.iter().map(|cost| {
+        [sizes(cost)]
+            .into_iter()
+            .chain(figures(cost, summary))
+            .collect()
+    });
+    document.heading("By size");
+    document.table(Table::new(
+        &["sizes", "regs", quantity, "share"],
+        1,
+        by_size,
+    ));
+    document
+}
+
+fn nothing_seen(traces: &[Trace], document: &mut Document) {
+    document.heading("No registration was seen");
+    let was_loaded = traces.iter().any(|trace| trace.facts.programs != Some(0));
+    let causes: &[&str] = if was_loaded {
+        &[
+            "The program may have used TCP or shared memory in place of RDMA. Check its transport: UCX_TLS, FI_PROVIDER or NCCL_DEBUG=INFO.",
+            "Its ranks may run on other hosts. Put mrbench trace after the launcher: srun mrbench trace -o job -- PROGRAM",
+            "It may be linked statically with libibverbs, or a script or container may have dropped LD_PRELOAD.",
+        ]
+    } else {
+        &[
+            "No process loaded the recorder. A static or setuid program ignores LD_PRELOAD, so it cannot be traced.",
+        ]
+    };
+    document.list(
+        warnings(traces)
+            .into_iter()
+            .chain(causes.iter().map(|&cause| cause.into())),
+    );
+}
+
+fn headline(summary: &Summary, worst: &ProcessSummary) -> String {
+    let show = |ns: u64| summary.clock.show(ns as f64);
+    let all = match summary.processes.len() {
+        1 => "It made".into(),
+        count => format!("It is the worst of {count} processes, which together made"),
+    };
+    format!(
+        "{} spent {} of the run on registration: {} of {}. {all} {} and {}.",
+        worst.name,
+        share(worst.ns, worst.run_ns),
+        show(worst.ns),
+        show(worst.run_ns),
+        several(summary.total.registrations, "registration"),
+        several(summary.total.deregistrations, "deregistration"),
+    )
+}
+
+fn failure(failure: &Failure) -> String {
+    let Failure {
+        count,
+        function,
+        device,
+        site,
+        process,
+        size_bytes,
+        note,
+    } = failure;
+    let more = match count - 1 {
+        0 => String::new(),
+        more => format!(" It failed like this {}.", several(more, "more time")),
+    };
+    format!(
+        "{function} of {} on {device}, from {} in {process}: {note}.{more}",
+        rough_size(*size_bytes),
+        place(site)
+    )
+}
+
+fn repeated(repeats: &Repeats, summary: &Summary) -> String {
+    format!(
+        "{} registered memory again that was registered before: {}, of up to {}. Without those, registration would take {} less ({}). {}",
+        place(&repeats.site),
+        several(repeats.count, "time"),
+        rough_size(repeats.largest_bytes),
+        summary.clock.show(repeats.saved_ns as f64),
+        share(repeats.saved_ns, summary.total.ns),
+        if repeats.is_mostly_remapped() {
+            REMAPPED
+        } else {
+            repeats.site.cache_advice()
+        }
+    )
+}
+
+fn pools(summary: &Summary) -> Option<String> {
+    let part = |owner| share(summary.ns_of(owner), summary.total.ns);
+    (summary.ns_of(Owner::Pool) > 0).then(|| {
+        format!(
+            "The libraries' own pools took {} of the total, and the program's buffers {}.",
+            part(Owner::Pool),
+            part(Owner::Program)
+        )
+    })
+}
+
+fn faults(Summary { faults, total, .. }: &Summary) -> String {
+    if faults.count == 0 {
+        return "No registration took a page fault.".into();
+    }
+    let (least, most) = (
+        share(faults.least_ns, total.ns),
+        share(faults.most_ns, total.ns),
+    );
+    let amount = if faults.least_ns == 0 || least == most {
+        format!("at most {most}")
+    } else {
+        format!("{least} to {most}")
+    };
+    let advice = if 10 * faults.most_ns > total.ns {
+        " Touch the memory earlier, or use huge pages."
+    } else {
+        ""
+    };
+    format!(
+        "Page faults took {amount} of the total: {} in {}.{advice}",
+        several(faults.count, "fault"),
+        several(faults.calls, "registration")
+    )
+}
+
+/// About the process that pinned most, and the one that left most registered.
+fn held(summary: &Summary, is_whole: bool) -> impl Iterator<Item = String> {
+    let processes = || summary.processes.iter().rev();
+    let name = |process: &ProcessSummary| {
+        if summary.processes.len() > 1 {
+            process.name.clone()
+        } else {
+            "The program".into()
+        }
+    };
+    let peak = processes()
+        .max_by_key(|it| it.peak.pinned_bytes)
+        .map(|process| {
+            let ProcessSummary { peak, .. } = process;
+            let limit = match process.memlock_bytes {
+                _ if peak.locked_bytes == 0 || !process.memlock_is_known => String::new(),
+                Some(limit) => format!(
+                    " It used {} of its memlock limit of {}.",
+                    share(peak.locked_bytes, limit),
+                    rough_size(limit)
+                ),
+                None => " No memlock limit applied.".into(),
+            };
+            format!(
+                "{} held up to {}, and pinned up to {}.{limit} Pinned over time: {}",
+                name(process),
+                several(peak.regions, "region"),
+                rough_size(peak.pinned_bytes),
+                sparkline(process)
+            )
+        });
+    let left = processes()
+        .filter(|_| is_whole)
+        .max_by_key(|it| (it.left.pinned_bytes, it.left.regions));
+    let left = left.map(|process| match &process.left_by {
+        Some(site) => format!(
+            "{} never deregistered {}, of {}. Most of that came from {}.",
+            name(process),
+            several(process.left.regions, "region"),
+            rough_size(process.left.pinned_bytes),
+            place(site)
+        ),
+        None => "Every region was deregistered.".into(),
+    });
+    peak.into_iter().chain(left)
+}
+
+fn sparkline(process: &ProcessSummary) -> String {
+    const BARS: [char; 9] = ['_', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    let peaks = process
+        .timeline
+        .chunks(10)
+        .filter_map(|steps| steps.iter().map(|it| it.pinned_bytes).max());
+    peaks
+        .map(|bytes| {
+            BARS[(8.0 * bytes as f64 / process.peak.pinned_bytes.max(1) as f64).ceil() as usize]
+        })
+        .collect()
+}
+
+fn sizes(cost: &Cost) -> String {
+    let show = |bytes| {
+        if bytes == u64::MAX {
+            "all memory".into()
+        } else {
+            rough_size(bytes)
+        }
+    };
+    [cost.smallest_bytes, cost.largest_bytes]
+        .into_iter()
+        .map(show)
+        .dedup()
+        .join(" to ")
+}
+
+fn figures(cost: &Cost, summary: &Summary) -> [String; 3] {
+    [
+        whole(cost.registrations as f64),
+        summary.clock.figure(cost.ns as f64),
+        share(cost.ns, summary.total.ns),
+    ]
+}

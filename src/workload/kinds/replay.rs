@@ -1,0 +1,125 @@
+//! A traced program's registrations, made again without the program.
+
+use crate::device::Region;
+use crate::model::{Context, Measurement, Op, Result};
+use crate::sys::signals;
+use crate::workload::buffer::Buffer;
+use crate::workload::case::{Setting, Workload};
+use crate::workload::{Bench, Case, Declaration, Figure, Plan, Request};
+use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+
+pub const DECLARATION: Declaration = Declaration {
+    name: "replay",
+    ops: &[Op::REG, Op::DEREG, Op::TOTAL],
+    figure: Figure::TimeForTrace,
+    has_throughput: false,
+    ..Declaration::USUAL
+};
+
+#[derive(Serialize, Deserialize)]
+pub struct Script {
+    /// The size of the one buffer in which all ranges lie.
+    pub bytes: u64,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Step {
+    /// The range's start and length, and how many of its bytes are not resident before the call.
+    Reg(u64, u64, u64),
+    /// The place of the step that made the region.
+    Dereg(usize),
+}
+
+/// `remarks` say how the script differs from the trace.
+pub fn plan(request: &Request, script: Script, remarks: Vec<String>) -> Result<Plan> {
+    // Two replays measure the same thing only if they have this number in common.
+    let words = script.steps.iter().flat_map(|&step| match step {
+        Step::Reg(start, length, cold) => [start, length, cold],
+        Step::Dereg(made) => [made as u64, 0, 0],
+    });
+    let checksum = words.fold(0u64, |sum, word| {
+        (sum.rotate_left(5) ^ word).wrapping_mul(0x100_0000_01b3)
+    });
+    let size = script.bytes.to_string();
+    let mut plan = request.plan(request.cases(Replay { script, remarks }, &size)?, 3)?;
+    plan.facts.set_option("script", format!("s{checksum:016x}"));
+    Ok(plan)
+}
+
+#[derive(Serialize, Deserialize)]
+struct Replay {
+    script: Script,
+    remarks: Vec<String>,
+}
+
+#[typetag::serde]
+impl Workload for Replay {
+    fn declaration(&self) -> &'static Declaration {
+        &DECLARATION
+    }
+
+    fn measure(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()> {
+        let device = bench.device(&case.mode)?.for_many_regions();
+        case.require_size()?;
+        self.remarks.iter().for_each(|remark| out.remark(remark));
+        let mut buffer = Buffer::touched(bench, case, out)?;
+        let (page_size, mut has_freed) = (buffer.mapping.page_size(), false);
+        for _ in bench.settings.pace.iterations() {
+            let (mut live, mut reg, mut dereg) = (HashMap::<usize, Region>::new(), 0, 0);
+            for (place, &step) in self.script.steps.iter().enumerate() {
+                signals::check()?;
+                match step {
+                    Step::Reg(start, length, cold) => {
+                        // Only whole pages can be freed.
+                        let first = start.next_multiple_of(page_size);
+                        let freed = (start + cold).saturating_sub(first) / page_size * page_size;
+                        let cold = (freed > 0 && buffer.mapping.is_on_host())
+                            .then(|| buffer.data.part(first, freed));
+                        if let Some(cold) = cold {
+                            buffer
+                                .mapping
+                                .free_part(cold)
+                                .tried("free a part of the buffer")?;
+                            has_freed = true;
+                        }
+                        let mut region =
+                            bench.region(&*device, buffer.data.part(start, length), &case.mode)?;
+                        reg += region.register(&bench.stopwatch, live.len() as u64)?;
+                        live.insert(place, region);
+                        cold.into_iter()
+                            .try_for_each(|cold| buffer.mapping.populate(cold))?;
+                    }
+                    Step::Dereg(made) => {
+                        let mut region =
+                            live.remove(&made).expect("a script ends each region once");
+                        dereg += region.deregister(&bench.stopwatch)?;
+                    }
+                }
+            }
+            live.values_mut().try_for_each(Region::deregister_untimed)?;
+            if has_freed {
+                buffer.prove(out)?;
+            }
+            out.add(&[(Op::REG, reg), (Op::TOTAL, reg + dereg)])?;
+            if self.deregisters() {
+                out.add(&[(Op::DEREG, dereg)])?;
+            }
+        }
+        Ok(())
+    }
+
+    fn has_op(&self, op: &Op, _: &Setting) -> bool {
+        *op != Op::DEREG || self.deregisters()
+    }
+}
+
+impl Replay {
+    fn deregisters(&self) -> bool {
+        self.script
+            .steps
+            .iter()
+            .any(|step| matches!(step, Step::Dereg(_)))
+    }
+}
