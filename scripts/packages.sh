@@ -12,7 +12,7 @@ declare -A DNF_NAMES=(
     ["build-essential"]=gcc ["libclang-dev"]=clang-devel ["libibverbs-dev"]=rdma-core-devel
     ["ibverbs-providers"]=libibverbs ["ibverbs-utils"]=libibverbs-utils ["busybox-static"]=busybox
     ["iproute2"]=iproute ["xz-utils"]=xz ["debian-archive-keyring"]=debian-keyring ["python3-venv"]=python3
-    ["gnuplot-nox"]=gnuplot-minimal ["openmpi-bin"]=openmpi ["shellcheck"]=ShellCheck
+    ["gnuplot-nox"]=gnuplot-minimal ["openmpi-bin"]=openmpi ["shellcheck"]=ShellCheck ["libfabric-bin"]=libfabric
 )
 
 # Takes Debian's names.

@@ -181,14 +181,30 @@ impl Scratch {
         self.build_library("interpose", include_str!("interpose.c"));
     }
 
+    /// Builds the program `traced` here, with the `module.so` that it loads.
+    pub fn build_traced(&self) {
+        self.build_program("traced", include_str!("traced.c"), "-ldl -lpthread");
+        self.build_program(
+            "module.so",
+            include_str!("traced.c"),
+            "-DMODULE -shared -fPIC -libverbs -ldl",
+        );
+    }
+
+    pub fn build_program(&self, name: &str, source: &str, flags: &str) {
+        let file = format!("{name}.c");
+        self.write(&file, source);
+        Done::of(
+            self.command("cc")
+                .args(["-Wall", "-Werror", &file, "-o", name])
+                .args(flags.split(' ')),
+        )
+        .exits(0);
+    }
+
     /// Builds `NAME.so` here.
     pub fn build_library(&self, name: &str, source: &str) {
-        let (file, library) = (format!("{name}.c"), format!("{name}.so"));
-        self.write(&file, source);
-        let flags = [
-            "-Wall", "-Werror", "-shared", "-fPIC", &file, "-o", &library, "-ldl",
-        ];
-        Done::of(self.command("cc").args(flags)).exits(0);
+        self.build_program(&format!("{name}.so"), source, "-shared -fPIC -ldl");
     }
 
     pub fn step(&self, name: &str) -> Done {

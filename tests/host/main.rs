@@ -24,4 +24,5 @@ mod snapshots;
 mod startup;
 mod sweep;
 mod terminal;
+mod trace;
 mod wrong_passes;

@@ -10,4 +10,5 @@ mod memory;
 mod pingpong;
 mod scale;
 mod sweep;
+mod trace;
 mod traffic;

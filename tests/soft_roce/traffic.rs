@@ -101,8 +101,9 @@ fn a_device_comes_back_whole_after_it_is_added_again() {
         &dir,
         r#"
         step plain mrbench reopen -q --rounds 1 -n 3 -o plain
-        # Returns once the measuring process has begun to use the device.
-        started() { until rdma resource show qp | grep -q mrbench; do :; done; }
+        # Returns once the measuring process has used the device, and pauses.
+        workers() { grep -ls 'internal[-]round' /proc/[0-9]*/cmdline | sed s/cmdline/wchan/; }
+        started() { until grep -qs nanosleep /dev/null $(workers); do :; done; }
         step again mrbench reopen -q --modes plain --rounds 1 -n 25 --pause 0.1 --timeout 60 -o again &
         started; rdma link del rxe0; sleep 0.5; rdma link add rxe0 type rxe netdev lab0; wait
         step gone mrbench reopen -q --modes plain --rounds 1 -n 9999 --pause 0.1 --timeout 1 -o gone &

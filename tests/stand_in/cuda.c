@@ -4,6 +4,7 @@
  * With TRACE it says when a context is made, and what it still holds at the end.
  */
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -103,6 +104,26 @@ int cuMemHostRegister_v2(char *start, size_t length, unsigned flags)
 }
 
 int cuMemHostUnregister(void *start) { return has_context() ? drop(host, (uintptr_t)start) : INVALID_CONTEXT; }
+
+int cuMemHostAlloc(void **start, size_t length, unsigned flags)
+{
+	*start = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	return cuMemHostRegister_v2(*start, length, flags);
+}
+
+int cuMemFreeHost(void *start) { return cuMemHostUnregister(start); }
+
+/* Like the real one, it gives the newest version of a function, and never a preloaded library's. */
+int cuGetProcAddress_v2(const char *name, void **found, int version, uint64_t flags, int *status)
+{
+	void *own = dlopen("libcuda.so.1", RTLD_NOW);
+	void *(*search)(void *, const char *) = dlsym(dlopen("libc.so.6", RTLD_NOW), "dlsym");
+	char newer[64];
+
+	snprintf(newer, sizeof(newer), "%s_v2", name);
+	*found = search(own, newer) ? search(own, newer) : search(own, name);
+	return *found ? 0 : INVALID_VALUE;
+}
 
 /* The CPU crashes if it touches it. */
 int cuMemAlloc_v2(uintptr_t *address, size_t length)

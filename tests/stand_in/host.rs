@@ -83,6 +83,10 @@ impl Host {
 
     /// `line` may start with variables, as in a shell.
     pub fn run(&self, line: &str) -> Done {
+        Done::of(&mut self.command_for(line))
+    }
+
+    pub fn command_for(&self, line: &str) -> std::process::Command {
         let words = shlex::split(line).unwrap();
         let variables = words.iter().map_while(|word| word.split_once('='));
         let mut command = self.command(MRBENCH);
@@ -93,6 +97,6 @@ impl Host {
             .env("OVERLAY", self.path("root"))
             .env("LD_PRELOAD", self.path("overlay.so"))
             .env("LD_LIBRARY_PATH", self.path(""));
-        Done::of(&mut command)
+        command
     }
 }

@@ -10,3 +10,4 @@ mod gpu;
 mod lab;
 mod machines;
 mod self_test;
+mod trace;

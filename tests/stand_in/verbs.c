@@ -113,6 +113,13 @@ struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t leng
 	return ibv_reg_mr(pd, NULL, length, access);
 }
 
+int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *start, size_t length, int access)
+{
+	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION)
+		mr->addr = start, mr->length = length;
+	return 0;
+}
+
 int ibv_dereg_mr(struct ibv_mr *mr)
 {
 	__atomic_sub_fetch(&keys_in_use, 1, __ATOMIC_RELAXED);

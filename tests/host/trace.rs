@@ -1,0 +1,111 @@
+//! What is concluded from traces whose calls are known.
+
+use crate::common::*;
+
+/// Each call is `START NS OP ADDRESS SIZE FAULTS STACK`, in one process.
+fn trace(calls: &[&str]) -> Scratch {
+    let mut text = "start_ns,ns,pid,thread,op,function,device,address,size_bytes,access,status,note,faults,stack\n".to_owned();
+    for call in calls {
+        let [start, ns, op, address, size, faults, stack] =
+            call.splitn(7, ' ').collect::<Vec<_>>()[..]
+        else {
+            panic!("{call}");
+        };
+        text += &format!(
+            "{start},{ns},7,7,{op},ibv_{op}_mr,rxe0,{address},{size},local-write,ok,,{faults},{stack}\n"
+        );
+    }
+    let dir = Scratch::new();
+    dir.write("run/calls.csv", text);
+    dir
+}
+
+const SEND: [&str; 6] = [
+    "0 4000 reg 0x900000 65536 16 main;MPI_Init;ucs_mpool_grow;uct_ib_reg_mr",
+    "5000 1000 reg 0x100000 65536 0 main;MPI_Send;uct_ib_reg_mr",
+    "6000 500 dereg 0x100000 65536 0 main;MPI_Wait;uct_ib_dereg_mr",
+    "7000 1000 reg 0x100000 65536 0 main;MPI_Send;uct_ib_reg_mr",
+    "8000 500 dereg 0x100000 65536 0 main;MPI_Wait;uct_ib_dereg_mr",
+    "9000 1000 reg 0x108000 65536 0 main;MPI_Send;uct_ib_reg_mr",
+];
+
+#[test]
+fn the_figures_are_those_of_the_calls() {
+    let dir = trace(&SEND);
+    let json = dir.mrbench("trace run --format json").exits(0).json();
+    let at = |path: &str| {
+        json.pointer(path)
+            .unwrap_or_else(|| panic!("{path}"))
+            .to_string()
+    };
+    for (path, value) in [
+        ("/processes/0/share", "0.8"),
+        ("/processes/0/peak/pinned_bytes", "131072"),
+        ("/processes/0/left/regions", "2"),
+        ("/sites/0/owner", "\"pool\""),
+        ("/sites/1/caller", "\"main > MPI_Send\""),
+        ("/sites/1/ns", "4000"),
+        // The last call only overlaps the earlier ones, so a cache would miss.
+        ("/repeats/0/count", "1"),
+        ("/repeats/0/saved_ns", "1500"),
+        ("/faults/least_ns", "3000"),
+        ("/faults/most_ns", "4000"),
+    ] {
+        assert_eq!(at(path), value, "{path}");
+    }
+    dir.mrbench_in_80_columns("trace run")
+        .prints("UCX_RCACHE_ENABLE")
+        .prints("software device");
+    dir.mrbench("trace run --format csv")
+        .prints("main > MPI_Send,UCX,program,3,2,4000");
+}
+
+#[test]
+fn threads_that_register_at_once_count_once_in_the_share() {
+    let dir = trace(&[
+        "0 1000 reg 0x1000 1 0 f",
+        "500 1000 reg 0x2000 1 0 f",
+        "2000 1000 reg 0x3000 1 0 f",
+    ]);
+    assert_eq!(
+        dir.mrbench("trace run --format json").json()["processes"][0]["ns"],
+        2500
+    );
+}
+
+#[test]
+fn a_programs_names_stay_text() {
+    let dir = trace(&["0 1000 reg 0x1000 1 0 =<script>\u{7}|"]);
+    dir.mrbench("report run -o run.html").exits(0);
+    assert!(!dir.read("run.html").contains("<script"));
+    assert!(!dir.mrbench("trace run").exits(0).out.contains('\u{7}'));
+    dir.mrbench("trace run --format csv").prints("\n'=<script>");
+}
+
+#[test]
+fn a_damaged_trace_never_panics() {
+    let dir = trace(&SEND);
+    let (good, mut random) = (dir.read("run/calls.csv"), fastrand::Rng::with_seed(1));
+    let junk = [
+        "",
+        "0",
+        "dereg",
+        "rereg",
+        "failed",
+        "18446744073709551615",
+        "0xffffffffffffffff",
+        "\"",
+        "-1",
+    ];
+    for _ in 0..60 {
+        let mut fields: Vec<_> = good.split(',').collect();
+        for _ in 0..3 {
+            let at = random.usize(14..fields.len());
+            fields[at] = junk[random.usize(..junk.len())];
+        }
+        dir.write("run/calls.csv", fields.join(","));
+        for line in ["trace run", "trace run --format perfetto", "report run"] {
+            assert!(matches!(dir.mrbench(line).code, 0 | 2), "{line}");
+        }
+    }
+}
