@@ -53,9 +53,10 @@ static char *touched(size_t length) { return map(length, PROT_READ | PROT_WRITE,
 
 static void open_device(void)
 {
-	struct ibv_device **list = FIND(verbs, ibv_get_device_list)(NULL);
+	int count;
+	struct ibv_device **list = FIND(verbs, ibv_get_device_list)(&count);
 
-	CHECK(list && *list);
+	CHECK(list && count);
 	CHECK(pd = FIND(verbs, ibv_alloc_pd)(FIND(verbs, ibv_open_device)(*list)));
 }
 

@@ -139,13 +139,15 @@ fn a_replay_has_the_traces_faults_and_can_be_compared() {
     );
     dir.step("fresh")
         .exits(0)
-        .says("1,024 faults in 4 registrations")
+        .says("Page faults took")
+        .says("Touch the memory earlier")
         .says("probably freed and mapped again");
     assert_eq!(
         dir.rows("all", "workload=replay size_bytes=1048576 status=ok")
             .len(),
         9
     );
+    dir.expect("all", "mode=plain op=reg", "ok", "faults");
     dir.mrbench("compare all touched")
         .prints("replay plain total")
         .prints("script is");

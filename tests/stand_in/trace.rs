@@ -93,10 +93,28 @@ fn the_programs_input_output_and_exit_code_are_its_own() {
     );
     host.run("trace -o killed -- sh -c 'kill -SEGV $$'")
         .exits(139);
-    host.run("trace -o absent -- ./absent")
+    host.run("trace -o absent -- ./typo")
         .exits(127)
-        .says("cannot run ./absent");
+        .says("cannot run ./typo");
     assert!(!host.path("absent").exists());
+}
+
+#[test]
+fn a_sanitized_program_runs() {
+    let host = host();
+    for sanitizer in ["address", "undefined"] {
+        host.build_program(
+            sanitizer,
+            include_str!("../common/traced.c"),
+            &format!("-fsanitize={sanitizer} -ldl"),
+        );
+        let mut command = host.command_for(&format!(
+            "ASAN_OPTIONS=detect_leaks=0 trace -- ./{sanitizer} loop 3 4096"
+        ));
+        Done::of(command.env_remove("LD_PRELOAD"))
+            .exits(0)
+            .says("3 registrations");
+    }
 }
 
 #[test]

@@ -109,8 +109,9 @@ impl Judged {
                 estimates: (pairs.len() + ranges.len()) * Statistic::ALL.len(),
             },
         };
-        let of_cells = (0..pairs.len())
-            .map(|at| judge.cell(&pairs, at))
+        let of_cells = ranges
+            .iter()
+            .flat_map(|band| judge.cells(&pairs, band.clone()))
             .collect_vec();
         let bands = ranges.into_iter().map(|cells| BandRatio {
             judgement: judge.band(&pairs[cells.clone()], &of_cells[cells.clone()]),
@@ -135,7 +136,7 @@ impl Judged {
             .extend(controls.into_iter().map(|pair| CellRatio {
                 judgement: Judgement {
                     change: Change::Control,
-                    ..judge.cell(std::slice::from_ref(&pair), 0)
+                    ..judge.cell(std::slice::from_ref(&pair), 0, &[])
                 },
                 pair,
             }));
@@ -279,12 +280,29 @@ struct Judge<'a> {
 }
 
 impl Judge<'_> {
-    fn cell(&self, pairs: &[Pair], at: usize) -> Judgement {
+    fn cells(&self, pairs: &[Pair], band: Range<usize>) -> Vec<Judgement> {
+        let statistics = Statistic::ALL
+            .into_iter()
+            .filter(|_| self.estimator.method == Method::SeveralRuns);
+        let of_band = statistics
+            .filter_map(|it| self.estimator.estimate(&pairs[band.clone()], it))
+            .collect_vec();
+        band.map(|at| self.cell(pairs, at, &of_band)).collect()
+    }
+
+    fn cell(&self, pairs: &[Pair], at: usize, of_band: &[Estimate]) -> Judgement {
         let estimate = |at: usize, statistic| self.estimator.estimate(&pairs[at..=at], statistic);
         let mut judgement = self.judge(&pairs[at..=at], false, |statistic| {
             let mut own = estimate(at, statistic)?;
-            // One boot can have an accident at one size, so the next size must show the change too.
-            if self.estimator.method.is_counted() && !own.noise_is_measured {
+            // Two runs can agree by chance at one size, so a size has at least the noise of its band.
+            if let Some(band) = of_band.iter().find(|it| it.statistic == statistic) {
+                own.range.low = own.range.low.min(own.ratio * band.range.low / band.ratio);
+                own.range.high = own.range.high.max(own.ratio * band.range.high / band.ratio);
+            }
+            // One boot can have an accident at one size, and one stall can move a mean or a tail by
+            // any amount. So the next size must show such a change too.
+            let feels_a_stall = !matches!(statistic, Statistic::Min | Statistic::Median);
+            if !own.noise_is_measured && (feels_a_stall || self.estimator.method.is_counted()) {
                 let beside = [at.wrapping_sub(1), at + 1].into_iter();
                 let beside = beside
                     .filter(|&other| pairs.get(other).is_some_and(|it| it.line == pairs[at].line));

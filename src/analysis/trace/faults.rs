@@ -47,7 +47,10 @@ impl Faults {
                     .map(|call| (&trace.origin(call).device, call))
             };
             let mut warm = HashMap::<_, Warm>::new();
-            for (device, call) in calls().filter(|(_, call)| call.faults == 0) {
+            // A few faults, such as those on the library's own code, hardly add to a large call.
+            let is_warm =
+                |call: &Call| 16 * u64::from(call.faults) <= call.size / trace.facts.page_size;
+            for (device, call) in calls().filter(|(_, call)| is_warm(call)) {
                 let sums = warm.entry((device, call.size.ilog2())).or_default();
                 sums.count += 1.0;
                 sums.ns += call.ns as f64;

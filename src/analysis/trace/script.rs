@@ -1,5 +1,6 @@
 //! From one process of a trace to the steps that `replay` makes.
 
+use crate::model::units::MIB;
 use crate::model::{Action, Call, Error, Result, Trace};
 use crate::sys::pages::{page_size, thp_size};
 use crate::workload::kinds::replay::{Script, Step};
@@ -62,7 +63,7 @@ impl<'a> Replay<'a> {
             let layout = Layout::of(trace, &calls, scale);
             if layout.bytes <= room || calls.is_empty() {
                 break layout;
-            } else if layout.bytes > layout.islands.len() as u64 * page_size() {
+            } else if layout.bytes > layout.islands.len() as u64 * page_size() && scale < 1 << 48 {
                 scale *= 2;
             } else {
                 calls.truncate(calls.len() / 2);
@@ -71,7 +72,7 @@ impl<'a> Replay<'a> {
         };
         if calls.is_empty() {
             return Err(Error::new("none of the traced calls can be replayed")
-                .hint("they failed, or registered a dma-buf or the whole address space, or need more --memory"));
+                .hint("they failed, or registered a dma-buf or the whole address space, or need a larger --fit"));
         }
         Ok(Self {
             script: Script {
@@ -128,9 +129,12 @@ impl Layout {
                 .next_multiple_of(page_size());
             (island.start, start)
         });
+        let islands = islands.collect();
+        // The size is shown in every result, so it should be easy to read.
+        let step = if bytes > 4 * MIB { MIB } else { 1 };
         Self {
-            islands: islands.collect(),
-            bytes,
+            islands,
+            bytes: bytes.next_multiple_of(step),
             scale,
         }
     }

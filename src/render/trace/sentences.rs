@@ -2,7 +2,7 @@
 
 use crate::analysis::trace::{Cost, Failure, Owner, ProcessSummary, Repeats, Site, Summary};
 use crate::model::units::{rough_size, whole};
-use crate::model::{Stop, Trace};
+use crate::model::{Stop, Trace, group_by};
 use crate::render::phrases::percent;
 use crate::render::{Document, Table};
 use itertools::Itertools;
@@ -27,6 +27,7 @@ fn several(count: u64, noun: &str) -> String {
 fn share(part: u64, whole: u64) -> String {
     match part as f64 / whole.max(1) as f64 {
         share if share > 0.0 && share < 0.0005 => "<0.1%".into(),
+        share if (0.995..1.0).contains(&share) => ">99%".into(),
         share => percent(share) + "%",
     }
 }
@@ -101,11 +102,19 @@ pub fn summary(traces: &[Trace], summary: &Summary, is_brief: bool) -> Document 
         );
     }
     document.heading("Findings");
-    let repeats = summary
-        .repeats
-        .iter()
-        .take(most(MOST_FINDINGS))
-        .map(|it| repeated(it, summary));
+    let repeats = group_by(summary.repeats.iter().take(most(MOST_FINDINGS)), |it| {
+        if it.is_mostly_remapped() {
+            REMAPPED
+        } else {
+            it.site.cache_advice()
+        }
+    });
+    let repeats = repeats.into_iter().map(|(advice, alike)| {
+        format!(
+            "{} {advice}",
+            alike.into_iter().map(|it| repeated(it, summary)).join(" ")
+        )
+    });
     let is_whole = traces.iter().all(|trace| trace.facts.stopped.is_none());
     document.list(
         repeats
@@ -220,17 +229,12 @@ fn failure(failure: &Failure) -> String {
 
 fn repeated(repeats: &Repeats, summary: &Summary) -> String {
     format!(
-        "{} registered memory again that was registered before: {}, of up to {}. Without those, registration would take {} less ({}). {}",
+        "{} registered the same memory again {} (up to {}), which cost {}, or {} of the total.",
         place(&repeats.site),
         several(repeats.count, "time"),
         rough_size(repeats.largest_bytes),
         summary.clock.show(repeats.saved_ns as f64),
         share(repeats.saved_ns, summary.total.ns),
-        if repeats.is_mostly_remapped() {
-            REMAPPED
-        } else {
-            repeats.site.cache_advice()
-        }
     )
 }
 
@@ -245,7 +249,7 @@ fn pools(summary: &Summary) -> Option<String> {
     })
 }
 
-fn faults(Summary { faults, total, .. }: &Summary) -> String {
+fn faults(summary @ Summary { faults, total, .. }: &Summary) -> String {
     if faults.count == 0 {
         return "No registration took a page fault.".into();
     }
@@ -258,7 +262,8 @@ fn faults(Summary { faults, total, .. }: &Summary) -> String {
     } else {
         format!("{least} to {most}")
     };
-    let advice = if 10 * faults.most_ns > total.ns {
+    // The program can do nothing about the faults in a library's pools.
+    let advice = if faults.most_ns.saturating_sub(summary.ns_of(Owner::Pool)) > total.ns / 10 {
         " Touch the memory earlier, or use huge pages."
     } else {
         ""

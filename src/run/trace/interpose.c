@@ -117,38 +117,49 @@ static void *(*next_dlsym)(void *, const char *);
 static void *(*next_dlvsym)(void *, const char *, const char *);
 static void *wrap(const char *name, const char *suffix, void *found);
 
-/* glibc relocates these addresses on most architectures, but not where the section is read-only. */
-static const void *table(const struct dl_phdr_info *module, const ElfW(Dyn) *entries, int64_t tag)
+/*
+ * What follows `start` in `text`, or NULL if it does not begin so. A sanitizer calls dlsym while its own string functions
+ * do not work yet, so nothing on the way through dlsym calls libc.
+ */
+static const char *after(const char *text, const char *start)
 {
-	for (; entries->d_tag != DT_NULL; entries++)
-		if (entries->d_tag == tag)
-			return (void *)(entries->d_un.d_ptr + (entries->d_un.d_ptr < module->dlpi_addr ? module->dlpi_addr : 0));
+	for (; text && *start; text++, start++)
+		if (*text != *start)
+			return NULL;
+	return text;
+}
+
+static int is_same(const char *a, const char *b) { return after(a, b) && after(b, a); }
+
+/* glibc relocates these addresses on most architectures, but not where the section is read-only. */
+static const void *table(const struct link_map *module, int64_t tag)
+{
+	for (const ElfW(Dyn) *item = module->l_ld; item && item->d_tag != DT_NULL; item++)
+		if (item->d_tag == tag)
+			return (void *)(item->d_un.d_ptr + (item->d_un.d_ptr < module->l_addr ? module->l_addr : 0));
 	return NULL;
 }
 
-/* This library hides dlsym, and so cannot use dlsym to find it. It reads libc's own table of symbols instead. */
-static int find_dlsym(struct dl_phdr_info *module, size_t size, void *unused)
+static int is_libc(const struct link_map *module)
 {
-	const uint32_t hash_of_dlsym = 0x0f4dc4ae;
-
-	(void)size, (void)unused;
-	if (!strstr(module->dlpi_name, "libc.so") && !strstr(module->dlpi_name, "libdl.so"))
-		return 0;
-	for (const ElfW(Phdr) *part = module->dlpi_phdr; part < module->dlpi_phdr + module->dlpi_phnum; part++) {
-		const ElfW(Dyn) *entries = (void *)(module->dlpi_addr + part->p_vaddr);
-		const uint32_t *hashes = part->p_type == PT_DYNAMIC ? table(module, entries, DT_GNU_HASH) : NULL;
-
-		if (!hashes)
-			continue;
-		const ElfW(Sym) *symbols = table(module, entries, DT_SYMTAB);
-		const char *names = table(module, entries, DT_STRTAB);
-		const uint32_t *buckets = hashes + 4 + hashes[2] * (sizeof(word) / 4), *chain = buckets + hashes[0];
-
-		for (uint32_t at = buckets[hash_of_dlsym % hashes[0]]; at; at = chain[at - hashes[1]] & 1 ? 0 : at + 1)
-			if (symbols[at].st_shndx != SHN_UNDEF && !strcmp(names + symbols[at].st_name, "dlsym"))
-				return libc_dlsym = (void *)(module->dlpi_addr + symbols[at].st_value), 1;
-	}
+	for (const char *rest = module->l_name; *rest; rest++)
+		if (after(rest, "/libc.so") || after(rest, "/libdl.so"))
+			return 1;
 	return 0;
+}
+
+/* This library hides dlsym, and so cannot use dlsym to find it. It reads libc's own table of symbols instead. */
+static void *dlsym_in(const struct link_map *module)
+{
+	const uint32_t hash_of_dlsym = 0x0f4dc4ae, *hashes = table(module, DT_GNU_HASH);
+	const ElfW(Sym) *symbols = table(module, DT_SYMTAB);
+	const char *names = table(module, DT_STRTAB);
+	const uint32_t *buckets = hashes + 4 + hashes[2] * (sizeof(word) / 4), *chain = buckets + hashes[0];
+
+	for (uint32_t at = buckets[hash_of_dlsym % hashes[0]]; at; at = chain[at - hashes[1]] & 1 ? 0 : at + 1)
+		if (symbols[at].st_shndx != SHN_UNDEF && is_same(names + symbols[at].st_name, "dlsym"))
+			return (void *)(module->l_addr + symbols[at].st_value);
+	return NULL;
 }
 
 /* Another library's constructor may get here before this one's has run. */
@@ -156,7 +167,9 @@ static void find_the_look_ups(void)
 {
 	if (__atomic_load_n(&next_dlvsym, __ATOMIC_ACQUIRE))
 		return;
-	dl_iterate_phdr(find_dlsym, NULL);
+	for (const struct link_map *module = _r_debug.r_map; module && !libc_dlsym; module = module->l_next)
+		if (is_libc(module))
+			libc_dlsym = dlsym_in(module);
 	next_dlsym = libc_dlsym(RTLD_NEXT, "dlsym");
 	__atomic_store_n(&next_dlvsym, libc_dlsym(RTLD_NEXT, "dlvsym"), __ATOMIC_RELEASE);
 }
@@ -246,14 +259,13 @@ static struct wrapped *const all[] = {FUNCTIONS(LIST) NULL};
 static struct wrapped *named(const char *name, const char *suffix)
 {
 	struct wrapped *plain = NULL;
-	size_t length = strlen(name);
 
 	for (struct wrapped *const *own = all; *own; own++) {
-		if (strncmp((*own)->function.name, name, length))
-			continue;
-		if (!strcmp((*own)->function.name + length, suffix))
+		const char *rest = after((*own)->function.name, name);
+
+		if (rest && is_same(rest, suffix))
 			return *own;
-		if (!(*own)->function.name[length])
+		if (rest && !*rest)
 			plain = *own;
 	}
 	return plain;
@@ -266,8 +278,10 @@ static void *wrap(const char *name, const char *suffix, void *found)
 	if (!own || !found)
 		return found;
 	/* A program that asks whether the function exists must not be told yes because of this library. */
-	if (found == own->wrappers[0])
-		return own->real[0] || find_real(own) ? found : libc_dlsym(RTLD_NEXT, name);
+	if (found == own->wrappers[0]) {
+		/* The second search fails, and so leaves a message for dlerror. */
+		return own->real[0] || find_real(own) || libc_dlsym(RTLD_NEXT, name) ? found : NULL;
+	}
 	for (int slot = 1; slot <= SLOTS; slot++) {
 		entry taken = NULL;
 
