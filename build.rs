@@ -10,6 +10,7 @@ fn main() {
         .warnings(true)
         .compile("mrbench_verbs");
     build_library("plugin.so", &["src/lab/plugin.c"], &[]);
+    build_library("plugin-7.so", &["src/lab/plugin.c"], &["-DAPI_7"]);
     println!("cargo::rerun-if-changed=src/run/trace/recorder.h");
     build_library(
         "recorder.so",

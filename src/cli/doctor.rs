@@ -7,13 +7,16 @@ use std::path::PathBuf;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Exits 0 if some device can be measured, else 2. A self-test in which something failed exits 1."
+    after_help = "Exits 0 if some device can be measured or the --pid was examined, else 2. A self-test in which something failed exits 1."
 )]
 pub struct Args {
     #[arg(long, default_value = "table")]
     format: Prose,
     #[command(flatten)]
     memory: memory::Options,
+    /// Examine this running process in place of mrbench: its limits, cgroups, pins and regions
+    #[arg(long, conflicts_with = "self_test")]
+    pid: Option<u32>,
     /// Try every workload in every mode, within a minute, and write a file to attach to a bug report
     #[arg(long, conflicts_with_all = ["format", "Options"])]
     self_test: bool,
@@ -36,11 +39,18 @@ impl Args {
         if self.self_test {
             return SelfTest::run(&self.device, self.out);
         }
-        let checkup = Checkup::run(&self.memory, lab::check_tools);
+        let checkup = match self.pid {
+            Some(pid) => Checkup::of_process(pid, &self.memory)?,
+            None => Checkup::run(&self.memory, lab::check_tools),
+        };
         console::print(
             self.format
                 .show(&document(&checkup), &serde_json::json!(checkup)),
         )?;
-        Ok(if checkup.can_measure() { 0 } else { 2 })
+        Ok(if checkup.can_measure() || self.pid.is_some() {
+            0
+        } else {
+            2
+        })
     }
 }

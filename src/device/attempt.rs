@@ -4,10 +4,9 @@
 use crate::memory::Extent;
 use crate::model::Error;
 use crate::model::units::rough_size;
-use crate::sys::process::{Memlock, Process};
+use crate::sys::process::{Memlock, Process, RdmaCap};
 use crate::sys::{limits, mounts, pages};
 use procfs::process::{MMPermissions, MMapPath, MemoryMap};
-use std::path::PathBuf;
 
 pub(super) struct Attempt<'a> {
     pub process: Process,
@@ -28,7 +27,7 @@ pub(super) enum Limit {
         pinned: u64,
         wanted: u64,
     },
-    RdmaCgroup(PathBuf, u64),
+    RdmaCgroup(RdmaCap),
     MaxMapCount(u64),
     MaxMrSize(u64),
     MaxMr(u64),
@@ -39,8 +38,8 @@ impl Limit {
     pub fn name(&self) -> String {
         match self {
             Self::Memlock { limit, .. } => format!("memlock, {}", rough_size(limit.soft)),
-            Self::RdmaCgroup(group, limit) => {
-                format!("the rdma cgroup {}, {limit} objects", group.display())
+            Self::RdmaCgroup(cap) => {
+                format!("the rdma cgroup {}, {} objects", cap.cgroup, cap.objects)
             }
             Self::MaxMapCount(limit) => format!("vm.max_map_count, {limit}"),
             Self::MaxMrSize(limit) => format!("max_mr_size, {}", rough_size(*limit)),
@@ -56,11 +55,7 @@ impl Limit {
                 pinned,
                 wanted,
             } => {
-                let hard = match limit.hard {
-                    Some(hard) if hard == limit.soft => "that is the hard limit too".into(),
-                    Some(hard) => format!("the hard limit is {}", rough_size(hard)),
-                    None => "there is no hard limit".into(),
-                };
+                let hard = limit.hard_limit_in_words();
                 let error = error
                     .hint(format!(
                         "this process may lock {} (memlock, ulimit -l; {hard})",
@@ -71,16 +66,12 @@ impl Limit {
                         rough_size(pinned),
                         rough_size(wanted)
                     ));
-                error.hint(if limit.hard.is_none_or(|hard| hard >= pinned.saturating_add(wanted)) {
-                    "raise the soft limit before you start the program: ulimit -l $(ulimit -H -l)"
-                } else {
-                    limits::MEMLOCK_FIX
-                })
+                error.hint(limit.fix_for(pinned.saturating_add(wanted)))
             }
-            Self::RdmaCgroup(group, limit) => error
+            Self::RdmaCgroup(cap) => error
                 .hint(format!(
-                    "the rdma cgroup {} allows {limit} objects on this device, and all are in use",
-                    group.display()
+                    "the rdma cgroup {} allows {} objects on this device, and all are in use",
+                    cap.cgroup, cap.objects
                 ))
                 .hint("raise hca_object in its rdma.max, or use fewer regions and queues"),
             Self::MaxMapCount(limit) => limits::explain_map_count(error, limit),
@@ -100,7 +91,10 @@ impl Attempt<'_> {
         let with = |errnos: &[i32]| errnos.contains(&self.errno).then_some(&self.process);
         let memlock = || {
             let (process, charge) = with(&[libc::ENOMEM, libc::EPERM]).zip(self.memlock_charge)?;
-            let (limit, pinned) = (process.memlock()?, process.pinned_bytes());
+            let (limit, pinned) = (
+                process.memlock().filter(Memlock::applies)?,
+                process.pinned_bytes(),
+            );
             (pinned.saturating_add(charge) > limit.soft).then_some(Limit::Memlock {
                 limit,
                 pinned,
@@ -108,8 +102,9 @@ impl Attempt<'_> {
             })
         };
         let cgroup = || {
-            let (group, limit) = with(&[libc::EAGAIN])?.full_rdma_cgroup(self.device)?;
-            Some(Limit::RdmaCgroup(group, limit))
+            let mut caps = with(&[libc::EAGAIN])?.rdma_caps().into_iter();
+            caps.find(|cap| cap.device == self.device && cap.used >= cap.objects)
+                .map(Limit::RdmaCgroup)
         };
         let mappings = || {
             with(&[libc::ENOMEM, libc::EAGAIN])?

@@ -88,6 +88,11 @@ pub trait Device: Send {
     /// Another handle on the device, which can hold many regions at once.
     fn for_many_regions(&self) -> Box<dyn Device>;
 
+    /// Whether deregistering on such a handle leaves the pages pinned, until the handle is dropped.
+    fn unpins_many_regions_late(&self) -> bool {
+        false
+    }
+
     /// Where queue pairs are made, if it has them.
     fn protection_domain(&self) -> Option<&Domain> {
         None

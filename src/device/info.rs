@@ -35,7 +35,7 @@ pub struct Kind {
     pub name: &'static str,
     pub description: &'static str,
     pub realism: Realism,
-    /// The line of C that registers `length` bytes at `start`.
+    /// The line of C with which a program that this device stands for registers LENGTH bytes at START.
     pub call: &'static str,
     /// What its figures are, if they are not a NIC's.
     pub caveat: Option<&'static str>,
@@ -72,6 +72,7 @@ pub struct Hardware {
     pub pcie_link: Option<String>,
     pub pcie_link_max: Option<String>,
     pub pci_address: Option<String>,
+    pub is_virtual_function: bool,
     pub link: Option<PortLink>,
     /// Its number, if it is a GPU.
     pub gpu: Option<u16>,
@@ -93,6 +94,7 @@ impl Hardware {
             pcie_link: link("current"),
             pcie_link_max: link("max"),
             pci_address: function.address(),
+            is_virtual_function: function.0.join("physfn").exists(),
             ..Self::default()
         }
     }
@@ -198,7 +200,7 @@ impl Info {
                 "the driver of {} ignores relaxed-ordering",
                 self.name
             ))
-            .hint("leave it out of --access"));
+            .hint("leave it out of --access; only mlx5, and bnxt_re from Linux 6.12, act on it"));
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use super::attempt::{Attempt, Limit};
 use super::info::Info;
-use crate::memory::{Extent, Memory};
+use crate::memory::{Extent, Memory, Reach};
 use crate::model::{Error, Registration, errno_text, units};
 use crate::sys::pages;
 use crate::sys::process::Process;
@@ -59,8 +59,17 @@ impl Refusal<'_> {
 
     fn diagnosis(&self) -> String {
         let length = self.extent.length;
-        let may_be_the_memory = !self.memory.mode.registration.is_on_demand()
-            && self.cause.raw_os_error() != Some(libc::EINVAL);
+        let (registration, errno) = (self.memory.mode.registration, self.cause.raw_os_error());
+        // A driver that knows GPU memory never gets as far as trying to pin it as the host's.
+        if self.memory.reach() == Reach::Gpu
+            && !registration.exports()
+            && errno == Some(libc::EFAULT)
+        {
+            return "this NIC's driver takes no GPU memory by address (Linux's own efa, irdma and bnxt_re never do); \
+                    use gpu+dmabuf, or the vendor's driver".into();
+        }
+        let may_be_the_memory =
+            !registration.is_on_demand() && !matches!(errno, Some(libc::EINVAL | libc::EOPNOTSUPP));
         let of_memory =
             may_be_the_memory.then(|| self.memory.why_refused(length, self.memory.options));
         match of_memory

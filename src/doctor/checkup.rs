@@ -1,37 +1,30 @@
 //! What `mrbench doctor` finds. Each mode is tried for real, on one page.
 
 use super::gpu::GpuReport;
+use super::limits::{Holder, Limits};
 use crate::device::{self, Device, Region};
-use crate::memory::{self, Headroom, Mapping, Memory, Options};
-use crate::model::units::{self, GIB};
+use crate::memory::{Mapping, Memory, Options};
 use crate::model::{Error, ErrorKind, Mode, Result, Status};
-use crate::sys::pages::{Pool, page_size};
+use crate::sys::pages::page_size;
+use crate::sys::process::Process;
 use crate::sys::stopwatch::Stopwatch;
 use crate::sys::{cpus, host, limits};
 use crate::workload::{modes, timed};
 use itertools::Itertools;
 use serde::Serialize;
-use std::collections::BTreeMap;
 
 #[derive(Serialize)]
 pub struct Checkup {
+    /// The process that was examined, if that was not mrbench itself.
+    pub pid: Option<u32>,
     pub kernel: String,
     pub clock: &'static str,
     pub libibverbs: Option<String>,
     pub limits: Limits,
+    pub holders: Vec<Holder>,
     pub devices: Vec<DeviceReport>,
     pub gpus: Vec<GpuReport>,
     pub obstacles: Vec<Obstacle>,
-}
-
-#[derive(Serialize)]
-pub struct Limits {
-    /// Absent where no limit applies.
-    pub memlock_bytes: Option<u64>,
-    pub largest_buffer_bytes: u64,
-    pub largest_pin_bytes: u64,
-    pub max_map_count: Option<u64>,
-    pub hugetlb_free_bytes: BTreeMap<String, u64>,
 }
 
 #[derive(Serialize)]
@@ -73,6 +66,8 @@ impl From<Error> for Obstacle {
 impl Checkup {
     /// `check_lab` says whether the lab could run. It is asked only if the host has no better device.
     pub fn run(options: &Options, check_lab: impl FnOnce() -> Result<()>) -> Self {
+        // These come first, because they are the limits that the user's programs get too.
+        let (limits, holders) = (Limits::of(&Process::own(), options), Holder::all(None));
         limits::raise_memlock();
         let mut obstacles: Vec<_> = device::ALL
             .iter()
@@ -91,8 +86,8 @@ impl Checkup {
                 Err(error) => obstacles.push(error),
             }
         }
+        obstacles.extend(limits.obstacles());
         obstacles.extend(host_obstacles());
-        obstacles.extend(small_supplies(options));
         let gpus = GpuReport::all(&nics);
         obstacles.extend(
             gpus.iter()
@@ -102,25 +97,56 @@ impl Checkup {
         if device::default_device().is_none_or(|device| device.shortcoming.is_some()) {
             obstacles.extend(check_lab().err());
         }
-        let largest = Headroom::now().largest();
-        let pools = Pool::all()
-            .into_iter()
-            .map(|pool| (units::size(pool.page_size), pool.free_bytes()));
         Self {
+            pid: None,
             kernel: host::kernel(),
             clock: host::clock().name(),
             libibverbs: device::library_facts().get("libibverbs").map(String::from),
-            limits: Limits {
-                memlock_bytes: limits::memlock(),
-                largest_buffer_bytes: largest,
-                largest_pin_bytes: limits::memlock().map_or(largest, |limit| limit.min(largest)),
-                max_map_count: limits::max_map_count(),
-                hugetlb_free_bytes: pools.collect(),
-            },
+            limits,
+            holders,
             devices,
             gpus,
             obstacles: obstacles.into_iter().map(Obstacle::from).collect(),
         }
+    }
+
+    /// Only what concerns that process. No device is tried.
+    pub fn of_process(pid: u32, options: &Options) -> Result<Self> {
+        let process = Process::with_id(pid);
+        if process.status().is_none() {
+            return Err(Error::new(format!("there is no process {pid}"))
+                .hint("run doctor on the job's own host, and in its container"));
+        }
+        if process.mappings() == 0 {
+            return Err(
+                Error::new(format!("cannot read the mappings of process {pid}"))
+                    .hint("run doctor as that process's user, or as root"),
+            );
+        }
+        let limits = Limits::of(&process, options);
+        let switches = device::verbs::FORK_SWITCHES
+            .into_iter()
+            .filter(|name| process.variable(name).is_some());
+        let switches = switches.map(|name| {
+            Error::new(format!("{name} is set, which can turn fork protection on"))
+                .hint("from Linux 5.13 the job does not need it")
+        });
+        Ok(Self {
+            pid: Some(pid),
+            kernel: host::kernel(),
+            clock: host::clock().name(),
+            libibverbs: None,
+            holders: Holder::all(Some(pid)),
+            devices: Vec::new(),
+            gpus: Vec::new(),
+            obstacles: limits
+                .obstacles()
+                .into_iter()
+                .chain(switches)
+                .map(Obstacle::from)
+                .collect(),
+            limits,
+        })
     }
 
     pub fn can_measure(&self) -> bool {
@@ -177,30 +203,11 @@ fn register_a_page(device: &dyn Device, mode: &Mode, options: &Options) -> Resul
     Ok(mapping.remark())
 }
 
-/// File systems that the sweep's largest size does not fit in, such as a container's /dev/shm.
-fn small_supplies(options: &Options) -> impl Iterator<Item = Error> {
-    memory::ALL.iter().filter_map(|source| {
-        let mode = Mode::pinned(source.name());
-        let memory = Memory::of(&mode, options).ok()?;
-        memory
-            .supply()
-            .ok()?
-            .filter(|supply| !supply.is_reserved && supply.free_bytes < GIB)?;
-        memory.check_room(GIB).err()
-    })
-}
-
 fn host_obstacles() -> Vec<Error> {
-    let mut found = Vec::new();
-    if limits::memlock().is_some_and(|limit| limit <= GIB) {
-        let problem = format!(
-            "memlock is {}, so larger pinned regions will fail",
-            limits::memlock_text()
-        );
-        found.push(Error::new(problem).hint(limits::MEMLOCK_FIX));
-    }
-    found.extend(Headroom::now().check(GIB).err());
-    found.extend(device::ALL.iter().flat_map(|backend| backend.obstacles()));
+    let mut found = device::ALL
+        .iter()
+        .flat_map(|backend| backend.obstacles())
+        .collect_vec();
     if let Some(governor) = cpus::governor(0).filter(|governor| governor != "performance") {
         found.push(
             Error::new(format!(

@@ -2,6 +2,7 @@
 
 mod checkup;
 mod gpu;
+mod limits;
 mod self_test;
 mod text;
 mod trial;

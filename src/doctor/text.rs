@@ -6,33 +6,37 @@ use crate::model::units::rough_size;
 use crate::render::Document;
 use itertools::Itertools;
 
+const MOST_HOLDERS: usize = 8;
+
 pub fn document(checkup: &Checkup) -> Document {
     let mut document = Document::default();
-    let limits = &checkup.limits;
+    let process = checkup
+        .pid
+        .map(|pid| format!("; the limits of process {pid}"));
     document.heading(format!(
-        "Kernel {}, {} clock",
-        checkup.kernel, checkup.clock
+        "Kernel {}, {} clock{}",
+        checkup.kernel,
+        checkup.clock,
+        process.unwrap_or_default()
     ));
-    document.list([
-        format!(
-            "memlock limit: {}",
-            limits.memlock_bytes.map_or("none".into(), rough_size)
-        ),
-        format!(
-            "largest buffer that fits in memory: {}",
-            rough_size(limits.largest_buffer_bytes)
-        ),
-        format!(
-            "largest size this process may pin: {}",
-            rough_size(limits.largest_pin_bytes)
-        ),
-    ]);
-    document.list(
-        limits
-            .hugetlb_free_bytes
-            .iter()
-            .map(|(page, free)| format!("{page} hugetlb pool: {} free", rough_size(*free))),
-    );
+    document.list(checkup.limits.facts());
+    if !checkup.holders.is_empty() {
+        document.heading("Who holds pinned memory");
+        let rest = checkup
+            .holders
+            .len()
+            .checked_sub(MOST_HOLDERS)
+            .filter(|&rest| rest > 0);
+        let rest = rest.map(|rest| format!("and {rest} more, which --format json lists"));
+        document.list(
+            checkup
+                .holders
+                .iter()
+                .take(MOST_HOLDERS)
+                .map(ToString::to_string)
+                .chain(rest),
+        );
+    }
     for device in &checkup.devices {
         let facts = [
             Some(device.description.to_owned()),

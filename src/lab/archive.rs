@@ -13,6 +13,8 @@ const SECURITY_SUITES: [&str; 2] = ["bookworm-security", "trixie-security"];
 
 pub struct Archive {
     state: PathBuf,
+    /// Why some package lists could not be fetched.
+    pub failure: Option<Error>,
 }
 
 impl Archive {
@@ -58,10 +60,24 @@ impl Archive {
             fs::write(state.join("apt.conf"), NO_HOOKS)
         };
         prepare().tried_on("write in", &state)?;
-        let archive = Self { state };
+        let mut archive = Self {
+            state,
+            failure: None,
+        };
+        let updated = archive.apt(
+            "apt-get",
+            &archive.state,
+            &["update", "-oAPT::Update::Error-Mode=any"],
+        );
+        archive.failure = updated.err().map(|error| match error.one_line().contains("NO_PUBKEY") {
+            true => error.hint("debian-archive-keyring is older than Debian's signing keys, as on Ubuntu 22.04; install Debian's current package of it"),
+            false => error,
+        });
         // One suite that has left the mirror must not hide the others.
-        match archive.apt("apt-get", &archive.state, &["update"]) {
-            Err(error) if archive.releases().unwrap_or_default().is_empty() => Err(error),
+        match archive.failure.clone() {
+            Some(error) if archive.releases().unwrap_or_default().is_empty() => {
+                Err(elsewhere(error))
+            }
             _ => Ok(archive),
         }
     }

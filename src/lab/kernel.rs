@@ -4,6 +4,7 @@ use super::archive::Archive;
 use super::modules::{self, Module};
 use super::tools;
 use crate::model::{Context, Error, Result};
+use crate::sys::host::version;
 use crate::sys::scratch::Scratch;
 use crate::sys::{console, files, host};
 use itertools::Itertools;
@@ -187,8 +188,9 @@ impl Finder {
                 .map(|path| files::name(path))
                 .collect();
             let fallback = || {
-                files::text(cache.join("default"))
-                    .filter(|release| series.is_none() && releases.contains(release))
+                files::text(cache.join("default")).filter(|release| {
+                    series.is_none() && releases.contains(release) && can_be_default(release)
+                })
             };
             newest(&releases, series.unwrap_or(DEFAULT_SERIES))
                 .or_else(fallback)
@@ -230,7 +232,12 @@ impl Finder {
         let archive = Archive::open(cache.join("apt"), self.mirror.as_deref())?;
         let mut releases = archive.releases()?;
         releases.sort_by_key(|release| version(release));
-        let fallback = || releases.last().filter(|_| series.is_none()).cloned();
+        let fallback = || {
+            releases
+                .last()
+                .filter(|release| series.is_none() && can_be_default(release))
+                .cloned()
+        };
         let release = newest(&releases, series.unwrap_or(DEFAULT_SERIES))
             .or_else(fallback)
             .ok_or_else(|| {
@@ -239,11 +246,18 @@ impl Finder {
                     .map(|release| release.split('.').take(2).join("."))
                     .unique()
                     .collect();
-                Error::new(format!(
-                    "Debian's archive has no kernel {}",
-                    series.unwrap_or("at all")
-                ))
-                .hint(format!("choose from: {}", known.join(", ")))
+                let wanted = series.map_or(
+                    format!("with on-demand paging ({DEFAULT_SERIES} or later)"),
+                    String::from,
+                );
+                let error = Error::new(format!("Debian's archive has no kernel {wanted}"));
+                let causes = archive
+                    .failure
+                    .iter()
+                    .flat_map(|failure| failure.lines.clone());
+                causes
+                    .fold(error, Error::hint)
+                    .hint(format!("with --kernel, choose from: {}", known.join(", ")))
             })?;
         let tree = cache.join("kernels").join(&release);
         if !self.is_usable(&tree) {
@@ -277,6 +291,9 @@ fn with_siblings(package: &Path) -> Result<Vec<PathBuf>> {
     let package = std::path::absolute(package).tried_on("locate", package)?;
     let name = files::name(&package);
     let parts = [
+        // Ubuntu has the first two. A name must come before any shorter one that it starts with.
+        "linux-image-unsigned-",
+        "linux-modules-extra-",
         "linux-image-",
         "linux-binary-",
         "linux-modules-",
@@ -294,11 +311,9 @@ fn with_siblings(package: &Path) -> Result<Vec<PathBuf>> {
         .collect())
 }
 
-fn version(release: &str) -> Vec<u64> {
-    release
-        .split(|c: char| !c.is_ascii_digit())
-        .filter_map(|part| part.parse().ok())
-        .collect()
+/// An older kernel would silently lack a mode.
+fn can_be_default(release: &str) -> bool {
+    version(release) >= version(DEFAULT_SERIES)
 }
 
 /// The newest release in a series. 6.1 does not take in 6.12.

@@ -148,6 +148,7 @@ fn load(
     let path = index.get(name).ok_or_else(|| {
         Error::new(format!("the kernel's module {name} is missing"))
             .hint("in a build tree run make modules; beside a .deb, put its linux-modules package")
+            .hint("Ubuntu keeps Soft-RoCE in linux-modules-extra")
     })?;
     let unpack =
         |program| tools::output(program, Path::new("."), ["-dc".as_ref(), path.as_os_str()]);

@@ -19,7 +19,8 @@ struct qemu_info {
     const char *target;
     int oldest_version, version;
 };
-void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t id, void (*)(uint64_t, struct tb *));
+/* Its callback's arguments depend on the version, and the last argument is new in version 7. */
+void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t id, void *callback, void *);
 void qemu_plugin_register_vcpu_tb_exec_cb(struct tb *, void (*)(unsigned, void *), int flags, void *);
 void qemu_plugin_register_vcpu_mem_cb(struct insn *, void (*)(unsigned, uint32_t, uint64_t, void *),
                                       int flags, int accesses, void *);
@@ -32,14 +33,20 @@ const void *qemu_plugin_insn_data(const struct insn *, void *copy, size_t room);
 extern void qemu_plugin_scoreboard_new(void) __attribute__((weak));
 enum { READS_AND_WRITES = 3 };
 
-int qemu_plugin_version = 1;
 static int qemu_version;
+
+#ifdef API_7
+/* QEMU 11.1 refuses every older version. */
+int qemu_plugin_version = 7;
+#else
+int qemu_plugin_version = 1;
 
 /* QEMU 9.0 refuses version 1 and older ones refuse 2. It is also the first with scoreboards. */
 __attribute__((constructor)) static void choose_version(void) {
     if (qemu_plugin_scoreboard_new)
         qemu_plugin_version = 2;
 }
+#endif
 
 static void *need(void *resource) {
     if (!resource) {
@@ -354,8 +361,8 @@ static enum ending ending_of(const uint8_t *code, size_t size, bool is_kernel) {
     return GOES_ON;
 }
 
-static void on_translation(uint64_t id, struct tb *tb) {
-    (void)id;
+static void on_translation(void *first, void *second) {
+    struct tb *tb = qemu_plugin_version < 7 ? second : first;
     struct block *block = need(calloc(1, sizeof *block));
     block->end = block->start = qemu_plugin_tb_vaddr(tb);
     block->length = qemu_plugin_tb_n_insns(tb);
@@ -386,6 +393,6 @@ int qemu_plugin_install(uint64_t id, const struct qemu_info *info, int argc, cha
     if (argc > 0)
         exit(0);
     qemu_version = info->version;
-    qemu_plugin_register_vcpu_tb_trans_cb(id, on_translation);
+    qemu_plugin_register_vcpu_tb_trans_cb(id, on_translation, NULL);
     return 0;
 }

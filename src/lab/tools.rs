@@ -1,7 +1,7 @@
 //! The host programs that the lab runs. None of them outlives mrbench.
 
 use crate::model::{Context, Error, Result};
-use crate::sys::signals;
+use crate::sys::{files, signals};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -12,9 +12,7 @@ pub const QEMU: &str = "qemu-system-x86_64";
 pub const TETHER_COMMAND: &str = "internal-tether";
 
 pub fn find(program: &str) -> Result<PathBuf> {
-    let mut path = std::env::var_os("PATH").unwrap_or_default();
-    path.push(":/usr/sbin:/sbin");
-    which::which_in(program, Some(path), ".").map_err(|_| {
+    files::program(program).ok_or_else(|| {
         let package = match program {
             QEMU => "qemu-system-x86",
             "busybox" => "busybox-static",

@@ -3,7 +3,8 @@
 use super::placement;
 use crate::model::units::{self, MIB};
 use crate::model::{Error, Result};
-use crate::sys::{cgroup, files, nodes, ranges};
+use crate::sys::process::Process;
+use crate::sys::{files, nodes, ranges};
 
 /// The memory that can still be touched, and what sets that bound.
 pub struct Headroom {
@@ -20,7 +21,8 @@ impl Headroom {
             files::parsed("/proc/meminfo").and_then(|info: procfs::Meminfo| info.mem_available);
         let bounds = [
             host.map(|free| (free, "on this host (MemAvailable)".into())),
-            cgroup::free_bytes()
+            Process::own()
+                .cgroup_free_bytes()
                 .map(|free| (free, "under this process's cgroup memory limit".into())),
             on_usable_nodes(),
         ];
@@ -43,11 +45,12 @@ impl Headroom {
             units::rough_size(bytes)
         ))
         .hint(format!(
-            "{} is available {}",
+            "{} is available {}, of which mrbench may use {} and leaves the rest for page tables and for itself",
             units::rough_size(self.free),
-            self.bound
+            self.bound,
+            units::rough_size(self.largest())
         ))
-        .hint("free some memory, raise the limit, or choose smaller --sizes"))
+        .hint("choose smaller --sizes, raise the limit, or free some memory; mrbench doctor lists who holds pinned memory"))
     }
 }
 

@@ -92,10 +92,22 @@ fn refusal(cause: std::io::Error) -> Error {
         (ErrorKind::PermissionDenied, Some(level @ 2..)) => error
             .hint(format!("kernel.perf_event_paranoid is {level}"))
             .hint("as root, run: sysctl kernel.perf_event_paranoid=1")
-            .hint("or give mrbench CAP_PERFMON and CAP_SYSLOG, which a container needs too"),
+            .hint(format!(
+                "or give mrbench {} and CAP_SYSLOG, which a container needs too",
+                capability_for(level)
+            )),
         _ => error.hint("it needs CONFIG_PERF_EVENTS and, in a container, CAP_PERFMON"),
     }
     .hint("for instruction counts on Soft-RoCE instead, add --kernel")
+}
+
+/// Levels above 2 are Debian's and Ubuntu's own, and CAP_PERFMON does not pass them.
+fn capability_for(paranoia: u64) -> &'static str {
+    if paranoia > 2 {
+        "CAP_SYS_ADMIN"
+    } else {
+        "CAP_PERFMON"
+    }
 }
 
 fn event(record: &perf_event::Record) -> Option<Event> {

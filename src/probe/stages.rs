@@ -36,6 +36,13 @@ const ENCLOSING: &[Rule] = &[
         &["handle_mm_fault", "asm_exc_page_fault", "do_mem_abort"],
     ),
     (stage::MADVISE, &["*_sys_madvise", "do_madvise"]),
+    // A GPU's driver does these, in functions of its own.
+    (
+        stage::DMA_MAPPING,
+        &["nvidia_p2p_dma_*", "nv_dma_buf_map", "nv_dma_buf_unmap"],
+    ),
+    (stage::PINNING, &["nvidia_p2p_get_pages*"]),
+    (stage::UNPINNING, &["nvidia_p2p_put_pages*"]),
 ];
 
 const NESTING: &[Rule] = &[
@@ -70,6 +77,7 @@ const NESTING: &[Rule] = &[
             "dma_unmap_*",
             "dma_buf_map_*",
             "dma_buf_unmap_*",
+            "dma_direct_*",
             "dma_iova_*",
             "hmm_dma_*",
             "iommu_dma_*",
@@ -206,6 +214,15 @@ fn a_helper_is_charged_to_its_caller_and_an_interrupt_to_nobody() {
             "interrupts",
         ),
         ("efa_dereg_mr;__ib_umem_release.isra.0;sg_next", "unpinning"),
+        ("__ib_umem_release;dma_direct_unmap_sg", "DMA mapping"),
+        (
+            "mlx5_ib_reg_user_mr;nvidia_p2p_get_pages;nvidia_dev_get",
+            "pinning",
+        ),
+        (
+            "mlx5_ib_dereg_mr;nvidia_p2p_put_pages_persistent;nvidia_dev_put",
+            "unpinning",
+        ),
         ("__x64_sys_madvise;split_vma", "madvise"),
         ("__x64_sys_brk;memset", "other"),
     ] {

@@ -31,7 +31,9 @@ impl Symbols {
             .filter_map(|line| {
                 let (address, kind, name) = line.split_whitespace().next_tuple()?;
                 let address = u64::from_str_radix(address, 16).ok()?;
-                (address > 0 && "tTwW".contains(kind)).then(|| (address, name.to_owned()))
+                // On arm64, names such as `$x` only mark where code begins.
+                (address > 0 && "tTwW".contains(kind) && !name.starts_with('$'))
+                    .then(|| (address, name.to_owned()))
             })
             .collect_vec();
         // Of several names for one address, the best comes last, and so is the one found.
@@ -52,7 +54,8 @@ fn is_bound(name: &str) -> bool {
 
 #[test]
 fn an_address_gets_the_name_of_the_function_around_it() {
-    let symbols = Symbols::parse("30 t c\t[module]\n10 T a\n10 T __a\n20 d data\n0 T hidden\nbad");
+    let symbols =
+        Symbols::parse("30 t c\t[module]\n10 T a\n10 T __a\n18 t $x\n20 d data\n0 T hidden\nbad");
     assert_eq!(
         [5, 0x10, 0x2f, 0x30].map(|at| symbols.name(at)),
         ["[unknown]", "a", "a", "c"]

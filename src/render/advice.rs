@@ -79,9 +79,9 @@ fn registration(advice: &Advice, document: &mut Document) {
                 ucx.overhead, ucx.growth
             ),
             format!(
-                "They count only with UCX's registration cache off: {} (up to UCX 1.15, \
-                 UCX_IB_REG_METHODS=direct). A job that reuses its buffers is better off with the cache.",
-                ucx.only_with
+                "They count only with UCX's registration cache off: {}, and up to UCX 1.15 \
+                 {} as well. A job that reuses its buffers is better off with the cache.",
+                ucx.only_with, ucx.up_to_1_15_also_with
             ),
         ]);
     } else if !advice.clock.is_time() {

@@ -32,8 +32,11 @@ pub fn add(all: &Findings, rows: &[&Row], document: &mut Document) {
         Some(Finding::OdpPayoff { touched }) => {
             odp_payoff(&of(name, &all.odp_totals), touched, document)
         }
-        Some(Finding::Tail { op }) => tail(rows, op, document),
-        Some(Finding::SpeedUp) => speed_ups(&of(name, &all.speed_ups), document),
+        Some(Finding::Tail { ops }) => tail(rows, ops, document),
+        Some(Finding::SpeedUp) => {
+            speed_ups(&of(name, &all.speed_ups), document);
+            stalls(rows, document);
+        }
         Some(Finding::Creep { .. }) => creep(&of(name, &all.creep), document),
         Some(Finding::Recipe { .. }) => {}
         None => document.list(of(name, &all.slowest_steps).into_iter().map(slowest_step)),
@@ -176,10 +179,52 @@ fn stretch(alike: &[&Of<OdpTotal>]) -> String {
     )
 }
 
-fn tail(rows: &[&Row], op: &Op, document: &mut Document) {
+/// Each size of chunk, with what it costs the registering threads and what it costs the others.
+fn stalls(rows: &[&Row], document: &mut Document) {
+    let waits = rows.iter().filter(|row| row.cell.op == workload::BYSTANDER);
+    let lines = waits.filter_map(|wait| {
+        let (
+            Cell {
+                mode,
+                size,
+                threads,
+                ..
+            },
+            clock,
+        ) = (&wait.cell, wait.clock);
+        let reg = rows
+            .iter()
+            .find(|row| row.cell == wait.cell.with_op(Op::REG))?;
+        let chunk = wait
+            .flags()
+            .find_map(|flag| flag.strip_prefix("--chunk "))?;
+        let keys = [
+            mode.to_string(),
+            units::size(*size),
+            chunk.into(),
+            threads.to_string(),
+        ];
+        Some(
+            keys.into_iter()
+                .chain([reg.typical()?, wait.stats.max?].map(|ns| clock.show(ns)))
+                .collect(),
+        )
+    });
+    let table = Table::new(
+        &["mode", "size", "chunk", "thread count", "reg", "worst wait"],
+        1,
+        lines,
+    );
+    if !table.rows.is_empty() {
+        document.paragraph("The bystander is another thread that maps a page meanwhile. Its worst wait in any round:");
+        document.table(table);
+    }
+}
+
+fn tail(rows: &[&Row], ops: &[Op], document: &mut Document) {
     let lines = rows
         .iter()
-        .filter(|row| row.cell.op == *op)
+        .filter(|row| ops.contains(&row.cell.op))
         .filter_map(|row| {
             let (
                 Cell {
@@ -188,7 +233,12 @@ fn tail(rows: &[&Row], op: &Op, document: &mut Document) {
                 stats,
             ) = (&row.cell, &row.stats);
             let times = [stats.min?, row.typical()?, stats.p99?, stats.max?];
-            let keys = [mode.to_string(), units::size(*size), held.to_string()];
+            let keys = [
+                row.cell.op.to_string(),
+                mode.to_string(),
+                units::size(*size),
+                held.to_string(),
+            ];
             Some(
                 keys.into_iter()
                     .chain(times.map(|ns| row.clock.show(ns)))
@@ -196,14 +246,17 @@ fn tail(rows: &[&Row], op: &Op, document: &mut Document) {
             )
         });
     let table = Table::new(
-        &["mode", "size", "regions", "min", "median", "p99", "max"],
-        1,
+        &[
+            "op", "mode", "size", "regions", "min", "median", "p99", "max",
+        ],
+        2,
         lines,
     );
     if !table.rows.is_empty() {
-        document.paragraph(format!(
-            "{op}: every registration on the way there, where a NIC's key cache misses"
-        ));
+        document.paragraph(
+            "Every registration on the way there. On mlx5 only a run's first pile misses the key cache, \
+             and only if no pile as large was made in the last 5 minutes:",
+        );
         document.table(table);
     }
 }

@@ -15,6 +15,7 @@ mod history;
 mod mail;
 mod phrases;
 mod pivot;
+mod recipe_code;
 pub mod report;
 mod runs;
 mod shell;

@@ -3,7 +3,7 @@
 use super::document::Document;
 use super::pivot::{Sizes, pivot_sizes};
 use super::table::Table;
-use super::{Format, findings, pretty, startup};
+use super::{Format, findings, pretty, recipe_code, startup};
 use crate::analysis::caveat;
 use crate::analysis::cost::startup::{Ranking, is_recipe};
 use crate::analysis::findings::Findings;
@@ -42,6 +42,10 @@ fn as_json(run: &Run) -> Value {
     });
     if let Some(ranking) = Ranking::of(run) {
         json["ranking"] = json!(ranking);
+        for (at, recipe) in ranking.recipes.iter().enumerate() {
+            json["ranking"]["recipes"][at]["code"] =
+                json!(recipe_code::lines(run, recipe, ranking.attached));
+        }
     }
     json
 }

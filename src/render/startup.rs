@@ -1,27 +1,52 @@
 //! Recipes in order of merit, and how to follow the best.
 
 use super::document::Document;
+use super::recipe_code;
 use super::table::Table;
 use crate::analysis::cost::startup::{Ranking, Recipe};
-use crate::model::units::{self, three_digits};
+use crate::model::units;
 use crate::model::{Clock, Note, Row, Run, Status, group_by};
 use crate::workload::Faults;
-use crate::{device, memory};
+
 use itertools::Itertools;
 
 const THREADS_LABEL: &str = "threads";
 
 /// `rows` are all those of recipes.
 pub fn describe(run: &Run, rows: &[&Row], document: &mut Document) {
-    let ranking = Ranking::of(run);
-    if let Some(ranking) = &ranking {
-        document.paragraph(caption(ranking));
-        document.table(table(ranking, run.clock()));
+    if let Some(ranking) = Ranking::of(run) {
+        conclusion(run, &ranking, document);
+        document.paragraph(caption(&ranking));
+        document.table(table(&ranking, run.clock()));
     }
     document.list(remarks(rows));
-    if let Some(ranking) = &ranking {
-        conclusion(run, ranking, document);
-    }
+}
+
+/// A figure with as many digits as the recipes' ranges support: two, or one if a range is over twofold.
+fn rounded(value: f64, recipes: &[&Recipe]) -> f64 {
+    let is_wide = recipes
+        .iter()
+        .any(|recipe| recipe.high_ns > 2.0 * recipe.low_ns);
+    let decimals = usize::from(!is_wide);
+    format!("{value:.decimals$e}").parse().unwrap_or(value)
+}
+
+fn figure(ns: f64, recipe: &Recipe, clock: Clock) -> String {
+    without_zeros(&clock.show(rounded(ns, &[recipe])))
+}
+
+/// "20.0 s" would claim a digit that was rounded away.
+fn without_zeros(text: &str) -> String {
+    let (digits, unit) = text.split_at(
+        text.find(|c: char| !c.is_ascii_digit() && c != '.')
+            .unwrap_or(text.len()),
+    );
+    let digits = if digits.contains('.') {
+        digits.trim_end_matches('0').trim_end_matches('.')
+    } else {
+        digits
+    };
+    format!("{digits}{unit}")
 }
 
 fn caption(ranking: &Ranking) -> String {
@@ -55,6 +80,7 @@ fn table(ranking: &Ranking, clock: Clock) -> Table {
         "chunk",
         clock.quantity(),
         "range",
+        "stall",
         "faults",
         "reg",
     ];
@@ -70,9 +96,16 @@ fn table(ranking: &Ranking, clock: Clock) -> Table {
             }
             .into(),
             recipe.threads.to_string(),
-            units::rough_size(recipe.chunk_bytes),
-            clock.show(recipe.ns),
+            if recipe.one_region_each {
+                "whole".into()
+            } else {
+                units::rough_size(recipe.chunk_bytes)
+            },
+            figure(recipe.ns, recipe, clock),
             range(recipe, clock),
+            recipe
+                .bystander_ns
+                .map_or("-".into(), |ns| figure(ns, recipe, clock)),
             if recipe.pays_later {
                 "later".into()
             } else {
@@ -83,7 +116,7 @@ fn table(ranking: &Ranking, clock: Clock) -> Table {
     });
     Table {
         keys: 5,
-        spare: vec![1],
+        spare: vec![1, 1],
         ..Table::new(&header, 3, rows)
     }
 }
@@ -94,7 +127,7 @@ fn share(share: f64) -> String {
 
 /// The unit is given once if both ends have it.
 fn range(recipe: &Recipe, clock: Clock) -> String {
-    let [low, high] = [recipe.low_ns, recipe.high_ns].map(|ns| clock.show(ns));
+    let [low, high] = [recipe.low_ns, recipe.high_ns].map(|ns| figure(ns, recipe, clock));
     match (low.split_once(' '), high.split_once(' ')) {
         (Some((number, unit)), Some((_, other))) if unit == other => format!("{number}-{high}"),
         _ => format!("{low}-{high}"),
@@ -138,9 +171,10 @@ pub fn conclusion(run: &Run, ranking: &Ranking, document: &mut Document) {
             false => format!("{} of that is page faults", share(recipe.fault_share)),
         };
         document.paragraph(format!(
-            "Now: {size} takes {}{basis} ({}). {faults}.",
-            clock.show(recipe.ns),
-            in_words(recipe)
+            "Now: {size} takes about {}{basis} ({}). {faults}.{}",
+            figure(recipe.ns, recipe, clock),
+            in_words(recipe),
+            stall(recipe, clock)
         ));
     }
     let advised = [
@@ -151,20 +185,44 @@ pub fn conclusion(run: &Run, ranking: &Ranking, document: &mut Document) {
         let Some(recipe) = recipe else { continue };
         let gain = match ranking.present().find(|now| !now.pays_later) {
             _ if recipe.present => ", which is what you have".into(),
-            Some(now) => format!(", {} times quicker", three_digits(now.ns / recipe.ns)),
+            Some(now) if now.tied_with_best || now.ns <= recipe.ns => {
+                ", which is no clear gain".into()
+            }
+            Some(now) => format!(
+                ", about {} times faster",
+                rounded(now.ns / recipe.ns, &[now, recipe])
+            ),
             None => String::new(),
         };
         document.paragraph(format!(
-            "{title}: {}{gain} ({}).",
-            clock.show(recipe.ns),
-            in_words(recipe)
+            "{title}: about {}{gain} ({}).{}",
+            figure(recipe.ns, recipe, clock),
+            in_words(recipe),
+            stall(recipe, clock)
         ));
-        document.code(calls(run, recipe, ranking.attached));
+        document.code(recipe_code::lines(run, recipe, ranking.attached));
+        let tied = ranking
+            .recipes
+            .iter()
+            .filter(|&other| other.tied_with_best && !std::ptr::eq(other, recipe))
+            .collect_vec();
+        if recipe.tied_with_best && !tied.is_empty() {
+            document.paragraph(match tied.len() {
+                1 => format!(
+                    "The tries cannot tell it from this recipe: {}.",
+                    in_words(tied[0])
+                ),
+                count => format!(
+                    "The tries cannot tell it from {count} other recipes, such as: {}.",
+                    in_words(tied[0])
+                ),
+            });
+        }
         if let Some(first) = recipe.first_try_ns.filter(|&first| first > 1.5 * recipe.ns) {
             document.paragraph(format!(
                 "Going by its first tries it would take {}. Expect that if huge pages must be \
                  compacted first, or a hypervisor supplies memory on demand.",
-                clock.show(first)
+                figure(first, recipe, clock)
             ));
         }
     }
@@ -174,7 +232,9 @@ pub fn conclusion(run: &Run, ranking: &Ranking, document: &mut Document) {
     let named = ranking
         .present()
         .chain(ranking.best())
-        .chain(ranking.best_shared());
+        .chain(ranking.best_shared())
+        // It was passed over because of its limit.
+        .chain(ranking.recipes.first());
     let limited = named.filter(|recipe| recipe.limit.is_some());
     let limits = group_by(limited, |&recipe| {
         recipe.limit.as_deref().unwrap_or_default()
@@ -202,48 +262,23 @@ fn in_words(recipe: &Recipe) -> String {
         Faults::Populate => "populated",
         Faults::Registration => "not touched before it is registered",
     };
+    let chunks = if recipe.one_region_each {
+        String::new()
+    } else {
+        format!(", regions of {}", units::rough_size(recipe.chunk_bytes))
+    };
     match recipe.threads {
-        1 => format!("{}, {faults}, 1 thread", recipe.mode),
-        threads => format!("{}, {faults}, {threads} threads", recipe.mode),
+        1 => format!("{}, {faults}, 1 thread{chunks}", recipe.mode),
+        threads => format!("{}, {faults}, {threads} threads{chunks}", recipe.mode),
     }
 }
 
-/// The recipe as lines of C.
-fn calls(run: &Run, recipe: &Recipe, attached: bool) -> Vec<String> {
-    let allocation = memory::source_of(&recipe.mode).map_or(&[][..], |source| source.calls());
-    // A shared kind's first line makes the file.
-    let mut lines = allocation
-        .iter()
-        .skip(attached.into())
-        .map(|&line| line.to_owned())
-        .collect_vec();
-    if recipe.threads > 1 {
-        lines.push(format!(
-            "/* in each of {} threads, with p and size for its own part: */",
-            recipe.threads
-        ));
-    }
-    lines.extend(match recipe.faults {
-        Faults::Touch if attached => Some("/* write to each page, keeping what it holds */".into()),
-        Faults::Touch => Some("for (i = 0; i < size; i += page_size) p[i] = 0;".into()),
-        Faults::Populate => Some("madvise(p, size, MADV_POPULATE_WRITE);".into()),
-        Faults::Registration => None,
-    });
-    let registration = recipe.mode.registration;
-    let access = if registration.is_on_demand() {
-        ", with IBV_ACCESS_ON_DEMAND"
-    } else {
-        ""
+fn stall(recipe: &Recipe, clock: Clock) -> String {
+    let sentence = |ns| {
+        format!(
+            " Other threads can stall for {} meanwhile.",
+            figure(ns, recipe, clock)
+        )
     };
-    lines.push(format!(
-        "/* for each chunk of {}{access}: */",
-        units::rough_size(recipe.chunk_bytes)
-    ));
-    let kind = device::kind_of(run);
-    lines.push(kind.map_or("/* register it */", |kind| kind.call).into());
-    if registration.prefetches() {
-        lines.push("ibv_advise_mr(pd, IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE,".into());
-        lines.push("              IBV_ADVISE_MR_FLAG_FLUSH, &range, 1);".into());
-    }
-    lines
+    recipe.bystander_ns.map(sentence).unwrap_or_default()
 }

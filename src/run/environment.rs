@@ -130,9 +130,19 @@ fn memory(record: &mut Environment, device: Option<&Info>) {
             .unwrap_or("on")
     };
     record.set("iommu", iommu);
+    inherited_memlock(record);
     record.set(
         "memlock",
         limits::memlock().map_or("unlimited".into(), |bytes| bytes.to_string()),
+    );
+}
+
+/// mrbench raises its own soft limit, so `memlock` alone would hide what the user's programs get.
+fn inherited_memlock(record: &mut Environment) {
+    let limit = limits::inherited_memlock();
+    record.set(
+        "memlock_inherited",
+        limit.map_or("unlimited".into(), |limit| limit.soft.to_string()),
     );
 }
 
@@ -159,6 +169,7 @@ pub(super) fn hardware(record: &mut Environment, device: &Info) {
     record.set("device_kind", device.kind.name);
     record.set_or_empty("device_numa_node", hardware.numa_node);
     record.set_or_empty("board", hardware.board);
+    record.set("virtual_function", hardware.is_virtual_function);
     record.set_or_empty("driver", hardware.driver);
     record.set_or_empty("driver_version", hardware.driver_version);
     record.set_or_empty("firmware", hardware.firmware);

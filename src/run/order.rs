@@ -25,6 +25,7 @@ pub fn of_cases(plan: &Plan, round: u64, random: &mut fastrand::Rng) -> Vec<usiz
     for family in &mut families {
         family.sort_by_key(|&index| Reverse(plan.cases[index].size));
     }
+    families.sort_by_key(|family| !plan.cases[family[0]].workload.comes_first());
     families.concat()
 }
 

@@ -37,6 +37,8 @@ pub enum Answer {
     Alive,
     TurnOver(Remaining),
     Finished(Outcome),
+    /// As `Finished`, from a worker that a signal has told to stop.
+    Interrupted(Outcome),
     Libraries(Environment),
 }
 

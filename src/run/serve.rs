@@ -42,7 +42,14 @@ pub fn serve(parent: u32) -> Result<()> {
     let mut bench = None;
     while let Some(request) = receive()? {
         match request {
-            Request::Measure(order) => send(&Answer::Finished(measure(&mut bench, *order)))?,
+            Request::Measure(order) => {
+                let outcome = measure(&mut bench, *order);
+                send(&if signals::interrupted() {
+                    Answer::Interrupted(outcome)
+                } else {
+                    Answer::Finished(outcome)
+                })?;
+            }
             Request::DescribeLibraries => send(&Answer::Libraries(device::library_facts()))?,
             Request::Resume => unreachable!("only a case that has ended its turn is resumed"),
         }

@@ -81,6 +81,14 @@ impl Worker {
         match self.ask(request) {
             Ok(Answer::TurnOver(remaining)) => self.remaining = Some(remaining),
             Ok(Answer::Finished(outcome)) => self.outcome = outcome,
+            Ok(Answer::Interrupted(outcome)) => {
+                (self.outcome, self.has_died) = (outcome, true);
+                self.kill();
+                self.outcome.measurement.error = Some(
+                    Error::new("a signal stopped the measuring process during this measurement")
+                        .hint("to stop a run, signal the mrbench that you started"),
+                );
+            }
             other => {
                 self.has_died = true;
                 let is_stuck = other.is_err_and(|error| error.kind() == io::ErrorKind::TimedOut);

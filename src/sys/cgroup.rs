@@ -1,4 +1,4 @@
-//! How much more memory this process's cgroup allows, in version 1 or 2.
+//! How much more memory a process's cgroup allows, in version 1 or 2.
 
 use super::files;
 use crate::model::units;
@@ -6,8 +6,8 @@ use procfs::ProcessCGroups;
 use std::path::{Path, PathBuf};
 
 /// None where no limit is set.
-pub fn free_bytes() -> Option<u64> {
-    own_groups("memory")
+pub(super) fn free_bytes(process: &Path) -> Option<u64> {
+    groups(process, "memory")
         .iter()
         .filter_map(|group| free_in(group))
         .min()
@@ -15,15 +15,11 @@ pub fn free_bytes() -> Option<u64> {
 
 /// How much more it may take in hugetlb pages of this size. A fault past that is a SIGBUS.
 pub fn hugetlb_free_bytes(page_size: u64) -> Option<u64> {
-    let groups = own_groups("hugetlb");
+    let groups = groups(Path::new("/proc/self"), "hugetlb");
     groups
         .iter()
         .filter_map(|group| hugetlb_free_in(group, page_size))
         .min()
-}
-
-fn own_groups(controller: &str) -> Vec<PathBuf> {
-    groups(Path::new("/proc/self"), controller)
 }
 
 /// `process` is a folder under /proc.

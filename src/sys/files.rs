@@ -55,6 +55,13 @@ pub fn name(path: &Path) -> String {
         .into_owned()
 }
 
+/// Looks in the PATH, and in the folders of root's tools.
+pub fn program(name: &str) -> Option<PathBuf> {
+    let mut path = std::env::var_os("PATH").unwrap_or_default();
+    path.push(":/usr/sbin:/sbin");
+    which::which_in(name, Some(path), ".").ok()
+}
+
 /// Where mrbench keeps files between runs. It may not exist yet.
 pub fn cache_folder() -> Option<PathBuf> {
     let given = std::env::var_os("XDG_CACHE_HOME")

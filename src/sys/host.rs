@@ -35,6 +35,14 @@ pub fn kernel() -> String {
         .into_owned()
 }
 
+/// The numbers in a kernel's release, by which releases can be ordered.
+pub fn version(release: &str) -> Vec<u64> {
+    release
+        .split(|c: char| !c.is_ascii_digit())
+        .filter_map(|part| part.parse().ok())
+        .collect()
+}
+
 pub fn name() -> String {
     rustix::system::uname()
         .nodename()

@@ -1,5 +1,8 @@
 //! This process's place in a job started by srun, mpirun or their kin.
 
+use super::files;
+use super::process::Process;
+
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
@@ -29,6 +32,26 @@ pub fn job() -> Option<String> {
         .or_else(|| variable("PALS_APID"))
         .or_else(|| variable("FLUX_JOB_ID"))
         .or_else(slurm_step)
+        .or_else(mpich_job)
+}
+
+/// MPICH gives its ranks no name for the job. But each host's proxy, which is their ancestor, is
+/// told the address of the one mpiexec.
+fn mpich_job() -> Option<String> {
+    variable("MPI_LOCALRANKID")?;
+    let parent = |pid: &u32| {
+        Process::with_id(*pid)
+            .status()
+            .map(|status| status.ppid as u32)
+    };
+    std::iter::successors(Some(std::os::unix::process::parent_id()), parent).find_map(|pid| {
+        let line = files::text(format!("/proc/{pid}/cmdline"))?;
+        let address = line
+            .split('\0')
+            .skip_while(|&word| word != "--control-port")
+            .nth(1)?;
+        Some(format!("mpich-{address}"))
+    })
 }
 
 /// `srun --pty` gives its shell all the variables of a rank. An srun started from that shell

@@ -1,15 +1,24 @@
 //! How much this process may pin and map, and how much it has.
 
-use super::process::Process;
+use super::process::{Memlock, Process};
 use crate::model::Error;
 use crate::model::units;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use std::sync::LazyLock;
 
 pub const MEMLOCK_FIX: &str = "raise it: LimitMEMLOCK=infinity under systemd or Slurm, \
-    --ulimit memlock=-1 under Docker, or memlock in /etc/security/limits.conf";
+    --ulimit memlock=-1 under Docker, or memlock in /etc/security/limits.conf; in Kubernetes, give \
+    containerd's unit LimitMEMLOCK=infinity, since IPC_LOCK does nothing in a pod that is not root";
+
+/// The limit that this process started with, and that the user's own programs therefore have.
+pub fn inherited_memlock() -> Option<Memlock> {
+    static INHERITED: LazyLock<Option<Memlock>> = LazyLock::new(|| Process::own().memlock());
+    *INHERITED
+}
 
 /// Lifts this process's soft memlock limit to its hard one.
 pub fn raise_memlock() {
+    inherited_memlock();
     raise(Resource::Memlock);
 }
 
@@ -37,7 +46,10 @@ pub fn largest_file() -> Option<u64> {
 
 /// The memlock limit that applies: none if it is unlimited or CAP_IPC_LOCK lifts it.
 pub fn memlock() -> Option<u64> {
-    Process::own().memlock().map(|limit| limit.soft)
+    Process::own()
+        .memlock()
+        .filter(Memlock::applies)
+        .map(|limit| limit.soft)
 }
 
 pub fn memlock_text() -> String {

@@ -50,6 +50,22 @@ pub fn shared_thp_enabled() -> bool {
     setting.is_some_and(|setting| !["never", "deny"].contains(&&*setting)) && process_may_have_thp()
 }
 
+/// The free memory that could be given out as transparent huge pages without compacting it.
+pub fn free_in_huge_blocks() -> Option<u64> {
+    let least_order = (thp_size() / page_size()).ilog2() as usize;
+    let text = files::text("/proc/buddyinfo")?;
+    // A line is as in "Node 0, zone Normal", and then the number of free blocks of each order.
+    let blocks = text.lines().flat_map(|line| {
+        line.split_whitespace()
+            .skip(4)
+            .enumerate()
+            .skip(least_order)
+    });
+    blocks
+        .map(|(order, count)| Some(count.parse::<u64>().ok()? * (page_size() << order)))
+        .sum()
+}
+
 /// A hugetlb pool, counted in pages.
 pub struct Pool {
     pub page_size: u64,

@@ -1,19 +1,56 @@
 //! The limits and the memory of a process, as /proc shows them. It may be this one or another.
 
 use super::{cgroup, files};
-use crate::model::units::KIB;
+use crate::model::units::{KIB, rough_size};
 use procfs::process::{LimitValue, Limits, MemoryMap, MemoryMaps, MountInfos, Status};
 use rustix::thread::CapabilitySet;
+use serde::{Deserialize, Serialize};
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 
 pub struct Process(PathBuf);
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// A memlock limit that is not infinite.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Memlock {
     pub soft: u64,
     pub hard: Option<u64>,
+    /// Whether CAP_IPC_LOCK lifts it, as it does for root.
+    pub is_lifted: bool,
+}
+
+/// An rdma cgroup's limit on the objects of one device.
+#[derive(Serialize)]
+pub struct RdmaCap {
+    pub cgroup: String,
+    pub device: String,
+    pub objects: u64,
+    pub used: u64,
+}
+
+impl Memlock {
+    pub fn applies(&self) -> bool {
+        !self.is_lifted
+    }
+
+    /// As in "the hard limit is 8 MiB".
+    pub fn hard_limit_in_words(&self) -> String {
+        match self.hard {
+            Some(hard) if hard == self.soft => "that is the hard limit too".into(),
+            Some(hard) => format!("the hard limit is {}", rough_size(hard)),
+            None => "there is no hard limit".into(),
+        }
+    }
+
+    /// How to be allowed to pin this much.
+    pub fn fix_for(&self, bytes: u64) -> &'static str {
+        if self.hard.is_none_or(|hard| hard >= bytes) {
+            "raise the soft limit before you start the program: ulimit -l $(ulimit -H -l)"
+        } else {
+            super::limits::MEMLOCK_FIX
+        }
+    }
 }
 
 impl Process {
@@ -25,11 +62,23 @@ impl Process {
         Self(format!("/proc/{pid}").into())
     }
 
-    fn status(&self) -> Option<Status> {
+    pub fn status(&self) -> Option<Status> {
         files::parsed(self.0.join("status"))
     }
 
-    /// The memlock limit that applies: none if it is unlimited or CAP_IPC_LOCK lifts it.
+    /// The value of a variable when the process started.
+    pub fn variable(&self, name: &str) -> Option<String> {
+        let all = files::text(self.0.join("environ"))?;
+        all.split('\0')
+            .find_map(|entry| Some(entry.strip_prefix(name)?.strip_prefix('=')?.into()))
+    }
+
+    /// How much more memory its cgroup allows. None where no limit is set.
+    pub fn cgroup_free_bytes(&self) -> Option<u64> {
+        cgroup::free_bytes(&self.0)
+    }
+
+    /// None if it is unlimited.
     pub fn memlock(&self) -> Option<Memlock> {
         let is_capable = self.status()?.capeff & CapabilitySet::IPC_LOCK.bits() != 0;
         // Root in a user namespace shows the capability, but pinning checks the initial namespace.
@@ -40,9 +89,9 @@ impl Process {
             LimitValue::Value(bytes) => Some(bytes),
             LimitValue::Unlimited => None,
         };
-        let soft = bytes(limit.soft_limit).filter(|_| !(is_capable && is_initial))?;
         Some(Memlock {
-            soft,
+            soft: bytes(limit.soft_limit)?,
+            is_lifted: is_capable && is_initial,
             hard: bytes(limit.hard_limit),
         })
     }
@@ -94,20 +143,35 @@ impl Process {
             .map(|mount| mount.fs_type)
     }
 
-    /// The rdma cgroup that lets it make no more objects on this device, and that group's limit.
-    pub fn full_rdma_cgroup(&self, device: &str) -> Option<(PathBuf, u64)> {
-        cgroup::groups(&self.0, "rdma")
-            .into_iter()
-            .find_map(|group| {
-                let objects = |name| {
-                    let text = files::text(group.join(name))?;
-                    let line = text
-                        .lines()
-                        .find(|line| line.split(' ').next() == Some(device))?;
-                    files::numbers_after(&line.replace('=', " "), "hca_object").next()
-                };
-                let limit = objects("rdma.max")?;
-                (objects("rdma.current")? >= limit).then_some((group, limit))
-            })
+    /// Those of its rdma cgroup, and of that group's ancestors.
+    pub fn rdma_caps(&self) -> Vec<RdmaCap> {
+        let objects = |path: PathBuf| -> Vec<(String, u64)> {
+            let text = files::text(path).unwrap_or_default().replace('=', " ");
+            let of_line = |line: &str| {
+                Some((
+                    line.split(' ').next()?.into(),
+                    files::numbers_after(line, "hca_object").next()?,
+                ))
+            };
+            text.lines().filter_map(of_line).collect()
+        };
+        let mut caps = Vec::new();
+        for group in cgroup::groups(&self.0, "rdma") {
+            let current = objects(group.join("rdma.current"));
+            caps.extend(
+                objects(group.join("rdma.max"))
+                    .into_iter()
+                    .map(|(device, objects)| RdmaCap {
+                        cgroup: group.display().to_string(),
+                        used: current
+                            .iter()
+                            .find(|(own, _)| *own == device)
+                            .map_or(0, |&(_, used)| used),
+                        device,
+                        objects,
+                    }),
+            );
+        }
+        caps
     }
 }

@@ -152,6 +152,11 @@ impl Bench {
         device::check_mode(&**device, self.settings.memory(mode)?).map(|()| &**device)
     }
 
+    /// Whether the device was opened, and is no longer there.
+    pub fn has_lost_its_device(&self) -> bool {
+        self.device.get().is_some() && device::incarnation(&self.device_name).is_none()
+    }
+
     /// A region with the run's access rights.
     pub fn region<'a>(
         &'a self,

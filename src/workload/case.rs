@@ -33,6 +33,11 @@ pub trait Workload: Send + Sync {
         true
     }
 
+    /// Whether it must be measured before any other case of the run, and so only in the first round.
+    fn comes_first(&self) -> bool {
+        false
+    }
+
     /// Whether it leaves a large buffer for the next case, and takes the last one's.
     fn hands_buffers_on(&self) -> bool {
         false
@@ -112,11 +117,36 @@ impl Case {
         out.cpus.insert(cpus::current());
         out.error = self.workload.measure(bench, self, out).err();
         out.cpus.insert(cpus::current());
+        self.correct(bench, out);
         bench.collect_findings(out);
         if self.workload.declaration().role != Role::Control
             && let Some(state) = bench.device_state()
         {
             out.note(state);
+        }
+    }
+
+    /// Takes out what the workload could not know to be wrong.
+    fn correct(&self, bench: &Bench, out: &mut Measurement) {
+        let (declared, name) = (self.workload.declaration(), &bench.device_name);
+        if out.error.is_some() && bench.has_lost_its_device() {
+            out.error = Some(
+                Error::new(format!("{name} was removed during the run"))
+                    .hint("see dmesg, and rdma link"),
+            );
+        }
+        let deregisters = out.series.iter().any(|series| series.cell.op == Op::DEREG);
+        if declared.holds_many_regions
+            && deregisters
+            && bench
+                .device(&self.mode)
+                .is_ok_and(|it| it.unpins_many_regions_late())
+        {
+            out.series
+                .retain(|series| ![Op::DEREG, Op::TOTAL].contains(&series.cell.op));
+            out.remark(format!(
+                "dereg is left out, because on this kernel {name} only queues the unpinning"
+            ));
         }
     }
 

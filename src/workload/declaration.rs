@@ -14,6 +14,10 @@ pub struct Declaration {
     pub has_throughput: bool,
     /// Whether it reads or writes the buffer in its ops, besides registering it.
     pub moves_data: bool,
+    /// Whether it registers through [`Device::for_many_regions`](crate::device::Device::for_many_regions).
+    pub holds_many_regions: bool,
+    /// Ops that are shown, but that vary too much between runs to decide a verdict.
+    pub unjudged: &'static [Op],
     pub role: Role,
     pub finding: Option<Finding>,
 }
@@ -27,6 +31,8 @@ impl Declaration {
         figure: Figure::TimePerCall,
         has_throughput: true,
         moves_data: false,
+        holds_many_regions: false,
+        unjudged: &[],
         role: Role::Scenario,
         finding: None,
     };
@@ -96,8 +102,8 @@ pub enum Finding {
     Bandwidth { exchanges: &'static [Op] },
     /// Does ODP's `total` beat pinning, on touched memory or on untouched?
     OdpPayoff { touched: bool },
-    /// How long is this op's tail?
-    Tail { op: &'static Op },
+    /// How long is the tail of each of these ops?
+    Tail { ops: &'static [Op] },
     /// What do more threads gain?
     SpeedUp,
     /// Does the cost or the footprint creep? Each entry has an op's calls at the start and the end.

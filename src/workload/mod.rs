@@ -4,6 +4,7 @@
 
 mod bench;
 mod buffer;
+mod bystander;
 mod case;
 pub mod control;
 pub mod counted;
@@ -21,6 +22,7 @@ pub mod timed;
 mod transfer;
 
 pub use bench::{Bench, Parent, Settings};
+pub use bystander::BYSTANDER;
 pub use case::Case;
 pub use declaration::{Axis, Declaration, Ends, Faults, Figure, Finding, Role};
 pub use kinds::{declared, gib_per_s};

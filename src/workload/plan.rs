@@ -52,7 +52,10 @@ impl Plan {
 
     /// The places of the cases that this round measures.
     pub fn cases_of(&self, round: u64) -> impl Iterator<Item = usize> {
-        (0..self.cases.len()).filter(move |&index| !(self.sits_out)(&self.cases[index], round))
+        let is_left_out = move |case: &Case| {
+            (self.sits_out)(case, round) || (round > 1 && case.workload.comes_first())
+        };
+        (0..self.cases.len()).filter(move |&index| !is_left_out(&self.cases[index]))
     }
 
     /// Whether the devices can measure each case together, which takes a buffer for each.

@@ -96,6 +96,7 @@ pub struct Ucx {
     pub max_error: f64,
     /// With its registration cache on, which is its default, UCX ignores the two.
     pub only_with: &'static str,
+    pub up_to_1_15_also_with: &'static str,
 }
 
 /// A run's rows that have a figure, by what their workloads declare.
@@ -176,7 +177,7 @@ impl<'a> Figures<'a> {
             .iter()
             .copied()
             .filter(|row| row.cell.mode == *mode)
-            .max_set_by_key(|row| row.cell.size)
+            .max_set_by_key(|row| (row.cell.size, std::cmp::Reverse(row.cell.held)))
     }
 
     /// Of one thread's registration: from the sweep or, without one, from the run of threads.
@@ -290,6 +291,7 @@ impl<'a> Figures<'a> {
             growth: format!("{}ns", three_digits(fit.segments[0].per_byte_ns)),
             max_error: fit.max_error,
             only_with: "UCX_RCACHE_ENABLE=n",
+            up_to_1_15_also_with: "UCX_IB_REG_METHODS=direct",
         })
     }
 }

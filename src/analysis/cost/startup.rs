@@ -3,7 +3,7 @@
 use crate::memory::{self, Reach};
 use crate::model::{Mode, Op, Row, Run, State};
 use crate::workload::kinds::startup::{FAULT, Question, REG_WARM};
-use crate::workload::{self, Faults};
+use crate::workload::{self, BYSTANDER, Faults};
 use serde::Serialize;
 
 /// Beyond what the tries themselves show: a large buffer meets a different heap than its sample.
@@ -24,12 +24,22 @@ pub struct Recipe {
     pub mode: Mode,
     pub faults: Faults,
     pub threads: u64,
+    /// In the sample.
     pub chunk_bytes: u64,
+    /// Whether each thread registers its whole part as one region, however large that is.
+    pub one_region_each: bool,
     pub sample_bytes: u64,
     /// At the full size.
     pub ns: f64,
     pub low_ns: f64,
     pub high_ns: f64,
+    /// The least and the most of the repeated tries, at the full size.
+    #[serde(skip)]
+    tries: [f64; 2],
+    /// Whether the tries cannot tell it from the best recipe.
+    pub tied_with_best: bool,
+    /// The longest that another thread would wait for `mmap`, at the full size.
+    pub bystander_ns: Option<f64>,
     /// From each round's first try, which may have met memory that was not ready to hand.
     pub first_try_ns: Option<f64>,
     pub fault_share: f64,
@@ -59,28 +69,45 @@ impl Ranking {
             .filter_map(|total| Recipe::of(run, total, size_bytes, question.as_ref()))
             .collect();
         recipes.sort_by(|a, b| a.pays_later.cmp(&b.pays_later).then(a.ns.total_cmp(&b.ns)));
-        (!recipes.is_empty()).then(|| Self {
+        let mut ranking = (!recipes.is_empty()).then(|| Self {
             size_bytes,
             extrapolated: recipes
                 .iter()
                 .any(|recipe| recipe.sample_bytes < size_bytes),
             attached: State::of_flags(totals.flat_map(Row::flags)) == State::Attached,
             recipes,
-        })
+        })?;
+        if let Some((ns, [_, most])) = ranking.best().map(|best| (best.ns, best.tries)) {
+            for recipe in ranking
+                .recipes
+                .iter_mut()
+                .filter(|it| !it.pays_later && it.ns >= ns)
+            {
+                recipe.tied_with_best =
+                    recipe.ns <= ns * (1.0 + EXTRAPOLATION_ERROR) || recipe.tries[0] <= most;
+            }
+        }
+        Some(ranking)
     }
 
+    /// The fastest that meets no limit or, if all meet one, the fastest.
     pub fn best(&self) -> Option<&Recipe> {
-        self.recipes.first().filter(|recipe| !recipe.pays_later)
+        self.best_of(|_| true)
+    }
+
+    fn best_of(&self, is_wanted: fn(&Recipe) -> bool) -> Option<&Recipe> {
+        let wanted = self
+            .recipes
+            .iter()
+            .filter(|recipe| !recipe.pays_later && is_wanted(recipe));
+        wanted.min_by_key(|recipe| recipe.limit.is_some())
     }
 
     /// For a user whose memory must stay shared, if the best of all is not.
     pub fn best_shared(&self) -> Option<&Recipe> {
         let shares_now = self.present().any(Recipe::is_shared);
-        let shared = self
-            .recipes
-            .iter()
-            .find(|recipe| recipe.is_shared() && !recipe.pays_later);
-        shared.filter(|_| shares_now && self.best().is_some_and(|best| !best.is_shared()))
+        self.best_of(Recipe::is_shared)
+            .filter(|_| shares_now && self.best().is_some_and(|best| !best.is_shared()))
     }
 
     pub fn present(&self) -> impl Iterator<Item = &Recipe> {
@@ -116,6 +143,14 @@ impl Recipe {
             faults,
             threads: cell.threads,
             chunk_bytes: cell.size / cell.held.max(1),
+            one_region_each: cell.held == cell.threads,
+            tries: [total.stats.min, total.stats.max].map(|it| it.unwrap_or(ns) * scale),
+            tied_with_best: false,
+            // The wait is for one call. Only a write to each page, and a fixed chunk, keep that short.
+            bystander_ns: time_of(BYSTANDER).map(|wait| {
+                let grows = cell.held == cell.threads || faults == Faults::Populate;
+                wait * if grows { scale } else { 1.0 }
+            }),
             sample_bytes: cell.size,
             ns: ns * scale,
             low_ns: total.stats.min.unwrap_or(ns).min(ns / (1.0 + error)) * scale,

@@ -125,7 +125,8 @@ impl Unpaired {
 
 /// A control is shown, and decides nothing.
 pub fn is_control(cell: &Cell) -> bool {
-    workload::declared(&cell.workload).role == Role::Control
+    let declared = workload::declared(&cell.workload);
+    declared.role == Role::Control || declared.unjudged.contains(&cell.op)
 }
 
 /// Whether the two runs took turns on one CPU.

@@ -36,6 +36,8 @@ fn is_not_in_every_run(key: &str) -> bool {
         Environment::SYSCTL,
         DeviceChoice::KEY,
         "idle_states",
+        "memlock_inherited",
+        "virtual_function",
         "link_",
         "pcie_",
     ];

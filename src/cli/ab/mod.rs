@@ -4,6 +4,7 @@ mod side;
 
 use super::compare::{self, Judging};
 use super::measure::{MeasuringCommand, is_given};
+use crate::device;
 use crate::model::{Error, Result, Run};
 use crate::render::ComparisonFormat as Format;
 use crate::run;
@@ -70,6 +71,13 @@ pub fn run(matches: &ArgMatches) -> Result<u8> {
     let runs = run::execute_sides(&sides)?;
     if let Some(code) = signals::exit_code() {
         return Ok(code);
+    }
+    let mut devices = sides.iter().map(|(_, plan)| &plan.devices[0].name);
+    if let Some(name) = devices.find(|name| device::incarnation(name).is_none()) {
+        return Err(Error::new(format!(
+            "{name} was removed during the run, so the sides cannot be compared"
+        ))
+        .hint("see dmesg, and rdma link"));
     }
     if !runs.iter().all(Run::is_stored) {
         return Err(Error::new(

@@ -14,7 +14,7 @@ const KIND: Kind = Kind {
     name: NAME,
     description: "a GPU's driver, not a NIC",
     realism: Realism::PinningOnly,
-    call: "cuMemHostRegister(start, length, 0);",
+    call: "cuMemHostRegister(START, LENGTH, 0);",
     caveat: Some("the CUDA driver's calls"),
     name_prefixes: &[NAME],
 };

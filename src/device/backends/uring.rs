@@ -2,21 +2,23 @@
 
 use crate::device::backend::{Backend, Calls, DefaultDevice, Device, GET_VERBS, Lifecycle, Work};
 use crate::device::info::{Access, Capabilities, Hardware, Info, Kind, Realism};
-use crate::memory::Extent;
+use crate::memory::{Extent, Mapping, Memory};
 use crate::model::units::{GIB, MIB};
 use crate::model::{Context, Error, Registration, Result};
 use crate::sys::limits;
+use crate::sys::process::Process;
 use crate::sys::stopwatch::Stopwatch;
 use io_uring::IoUring;
 use std::cell::{Cell, OnceCell};
 use std::io;
+use std::sync::LazyLock;
 
 const NAME: &str = "io_uring";
 const KIND: Kind = Kind {
     name: NAME,
     description: "page pinning alone, not a NIC",
     realism: Realism::PinningOnly,
-    call: "io_uring_register_buffers(&ring, &(struct iovec){start, length}, 1);",
+    call: super::verbs::CALL,
     caveat: Some("io_uring's page pinning"),
     name_prefixes: &[NAME],
 };
@@ -136,6 +138,10 @@ impl Device for Ring {
     fn for_many_regions(&self) -> Box<dyn Device> {
         Box::new(Tables::new(&self.info))
     }
+
+    fn unpins_many_regions_late(&self) -> bool {
+        empties_slots_late()
+    }
 }
 
 /// `IORING_REGISTER_BUFFERS`.
@@ -191,6 +197,39 @@ impl Tables {
             .register_buffers_sparse(SLOTS_PER_RING as u32)
             .tried("make an io_uring buffer table, which takes Linux 5.19")?;
         Ok(cell.get_or_init(|| ring))
+    }
+}
+
+/// Some kernels, such as 6.1, only queue the unpinning of a slot, and do it a second later.
+/// Vendors move io_uring between versions, so it is tried.
+fn empties_slots_late() -> bool {
+    static IS_LATE: LazyLock<Option<bool>> = LazyLock::new(|| {
+        let (page, ring) = (
+            Mapping::touched(Memory::reference(), 1).ok()?,
+            new_ring().ok()?,
+        );
+        ring.submitter().register_buffers_sparse(1).ok()?;
+        let mut slot = Slot {
+            ring: &ring,
+            index: 0,
+            buffer: iovec(page.extent()),
+        };
+        slot.register().ok()?;
+        let pinned = Process::own().pinned_bytes();
+        slot.deregister().ok()?;
+        let is_late = pinned > 0 && Process::own().pinned_bytes() == pinned;
+        ring.submitter().unregister_buffers().ok()?;
+        Some(is_late)
+    });
+    *IS_LATE == Some(true)
+}
+
+impl Drop for Tables {
+    /// Closing a ring would unpin its buffers only later, in the middle of the next measurement.
+    fn drop(&mut self) {
+        for ring in self.rings.iter().filter_map(OnceCell::get) {
+            let _ = ring.submitter().unregister_buffers();
+        }
     }
 }
 

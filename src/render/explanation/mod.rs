@@ -241,6 +241,9 @@ fn profiled(side: &PooledRuns) -> Result<Vec<Breakdown<'_>>> {
     let error = Error::new(format!("{} has no profile to show", side.name));
     let is_measured = side.run.rows.iter().any(Row::is_ok);
     Err(match is_measured {
+        true if side.run.profiler() == Some(Profiler::Sampled) => error.hint(
+            "no sample fell inside a timed call; make more calls with -n, or choose a larger size",
+        ),
         true => error.hint("name a run folder that mrbench explain made, with its profile.csv"),
         false => notes(side).into_iter().fold(error, Error::hint),
     })

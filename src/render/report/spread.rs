@@ -58,7 +58,7 @@ fn count(row: &Row) -> usize {
 
 fn main_op(workload: &str, present: Vec<&Op>) -> Option<Op> {
     let tail = match workload::declared(workload).finding {
-        Some(Finding::Tail { op }) => op,
+        Some(Finding::Tail { ops }) => &ops[0],
         _ => &Op::REG,
     };
     let op = present.iter().find(|&&op| op == tail).or(present.first())?;

@@ -110,6 +110,16 @@ pub fn allows_shared_buffers() -> bool {
     !is_counted()
 }
 
+/// Each region that Soft-RoCE numbers brings the next level of its tree nearer.
+pub fn allows_extra_regions() -> bool {
+    !is_counted()
+}
+
+/// On the guest's one CPU, a thread always waits for the others.
+pub fn allows_a_bystander() -> bool {
+    !is_counted()
+}
+
 /// Counts gain nothing from taking turns, and switching would add to them.
 pub fn allows_turns() -> bool {
     !is_counted()

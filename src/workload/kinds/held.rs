@@ -1,7 +1,7 @@
 //! The registrations that pile regions up, and one more while they stay registered.
 //!
-//! mlx5 keeps a cache of memory keys. A register-deregister loop always hits it, so only the pile
-//! shows what a miss costs.
+//! mlx5 keeps freed memory keys for some minutes, in a cache that belongs to the device. So only the
+//! first pile of a run can show what a miss costs.
 
 use crate::device::Region;
 use crate::memory::Headroom;
@@ -18,11 +18,16 @@ use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
 const PILE_UP: Op = Op::new("pile-up");
+const FIRST_PILE: Op = Op::new("first-pile");
 pub const DECLARATION: Declaration = Declaration {
     name: "held",
-    ops: &[Op::REG, Op::DEREG, PILE_UP],
+    ops: &[Op::REG, Op::DEREG, PILE_UP, FIRST_PILE],
+    holds_many_regions: true,
+    unjudged: &[FIRST_PILE],
     axis: Axis::Held,
-    finding: Some(Finding::Tail { op: &PILE_UP }),
+    finding: Some(Finding::Tail {
+        ops: &[PILE_UP, FIRST_PILE],
+    }),
     ..Declaration::USUAL
 };
 
@@ -64,20 +69,24 @@ impl Command for Flags {
                     .hint("lower --held, --held-size or --held-gap"),
             );
         }
-        let workload = |times_pile| Held {
-            each,
-            gap,
-            times_pile,
-        };
-        let cases = self.request.cases(workload(false), "4K")?;
+        let workload = |pile| Held { each, gap, pile };
+        let cases = self.request.cases(workload(None), "4K")?;
+        let largest = counts[counts.len() - 1];
+        let first = (largest > 0 && counted::allows_extra_regions()).then(|| Case {
+            workload: Arc::new(workload(Some(FIRST_PILE))),
+            held: largest,
+            ..cases[0].clone()
+        });
         // The pile is the same whatever the size of the one more region.
         let first_size = cases[0].size;
         let cases = iproduct!(cases, counts).map(|(case, held)| Case {
-            workload: Arc::new(workload(held > 0 && case.size == first_size)),
+            workload: Arc::new(workload(
+                (held > 0 && case.size == first_size).then_some(PILE_UP),
+            )),
             held,
             ..case
         });
-        let mut plan = self.request.plan(cases.collect(), 3)?;
+        let mut plan = self.request.plan(cases.chain(first).collect(), 3)?;
         plan.seed = self
             .request
             .repetition
@@ -97,7 +106,8 @@ struct Held {
     /// The size of each region that is held.
     each: u64,
     gap: u64,
-    times_pile: bool,
+    /// The op as which the calls that make the pile are timed, if they are.
+    pile: Option<Op>,
 }
 
 #[typetag::serde]
@@ -107,7 +117,11 @@ impl Workload for Held {
     }
 
     fn has_op(&self, op: &Op, _: &Setting) -> bool {
-        *op != PILE_UP || self.times_pile
+        self.pile.as_ref() == Some(op) || (!self.comes_first() && [Op::REG, Op::DEREG].contains(op))
+    }
+
+    fn comes_first(&self) -> bool {
+        self.pile == Some(FIRST_PILE)
     }
 
     fn footprint(&self, case: &Case) -> (u64, u64) {
@@ -115,7 +129,7 @@ impl Workload for Held {
     }
 
     fn relabel(&self, cell: &mut Cell) {
-        if cell.op == PILE_UP {
+        if self.pile.as_ref() == Some(&cell.op) {
             (cell.size, cell.offset) = (self.each, 0);
         }
     }
@@ -154,11 +168,14 @@ impl Workload for Held {
                 .register(&bench.stopwatch, index)
                 .map_err(|error| error.after(format!("with {index} held")))?;
             held.push(region);
-            if self.times_pile {
-                out.add_counting_first(&PILE_UP, ns)?;
+            if let Some(op) = &self.pile {
+                out.add_counting_first(op, ns)?;
             }
         }
         pile.prove_with_gaps()?;
+        if self.comes_first() {
+            return held.iter_mut().try_for_each(Region::deregister_untimed);
+        }
         let mut buffer = Buffer::in_state(bench, case, out)?;
         let mut region = bench.region(&*device, buffer.to_register, &case.mode)?;
         for iteration in counted::paused_pace(bench.settings.pace, &buffer).iterations() {

@@ -14,6 +14,7 @@ pub const DECLARATION: Declaration = Declaration {
     ops: &[Op::REG, Op::DEREG, Op::TOTAL],
     figure: Figure::TimeForTrace,
     has_throughput: false,
+    holds_many_regions: true,
     ..Declaration::USUAL
 };
 

@@ -5,18 +5,22 @@ use crate::model::units::{self, GIB};
 use crate::model::{Error, Measurement, Mode, Op, Result, State};
 use crate::sys::pages::{page_size, thp_size};
 use crate::workload::buffer::Buffer;
+use crate::workload::bystander::{self, BYSTANDER};
 use crate::workload::case::{Setting, Workload};
 use crate::workload::request::{Command, rising};
 use crate::workload::shares::{MOST_CHUNKS, Shares};
 use crate::workload::{Axis, Bench, Case, Declaration, Figure, Finding, Plan, Request};
 use clap::value_parser;
+use itertools::{Itertools, iproduct};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
 pub const TOUCH: Op = Op::new("touch");
 pub const DECLARATION: Declaration = Declaration {
     name: "threads",
-    ops: &[TOUCH, Op::REG, Op::DEREG],
+    ops: &[TOUCH, Op::REG, Op::DEREG, BYSTANDER],
+    holds_many_regions: true,
+    unjudged: &[BYSTANDER],
     axis: Axis::Threads,
     figure: Figure::TimeForWhole,
     finding: Some(Finding::SpeedUp),
@@ -33,9 +37,9 @@ pub struct Flags {
     #[arg(short, long, value_name = "A,B", value_delimiter = ',')]
     #[arg(value_parser = value_parser!(u64).range(1..=1024))]
     threads: Vec<u64>,
-    /// The size of each region [default: 1G, or less so that the most threads share evenly]
-    #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
-    chunk: Option<u64>,
+    /// Sizes of region to compare [default: 1G, or less so that the most threads share evenly]
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = units::parse_size)]
+    chunk: Vec<u64>,
     /// Short for --state cold: leave the page faults to the registration
     #[arg(long, conflicts_with = "state")]
     cold: bool,
@@ -59,8 +63,10 @@ impl Command for Flags {
         }
         let most = counts[counts.len() - 1];
         let mut cases = Vec::new();
-        for case in self.request.cases(Threads { chunk: GIB }, "1G")? {
-            let chunk = self.chunk.unwrap_or_else(|| even_chunk(case.span(), most));
+        let given = rising(self.chunk);
+        let chunks = given.iter().copied().map(Some).pad_using(1, |_| None);
+        for (case, chunk) in iproduct!(self.request.cases(Threads { chunk: GIB }, "1G")?, chunks) {
+            let chunk = chunk.unwrap_or_else(|| even_chunk(case.span(), most));
             if case.size / chunk > MOST_CHUNKS {
                 return Err(
                     Error::new(format!("that makes more than {MOST_CHUNKS} chunks"))
@@ -69,6 +75,12 @@ impl Command for Flags {
             }
             let case = Case {
                 workload: Arc::new(Threads { chunk }),
+                // Several chunks need a column that tells their cells apart.
+                held: if given.len() > 1 {
+                    case.span().div_ceil(chunk)
+                } else {
+                    0
+                },
                 ..case
             };
             cases.extend(counts.iter().map(|&threads| Case {
@@ -76,12 +88,15 @@ impl Command for Flags {
                 ..case.clone()
             }));
         }
-        let mut plan = self.request.plan(cases, 3)?;
-        let chunk = self
-            .chunk
-            .map_or(format!("even for {most} threads"), |chunk| {
-                chunk.to_string()
-            });
+        let cases = cases
+            .into_iter()
+            .unique_by(|case| (case.mode.clone(), case.size, case.threads, case.held));
+        let mut plan = self.request.plan(cases.collect(), 3)?;
+        let chunk = if given.is_empty() {
+            format!("even for {most} threads")
+        } else {
+            given.iter().join(" ")
+        };
         plan.facts.set_option("chunk", chunk);
         Ok(plan)
     }
@@ -114,7 +129,7 @@ impl Workload for Threads {
     }
 
     fn has_op(&self, op: &Op, setting: &Setting) -> bool {
-        *op != TOUCH || times_touch(setting.mode, setting.state)
+        bystander::allows(op) && (*op != TOUCH || times_touch(setting.mode, setting.state))
     }
 
     fn footprint(&self, case: &Case) -> (u64, u64) {
@@ -139,7 +154,9 @@ impl Workload for Threads {
             out.add_counting_first(&TOUCH, ns)?;
         }
         for iteration in bench.settings.pace.iterations() {
-            let [reg, dereg] = shares.register(bench, device, &case.mode)?;
+            let [reg, dereg] = bystander::beside(iteration, out, || {
+                shares.register(bench, device, &case.mode)
+            })?;
             if !times_touch {
                 buffer.restore(iteration, out)?;
             }

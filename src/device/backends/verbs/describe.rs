@@ -5,6 +5,7 @@ use super::{region, sysfs};
 use crate::device::backend::Backend;
 use crate::device::info::{Capabilities, Dmabuf, Hardware, Info, Kind, Realism};
 use crate::model::{Context as _, Result};
+use crate::sys::host;
 use ibverbs_sys as ffi;
 use std::ffi::c_int;
 
@@ -12,7 +13,7 @@ unsafe extern "C" {
     fn mrbench_query_odp(context: *mut ffi::ibv_context, general: *mut u64, rc: *mut u32) -> c_int;
 }
 
-const CALL: &str = "mr = ibv_reg_mr(pd, start, length, access);";
+pub const CALL: &str = "mr = ibv_reg_mr(pd, START, LENGTH, ACCESS);";
 pub const NIC: Kind = Kind {
     name: "nic",
     description: "a NIC",
@@ -42,7 +43,7 @@ pub fn info(domain: &Domain, name: &str, backend: &'static dyn Backend) -> Resul
     // SAFETY: the context is open and both outputs are ours to fill.
     status(unsafe { mrbench_query_odp(context.0.as_ptr(), &mut odp, &mut rc_odp) })
         .tried("query the device's ODP capabilities")?;
-    let software = sysfs::software_driver(name, attributes.vendor_id);
+    let software = sysfs::software_driver(name);
     let hardware = sysfs::hardware(name);
     let driver = software.map(String::from).or(hardware.driver);
     let firmware = attributes
@@ -67,7 +68,7 @@ pub fn info(domain: &Domain, name: &str, backend: &'static dyn Backend) -> Resul
             queue_pairs: true,
             protection_domains: true,
             access_rights: true,
-            ignores_relaxed_ordering: matches!(driver.as_deref(), Some("efa" | "mana")),
+            ignores_relaxed_ordering: !driver.as_deref().is_some_and(obeys_relaxed_ordering),
             why_no_traffic: why_no_traffic(context.transport()),
             max_mr_size: Some(attributes.max_mr_size).filter(|&max| max != 0 && max != u64::MAX),
             max_mr: u64::try_from(attributes.max_mr)
@@ -81,6 +82,12 @@ pub fn info(domain: &Domain, name: &str, backend: &'static dyn Backend) -> Resul
             ..hardware
         },
     })
+}
+
+/// `driver` is that of the PCI function, such as `mlx5_core`.
+fn obeys_relaxed_ordering(driver: &str) -> bool {
+    driver.starts_with("mlx5")
+        || (driver.starts_with("bnxt") && host::version(&host::kernel()) >= vec![6, 12])
 }
 
 fn why_no_traffic(transport: ffi::ibv_transport_type) -> Option<&'static str> {

@@ -6,7 +6,7 @@ use ibverbs_sys as ffi;
 use std::ffi::{c_int, c_void};
 use std::sync::LazyLock;
 
-const SWITCHES: [&str; 2] = ["RDMAV_FORK_SAFE", "IBV_FORK_SAFE"];
+pub const SWITCHES: [&str; 2] = ["RDMAV_FORK_SAFE", "IBV_FORK_SAFE"];
 /// Makes the protection read smaps for each region's page size, whatever its value.
 const HUGE_PAGES: &str = "RDMAV_HUGEPAGES_SAFE";
 

@@ -52,7 +52,14 @@ pub fn why_missing() -> Option<Error> {
     let names = files::entries(sysfs::DEVICES)
         .into_iter()
         .map(|path| files::name(&path));
-    let hidden: Vec<_> = names.filter(|name| !listed.contains(name)).collect();
+    // Some devices, such as mlx5's SMI sub-devices, are for the kernel alone and have no node.
+    let is_for_programs = |name: &String| {
+        sysfs::user_node(name).is_some() || files::entries(sysfs::USER_NODES).is_empty()
+    };
+    let hidden: Vec<_> = names
+        .filter(|name| !listed.contains(name))
+        .filter(is_for_programs)
+        .collect();
     if hidden.is_empty() {
         let why = if Path::new(sysfs::DEVICES).exists() {
             "no RDMA device"

@@ -27,6 +27,8 @@ int ibv_dontfork_range(void *base, size_t size);
 	X(int, dealloc_pd, (struct ibv_pd *pd), (pd)) \
 	X(struct ibv_mr *, reg_mr, (struct ibv_pd *pd, void *start, size_t length, int access), \
 	  (pd, start, length, access)) \
+	X(struct ibv_mr *, reg_mr_iova2, (struct ibv_pd *pd, void *start, size_t length, uint64_t iova, unsigned access), \
+	  (pd, start, length, iova, access)) \
 	X(int, dereg_mr, (struct ibv_mr *mr), (mr)) \
 	X(int, dontfork_range, (void *start, size_t length), (start, length)) \
 	X(struct ibv_comp_channel *, create_comp_channel, (struct ibv_context *context), (context)) \

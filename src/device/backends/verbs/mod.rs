@@ -16,6 +16,8 @@ mod sysfs;
 mod watchdog;
 
 pub use completions::Awaited;
+pub use describe::CALL;
+pub use fork::SWITCHES as FORK_SWITCHES;
 pub use handles::Domain;
 pub use port::Link;
 pub use posting::{Inbox, Room, Segment};
@@ -47,7 +49,13 @@ impl Backend for Verbs {
     fn default_device(&self) -> Option<DefaultDevice> {
         let mut names = library::device_names();
         let count = names.len();
-        names.sort_by_cached_key(|name| Reverse(sysfs::best_link(name).map(|link| link.merit())));
+        // A NIC registers memory even while its port is down, so it comes before any software device.
+        names.sort_by_cached_key(|name| {
+            (
+                sysfs::software_driver(name).is_some(),
+                Reverse(sysfs::best_link(name).map(|link| link.merit())),
+            )
+        });
         // A container may list devices that it is not allowed to open.
         let opens =
             |name: &&String| Listed::by_name(name).is_ok_and(|listed| listed.open().is_ok());
@@ -59,7 +67,7 @@ impl Backend for Verbs {
         let link = sysfs::best_link(&name).map_or(String::new(), |link| format!(" ({link})"));
         Some(DefaultDevice {
             announcement: (count > 1).then(|| {
-                format!("using {name}{link}, the best linked of {count} devices; -d names another")
+                format!("using {name}{link}, the best of {count} devices; -d names another")
             }),
             name,
             shortcoming: None,

@@ -93,12 +93,13 @@ impl Calls for MemoryRegion<'_> {
         let Extent { address, length } = self.covered;
         // SAFETY: the domain is borrowed, and the kernel checks the range.
         let handle = unsafe {
-            ffi::ibv_reg_mr(
-                self.pd.as_ptr(),
-                address as *mut _,
-                length as usize,
-                self.flags,
-            )
+            let (pd, start, length) = (self.pd.as_ptr(), address as *mut _, length as usize);
+            // As in the header's macro, an optional flag goes through the entry point that knows it.
+            if self.flags & Flags::IBV_ACCESS_RELAXED_ORDERING.0 as c_int == 0 {
+                ffi::ibv_reg_mr(pd, start, length, self.flags)
+            } else {
+                ffi::ibv_reg_mr_iova2(pd, start, length, address, self.flags as u32)
+            }
         };
         self.handle = Some(created(handle)?);
         Ok(())

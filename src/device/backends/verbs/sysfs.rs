@@ -43,11 +43,14 @@ pub fn is_roce_v2(device: &str, port: u8, gid_index: u8) -> bool {
 }
 
 /// Soft-RoCE is known by its `parent` file and siw by its description, whatever their names.
-pub fn software_driver(device: &str, vendor: u32) -> Option<&'static str> {
+pub fn software_driver(device: &str) -> Option<&'static str> {
     match files::text(folder(device).join("node_desc")).as_deref() {
         Some("Software iWARP stack") => Some("siw"),
         Some("rxe") => Some("rdma_rxe"),
-        _ => (vendor == 0xff_ffff && folder(device).join("parent").exists()).then_some("rdma_rxe"),
+        _ => folder(device)
+            .join("parent")
+            .is_file()
+            .then_some("rdma_rxe"),
     }
 }
 

@@ -41,6 +41,9 @@ pub struct Flags {
     /// The size of the regions that make up the total; 4K finds the limit on their number
     #[arg(long, value_name = "SIZE", default_value = "64M", value_parser = units::parse_size)]
     chunk: u64,
+    /// Leave this much unregistered between those regions, as an application's buffers do
+    #[arg(long, value_name = "SIZE", default_value = "0", value_parser = units::parse_bytes)]
+    gap: u64,
 }
 
 impl Command for Flags {
@@ -68,6 +71,7 @@ impl Command for Flags {
         let singles = self.request.cases(
             Ceiling {
                 chunk: None,
+                gap: 0,
                 size_was_given,
             },
             &most,
@@ -75,6 +79,7 @@ impl Command for Flags {
         let totals = self.request.cases(
             Ceiling {
                 chunk: Some(chunk),
+                gap: self.gap.min(units::MAX_SIZE).next_multiple_of(page_size()),
                 size_was_given,
             },
             &most,
@@ -83,6 +88,9 @@ impl Command for Flags {
             .request
             .plan(singles.into_iter().interleave(totals).collect(), 1)?;
         plan.facts.set_option("chunk", chunk);
+        if self.gap > 0 {
+            plan.facts.set_option("gap", self.gap);
+        }
         Ok(plan)
     }
 }
@@ -96,6 +104,7 @@ fn guard() -> u64 {
 struct Ceiling {
     /// The size of the regions that make up a total. Without it, one region is grown.
     chunk: Option<u64>,
+    gap: u64,
     size_was_given: bool,
 }
 
@@ -128,7 +137,8 @@ impl Workload for Ceiling {
     }
 
     fn measure(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()> {
-        let device = bench.device(&case.mode)?.for_many_regions();
+        let opened = bench.device(&case.mode)?;
+        let device = opened.for_many_regions();
         case.require_size()?;
         let memory = bench.settings.memory(&case.mode)?;
         memory.require_host()?;
@@ -149,13 +159,20 @@ impl Workload for Ceiling {
         let mut trial = Trial {
             bench,
             case,
-            device: &*device,
             supply: Supply::new(memory, most.max(1), guard() / 6)?,
         };
         let reached = match self.chunk {
-            Some(chunk) => trial.total(most, chunk),
-            None => trial.single(most),
+            Some(chunk) => trial.total(&*device, most, chunk, self.gap),
+            None if opened.unpins_many_regions_late() => {
+                search::largest_region(most, page_size(), |size| {
+                    trial.once(&*opened.for_many_regions(), size)
+                })
+            }
+            None => search::largest_region(most, page_size(), |size| trial.once(&*device, size)),
         };
+        if self.gap > 0 {
+            out.flag(format!("--gap {}", units::compact_size(self.gap)));
+        }
         out.note(Note::Limit(match reached.stop {
             Some(Stop::Fault(error)) => return Err(error),
             Some(Stop::Limit { error, .. }) if reached.bytes == 0 => return Err(error),
@@ -174,35 +191,45 @@ impl Workload for Ceiling {
 struct Trial<'a> {
     bench: &'a Bench,
     case: &'a Case,
-    device: &'a dyn Device,
     supply: Supply,
 }
 
 impl<'a> Trial<'a> {
-    fn single(&mut self, most: u64) -> Reached {
-        search::largest_region(most, page_size(), |size| {
-            let (mut region, ns) = self.register(0, size, 0)?;
-            region.deregister_untimed()?;
-            Ok(ns)
-        })
+    fn once(&mut self, device: &dyn Device, size: u64) -> Result<u64, Stop> {
+        let (mut region, ns) = self.register(device, 0, size, 0)?;
+        region.deregister_untimed()?;
+        Ok(ns)
     }
 
-    fn total(&mut self, most: u64, chunk: u64) -> Reached {
+    /// The regions and their gaps together take up to `span` bytes.
+    fn total(&mut self, device: &dyn Device, span: u64, chunk: u64, gap: u64) -> Reached {
         let mut regions = Vec::new();
+        let most = span / (chunk + gap) * chunk + (span % (chunk + gap)).min(chunk);
         search::largest_total(most, chunk, page_size(), |so_far, size| {
-            let (region, ns) = self.register(so_far.bytes, size, so_far.regions)?;
+            // Once the regions get smaller, their gaps must not take them past the end.
+            let start = so_far.bytes + (so_far.regions * gap).min(span - most);
+            let (region, ns) = self.register(device, start, size, so_far.regions)?;
             regions.push(region);
             Ok(ns)
         })
     }
 
-    fn register(&mut self, start: u64, size: u64, held: u64) -> Result<(Region<'a>, u64), Stop> {
+    fn register<'d>(
+        &mut self,
+        device: &'d dyn Device,
+        start: u64,
+        size: u64,
+        held: u64,
+    ) -> Result<(Region<'d>, u64), Stop>
+    where
+        'a: 'd,
+    {
         signals::check()?;
         let extent = self.supply.part(start, size, held)?;
         let stopwatch = &self.bench.stopwatch;
         let mut region = self
             .bench
-            .region(self.device, extent, &self.case.mode)
+            .region(device, extent, &self.case.mode)
             .map_err(|error| Stop::Limit {
                 name: error.lines[0].clone(),
                 error,

@@ -2,10 +2,12 @@
 
 use super::Question;
 use super::recipe::Recipe;
+use crate::device;
 use crate::memory::{self, Headroom, Mapping, Memory, Options, Reach};
-use crate::model::units::{GIB, MIB};
+use crate::model::units::{GIB, MIB, rough_size};
 use crate::model::{Error, Mode, Registration, Result};
-use crate::sys::pages::page_size;
+use crate::sys::pages::{self, page_size};
+use crate::sys::process::Memlock;
 use crate::sys::{limits, stopwatch};
 use crate::workload::shares::MOST_CHUNKS;
 use crate::workload::{Case, Faults};
@@ -22,6 +24,8 @@ pub struct Menu<'a> {
     /// Rising, and never empty.
     pub threads: Vec<u64>,
     pub chunks: Vec<u64>,
+    /// Those that the user has named. The buffer is to be registered on all of them.
+    pub devices: &'a [String],
 }
 
 /// A recipe, before it is fitted to a sample.
@@ -139,6 +143,33 @@ impl Menu<'_> {
         choices
     }
 
+    /// How many times the buffer counts against memlock.
+    fn pinnings(&self) -> u64 {
+        let is_charged = |name: &&String| {
+            let mut backends = device::ALL.iter();
+            backends
+                .any(|backend| backend.answers_to(name) && backend.memlock_charge(1, 1).is_some())
+        };
+        self.devices
+            .iter()
+            .unique()
+            .filter(is_charged)
+            .count()
+            .max(1) as u64
+    }
+
+    /// A sample can find transparent huge pages where the full size would not.
+    fn lack_of_blocks(&self, memory: Memory) -> Option<String> {
+        let is_transparent = memory.is_huge() && memory.supply().ok()?.is_none() && !self.attaches;
+        let free = pages::free_in_huge_blocks()
+            .filter(|&free| is_transparent && free < self.question.full_size)?;
+        Some(format!(
+            "only {} is free in blocks of {}, so the rest must be compacted first, or gets base pages",
+            rough_size(free),
+            rough_size(pages::thp_size())
+        ))
+    }
+
     /// A whole number of chunks, each of whole pages. None if the sample is too small for that.
     fn fit(&self, choice: &Choice, mut sample: u64) -> Result<Option<Case>> {
         let memory = Memory::of(&choice.mode, self.options)?;
@@ -162,7 +193,10 @@ impl Menu<'_> {
             lack_of_room: memory
                 .check_room(self.question.full_size)
                 .err()
-                .map(|error| error.one_line()),
+                .map(|error| error.one_line())
+                .or_else(|| self.lack_of_blocks(memory)),
+            memlock: limits::inherited_memlock().filter(Memlock::applies),
+            pinnings: self.pinnings(),
         };
         Ok(Some(Case {
             workload: Arc::new(recipe),

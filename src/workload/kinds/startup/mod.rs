@@ -8,7 +8,7 @@ use crate::model::{Environment, Error, Facts, Mode, Op, Result, State};
 use crate::workload::remapping::MAP;
 use crate::workload::request::{Command, rising};
 use crate::workload::{
-    Axis, Declaration, Faults, Figure, Finding, Pace, Plan, Request, counted, modes,
+    Axis, BYSTANDER, Declaration, Faults, Figure, Finding, Pace, Plan, Request, counted, modes,
 };
 use clap::value_parser;
 use itertools::Itertools;
@@ -21,7 +21,8 @@ pub const REG_WARM: Op = Op::new("reg-warm");
 
 pub const TOUCHING: Declaration = Declaration {
     name: "startup",
-    ops: &[Op::TOTAL, MAP, FAULT, Op::REG],
+    ops: &[Op::TOTAL, MAP, FAULT, Op::REG, BYSTANDER],
+    unjudged: &[BYSTANDER],
     axis: Axis::Threads,
     figure: Figure::TimeForWhole,
     finding: Some(Finding::Recipe {
@@ -38,7 +39,7 @@ pub const POPULATING: Declaration = Declaration {
 };
 pub const REGISTERING: Declaration = Declaration {
     name: "startup-cold",
-    ops: &[Op::TOTAL, MAP, Op::REG, REG_WARM],
+    ops: &[Op::TOTAL, MAP, Op::REG, REG_WARM, BYSTANDER],
     finding: Some(Finding::Recipe {
         faults: Faults::Registration,
     }),
@@ -126,6 +127,7 @@ impl Command for Flags {
             attaches: self.request.selection.state == State::Attached,
             threads: self.thread_counts()?,
             chunks: rising(self.chunk.clone()),
+            devices: &self.request.selection.device,
         };
         let cost = menu.cost_per_byte()?;
         let fits = (counted::long_run(ROUND).as_secs_f64() / cost) as u64;

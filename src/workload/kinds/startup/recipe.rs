@@ -5,9 +5,10 @@ use crate::device::Info;
 use crate::memory::bytes;
 use crate::model::units::rough_size;
 use crate::model::{Context, Error, ErrorKind, Measurement, Note, Op, Result, State};
-use crate::sys::limits;
 use crate::sys::pages::page_size;
+use crate::sys::process::Memlock;
 use crate::workload::buffer::Buffer;
+use crate::workload::bystander;
 use crate::workload::case::{Setting, Workload};
 use crate::workload::remapping::MAP;
 use crate::workload::shares::Shares;
@@ -22,6 +23,9 @@ pub struct Recipe {
     pub is_present: bool,
     /// Why the host could not supply the full size, as it was before anything was measured.
     pub lack_of_room: Option<String>,
+    /// The limit that the user's program would have, and how many devices count against it.
+    pub memlock: Option<Memlock>,
+    pub pinnings: u64,
 }
 
 #[typetag::serde]
@@ -35,7 +39,7 @@ impl Workload for Recipe {
     }
 
     fn has_op(&self, op: &Op, setting: &Setting) -> bool {
-        *op != REG_WARM || !setting.mode.registration.defers_faults()
+        bystander::allows(op) && (*op != REG_WARM || !setting.mode.registration.defers_faults())
     }
 
     /// A recipe that was only a suggestion, and does not work here, is no failure.
@@ -80,12 +84,16 @@ impl Recipe {
                 }
             })?;
             let mut times = vec![(MAP, map)];
-            match self.faults {
-                Faults::Touch => times.push((FAULT, shares.touch(mapping)?)),
-                Faults::Populate => times.push((FAULT, shares.fault_in(mapping, bytes::populate)?)),
-                Faults::Registration => {}
-            }
-            let [reg, _] = shares.register(bench, device, &case.mode)?;
+            let [reg, _] = bystander::beside(iteration, out, || {
+                match self.faults {
+                    Faults::Touch => times.push((FAULT, shares.touch(mapping)?)),
+                    Faults::Populate => {
+                        times.push((FAULT, shares.fault_in(mapping, bytes::populate)?))
+                    }
+                    Faults::Registration => {}
+                }
+                shares.register(bench, device, &case.mode)
+            })?;
             times.push((Op::REG, reg));
             times.push((Op::TOTAL, times.iter().map(|(_, ns)| ns).sum()));
             if self.faults == Faults::Registration && !case.mode.registration.defers_faults() {
@@ -104,29 +112,37 @@ impl Recipe {
     fn limits_at_full_size(&self, device: &Info, case: &Case) -> Vec<String> {
         let mut found = Vec::from_iter(self.lack_of_room.clone());
         let charge = device.backend.memlock_charge(self.full_size, page_size());
-        if let Some(limit) = limits::memlock().filter(|&limit| Some(limit) < charge)
-            && !case.mode.registration.is_on_demand()
-        {
+        let charge = charge
+            .filter(|_| !case.mode.registration.is_on_demand())
+            .map_or(0, |each| each.saturating_mul(self.pinnings));
+        if let Some(limit) = self.memlock.filter(|limit| limit.soft < charge) {
+            let times = match self.pinnings {
+                1 => String::new(),
+                count => format!(", and the buffer counts once for each of {count} devices"),
+            };
             found.push(format!(
-                "memlock is {}; {}",
-                rough_size(limit),
-                limits::MEMLOCK_FIX
+                "memlock is {}{times}; {}",
+                rough_size(limit.soft),
+                limit.fix_for(charge)
             ));
         }
-        let regions = self.full_size.div_ceil(case.size / case.held);
+        let (chunk, regions) = if case.held == case.threads {
+            (self.full_size / case.threads, case.threads)
+        } else {
+            (
+                case.size / case.held,
+                self.full_size.div_ceil(case.size / case.held),
+            )
+        };
         if let Some(limit) = device.can.max_mr.filter(|&limit| limit < regions) {
             found.push(format!(
                 "it takes {regions} regions, and the device's max_mr is {limit}"
             ));
         }
-        // The other recipes are in chunks, whatever the full size.
-        if let Some(limit) = device
-            .can
-            .max_mr_size
-            .filter(|&limit| self.is_present && limit < self.full_size)
-        {
+        if let Some(limit) = device.can.max_mr_size.filter(|&limit| limit < chunk) {
             found.push(format!(
-                "it cannot be one region, since the device's max_mr_size is {}",
+                "a region cannot be {}, since the device's max_mr_size is {}",
+                rough_size(chunk),
                 rough_size(limit)
             ));
         }
