@@ -24,7 +24,9 @@ def key(recipe: Any) -> tuple[str, str, int]:
 def follow(recipe: Any) -> int:
     # io_uring lets go of a dead process's pages a moment later.
     time.sleep(0.5)
-    return int(output(RECIPE, *map(str, [*key(recipe), recipe["chunk_bytes"], SIZE])))
+    # io_uring takes at most 1 GiB in one buffer.
+    chunk = 1024 * MIB if recipe["one_region_each"] else recipe["chunk_bytes"]
+    return int(output(RECIPE, *map(str, [*key(recipe), chunk, SIZE])))
 
 
 def main() -> int:

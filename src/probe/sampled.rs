@@ -226,3 +226,8 @@ impl Sampled {
         costs.into_iter().collect()
     }
 }
+
+#[test]
+fn debians_level_takes_more_than_cap_perfmon() {
+    assert_eq!([2, 3].map(capability_for), ["CAP_PERFMON", "CAP_SYS_ADMIN"]);
+}

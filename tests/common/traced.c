@@ -145,6 +145,14 @@ static void loop(long calls, size_t length, int is_fresh)
 	}
 }
 
+static void pin_and_unmap(void)
+{
+	char *buffer = touched(32 * MIB);
+
+	CHECK(reg(pd, buffer, 32 * MIB, WRITE) && !munmap(buffer, 32 * MIB) && write(1, "ready\n", 6) > 0);
+	pause();
+}
+
 /* The calls that Soft-RoCE refuses. */
 static void rare_calls(void)
 {
@@ -198,6 +206,8 @@ int main(int count, char **words)
 		pile_up(atol(words[2]), PAGE);
 	else if (IS("loop") || IS("fresh"))
 		loop(atol(words[2]), atol(words[3]), IS("fresh"));
+	else if (IS("pin-and-unmap"))
+		pin_and_unmap();
 	else if (IS("rare-calls"))
 		rare_calls();
 	else

@@ -185,3 +185,15 @@ fn a_helper_includes_no_more_than_its_stage_has() {
         assert!(cell.to_string().contains("memset_erms") || cell["op"] == "dereg");
     }
 }
+
+#[test]
+fn a_run_that_caught_no_sample_says_so() {
+    let dir = Scratch::new();
+    dir.write(
+        "run/summary.csv",
+        "mode,size_bytes,median_ns,note\nplain,4096,900,profiled (sampled)\n",
+    );
+    dir.mrbench("explain run")
+        .exits(2)
+        .says("no sample fell inside a timed call");
+}

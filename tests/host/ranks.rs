@@ -66,3 +66,22 @@ fn each_launcher_is_known_and_an_interactive_shell_is_no_rank() {
         assert_eq!(run["folder"] == "run", rank.is_empty());
     }
 }
+
+#[test]
+fn mpichs_ranks_share_a_folder() {
+    let dir = Scratch::new();
+    let proxy = format!(
+        "for rank in 0 1; do PMI_RANK=$rank MPI_LOCALRANKID=$rank {MRBENCH} -q -d io_uring -s 1 --rounds 1; done; true"
+    );
+    Done::of(
+        dir.command("sh")
+            .args(["-c", &proxy, "--control-port", "login:4711"]),
+    )
+    .exits(0);
+    assert_eq!(
+        std::fs::read_dir(dir.path("results/job-mpich-login_4711"))
+            .unwrap()
+            .count(),
+        2
+    );
+}

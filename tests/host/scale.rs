@@ -18,7 +18,7 @@ fn threads_share_a_buffer() {
         .exits(0)
         .prints("GiB/s")
         .prints("(1.00×)");
-    assert_eq!(dir.rows("warm", "status=ok threads=3").len(), 3);
+    assert_eq!(dir.rows("warm", "status=ok threads=3").len(), 4);
     let json = dir
         .mrbench(&format!(
             "threads {HERE} -s 1M --threads 1 -n 1 --format json"
@@ -33,7 +33,7 @@ fn threads_share_a_buffer() {
         "threads {HERE} -s 80M --threads 1 --chunk 4K --cold -n 1 -o cold"
     ))
     .exits(0);
-    assert_eq!(dir.rows("cold", "status=ok").len(), 2);
+    assert_eq!(dir.rows("cold", "status=ok").len(), 3);
     dir.expect("cold", "", "ok", "--cold; --chunk 4KiB");
     dir.mrbench(&format!("threads {HERE} -s 4K --threads 2"))
         .exits(2)
@@ -44,11 +44,52 @@ fn threads_share_a_buffer() {
 }
 
 #[test]
+fn one_table_compares_chunks_and_what_a_bystander_waits() {
+    let dir = Scratch::new();
+    let done = dir
+        .mrbench(&format!(
+            "threads {HERE} -s 64M --threads 1 --chunk 1M,64M -n 1 -o run"
+        ))
+        .exits(0);
+    let table = done.out.split_once("worst wait\n").unwrap().1;
+    assert!(
+        table.lines().count() == 2 && table.contains("1MiB") && table.contains("64MiB"),
+        "{table}"
+    );
+    for regions in [1, 64] {
+        assert!(dir.median("run", &format!("op=bystander held={regions} gib_per_s=")) > 0.0);
+    }
+    dir.copy_run(&dir.path("run"), "stalled", |row| {
+        if row["op"] == "bystander" {
+            scale(row, EVERY_CALL, 99.0)
+        }
+    });
+    dir.mrbench("compare run stalled").exits(0);
+}
+
+#[test]
+fn a_signal_to_the_measuring_process_alone_leaves_the_run_incomplete() {
+    let dir = Scratch::new();
+    let mut command = dir.mrbench_command(&format!("churn {HERE} --duration 60 -o run"));
+    let mut child = command
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    let worker = wait_for("a worker", || child_of(child.id()));
+    wait_for("its calls", || cpu_ticks(worker).filter(|&ticks| ticks > 5));
+    signal(worker, Signal::TERM);
+    assert_eq!(child.wait().unwrap().code(), Some(1));
+    dir.expect("run", "", "failed", "a signal stopped");
+    assert_eq!(dir.environment("run")["complete"], "false");
+}
+
+#[test]
 fn held_regions_are_counted() {
     let dir = Scratch::new();
     dir.mrbench(&format!("held {HERE} --held 0,10,300 -o run"))
         .exits(0);
-    assert_eq!(dir.rows("run", "status=ok held=300").len(), 3);
+    assert_eq!(dir.rows("run", "status=ok held=300").len(), 4);
     assert!(chart(&dir, "run").contains("regions held"));
     dir.mrbench(&format!("held {HERE} --held-size 60T"))
         .exits(2)

@@ -14,6 +14,7 @@ fn every_recipe_is_an_ordinary_cell_and_the_full_size_is_checked() {
     .prints("60 TiB, extrapolated from samples of up to 4 MiB")
     .prints("(shm, not touched before it is registered, 1 thread)")
     .prints("does not fit in memory")
+    .prints("Other threads can stall for")
     .prints("io_uring has no on-demand paging");
     for workload in ["startup", "startup-populate", "startup-cold"] {
         for mode in ["plain", "shm"] {
@@ -36,7 +37,7 @@ fn every_recipe_is_an_ordinary_cell_and_the_full_size_is_checked() {
     dir.mrbench("report run -o report.html").exits(0);
     dir.mrbench("advise run")
         .exits(0)
-        .prints("Now: 60 TiB takes");
+        .prints("Now: 60 TiB takes about");
 }
 
 #[test]
@@ -92,13 +93,27 @@ fn the_advice_is_the_quickest_recipe_that_leaves_nothing_for_later() {
     );
     dir.mrbench("advise run")
         .exits(0)
-        .prints("Now: 200 GiB takes 200 s, by extrapolation")
+        .prints("Now: 200 GiB takes about 200 s, by extrapolation")
         .prints("95% of that is page faults")
-        .prints("Best: 20.0 s, 10.0 times quicker (contiguous, touched, 4 threads)")
+        .prints("Best: about 20 s, about 10 times faster (contiguous, touched, 4 threads)")
         .prints("MADV_HUGEPAGE")
         .prints(
-            "Best if it must stay shared: 50.0 s, 4.00 times quicker (shm, populated, 4 threads)",
+            "Best if it must stay shared: about 50 s, about 4 times faster (shm, populated, 4 threads)",
         )
         .prints("MADV_POPULATE_WRITE")
         .prints("only puts the faults off");
+
+    dir.edit(
+        "run/summary.csv",
+        "4,4,total,mlx5_0,6.1,native,250000000",
+        "4,4,total,mlx5_0,6.1,native,110000000",
+    );
+    dir.mrbench("advise run")
+        .prints("cannot tell it from this recipe: shm, populated");
+    dir.edit(
+        "run/summary.csv",
+        "1,1,total,mlx5_0,6.1,native,1000000000",
+        "1,1,total,mlx5_0,6.1,native,120000000",
+    );
+    dir.mrbench("advise run").prints("which is no clear gain");
 }

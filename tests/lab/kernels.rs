@@ -24,8 +24,11 @@ fn an_older_kernel_boots_from_a_deb_and_its_crash_is_reported() {
         mkdir -p root/DEBIAN root/boot "root/lib/modules/$1/kernel"
         cp tree/arch/x86/boot/bzImage "root/boot/vmlinuz-$1"; cp tree/.config "root/boot/config-$1"
         cp tree/*.ko "root/lib/modules/$1/kernel"; xz -0 "root/lib/modules/$1/kernel/rdma_rxe.ko"
+        # As Ubuntu splits it.
+        mkdir -p extra/DEBIAN "extra/lib/modules/$1"; mv "root/lib/modules/$1/kernel/rdma_rxe.ko.xz" "extra/lib/modules/$1"
         printf 'Package: linux-image-test\nVersion: 1\nArchitecture: amd64\nMaintainer: none\nDescription: test\n' >root/DEBIAN/control
-        dpkg-deb -Znone --build root test.deb"#;
+        cp root/DEBIAN/control extra/DEBIAN
+        dpkg-deb -Znone --build root linux-image-test.deb; dpkg-deb -Znone --build extra linux-modules-extra-test.deb"#;
     Done::of(dir.command("sh").args(["-ec", script, "sh", &release])).exits(0);
 
     // On this kernel Soft-RoCE has no ODP, and its largest message is 8 MiB.
@@ -33,10 +36,12 @@ fn an_older_kernel_boots_from_a_deb_and_its_crash_is_reported() {
         mrbench sweep -s 4K --rounds 1 -o run
         step split mrbench remap -q --modes plain -s 9000001 --rounds 1 -n 1 -o split
         step whole mrbench pingpong --loopback -s 9000001 -n 2 --out whole
+        mrbench held -q -d io_uring --modes plain --held 3 --rounds 1 -n 2 -o late
+        nobody mrbench ceiling -q -d io_uring --modes plain -s 32M -o ceiling
         sync; echo c >/proc/sysrq-trigger
     ";
     let mut lab = dir.mrbench_command(&format!(
-        "lab --cpus 1 {QUICK_GUEST} --kernel test.deb -- sh -ec"
+        "lab --cpus 1 {QUICK_GUEST} --kernel linux-image-test.deb -- sh -ec"
     ));
     Done::of(lab.arg(format!("{GUEST_PRELUDE}\n{script}")))
         .exits(125)
@@ -44,6 +49,10 @@ fn an_older_kernel_boots_from_a_deb_and_its_crash_is_reported() {
     assert_eq!(dir.environment("run")["kernel"], release);
     dir.expect("run", "mode=odp", "unsupported", "no on-demand paging");
     dir.expect("run", "mode=plain", "ok", "");
+    dir.expect("late", "", "ok", "only queues the unpinning");
+    assert!(!dir.read("late/summary.csv").contains(",dereg,"));
+    // Memlock is 8 MiB. Pins that were still queued would halve what is reached.
+    assert!(number(&dir.rows("ceiling", "op=single")[0], "size_bytes") > 7e6);
     dir.step("split").exits(0);
     dir.step("whole").exits(2).prints("largest is 8 MiB");
 }

@@ -5,6 +5,7 @@ mod common;
 mod explain;
 mod guest;
 
+mod jobs;
 mod limits;
 mod memory;
 mod pingpong;

@@ -157,7 +157,12 @@ fn each_file_system_is_named_and_a_full_one_is_an_error() {
         .says("does not fit in /run/small (tmpfs)");
     dir.expect("small", "size_bytes=1048576", "ok", "");
     dir.step("threads").exits(2).says("--shm-size");
-    dir.step("doctor").prints("does not fit in /run/small");
+    assert!(
+        !dir.step("doctor")
+            .prints("room for file memory (--path): ")
+            .out
+            .contains("does not fit")
+    );
     dir.expect(
         "race",
         "op=fill",

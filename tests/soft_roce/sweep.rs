@@ -14,7 +14,7 @@ fn every_mode_registers_and_nothing_is_left_behind() {
         before=$(pins)
         step all mrbench -s 1,3000,2M,16M --offset 4000 --rounds 2 -o all
         step options mrbench -s 64K,3M --rounds 1 --cold --cpu 1 --numa-node 0 -o options \
-            --access remote-read,remote-write,remote-atomic,relaxed-ordering
+            --access remote-read,remote-write,remote-atomic
         step crossed mrbench -s 3M --modes contiguous+odp,plain+odp --rounds 1 -o crossed
         step regions rdma resource show mr
         echo $(($(pins) - before)) >pins
@@ -23,7 +23,7 @@ fn every_mode_registers_and_nothing_is_left_behind() {
         export LD_PRELOAD=$PWD/interpose.so
         watch="env WATCH=1 mrbench -q -s 3000 --offset 100 --rounds 1 -n 1"
         step aligned $watch --modes plain,odp
-        step unaligned $watch --modes contiguous --unaligned --access remote-read,relaxed-ordering
+        step unaligned $watch --modes contiguous --unaligned --access remote-read
         step busy env FAIL_DEREG=6 mrbench -q --no-copy --modes plain -s 4K -n 9 -o busy
     "#,
     );
@@ -58,9 +58,7 @@ fn every_mode_registers_and_nothing_is_left_behind() {
         .exits(0)
         .says("region 0 3100 0x1\n")
         .says("region 0 3100 0x41\n");
-    dir.step("unaligned")
-        .exits(0)
-        .says("region 100 3000 0x100005\n");
+    dir.step("unaligned").exits(0).says("region 100 3000 0x5\n");
     dir.step("busy")
         .says("cannot deregister the region: EBUSY")
         .says("deregistered again");

@@ -56,7 +56,7 @@ fn the_default_is_the_fastest_active_port_that_opens_and_its_link_is_recorded() 
 fn held_keeps_the_calls_that_miss_the_key_cache() {
     let host = Host::with(&["mlx5_0"]);
     host.run(&format!(
-        "MISS=1 held {QUICK} --modes plain --held 0,40 --held-size 8K -s 4K,1M -o run"
+        "MISS=1 held {QUICK} --modes plain --held 0,100 --held-size 8K -s 4K,1M -o run"
     ))
     .exits(0)
     .prints("p99");
@@ -65,9 +65,114 @@ fn held_keeps_the_calls_that_miss_the_key_cache() {
     };
     assert_eq!(
         ["size_bytes", "held", "samples"].map(|key| &pile[key]),
-        ["8192", "40", "40"]
+        ["8192", "100", "100"]
     );
-    assert!(number(pile, "p99_ns") >= 2e6);
+    // Only the first pile misses.
+    assert!(host.median("run", "op=first-pile") >= 2e6 && number(pile, "min_ns") < 2e6);
+}
+
+#[test]
+fn a_nic_comes_before_soft_roce_and_a_virtual_function_is_recorded() {
+    let host = Host::with(&["rxe0", "mlx5_0"]);
+    host.fact("rxe0", "node_desc", "rxe");
+    host.port("mlx5_0", 1, "1: DOWN", "10 Gb/sec (4X SDR)");
+    host.fact("mlx5_0", "device/physfn/vendor", "0x15b3");
+    host.fact("smi0", "node_desc", "a sub-device");
+    host.run(&format!("{QUICK} -s 4K -o run"))
+        .exits(0)
+        .says("using mlx5_0");
+    assert_eq!(host.environment("run")["virtual_function"], "true");
+    assert!(!host.run("doctor").exits(0).out.contains("smi0"));
+}
+
+#[test]
+fn relaxed_ordering_is_measured_only_where_the_driver_acts_on_it() {
+    let host = Host::with(&["mlx5_0", "efa_0", "irdma_0"]);
+    let line = format!(
+        "WATCH=1 {QUICK} -s 4K -d mlx5_0,efa_0,irdma_0 --modes plain --access relaxed-ordering -o all"
+    );
+    host.run(&line).exits(0).says("iova2 0x100001");
+    host.expect("all/mlx5_0", "workload=sweep", "ok", "relaxed-ordering");
+    for run in ["all/efa_0", "all/irdma_0"] {
+        host.expect(
+            run,
+            "workload=sweep",
+            "unsupported",
+            "ignores relaxed-ordering",
+        );
+    }
+}
+
+#[test]
+fn a_refusal_is_not_blamed_on_memory_that_is_fine() {
+    let host = Host::with(&["efa_0"]).with_gpus();
+    host.file("/sys/module/nvidia_peermem/version", "1");
+    let refused = |errno, modes: &str| {
+        host.run(&format!("REFUSE={errno} {QUICK} -s 64K --modes {modes}"))
+            .exits(2)
+    };
+    let on_disk = format!("file --path {}", env!("CARGO_TARGET_TMPDIR"));
+    for modes in ["gpu", &on_disk] {
+        let said = refused(libc::EOPNOTSUPP, modes).says("access flags").err;
+        assert!(
+            !said.contains("BAR1") && !said.contains("write-back"),
+            "{said}"
+        );
+    }
+    assert!(
+        !refused(libc::EFAULT, "gpu")
+            .says("takes no GPU memory by address")
+            .err
+            .contains("BAR1")
+    );
+}
+
+#[test]
+fn the_code_of_every_recipe_compiles_and_registers_its_buffer() {
+    let host = Host::with(&["mlx5_0"]).with_gpus();
+    let mut all = std::collections::BTreeSet::new();
+    for flags in [
+        "-d mlx5_0",
+        "-d mlx5_0 --state attached",
+        "-d io_uring",
+        "-d cuda",
+    ] {
+        let line = format!(
+            "startup -q --size 8M --threads 2 --rounds 1 --path /dev/shm {flags} --format json"
+        );
+        let json = host.run(&line).exits(0).json();
+        let recipes = json["runs"][0]["ranking"]["recipes"]
+            .as_array()
+            .unwrap()
+            .iter();
+        all.extend(recipes.map(|recipe| {
+            serde_json::from_value::<Vec<String>>(recipe["code"].clone())
+                .unwrap()
+                .join("\n")
+        }));
+    }
+    let recipes: String = all
+        .iter()
+        .map(|code| format!("BEGIN\n{code}\nEND\n"))
+        .collect();
+    assert!(
+        all.len() > 20
+            && !recipes.contains("io_uring")
+            && recipes.contains("ibv_advise_mr")
+            && recipes.contains("mrs[")
+    );
+    host.write("recipes.h", recipes);
+    host.build_program(
+        "recipes",
+        include_str!("recipes.c"),
+        "-L. -l:libibverbs.so.1 -l:libcuda.so.1",
+    );
+    Done::of(
+        host.command("./recipes")
+            .env("DEVICES", "mlx5_0")
+            .env("LD_LIBRARY_PATH", "."),
+    )
+    .exits(0);
 }
 
 #[test]
@@ -130,17 +235,6 @@ fn efa_and_iwarp_measure_all_that_needs_no_connection() {
         run("remap -o").exits(0).prints("no data was checked");
         run("reopen -o").exits(0).prints(why);
     }
-    host.run(&format!(
-        "{QUICK} -s 4K -d efa_0,irdma_0 --modes plain --access relaxed-ordering -o both"
-    ))
-    .exits(0);
-    host.expect(
-        "both/efa_0",
-        "workload=sweep",
-        "unsupported",
-        "ignores relaxed-ordering",
-    );
-    host.expect("both/irdma_0", "workload=sweep", "ok", "relaxed-ordering");
 }
 
 #[test]

@@ -29,7 +29,11 @@ fn with_guest(guest: &str) -> Scratch {
 }
 
 fn lab(dir: &Scratch, flags: &str) -> Command {
-    let mut command = dir.mrbench_command(&format!("lab {flags} -- true"));
+    in_place_of_qemu(dir, &format!("lab {flags} -- true"))
+}
+
+fn in_place_of_qemu(dir: &Scratch, line: &str) -> Command {
+    let mut command = dir.mrbench_command(line);
     let path = format!(
         "{}:{}",
         dir.path("bin").display(),
@@ -134,9 +138,16 @@ fn a_kernel_that_cannot_serve_is_refused_with_the_reason() {
         .says("scripts/config -e")
         .err;
     assert!(!said.contains("CONFIG_INET"));
+}
 
+#[test]
+fn a_kernel_without_odp_never_becomes_the_default() {
+    let dir = with_guest("");
     for (program, script) in [
-        ("apt-get", ""),
+        (
+            "apt-get",
+            "echo 'E: trixie-backports: NO_PUBKEY' >&2; exit 100",
+        ),
         ("apt-cache", "echo linux-image-6.1.0-9-amd64"),
     ] {
         dir.write(&format!("bin/{program}"), format!("#!/bin/sh\n{script}\n"));
@@ -150,4 +161,37 @@ fn a_kernel_that_cannot_serve_is_refused_with_the_reason() {
     Done::of(unknown.env("XDG_CACHE_HOME", dir.path("cache")))
         .exits(2)
         .says("choose from: 6.1");
+    Done::of(lab(&dir, "--mirror file:/nowhere").env("XDG_CACHE_HOME", dir.path("cache")))
+        .exits(2)
+        .says("no kernel with on-demand paging")
+        .says("trixie-backports")
+        .says("debian-archive-keyring is older");
+}
+
+#[test]
+fn the_plugin_has_the_version_that_qemu_wants() {
+    // Like QEMU, this reads the plugin's version. If that is right, it fails only when it boots.
+    let guest = r#"case "$*" in *check=on*) exec "$DIR/check" "$WANTED";; esac; echo booted"#;
+    let dir = with_guest(guest);
+    dir.edit(
+        "tree/.config",
+        "CONFIG_INET=y",
+        "CONFIG_INET=y\nCONFIG_KALLSYMS=y",
+    );
+    let check = r#"
+        #include <dlfcn.h>
+        #include <stdio.h>
+        #include <stdlib.h>
+        int main(int count, char **words) {
+            fputs("plugin API version\n", stderr);
+            return *(int *)dlsym(dlopen("./plugin.so", RTLD_LAZY), "qemu_plugin_version") != atoi(words[1]);
+        }"#;
+    dir.build_program("check", check, "-ldl");
+    for (wanted, words) in [
+        ("1", "| booted"),
+        ("7", "| booted"),
+        ("8", "newer than this mrbench knows"),
+    ] {
+        Done::of(in_place_of_qemu(&dir, "explain -k tree -s 4K").env("WANTED", wanted)).says(words);
+    }
 }

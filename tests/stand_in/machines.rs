@@ -130,3 +130,27 @@ fn the_ceiling_reads_smaps_a_few_times_however_far_it_goes() {
     // Two searches, to four times the size. A reading for each 64 MiB would be 12 more.
     assert!(readings("1G") <= readings("256M") + 7);
 }
+
+#[test]
+fn huge_pages_are_not_advised_where_too_few_blocks_are_free() {
+    let host = Host::with(&["mlx5_0"]);
+    host.file(
+        "/proc/buddyinfo",
+        "Node 0, zone Normal 99999 0 0 0 0 0 0 0 0 2 25",
+    );
+    let done = host
+        .run("startup -q --size 400M --sample 8M --threads 1 --rounds 1 -o run")
+        .exits(0);
+    assert!(
+        !done
+            .out
+            .lines()
+            .any(|line| line.starts_with("Best") && line.contains("contiguous"))
+    );
+    host.expect(
+        "run",
+        "mode=contiguous",
+        "ok",
+        "only 104 MiB is free in blocks of 2 MiB",
+    );
+}

@@ -7,7 +7,8 @@
  *   mana    RoCE; states no largest message
  *   denied  cannot be opened
  *
- * With MISS set, a miss of that cache takes 2 ms. With CRASH set, ODP registrations do that. With HANG set, the
+ * With MISS set, a miss of that cache takes 2 ms, and the cache grows. With REFUSE set, registrations give that errno.
+ * With CRASH set, ODP registrations do that. With HANG set, the
  * first does, once it has made the folder of that name.
  */
 #include <errno.h>
@@ -82,7 +83,7 @@ int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, union ib
 	return 0;
 }
 
-static int keys_in_use;
+static int keys_in_use, keys_cached = 32;
 
 struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *start, size_t length, int access)
 {
@@ -94,10 +95,19 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *start, size_t length, int acc
 		sleep(1000);
 	if (length == SIZE_MAX && keys_in_use > 8)
 		return FAIL(ENOMEM);
-	if (__atomic_add_fetch(&keys_in_use, 1, __ATOMIC_RELAXED) > 32 && getenv("MISS"))
-		usleep(2000);
+	if (getenv("REFUSE") && length > 4096)
+		return FAIL(atoi(getenv("REFUSE")));
+	if (__atomic_add_fetch(&keys_in_use, 1, __ATOMIC_RELAXED) > keys_cached && getenv("MISS"))
+		keys_cached++, usleep(2000);
 	*mr = (struct ibv_mr){.context = pd->context, .pd = pd, .lkey = 1};
 	return mr;
+}
+
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *start, size_t length, uint64_t iova, unsigned access)
+{
+	if (getenv("WATCH"))
+		fprintf(stderr, "iova2 %#x\n", access);
+	return ibv_reg_mr(pd, start, length, access);
 }
 
 struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova, int fd, int access)
