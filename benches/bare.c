@@ -3,7 +3,8 @@
  *
  *   bare DEVICE MODE BYTES CALLS
  *
- * DEVICE is a verbs device, io_uring or cuda; MODE is plain, odp, contiguous or shm.
+ * DEVICE is a verbs device, io_uring or cuda; built with -DLIBRARIES, also ucx or libfabric, which take their variables.
+ * MODE is plain, odp, contiguous or shm. With window-1 or window-2, it times binding and invalidating such a window.
  * Set ATTACHED to map shm anew before each call, and FIXED_LAYOUT under the counted clock.
  * Prints the median nanoseconds of registration and of deregistration.
  */
@@ -20,6 +21,11 @@
 #include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
+
+#ifdef LIBRARIES
+#include <rdma/fi_domain.h>
+#include <ucp/api/ucp.h>
+#endif
 
 #define HUGE_PAGE (2UL << 20)
 #define FILLER (32UL << 20)
@@ -106,17 +112,124 @@ static void pause_if_counted(void)
 	recv(ends[0], &byte, 1, 0);
 }
 
-static void time_verbs(const char *name, char *buffer, size_t size, int odp, int calls, long *reg, long *dereg)
+static struct ibv_pd *open_verbs(const char *name)
 {
 	struct ibv_device **device = ibv_get_device_list(NULL);
-	int access = IBV_ACCESS_LOCAL_WRITE | (odp ? IBV_ACCESS_ON_DEMAND : 0), error;
 	struct ibv_context *context;
-	struct ibv_pd *pd;
-	struct ibv_mr *mr;
+	struct ibv_pd *pd = NULL;
 
 	while (device && *device && strcmp(ibv_get_device_name(*device), name))
 		device++;
 	need(device && *device && (context = ibv_open_device(*device)) && (pd = ibv_alloc_pd(context)), name);
+	return pd;
+}
+
+/* A queue pair that is connected to itself, on GID index 1 as in the lab. */
+static struct ibv_qp *connected_pair(struct ibv_pd *pd, struct ibv_cq *cq)
+{
+	struct ibv_qp *qp = ibv_create_qp(pd, &(struct ibv_qp_init_attr){.send_cq = cq, .recv_cq = cq, .cap = {1, 1, 1, 1}, .qp_type = IBV_QPT_RC});
+	struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT, .port_num = 1, .path_mtu = IBV_MTU_4096, .timeout = 14, .retry_cnt = 7,
+				   .ah_attr = {.is_global = 1, .port_num = 1, .grh = {.sgid_index = 1, .hop_limit = 64}}};
+
+	need(qp && !ibv_query_gid(pd->context, 1, 1, &attr.ah_attr.grh.dgid), "ibv_create_qp");
+	attr.dest_qp_num = qp->qp_num;
+	need(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS), "INIT");
+	attr.qp_state = IBV_QPS_RTR;
+	need(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+					   IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER), "RTR");
+	attr.qp_state = IBV_QPS_RTS;
+	need(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |
+					   IBV_QP_MAX_QP_RD_ATOMIC), "RTS");
+	return qp;
+}
+
+/* Sleeps for the completion, as mrbench does under the counted clock. */
+static int complete(struct ibv_cq *cq, int error)
+{
+	struct ibv_wc done;
+	void *unused;
+
+	while (!error && !ibv_poll_cq(cq, 1, &done))
+		error = ibv_get_cq_event(cq->channel, &cq, &unused) || ibv_req_notify_cq(cq, 0);
+	return error || done.status;
+}
+
+static void time_window(const char *name, char *buffer, size_t size, int type, int calls, long *bind, long *invalidate)
+{
+	struct ibv_pd *pd = open_verbs(name);
+	struct ibv_cq *cq = ibv_create_cq(pd->context, 2, NULL, ibv_create_comp_channel(pd->context), 0);
+	struct ibv_mr *mr = ibv_reg_mr(pd, buffer, size, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
+	struct ibv_qp *qp = connected_pair(pd, cq);
+
+	need(mr && !ibv_req_notify_cq(cq, 0), "ibv_reg_mr");
+	for (int i = 0, error; i <= calls; i++) {
+		struct ibv_mw *mw = ibv_alloc_mw(pd, type);
+		struct ibv_mw_bind first = {0, IBV_SEND_SIGNALED, {mr, (uintptr_t)buffer, size, IBV_ACCESS_REMOTE_WRITE}};
+		struct ibv_send_wr *bad, second = {.opcode = IBV_WR_BIND_MW, .send_flags = IBV_SEND_SIGNALED};
+
+		need(mw != NULL, "ibv_alloc_mw");
+		second.bind_mw = (__typeof__(second.bind_mw)){mw, ibv_inc_rkey(mw->rkey), first.bind_info};
+		pause_if_counted();
+		TIMED(bind[i], error = complete(cq, type == 1 ? ibv_bind_mw(qp, mw, &first) : ibv_post_send(qp, &second, &bad)));
+		need(!error, "binding");
+		first.bind_info.length = 0;
+		second = (struct ibv_send_wr){.opcode = IBV_WR_LOCAL_INV, .send_flags = IBV_SEND_SIGNALED, .invalidate_rkey = second.bind_mw.rkey};
+		pause_if_counted();
+		TIMED(invalidate[i], error = complete(cq, type == 1 ? ibv_bind_mw(qp, mw, &first) : ibv_post_send(qp, &second, &bad)));
+		need(!error && !ibv_dealloc_mw(mw), "invalidating");
+	}
+}
+
+#ifdef LIBRARIES
+static void time_ucx(char *buffer, size_t size, int calls, long *reg, long *dereg)
+{
+	ucp_params_t wanted = {.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED,
+			       .features = UCP_FEATURE_RMA, .mt_workers_shared = 1};
+	ucp_mem_map_params_t range = {
+		.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE,
+		.address = buffer, .length = size, .memory_type = UCS_MEMORY_TYPE_HOST};
+	ucp_context_h context;
+	ucp_mem_h region;
+
+	need(!ucp_init(&wanted, NULL, &context), "ucp_init");
+	for (int i = 0, error; i <= calls; i++) {
+		pause_if_counted();
+		TIMED(reg[i], error = ucp_mem_map(context, &range, &region));
+		need(!error, "ucp_mem_map");
+		pause_if_counted();
+		TIMED(dereg[i], error = ucp_mem_unmap(context, region));
+		need(!error, "ucp_mem_unmap");
+	}
+}
+
+static void time_libfabric(char *buffer, size_t size, int calls, long *reg, long *dereg)
+{
+	struct fi_info *info;
+	struct fid_fabric *fabric;
+	struct fid_domain *domain;
+	struct fid_mr *region;
+
+	need(!fi_getinfo(fi_version(), NULL, NULL, 0, NULL, &info), "fi_getinfo");
+	while (info && strcmp(info->fabric_attr->prov_name, "verbs"))
+		info = info->next;
+	need(info && !fi_fabric(info->fabric_attr, &fabric, NULL) && !fi_domain(fabric, info, &domain, NULL), "fi_domain");
+	for (int i = 0, error; i <= calls; i++) {
+		pause_if_counted();
+		TIMED(reg[i], error = fi_mr_reg(domain, buffer, size, FI_SEND | FI_RECV, 0, i, 0, &region, NULL));
+		need(!error, "fi_mr_reg");
+		pause_if_counted();
+		TIMED(dereg[i], error = fi_close(&region->fid));
+		need(!error, "fi_close");
+	}
+}
+#endif
+
+static void time_verbs(const char *name, char *buffer, size_t size, int odp, int calls, long *reg, long *dereg)
+{
+	int access = IBV_ACCESS_LOCAL_WRITE | (odp ? IBV_ACCESS_ON_DEMAND : 0), error;
+	struct ibv_pd *pd = open_verbs(name);
+	struct ibv_mr *mr;
+
 	for (int i = 0; i <= calls; i++) {
 		attach_if_asked(buffer, size);
 		pause_if_counted();
@@ -204,6 +317,14 @@ int main(int argc, char **argv)
 		time_uring(buffer, size, calls, reg, dereg);
 	else if (!strcmp(argv[1], "cuda"))
 		time_cuda(buffer, size, calls, reg, dereg);
+#ifdef LIBRARIES
+	else if (!strcmp(argv[1], "ucx"))
+		time_ucx(buffer, size, calls, reg, dereg);
+	else if (!strcmp(argv[1], "libfabric"))
+		time_libfabric(buffer, size, calls, reg, dereg);
+#endif
+	else if (!strncmp(argv[2], "window-", 7))
+		time_window(argv[1], buffer, size, atoi(argv[2] + 7), calls, reg, dereg);
 	else
 		time_verbs(argv[1], buffer, size, !strcmp(argv[2], "odp"), calls, reg, dereg);
 	printf("%ld %ld\n", median(reg, calls), median(dereg, calls));

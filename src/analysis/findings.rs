@@ -5,7 +5,8 @@ use super::gate::judge::change_within_a_run;
 use super::gate::pairing::Pair;
 use super::gate::verdict::Change;
 use crate::model::{Cell, Figures, Mode, Op, Row, Run, Statistic, Window, group_by};
-use crate::workload::{self, Ends, Figure, Finding};
+use crate::workload::{self, Declaration, Ends, Figure, Finding, Shortcut};
+use itertools::Itertools;
 use serde::Serialize;
 
 /// A list is empty unless the run has a workload that asks its question.
@@ -17,6 +18,8 @@ pub struct Findings<'a> {
     pub odp_totals: Vec<Of<'a, OdpTotal>>,
     pub speed_ups: Vec<Of<'a, SpeedUp>>,
     pub creep: Vec<Of<'a, Creep<'a>>>,
+    /// Each is of the largest size.
+    pub shortcuts: Vec<Of<'a, Saving>>,
 }
 
 /// A finding about one row.
@@ -52,6 +55,17 @@ pub struct Bandwidth {
 pub struct OdpTotal {
     pub over_plain: f64,
     pub call: &'static str,
+}
+
+#[derive(Serialize)]
+pub struct Saving {
+    pub shortcut: &'static str,
+    pub ns: f64,
+    /// Of registering and deregistering.
+    pub registration_ns: f64,
+    /// It costs less at this size and at all larger ones that were measured.
+    pub wins_from_bytes: Option<u64>,
+    pub wins_at_every_size: bool,
 }
 
 #[derive(Serialize)]
@@ -94,6 +108,21 @@ impl<'a> Findings<'a> {
             cost: CostSummary::of(run),
             ..Self::default()
         };
+        let registrations = run
+            .rows
+            .iter()
+            .filter(|row| row.cell.op == Op::REG && row.is_ok());
+        for rows in group_by(registrations, |&row| (&row.cell.workload, &row.cell.mode)).values() {
+            if let Some(Finding::Shortcuts(shortcuts)) =
+                workload::declared(&rows[0].cell.workload).finding
+            {
+                all.shortcuts.extend(
+                    shortcuts
+                        .iter()
+                        .filter_map(|shortcut| saving(run, rows, shortcut)),
+                );
+            }
+        }
         let mut totals = Vec::new();
         for row in &run.rows {
             let (declared, op) = (workload::declared(&row.cell.workload), &row.cell.op);
@@ -128,6 +157,38 @@ impl<'a> Findings<'a> {
 
 fn row_of(run: &Run, cell: Cell) -> Option<&Row> {
     run.rows.iter().find(|row| row.cell == cell)
+}
+
+/// `registrations` are those of one mode.
+fn saving<'a>(run: &Run, registrations: &[&'a Row], shortcut: &Shortcut) -> Option<Of<'a, Saving>> {
+    let sum = |row: &Row, ops: &[Op]| {
+        ops.iter()
+            .map(|op| row_of(run, row.cell.with_op(op.clone()))?.typical())
+            .sum::<Option<f64>>()
+    };
+    let sizes = registrations.iter().filter_map(|&row| {
+        Some((
+            row,
+            sum(row, shortcut.ops)?,
+            sum(row, Declaration::USUAL.ops)?,
+        ))
+    });
+    let falling = sizes
+        .sorted_by_key(|(row, ..)| std::cmp::Reverse(row.cell.size))
+        .collect_vec();
+    let wins = falling
+        .iter()
+        .take_while(|(_, own, usual)| own < usual)
+        .collect_vec();
+    let &(largest, ns, registration_ns) = falling.first()?;
+    let saving = Saving {
+        shortcut: shortcut.name,
+        ns,
+        registration_ns,
+        wins_from_bytes: wins.last().map(|(row, ..)| row.cell.size),
+        wins_at_every_size: wins.len() == falling.len(),
+    };
+    Of::new(largest, Some(saving))
 }
 
 fn slowest_step<'a>(run: &'a Run, total: &Row) -> Option<SlowestStep<'a>> {

@@ -30,6 +30,11 @@ pub trait Backend: Sync {
 
     fn open(&self, name: &str) -> Result<Box<dyn Device>>;
 
+    /// Whether its devices are libraries with a registration cache.
+    fn has_cache(&self) -> bool {
+        false
+    }
+
     /// Opens the device, lends it to `work` and closes it, timing each step.
     /// [`Lifecycle::of`] serves a device that has no steps between.
     fn lifecycle(&self, info: &Info, stopwatch: &Stopwatch, work: Work) -> Result<Lifecycle>;
@@ -88,6 +93,11 @@ pub trait Device: Send {
     /// Another handle on the device, which can hold many regions at once.
     fn for_many_regions(&self) -> Box<dyn Device>;
 
+    /// Fails unless it really registers in this way. It is asked before each case.
+    fn prove(&self, _registration: Registration) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether deregistering on such a handle leaves the pages pinned, until the handle is dropped.
     fn unpins_many_regions_late(&self) -> bool {
         false
@@ -118,7 +128,7 @@ pub trait Calls {
         None
     }
 
-    // Leave the rest as it is. It is compiled anew for each implementer, so the dynamic dispatch
+    // The rest is compiled anew for each implementer, so the dynamic dispatch
     // is over before the clock is read, and the call between the two reads is a direct one.
 
     fn timed_register(&mut self, stopwatch: &Stopwatch) -> (io::Result<()>, u64) {

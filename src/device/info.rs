@@ -2,7 +2,7 @@
 
 use super::backend::Backend;
 use crate::memory::{Memory, Reach};
-use crate::model::{Error, Registration, Result};
+use crate::model::{Environment, Error, Registration, Result};
 use crate::sys::{files, pci};
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -27,6 +27,9 @@ pub enum Access {
     RemoteWrite,
     RemoteAtomic,
     RelaxedOrdering,
+    /// Memory windows may be bound to the region.
+    #[value(skip)]
+    BindWindows,
 }
 
 /// What sort of thing a device is, and so what its figures are worth.
@@ -74,6 +77,8 @@ pub struct Hardware {
     pub pci_address: Option<String>,
     pub is_virtual_function: bool,
     pub link: Option<PortLink>,
+    /// For a library: its version, provider, variables, and the device that it registers on.
+    pub library: Environment,
     /// Its number, if it is a GPU.
     pub gpu: Option<u16>,
 }
@@ -180,6 +185,17 @@ impl Info {
     /// Judges by the capability bits: the errno for missing ODP differs between kernels.
     pub fn check_registration(&self, registration: Registration) -> Result<()> {
         let name = &self.name;
+        if registration.is_cached() && !self.backend.has_cache() {
+            return Err(
+                Error::unsupported(format!("{name} has no registration cache"))
+                    .hint("the devices ucx and libfabric have one"),
+            );
+        }
+        if registration.is_on_demand() && self.backend.has_cache() {
+            return Err(Error::unsupported(format!(
+                "mrbench does not ask {name} for on-demand paging"
+            )));
+        }
         if registration.is_on_demand() && !self.can.odp {
             return Err(Error::unsupported(format!("{name} has no on-demand paging"))
                 .hint("mlx5 has it, and Soft-RoCE from Linux 6.15, as in: mrbench lab -- mrbench sweep"));

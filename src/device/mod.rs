@@ -19,5 +19,6 @@ pub use info::{Access, Dmabuf, Info, Kind, Realism};
 
 pub use region::Region;
 pub use selection::{
-    check_mode, choose, default_device, incarnation, kind_named, kind_of, library_facts, open,
+    check_mode, choose, default_device, has_cache, incarnation, kind_named, kind_of, library_facts,
+    open, open_for,
 };

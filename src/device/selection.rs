@@ -1,11 +1,11 @@
 //! Questions that are put to every backend: which devices there are, and which one to use.
 
 use super::backend::{DefaultDevice, Device};
-use super::backends::ALL;
+use super::backends::{ALL, layer};
 use super::info::{Info, Kind};
 use super::region::Region;
 use crate::memory::{Mapping, Memory};
-use crate::model::{DeviceChoice, Environment, Error, Result, Run};
+use crate::model::{DeviceChoice, Environment, Error, Registration, Result, Run};
 use crate::sys::stopwatch::Stopwatch;
 use crate::sys::{console, limits};
 use itertools::Itertools;
@@ -21,6 +21,17 @@ pub fn open(name: &str) -> Result<Box<dyn Device>> {
     Err(why_missing()
         .flat_map(|why| why.lines)
         .fold(error, Error::hint))
+}
+
+/// As `open`. The first call in a process decides whether the libraries' caches are on.
+pub fn open_for(name: &str, registration: Registration) -> Result<Box<dyn Device>> {
+    layer::choose_cache(registration.is_cached());
+    open(name)
+}
+
+pub fn has_cache(name: &str) -> bool {
+    ALL.iter()
+        .any(|backend| backend.has_cache() && backend.answers_to(name))
 }
 
 fn why_missing() -> impl Iterator<Item = Error> {
@@ -94,6 +105,7 @@ pub fn library_facts() -> Environment {
 /// Whether the device can register in this mode.
 pub fn check_mode(device: &dyn Device, memory: Memory) -> Result<()> {
     device.info().check_memory(memory)?;
+    device.prove(memory.mode.registration)?;
     if !memory.mode.registration.prefetches() {
         return Ok(());
     }

@@ -170,8 +170,10 @@ fn examine(device: &dyn Device, options: &Options) -> DeviceReport {
         numa_node: info.hardware.numa_node.and_then(|node| node.parse().ok()),
         max_mr_size: info.can.max_mr_size,
         max_mr: info.can.max_mr,
+        // A library's cache is on or off for a whole process, so only the self-test tries it.
         modes: modes::listed()
             .iter()
+            .filter(|mode| !mode.registration.is_cached())
             .map(|mode| examine_mode(device, mode, options))
             .collect(),
     }

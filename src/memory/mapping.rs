@@ -160,7 +160,7 @@ impl Mapping {
     pub fn detach(&mut self) -> io::Result<()> {
         if std::mem::take(&mut self.mapped) {
             // SAFETY: the range is ours, and `&mut self` means that no slice of it is alive.
-            unsafe { mm::munmap(pointer(self.extent.address), self.extent.length as usize) }?;
+            unsafe { unmap(self.extent) }?;
         }
         Ok(())
     }
@@ -174,7 +174,7 @@ impl Mapping {
             }
             let tail = self.extent.part(length, self.extent.length - length);
             // SAFETY: the range is ours, and `&mut self` means that no slice of it is alive.
-            unsafe { mm::munmap(self.start_of(tail).cast(), tail.length as usize) }?;
+            unsafe { unmap(tail) }?;
             self.extent.length = length;
             self.resize_file(length)?;
         }
@@ -212,8 +212,11 @@ impl Mapping {
     fn advise(&mut self, part: Extent, advice: Advice) -> Result<(), Errno> {
         let bytes = self.bytes_mut(part);
         let (start, length) = (bytes.as_mut_ptr().cast(), bytes.len());
-        // SAFETY: the range is ours, and is borrowed exclusively.
-        unsafe { mm::madvise(start, length, advice) }
+        // SAFETY: the range is ours, and is borrowed exclusively. `unmap` says why this goes through libc.
+        match unsafe { libc::madvise(start, length, advice as i32) } {
+            0 => Ok(()),
+            _ => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::INVAL)),
+        }
     }
 
     pub fn extent(&self) -> Extent {
@@ -249,6 +252,10 @@ impl Mapping {
             signals::check()?;
             if index > 0 {
                 self.backing.admit(step.length)?;
+            }
+            if let Some(place) = self.backing.placer() {
+                place(self, step)?;
+                continue;
             }
             match self.advise(step, Advice::LinuxPopulateWrite) {
                 // Linux 5.14 brought this advice, which gives an error where a write gives SIGBUS.
@@ -291,6 +298,11 @@ impl Mapping {
         self.is_on_host
     }
 
+    /// Whether its kind of memory chooses the physical layout.
+    pub fn places_its_pages(&self) -> bool {
+        self.backing.placer().is_some()
+    }
+
     /// Whether its pages are apart from the host's free memory.
     pub fn is_from_pool(&self) -> bool {
         self.backing
@@ -300,6 +312,18 @@ impl Mapping {
 
     pub fn remark(&self) -> Option<String> {
         self.backing.remark()
+    }
+}
+
+/// Through libc, where the caches of UCX and libfabric watch for memory that goes away.
+///
+/// # Safety
+/// Nothing refers to the range.
+unsafe fn unmap(extent: Extent) -> io::Result<()> {
+    // SAFETY: the caller vouches for the range.
+    match unsafe { libc::munmap(pointer(extent.address), extent.length as usize) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
     }
 }
 

@@ -6,6 +6,7 @@ pub mod bytes;
 mod choice;
 pub mod cuda;
 mod extent;
+pub mod frames;
 mod headroom;
 mod kinds;
 mod mapping;

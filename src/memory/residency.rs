@@ -7,7 +7,7 @@ use procfs::process::{MMPermissions, MemoryMaps};
 
 /// What the kernel says is behind the touched part of a buffer.
 pub struct Residency {
-    pub touched_bytes: u64,
+    pub touched: Extent,
     pub huge_bytes: u64,
     /// In a mapping that other processes could share.
     pub shared_bytes: u64,
@@ -37,18 +37,21 @@ impl Residency {
             }
         }
         Self {
-            touched_bytes,
+            touched: Extent {
+                length: touched_bytes,
+                ..buffer
+            },
             huge_bytes,
             shared_bytes,
         }
     }
 
     pub fn huge_percent(&self) -> f64 {
-        (100.0 * self.huge_bytes as f64 / self.touched_bytes as f64).min(100.0)
+        (100.0 * self.huge_bytes as f64 / self.touched.length as f64).min(100.0)
     }
 
     pub fn require_shared(&self) -> Result<()> {
-        if self.shared_bytes >= self.touched_bytes {
+        if self.shared_bytes >= self.touched.length {
             return Ok(());
         }
         Err(Error::new("part of a shared buffer is mapped privately"))
@@ -65,7 +68,7 @@ impl Residency {
     }
 
     pub fn require_all_huge(&self) -> Result<()> {
-        if self.huge_bytes >= self.touched_bytes {
+        if self.huge_bytes >= self.touched.length {
             return Ok(());
         }
         let percent = self.huge_percent().floor();

@@ -4,6 +4,7 @@
 use super::choice::Options;
 use super::extent::Extent;
 use super::headroom::Headroom;
+use super::mapping::Mapping;
 use super::residency::Residency;
 use crate::model::{Environment, Error, Registration, Result};
 use crate::sys::pages;
@@ -48,6 +49,11 @@ pub trait Source: Sync {
 
     /// Whether it is in huge pages. Those can be denied at any fault, so every buffer is proven.
     fn is_huge(&self) -> bool {
+        false
+    }
+
+    /// Whether it is what it says only if [`Mapping::populate`] faults it in. Its backing then has a placer.
+    fn places_its_pages(&self) -> bool {
         false
     }
 
@@ -115,6 +121,11 @@ pub trait Backing {
 
     /// Given to the kernel before the pages are touched.
     fn advice(&self) -> Option<Advice> {
+        None
+    }
+
+    /// Faults a part in, in place of the kernel's own order.
+    fn placer(&self) -> Option<fn(&mut Mapping, Extent) -> Result<()>> {
         None
     }
 

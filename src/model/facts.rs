@@ -16,6 +16,8 @@ pub struct Facts {
     pub kernel_build: Option<String>,
     pub page_size: Option<u64>,
     pub device_kind: Option<String>,
+    /// For a library: the device that it registers on.
+    pub underlying_device: Option<String>,
     pub device_choice: Option<DeviceChoice>,
     /// Runs that took turns with each other have the same value.
     pub pairing: Option<String>,

@@ -25,6 +25,7 @@ pub struct Measurement {
     pub series: Vec<Series>,
     pub notes: Vec<Note>,
     pub huge_percent: Option<f64>,
+    pub segments: Option<u64>,
     /// Where the process was seen before and after the case, and where its threads were pinned.
     pub cpus: BTreeSet<usize>,
     /// The NUMA nodes on which the buffer's pages were found.
@@ -59,6 +60,7 @@ impl Measurement {
             series: series.collect(),
             notes: self.notes.clone(),
             huge_percent: self.huge_percent,
+            segments: self.segments,
             cpus: self.cpus.clone(),
             page_nodes: self.page_nodes.clone(),
             timeline: self.timeline.clone(),

@@ -15,11 +15,12 @@ pub enum Registration {
 
 impl Registration {
     /// Those that a mode spells out. Pinned goes without saying.
-    pub const NAMED: [Self; 4] = [
+    pub const NAMED: [Self; 5] = [
         Self::Odp,
         Self::OdpPrefetch,
         Self::OdpImplicit,
         Self::Dmabuf,
+        Self::Cached,
     ];
 
     pub fn name(self) -> &'static str {
@@ -29,6 +30,7 @@ impl Registration {
             Self::OdpPrefetch => "odp-prefetch",
             Self::OdpImplicit => "odp-implicit",
             Self::Dmabuf => "dmabuf",
+            Self::Cached => "cached",
         }
     }
 
@@ -43,6 +45,10 @@ impl Registration {
     /// Whether the memory is handed to the device as a file.
     pub fn exports(self) -> bool {
         self == Self::Dmabuf
+    }
+
+    pub fn is_cached(self) -> bool {
+        self == Self::Cached
     }
 
     /// Whether pages that are not there stay so until their first use.

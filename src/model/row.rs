@@ -41,6 +41,8 @@ pub struct Row {
     pub stats: Stats,
     pub first: Option<f64>,
     pub huge_percent: Option<f64>,
+    /// The physically contiguous pieces of the buffer, in the last round.
+    pub segments: Option<u64>,
     /// The figures of each run, or of each boot if they are counts. Empty unless runs were pooled.
     pub by_run: Vec<Figures>,
     /// Empty unless the samples have been read.

@@ -82,13 +82,14 @@ pub struct TracedProcess {
 }
 
 impl Action {
+    const IMPLIED_REREG: &str = "rereg";
     pub const ALL: [Self; 3] = [Self::Reg, Self::Dereg, Self::Rereg];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Reg => "reg",
             Self::Dereg => "dereg",
-            Self::Rereg => "rereg",
+            Self::Rereg => Self::IMPLIED_REREG,
         }
     }
 }

@@ -6,7 +6,9 @@ use super::phrases::percent;
 use super::pivot::pivot;
 use super::table::Table;
 use crate::analysis::Change;
-use crate::analysis::findings::{Bandwidth, Creep, Findings, OdpTotal, Of, SlowestStep, SpeedUp};
+use crate::analysis::findings::{
+    Bandwidth, Creep, Findings, OdpTotal, Of, Saving, SlowestStep, SpeedUp,
+};
 use crate::model::units::{self, three_digits};
 use crate::model::{Cell, Op, Row, group_by};
 use crate::workload::{self, Figure, Finding, Role};
@@ -38,6 +40,9 @@ pub fn add(all: &Findings, rows: &[&Row], document: &mut Document) {
             stalls(rows, document);
         }
         Some(Finding::Creep { .. }) => creep(&of(name, &all.creep), document),
+        Some(Finding::Shortcuts(_)) => {
+            document.list(of(name, &all.shortcuts).into_iter().map(saving))
+        }
         Some(Finding::Recipe { .. }) => {}
         None => document.list(of(name, &all.slowest_steps).into_iter().map(slowest_step)),
     }
@@ -93,6 +98,22 @@ fn slowest_step(Of { row, cell, found }: &Of<SlowestStep>) -> String {
         row.clock.show(found.total_ns),
         found.step,
         percent(found.share)
+    )
+}
+
+fn saving(Of { row, cell, found }: &Of<Saving>) -> String {
+    let (verb, sizes) = match found.wins_from_bytes {
+        _ if found.wins_at_every_size => ("costs", " at every size that was measured".into()),
+        Some(size) => ("costs", format!(" from {}", units::size(size))),
+        None => ("does not cost", String::new()),
+    };
+    format!(
+        "{}: {} {verb} less than registering and deregistering{sizes}. At {} it is {} against {}.",
+        cell.mode,
+        found.shortcut,
+        units::size(cell.size),
+        row.clock.show(found.ns),
+        row.clock.show(found.registration_ns)
     )
 }
 

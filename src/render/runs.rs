@@ -5,6 +5,7 @@ use super::pivot::{Sizes, pivot_sizes};
 use super::table::Table;
 use super::{Format, findings, pretty, recipe_code, startup};
 use crate::analysis::caveat;
+use crate::analysis::cost::layers::LayerCost;
 use crate::analysis::cost::startup::{Ranking, is_recipe};
 use crate::analysis::findings::Findings;
 use crate::model::{Cell, Note, Row, Run, Status, group_by, units};
@@ -25,11 +26,53 @@ pub fn runs(runs: &[Run], format: Format) -> Vec<u8> {
             };
             runs.iter()
                 .for_each(|run| describe(run, sizes, &mut document));
+            layers(&LayerCost::all(runs), &mut document);
             document.show(format)
         }
         Format::Csv => table::csv(runs.iter().flat_map(|run| &run.rows).map(SummaryLine::of)),
-        Format::Json => pretty(&json!({ "runs": runs.iter().map(as_json).collect::<Value>() })),
+        Format::Json => pretty(
+            &json!({ "runs": runs.iter().map(as_json).collect::<Value>(), "libraries": LayerCost::all(runs) }),
+        ),
     }
+}
+
+fn layers(all: &[LayerCost], document: &mut Document) {
+    let Some(first) = all.first() else { return };
+    document.heading(format!(
+        "To register and deregister through a library ({} clock):",
+        first.clock.name()
+    ));
+    document.list(all.iter().map(|it| {
+        let show = |ns| it.clock.show(ns);
+        let cost = it.ns.map(|ns| match it.bare_ns {
+            Some(bare) if ns >= bare => format!(
+                " It takes {}, and so adds {} to the bare verbs.",
+                show(ns),
+                show(ns - bare)
+            ),
+            Some(bare) => format!(
+                " It takes {}, and the bare verbs took {}.",
+                show(ns),
+                show(bare)
+            ),
+            None => format!(" It takes {}.", show(ns)),
+        });
+        let cache = it.hit_ns.zip(it.miss_ns).map(|(hit, miss)| {
+            format!(
+                " A hit in its cache takes {}, after a miss of {} to register.",
+                show(hit),
+                show(miss)
+            )
+        });
+        let (size, figures) = (
+            units::size(it.size_bytes),
+            cost.into_iter().chain(cache).join(""),
+        );
+        format!(
+            "{} on {}, {size} of {}:{figures}",
+            it.device, it.underlying_device, it.mode
+        )
+    }));
 }
 
 fn as_json(run: &Run) -> Value {

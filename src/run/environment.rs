@@ -167,6 +167,7 @@ pub(super) fn hardware(record: &mut Environment, device: &Info) {
     let hardware = device.hardware.clone();
     record.set("device", &device.name);
     record.set("device_kind", device.kind.name);
+    record.extend(&hardware.library);
     record.set_or_empty("device_numa_node", hardware.numa_node);
     record.set_or_empty("board", hardware.board);
     record.set("virtual_function", hardware.is_virtual_function);

@@ -63,6 +63,7 @@ impl Record {
                 entry.notes.extend(measurement.notes.iter().cloned());
                 *entry.row.rounds.get_or_insert(0) += 1;
                 entry.row.huge_percent = measurement.huge_percent;
+                entry.row.segments = measurement.segments;
             }
             entry.refresh();
         }

@@ -25,6 +25,9 @@ struct Entrant<'a> {
     recording: Recording,
     /// The round's process, once it has been needed.
     worker: Option<Worker>,
+    /// A library's cache is on or off for a whole process, so the other setting has a process of its own.
+    other_worker: Option<Worker>,
+    worker_has_cache: bool,
     /// Cases that are not tried again, because they failed or are unsupported.
     dropped: Vec<bool>,
     crashed: bool,
@@ -150,7 +153,7 @@ fn one_round(
         together[0].check_step_with_peer(index, round)?;
     }
     together.iter_mut().try_for_each(|entrant| {
-        entrant.worker = None;
+        (entrant.worker, entrant.other_worker) = (None, None);
         entrant.recording.save()
     })
 }
@@ -194,6 +197,8 @@ impl<'a> Entrant<'a> {
             settings: plan.settings_for(device),
             recording,
             worker: None,
+            other_worker: None,
+            worker_has_cache: false,
             dropped: vec![false; plan.cases.len()],
             crashed: false,
         }
@@ -207,6 +212,10 @@ impl<'a> Entrant<'a> {
         let case = &self.plan.cases[index];
         let mut settings = self.settings.clone();
         settings.cpu = settings.cpu.or(cpu);
+        if case.mode.registration.is_cached() != self.worker_has_cache {
+            std::mem::swap(&mut self.worker, &mut self.other_worker);
+            self.worker_has_cache ^= true;
+        }
         let worker = match &mut self.worker {
             Some(worker) => worker,
             none => none.insert(Worker::start(&self.plan.variables)?),

@@ -25,6 +25,7 @@ pub struct SummaryLine<'a> {
     first_ns: Nanoseconds,
     gib_per_s: Rounded<9>,
     huge_percent: Rounded<1>,
+    segments: Option<u64>,
 }
 
 impl<'a> SummaryLine<'a> {
@@ -47,6 +48,7 @@ impl<'a> SummaryLine<'a> {
             first_ns: Rounded(row.first),
             gib_per_s: Rounded(workload::gib_per_s(row)),
             huge_percent: Rounded(row.huge_percent),
+            segments: row.segments,
         }
     }
 }

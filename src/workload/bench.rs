@@ -143,7 +143,7 @@ impl Bench {
         let device = match self.device.get() {
             Some(device) => device,
             None => {
-                let opened = device::open(&self.device_name)?;
+                let opened = device::open_for(&self.device_name, mode.registration)?;
                 // Pages in the library's code, which would otherwise be charged to the first case.
                 register_a_page(&*opened)?;
                 self.device.get_or_init(|| opened)

@@ -5,8 +5,8 @@ use super::case::Case;
 use super::counted;
 use crate::device::Region;
 use crate::device::verbs::{Room, Segment};
-use crate::memory::{Extent, Mapping, Memory, pattern, placement};
-use crate::model::{Measurement, Mode, Result, State};
+use crate::memory::{Extent, Mapping, Memory, frames, pattern, placement};
+use crate::model::{Error, Measurement, Mode, Result, State};
 use crate::sys::pages::page_size;
 
 pub struct Buffer {
@@ -101,6 +101,12 @@ impl Buffer {
         if case.workload.declaration().moves_data {
             memory.require_host()?;
         }
+        if state != State::Touched && memory.places_its_pages() {
+            return Err(Error::unsupported(format!(
+                "{} memory must be touched by mrbench, outside of what is timed",
+                memory.name()
+            )));
+        }
         let mapping = map(memory, case.span())?;
         let data = mapping.extent().part(case.offset, case.size);
         let to_register = if bench.settings.unaligned {
@@ -162,6 +168,9 @@ impl Buffer {
     fn describe(&self, huge_percent: f64, out: &mut Measurement) {
         if self.mapping.is_on_host() {
             out.huge_percent = Some(huge_percent);
+            out.segments = out
+                .segments
+                .or_else(|| Some(frames::segments(&frames::of(self.to_register)?)));
             out.page_nodes.extend(placement::nodes_of(self.data));
         }
         if let Some(remark) = self.mapping.remark() {

@@ -196,6 +196,7 @@ impl Case {
     /// the largest buffers is most of a sweep's time.
     pub fn shares_buffer(&self, settings: &Settings) -> bool {
         self.workload.hands_buffers_on()
+            && !self.mode.registration.is_cached()
             && self.size >= SHARED_FROM
             && settings.state == State::Touched
             && counted::allows_shared_buffers()

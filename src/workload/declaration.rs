@@ -104,6 +104,8 @@ pub enum Finding {
     OdpPayoff { touched: bool },
     /// How long is the tail of each of these ops?
     Tail { ops: &'static [Op] },
+    /// From which size does each of these cost less than registering and deregistering?
+    Shortcuts(&'static [Shortcut]),
     /// What do more threads gain?
     SpeedUp,
     /// Does the cost or the footprint creep? Each entry has an op's calls at the start and the end.
@@ -133,6 +135,14 @@ impl Faults {
             Self::Registration
         }
     }
+}
+
+/// A way to avoid a registration.
+pub struct Shortcut {
+    /// It starts a sentence.
+    pub name: &'static str,
+    /// Together, these take the place of `reg` and `dereg`.
+    pub ops: &'static [Op],
 }
 
 pub struct Ends {

@@ -24,7 +24,7 @@ mod transfer;
 pub use bench::{Bench, Parent, Settings};
 pub use bystander::BYSTANDER;
 pub use case::Case;
-pub use declaration::{Axis, Declaration, Ends, Faults, Figure, Finding, Role};
+pub use declaration::{Axis, Declaration, Ends, Faults, Figure, Finding, Role, Shortcut};
 pub use kinds::{declared, gib_per_s};
 pub use pace::{Pace, Remaining};
 pub use plan::{Plan, Storage};

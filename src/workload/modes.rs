@@ -67,6 +67,7 @@ fn help(mode: &Mode) -> &'static str {
         Registration::OdpPrefetch => "On-demand paging, then a synchronous ibv_advise_mr",
         Registration::OdpImplicit => "On-demand paging of the whole address space",
         Registration::Dmabuf => "CUDA device memory, exported as a dma-buf",
+        Registration::Cached => "Base pages, through the registration cache of ucx or libfabric",
     }
 }
 

@@ -6,6 +6,7 @@ mod explain;
 mod guest;
 
 mod jobs;
+mod layers;
 mod limits;
 mod memory;
 mod pingpong;

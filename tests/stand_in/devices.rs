@@ -257,3 +257,19 @@ fn without_libibverbs_all_else_works() {
     host.run("compare run run").exits(0);
     host.run("report run -o run.html").exits(0);
 }
+
+#[test]
+fn re_registration_is_set_against_registering_again() {
+    let host = Host::with(&["mlx5_0"]);
+    let done = host
+        .run(&format!("WATCH=1 rereg {QUICK} -s 8K -o run"))
+        .exits(0);
+    done.says("rereg 4 0 0x5\nrereg 1 8192 0\n")
+        .prints("Changing the access")
+        .prints("Changing the range");
+    assert_eq!(host.rows("run", "status=ok").len(), 4);
+    host.run(&format!("FAIL_REREG=1 rereg {QUICK} -s 8K"))
+        .exits(2)
+        .says("ENOMEM")
+        .says("with code -4");
+}

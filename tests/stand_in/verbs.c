@@ -125,6 +125,10 @@ struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t leng
 
 int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *start, size_t length, int access)
 {
+	if (getenv("WATCH"))
+		fprintf(stderr, "rereg %d %zu %#x\n", flags, length, access);
+	if (getenv("FAIL_REREG"))
+		return errno = ENOMEM, IBV_REREG_MR_ERR_CMD;
 	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION)
 		mr->addr = start, mr->length = length;
 	return 0;

@@ -118,6 +118,8 @@ impl<'a> Figures<'a> {
         for row in rows.iter().filter(|row| row.typical().is_some()) {
             let declared = workload::declared(&row.cell.workload);
             match declared.role {
+                // A hit in a cache says nothing of what registering costs.
+                _ if row.cell.mode.registration.is_cached() => {}
                 Role::Core => figures.core.push(row),
                 Role::Control if declared.ops.contains(&row.cell.op) => figures.copies.push(row),
                 _ if declared.axis != Axis::Threads || declared.recipe().is_some() => {}

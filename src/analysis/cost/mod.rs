@@ -2,5 +2,6 @@
 
 pub mod advice;
 pub mod fit;
+pub mod layers;
 pub mod startup;
 pub mod summary;

@@ -37,6 +37,7 @@ impl<'a> CostSummary<'a> {
             workload::declared(&row.cell.workload).role == Role::Core
                 && row.cell.op == Op::REG
                 && row.cell.mode.registration.has_size()
+                && !row.cell.mode.registration.is_cached()
                 && row.typical().is_some()
         });
         let modes = group_by(rows, |&row| &row.cell.mode);

@@ -5,6 +5,7 @@ mod file;
 mod gpu;
 mod hugetlb;
 mod plain;
+mod scattered;
 mod shm;
 
 use super::source::Source;
@@ -14,6 +15,7 @@ use crate::model::{Error, Mode, Result};
 pub const ALL: &[&dyn Source] = &[
     &plain::Plain,
     &contiguous::Contiguous,
+    &scattered::Scattered,
     &hugetlb::TWO_MIB,
     &hugetlb::ONE_GIB,
     &shm::BASE_PAGES,

@@ -52,6 +52,7 @@ pub fn facts(record: &Environment) -> Facts {
         kernel_build: text("kernel_build"),
         page_size: parsed(record, "page_size").filter(|&size| size > 0),
         device_kind: text("device_kind"),
+        underlying_device: text("underlying_device"),
         device_choice: device_choice(record),
         pairing: text(Environment::PAIRING),
         series: text(Environment::SERIES)

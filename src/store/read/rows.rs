@@ -12,7 +12,8 @@ use crate::store::table;
 use std::collections::HashMap;
 use std::path::Path;
 
-const WHOLE: [&str; 9] = [
+const WHOLE: [&str; 10] = [
+    "segments",
     "memlock_bytes",
     "size_bytes",
     "offset",
@@ -177,6 +178,7 @@ impl Columns {
             samples: self.whole(line, "samples")?,
             stats,
             first: real("first_ns")?,
+            segments: self.whole(line, "segments")?,
             huge_percent: self.number(line, "huge_percent", |style, text| {
                 style.real(text.trim_end_matches(['%', ' ']))
             })?,

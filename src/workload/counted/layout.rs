@@ -1,12 +1,12 @@
 //! Giving every buffer the same physical pages, and leaving the kernel the same free ones.
 
 use super::is_counted;
-use crate::memory::{self, Mapping, Memory};
+use crate::memory::{self, Mapping, Memory, frames};
 use crate::model::units::MIB;
 use crate::model::{Mode, Note, Result};
 use crate::sys::files;
 use crate::sys::pages::page_size;
-use procfs::process::{PageInfo, Process};
+
 use std::io::{self, PipeReader};
 
 /// A buffer is physically contiguous for this long, and no longer.
@@ -119,27 +119,10 @@ fn scattered_bytes() -> u64 {
 /// Large buffers are let be, and so are those whose frames cannot be read.
 fn has_wrong_layout(mapping: &Mapping) -> bool {
     !mapping.is_from_pool()
+        && !mapping.places_its_pages()
         && mapping.extent().length <= LARGEST_SENSITIVE
-        && frames(mapping).is_some_and(|frames| strays(&frames, (RUN / page_size()) as usize))
-}
-
-/// None without CAP_SYS_ADMIN.
-fn frames(mapping: &Mapping) -> Option<Vec<u64>> {
-    let first = (mapping.extent().address / page_size()) as usize;
-    let pages = first..first + (mapping.extent().length / page_size()) as usize;
-    let entries = Process::myself()
-        .ok()?
-        .pagemap()
-        .ok()?
-        .get_range_info(pages)
-        .ok()?;
-    let frames = entries.into_iter().map(|entry| match entry {
-        PageInfo::MemoryPage(page) => {
-            Some(page.get_page_frame_number().0).filter(|&frame| frame != 0)
-        }
-        PageInfo::SwapPage(_) => None,
-    });
-    frames.collect()
+        && frames::of(mapping.extent())
+            .is_some_and(|frames| strays(&frames, (RUN / page_size()) as usize))
 }
 
 /// Whether runs of `run` frames are broken up, or joined to their neighbours, enough to move a count by 1%.

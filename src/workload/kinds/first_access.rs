@@ -49,7 +49,10 @@ impl Command for Flags {
     fn plan(self) -> Result<Plan> {
         let state = self.request.selection.state;
         let mut usual = modes::listed();
-        usual.retain(|mode| memory::source_of(mode).is_ok_and(|source| source.is_default()));
+        usual.retain(|mode| {
+            memory::source_of(mode).is_ok_and(|source| source.is_default())
+                && !mode.registration.is_cached()
+        });
         if state == State::Attached {
             let first = &modes::defaults_in(state)[0];
             usual = usual

@@ -9,9 +9,11 @@ mod pingpong;
 mod remap;
 mod reopen;
 pub mod replay;
+mod rereg;
 pub mod startup;
 pub mod sweep;
 pub mod threads;
+mod windows;
 
 use super::declaration::Declaration;
 use super::plan::Plan;
@@ -36,6 +38,8 @@ pub const ALL: &[Listing] = &[
     Listing::with_command::<startup::Flags>(&startup::TOUCHING),
     Listing::alone(&startup::POPULATING),
     Listing::alone(&startup::REGISTERING),
+    Listing::with_command::<windows::Flags>(&windows::DECLARATION),
+    Listing::with_command::<rereg::Flags>(&rereg::DECLARATION),
     Listing::alone(&replay::DECLARATION),
 ];
 

@@ -79,7 +79,7 @@ impl Workload for Reopen {
     fn measure(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()> {
         let timeout = self.link.timeout;
         let mut known = patiently(timeout, || incarnation(&bench.device_name))?;
-        let device = device::open(&bench.device_name)?;
+        let device = device::open_for(&bench.device_name, case.mode.registration)?;
         device::check_mode(&*device, bench.settings.memory(&case.mode)?)?;
         let info = device.info().clone();
         let mut buffer = Buffer::in_state(bench, case, out)?;

@@ -1,13 +1,13 @@
 //! The sweep: register and deregister one buffer, again and again.
 
 use super::copy;
-use crate::device::{Dmabuf, Region};
+use crate::device::{self, Dmabuf, Region};
 use crate::model::units::MIB;
-use crate::model::{Cell, Measurement, Mode, Op, Result, State};
+use crate::model::{Cell, Measurement, Mode, Op, Registration, Result, State};
 use crate::workload::buffer::Buffer;
 use crate::workload::case::{Setting, Workload};
 use crate::workload::request::Command;
-use crate::workload::{Bench, Case, Declaration, Plan, Request, Role, counted, timed};
+use crate::workload::{Bench, Case, Declaration, Plan, Request, Role, counted, modes, timed};
 use serde::{Deserialize, Serialize};
 
 pub const DECLARATION: Declaration = Declaration {
@@ -39,6 +39,15 @@ impl Command for Flags {
     fn plan(mut self) -> Result<Plan> {
         if self.cold {
             self.request.selection.state = State::Cold;
+        }
+        let selection = &mut self.request.selection;
+        if selection.modes.is_empty() && selection.device.iter().any(|name| device::has_cache(name))
+        {
+            selection.modes = modes::defaults_in(selection.state);
+            selection.modes.push(Mode {
+                registration: Registration::Cached,
+                ..selection.modes[0].clone()
+            });
         }
         let mut cases = cases(&self.request)?;
         if !self.no_copy {
@@ -130,6 +139,9 @@ impl<'a> Prepared<'a> {
         let largest = device.info().can.largest_buffer.unwrap_or(u64::MAX);
         if let pieces @ 2.. = buffer.to_register.length.div_ceil(largest) {
             out.remark(format!("registered as {pieces} buffers in one call"));
+        }
+        if case.mode.registration.is_cached() && bench.settings.state == State::Touched {
+            out.remark("the first call is the cache's miss, and the rest are hits");
         }
         let (memory, access) = (bench.settings.memory(&case.mode)?, &bench.settings.access);
         Ok(Self {

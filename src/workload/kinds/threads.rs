@@ -114,7 +114,8 @@ fn even_chunk(span: u64, threads: u64) -> u64 {
 
 fn times_touch(mode: &Mode, state: State) -> bool {
     state == State::Touched
-        && memory::source_of(mode).is_ok_and(|source| source.reach() != Reach::Gpu)
+        && memory::source_of(mode)
+            .is_ok_and(|source| source.reach() != Reach::Gpu && !source.places_its_pages())
 }
 
 #[derive(Serialize, Deserialize)]

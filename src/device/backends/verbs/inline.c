@@ -60,3 +60,53 @@ int mrbench_arm_cq(struct ibv_cq *cq)
 {
 	return ibv_req_notify_cq(cq, 0);
 }
+
+struct ibv_mw *mrbench_alloc_mw(struct ibv_pd *pd, int type)
+{
+	return ibv_alloc_mw(pd, type);
+}
+
+int mrbench_dealloc_mw(struct ibv_mw *mw)
+{
+	return ibv_dealloc_mw(mw);
+}
+
+/* A window of type 1 has a verb of its own. For type 2, the caller makes the next key and stores it. */
+int mrbench_bind_mw(struct ibv_qp *qp, uint64_t id, struct ibv_mw *mw, struct ibv_mr *mr, uint64_t address, uint64_t length)
+{
+	struct ibv_mw_bind_info range = {mr, address, length, IBV_ACCESS_REMOTE_WRITE};
+	struct ibv_send_wr *bad;
+
+	if (mw->type == IBV_MW_TYPE_1)
+		return ibv_bind_mw(qp, mw, &(struct ibv_mw_bind){id, IBV_SEND_SIGNALED, range});
+	struct ibv_send_wr request = {
+		.wr_id = id, .opcode = IBV_WR_BIND_MW, .send_flags = IBV_SEND_SIGNALED, .bind_mw = {mw, ibv_inc_rkey(mw->rkey), range},
+	};
+	int error = ibv_post_send(qp, &request, &bad);
+
+	if (!error)
+		mw->rkey = request.bind_mw.rkey;
+	return error;
+}
+
+/* A window of type 1 is invalidated by binding it to nothing. */
+int mrbench_invalidate_mw(struct ibv_qp *qp, uint64_t id, struct ibv_mw *mw, struct ibv_mr *mr)
+{
+	if (mw->type == IBV_MW_TYPE_1)
+		return mrbench_bind_mw(qp, id, mw, mr, (uintptr_t)mr->addr, 0);
+	struct ibv_send_wr *bad, request = {
+		.wr_id = id, .opcode = IBV_WR_LOCAL_INV, .send_flags = IBV_SEND_SIGNALED, .invalidate_rkey = mw->rkey,
+	};
+
+	return ibv_post_send(qp, &request, &bad);
+}
+
+int mrbench_post_write(struct ibv_qp *qp, uint64_t id, struct ibv_sge *data, uint64_t address, uint32_t key)
+{
+	struct ibv_send_wr *bad, request = {
+		.wr_id = id, .sg_list = data, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED,
+		.wr.rdma = {address, key},
+	};
+
+	return ibv_post_send(qp, &request, &bad);
+}

@@ -12,8 +12,10 @@ mod port;
 mod posting;
 mod queue_pair;
 mod region;
+mod rereg;
 mod sysfs;
 mod watchdog;
+mod window;
 
 pub use completions::Awaited;
 pub use describe::CALL;
@@ -23,6 +25,7 @@ pub use port::Link;
 pub use posting::{Inbox, Room, Segment};
 pub use queue_pair::{Address, QueuePair};
 pub use region::MemoryRegion;
+pub use window::{Window, WindowType};
 
 use crate::device::backend::{Backend, Calls, DefaultDevice, Device, Lifecycle, Work};
 use crate::device::info::{Access, Info, Kind};

@@ -63,7 +63,7 @@ impl<'a> Segment<'a> {
 
     /// A message is at most 1 GiB, so its length fits.
     #[inline]
-    fn element(self) -> ffi::ibv_sge {
+    pub(super) fn element(self) -> ffi::ibv_sge {
         ffi::ibv_sge {
             addr: self.extent.address,
             length: self.extent.length as u32,
@@ -75,7 +75,7 @@ impl<'a> Segment<'a> {
 /// As a [`Segment`], for a device to write into.
 pub struct Room<'a> {
     segment: Segment<'a>,
-    bytes: Arriving<'a>,
+    pub(super) bytes: Arriving<'a>,
 }
 
 impl<'a> Room<'a> {

@@ -108,7 +108,11 @@ impl<'a> QueuePair<'a> {
         Ok(ends)
     }
 
-    fn modify(&self, mut attributes: ffi::ibv_qp_attr, mask: ffi::ibv_qp_attr_mask) -> Result<()> {
+    pub(super) fn modify(
+        &self,
+        mut attributes: ffi::ibv_qp_attr,
+        mask: ffi::ibv_qp_attr_mask,
+    ) -> Result<()> {
         let mask = mask | ffi::ibv_qp_attr_mask::IBV_QP_STATE;
         // SAFETY: the pair is alive and the attributes are initialised.
         status(unsafe { ffi::ibv_modify_qp(self.qp.as_ptr(), &mut attributes, mask.0 as c_int) })

@@ -45,6 +45,7 @@ impl<'a> MemoryRegion<'a> {
                 Access::RemoteWrite => Flags::IBV_ACCESS_REMOTE_WRITE,
                 Access::RemoteAtomic => Flags::IBV_ACCESS_REMOTE_ATOMIC,
                 Access::RelaxedOrdering => Flags::IBV_ACCESS_RELAXED_ORDERING,
+                Access::BindWindows => Flags::IBV_ACCESS_MW_BIND,
             };
         }
         if registration.is_on_demand() {

@@ -1,0 +1,251 @@
+//! libfabric's `fi_mr_reg`, with any provider. Building needs no libfabric.
+//!
+//! The structures here are only the starts of libfabric's own, which no release has changed.
+
+use super::layer::{Description, Library, function, with_variables};
+use super::verbs::Verbs;
+use crate::device::backend::Backend;
+use crate::memory::Extent;
+use crate::model::{Context, Error, Result};
+use itertools::Itertools;
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::io;
+use std::ptr::{null, null_mut};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+const FILE: &str = "libfabric.so.1";
+const SEND_AND_RECEIVE: u64 = 1 << 10 | 1 << 11;
+
+/// `fi_info`.
+#[repr(C)]
+struct Offer {
+    next: *const Offer,
+    unused: [usize; 11],
+    domain: *const Names,
+    fabric: *const Names,
+}
+
+/// `fi_domain_attr` and `fi_fabric_attr`. Only the second has a provider.
+#[repr(C)]
+struct Names {
+    open: *const c_void,
+    name: *const c_char,
+    provider: *const c_char,
+}
+
+/// A `fid`. `own` is the table of a fabric or a domain, and only a domain has `regions`.
+#[repr(C)]
+struct Object {
+    unused: [usize; 2],
+    common: *const Table<unsafe extern "C" fn(*mut Object) -> c_int>,
+    own: *const Table<
+        unsafe extern "C" fn(*mut Object, *const Offer, *mut *mut Object, *mut c_void) -> c_int,
+    >,
+    regions: *const Table<Register>,
+}
+
+/// A table of calls, of which mrbench needs only the first.
+#[repr(C)]
+struct Table<F> {
+    size: usize,
+    first: F,
+}
+
+type Register = unsafe extern "C" fn(
+    *mut Object,
+    u64,
+    usize,
+    u64,
+    u64,
+    u64,
+    u64,
+    *mut *mut Object,
+    *mut c_void,
+) -> c_int;
+
+#[inline(always)]
+fn check(code: c_int) -> io::Result<()> {
+    if code == 0 {
+        Ok(())
+    } else {
+        Err(io::Error::from_raw_os_error(code.abs()))
+    }
+}
+
+/// # Safety
+/// The object is open, and is not used again.
+#[inline(always)]
+unsafe fn close(object: *mut Object) -> io::Result<()> {
+    // SAFETY: every object has this call.
+    check(unsafe { ((*(*object).common).first)(object) })
+}
+
+pub struct Libfabric {
+    fabric: *mut Object,
+    domain: *mut Object,
+    /// Some providers want the caller to choose each region's key.
+    next_key: AtomicU64,
+}
+
+// SAFETY: a domain that was offered without hints may be used by any thread.
+unsafe impl Send for Libfabric {}
+// SAFETY: as above.
+unsafe impl Sync for Libfabric {}
+
+/// With the library's version. The list is never freed, since a domain may refer to it.
+fn offers() -> Result<(Vec<(&'static Offer, String, String)>, u32)> {
+    // SAFETY: the types are those of fabric.h, and each offer has both attributes with their names.
+    unsafe {
+        let version: unsafe extern "C" fn() -> u32 = function(FILE, "fi_version")?;
+        let list: unsafe extern "C" fn(
+            u32,
+            *const c_char,
+            *const c_char,
+            u64,
+            *const Offer,
+            *mut *const Offer,
+        ) -> c_int = function(FILE, "fi_getinfo")?;
+        let mut first = null();
+        check(list(version(), null(), null(), 0, null(), &mut first))
+            .tried("list libfabric's providers")?;
+        let text = |name: *const c_char| {
+            name.as_ref().map_or(String::new(), |name| {
+                CStr::from_ptr(name).to_string_lossy().into()
+            })
+        };
+        let all = std::iter::successors(first.as_ref(), |offer| offer.next.as_ref());
+        Ok((
+            all.map(|offer| {
+                (
+                    offer,
+                    text((*offer.fabric).provider),
+                    text((*offer.domain).name),
+                )
+            })
+            .collect(),
+            version(),
+        ))
+    }
+}
+
+impl Libfabric {
+    fn of(offer: &Offer) -> Result<Self> {
+        let mut own = Self {
+            fabric: null_mut(),
+            domain: null_mut(),
+            next_key: AtomicU64::new(1),
+        };
+        // SAFETY: the type is that of fabric.h, and a fabric's first call opens a domain.
+        unsafe {
+            let open: unsafe extern "C" fn(*const Names, *mut *mut Object, *mut c_void) -> c_int =
+                function(FILE, "fi_fabric")?;
+            let (mut fabric, mut domain) = (null_mut(), null_mut());
+            check(open(offer.fabric, &mut fabric, null_mut())).tried("open the fabric")?;
+            own.fabric = fabric;
+            check(((*(*fabric).own).first)(
+                fabric,
+                offer,
+                &mut domain,
+                null_mut(),
+            ))
+            .tried("open the domain")?;
+            own.domain = domain;
+        }
+        Ok(own)
+    }
+}
+
+impl Library for Libfabric {
+    const NAME: &str = "libfabric";
+    const VARIABLES: &str = "FI_";
+    const CACHE_OFF: &[(&str, &str)] = &[
+        ("FI_MR_CACHE_MAX_COUNT", "0"),
+        ("FI_EFA_MR_CACHE_ENABLE", "0"),
+    ];
+
+    fn open(choice: Option<&str>, accepts: fn(&Self) -> Result<()>) -> Result<(Self, Description)> {
+        // The PSM providers' libraries would otherwise take over Ctrl-C.
+        let (offers, version) = with_variables(
+            &[("IPATH_NO_BACKTRACE", "1"), ("HFI_NO_BACKTRACE", "1")],
+            offers,
+        )?;
+        let offers = offers
+            .iter()
+            .unique_by(|(_, provider, domain)| (provider, domain))
+            .collect_vec();
+        let is_wanted = |provider: &str, domain: &str| match choice {
+            Some(choice) => choice == provider || choice == format!("{provider}:{domain}"),
+            // A name with a semicolon is one provider on top of another.
+            None => !provider.contains(';'),
+        };
+        let known = offers
+            .iter()
+            .map(|(_, provider, _)| provider)
+            .unique()
+            .join(", ");
+        let mut refusal = Error::new(format!(
+            "libfabric does not offer {}",
+            choice.unwrap_or("any provider")
+        ));
+        for (offer, provider, domain) in offers
+            .into_iter()
+            .filter(|(_, provider, domain)| is_wanted(provider, domain))
+        {
+            match Self::of(offer).and_then(|own| accepts(&own).map(|()| own)) {
+                Ok(own) => {
+                    // A domain is named as its device, or as in `efa_0-rdm`.
+                    let device = domain
+                        .rsplit_once('-')
+                        .map(|(device, _)| device)
+                        .filter(|device| Verbs.answers_to(device));
+                    let description = Description {
+                        version: format!("{}.{}", version >> 16, version & 0xffff),
+                        provider: provider.clone(),
+                        underlying_device: device.unwrap_or(domain).into(),
+                    };
+                    return Ok((own, description));
+                }
+                Err(error) => refusal = error,
+            }
+        }
+        Err(refusal.hint(format!("its providers here are: {known}")))
+    }
+
+    #[inline(always)]
+    fn register(&self, Extent { address, length }: Extent) -> io::Result<*mut c_void> {
+        let (key, mut region) = (self.next_key.fetch_add(1, Ordering::Relaxed), null_mut());
+        // SAFETY: the domain is open, and the kernel checks the range.
+        let code = unsafe {
+            ((*(*self.domain).regions).first)(
+                self.domain,
+                address,
+                length as usize,
+                SEND_AND_RECEIVE,
+                0,
+                key,
+                0,
+                &mut region,
+                null_mut(),
+            )
+        };
+        check(code).map(|()| region.cast())
+    }
+
+    #[inline(always)]
+    unsafe fn deregister(&self, region: *mut c_void) -> io::Result<()> {
+        // SAFETY: the caller vouches for the region.
+        unsafe { close(region.cast()) }
+    }
+}
+
+impl Drop for Libfabric {
+    fn drop(&mut self) {
+        for object in [self.domain, self.fabric]
+            .into_iter()
+            .filter(|object| !object.is_null())
+        {
+            // SAFETY: regions borrow the domain, so they are gone.
+            let _ = unsafe { close(object) };
+        }
+    }
+}
