@@ -11,6 +11,8 @@ pub enum Registration {
     OdpPrefetch,
     OdpImplicit,
     Dmabuf,
+    /// Through a library's registration cache.
+    Cached,
 }
 
 impl Registration {

@@ -36,7 +36,7 @@ const USUAL_PACE: Pace = Pace {
 /// What to measure, and where.
 #[derive(clap::Args, Default)]
 pub struct Selection {
-    /// A verbs device, io_uring, cuda or cuda:N; several take turns [default: the verbs device with the fastest active port, else io_uring]
+    /// A verbs device, io_uring, ucx, libfabric, cuda or cuda:N; several take turns [default: the NIC with the fastest active port, else io_uring]
     #[arg(
         short,
         long,

@@ -106,8 +106,8 @@ fn relaxed_ordering_is_measured_only_where_the_driver_acts_on_it() {
 #[test]
 fn a_refusal_is_not_blamed_on_memory_that_is_fine() {
     let host = Host::with(&["efa_0"]).with_gpus();
-    host.file("/sys/module/nvidia_peermem/version", "1");
-    let refused = |errno, modes: &str| {
+    host.file("/sys/module/nvidia_peermem/refcnt", 0);
+    let refused = |errno: i32, modes: &str| {
         host.run(&format!("REFUSE={errno} {QUICK} -s 64K --modes {modes}"))
             .exits(2)
     };
