@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 # /// script
 # requires-python = ">=3.10"
-# dependencies = ["matplotlib>=3.7"]
+# dependencies = ["matplotlib>=3.6"]
 # ///
 """Draw mrbench's runs for papers and slides: costs, ratios or distributions. Copy it, and change it."""
 
@@ -28,6 +28,7 @@ Points = list[tuple[float, float]]
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 MARKERS, DASHES = "os^Dv<>", ["-", "--", ":", "-."]
 CELL = ["workload", "mode", "size_bytes", "offset", "threads", "held", "op"]
+STATISTICS = ["mean_ns", "median_ns", "min_ns", "p99_ns"]
 AXES = {"size_bytes": "size", "threads": "threads", "held": "regions held", "elapsed_ns": "elapsed"}
 
 
@@ -50,7 +51,7 @@ def find(path: Path) -> Iterator[Run]:
     """A summary.csv, a run folder, or every run below a folder. The lab's repeated boots are left out."""
     files = [path] if not path.is_dir() else sorted(path.rglob("summary.csv"))
     for file in (file for file in files if len(files) == 1 or not file.parent.name.startswith("boot-")):
-        rows = read(file, *CELL, "device", "kernel", "clock", "status", "median_ns", "min_ns", "p99_ns")
+        rows = read(file, *CELL, "device", "kernel", "clock", "status", *STATISTICS)
         name = file.resolve().parent.name if file.name == "summary.csv" else file.name
         yield Run(name, file.parent, [row for row in rows if row["status"] in ("ok", "failed")])
 
@@ -64,7 +65,7 @@ def axis_of(rows: list[Row]) -> str:
     return next(varied, "size_bytes")
 
 
-def figure_of(row: Row, key: str = "median_ns") -> float:
+def figure_of(row: Row, key: str) -> float:
     """NaN, which leaves a gap in the line, where nothing was measured."""
     if row.get("status") == "failed" or not row[key]:
         return math.nan
@@ -97,9 +98,10 @@ def points(run: Run, rows: list[Row], base: Run, x: str, args: Namespace) -> Poi
         own = [row for row in windows if all(row[key] == first[key] for key in ("mode", "size_bytes"))]
         return [(float(row[x]), figure_of(row, f"{first['op']}_median_ns")) for row in own]
     if args.ratio:
-        before = {tuple(row[key] for key in CELL): figure_of(row) for row in base.rows}
-        return [(float(r[x]), figure_of(r) / before.get(tuple(r[k] for k in CELL), math.nan)) for r in rows]
-    return [(float(row[x]), figure_of(row)) for row in rows]
+        before = {tuple(row[key] for key in CELL): figure_of(row, args.column) for row in base.rows}
+        divisors = [before.get(tuple(row[key] for key in CELL), math.nan) for row in rows]
+        return [(float(r[x]), figure_of(r, args.column) / by) for r, by in zip(rows, divisors, strict=True)]
+    return [(float(row[x]), figure_of(row, args.column)) for row in rows]
 
 
 def lines_of(rows: list[Row], x: str) -> dict[str, list[Row]]:
@@ -141,16 +143,17 @@ def label_axes(axes: Axes, rows: list[Row], x: str, args: Namespace) -> None:
     counted = rows[0]["clock"] == "counted"
     cost = FuncFormatter(lambda ns, _: cost_label(ns, counted))
     quantity = "instructions" if counted else "time"
+    statistic = "median" if x == "elapsed_ns" else args.column.removesuffix("_ns")
     if args.cdf:
         axes.set(xlabel=f"{quantity} at {size_label(args.cdf)}", ylabel="share of calls", xscale="log")
     elif args.ratio:
-        axes.set(xlabel=AXES[x], ylabel="ratio (higher is slower)")
+        axes.set(xlabel=AXES[x], ylabel=f"ratio of {statistic} {quantity}")
         axes.axhline(1, color="grey", linewidth=0.7)
     else:
         span = (
             "for the whole buffer" if rows[0]["workload"].startswith(("threads", "startup")) else "per call"
         )
-        axes.set(xlabel=AXES[x], ylabel=f"{quantity} {span}", yscale="log")
+        axes.set(xlabel=AXES[x], ylabel=f"{statistic} {quantity} {span}", yscale="log")
     if not args.ratio:
         axis = axes.xaxis if args.cdf else axes.yaxis
         low, high = axis.get_view_interval()
@@ -181,6 +184,12 @@ def draw_ceilings(axes: Axes, runs: list[Run], op: str, modes: list[str]) -> Non
     axes.set(xlabel="the most that could be registered, MiB")
 
 
+def is_wanted(row: Row, args: Namespace) -> bool:
+    size = int(row["size_bytes"])
+    in_sizes = not args.sizes or any(low <= size <= high for low, high in args.sizes)
+    return in_sizes and args.cdf in (None, size) and (not args.modes or row["mode"] in args.modes.split(","))
+
+
 def choose(runs: list[Run], args: Namespace) -> list[Run]:
     """Each run with the rows that are to be drawn, and a name of its own."""
     workloads = list(dict.fromkeys(row["workload"] for run in runs for row in run.rows))
@@ -190,9 +199,9 @@ def choose(runs: list[Run], args: Namespace) -> list[Run]:
     chosen = []
     for number, run in enumerate(runs, 1):
         rows = [row for row in run.rows if row["workload"] == workload]
-        rows = [row for row in rows if args.cdf in (None, int(row["size_bytes"]))]
+        rows = [row for row in rows if is_wanted(row, args)]
         if not any(row["status"] == "ok" for row in rows):
-            lacking = workload + (" at that size" if args.cdf else "")
+            lacking = workload + (" at those sizes and modes" if args.cdf or args.sizes or args.modes else "")
             raise ValueError(f"{run.folder} has no figure of {lacking}; there are: {', '.join(workloads)}")
         chosen.append(Run(run.name + (f" ({number})" if names.count(run.name) > 1 else ""), run.folder, rows))
     return chosen
@@ -213,7 +222,9 @@ def draw(runs: list[Run], args: Namespace) -> Figure:
     x, ops = axis_of(rows), list(dict.fromkeys(row["op"] for row in rows))
     if args.cdf:
         x = "size_bytes"
-    elif workload == "churn" and not args.ratio and all((run.folder / "timeline.csv").exists() for run in runs):
+    elif (
+        workload == "churn" and not args.ratio and all((run.folder / "timeline.csv").exists() for run in runs)
+    ):
         x, ops = "elapsed_ns", ["reg", "dereg"]
     if args.op and args.op not in ops:
         raise ValueError(f"--op is one of {', '.join(ops)}")
@@ -223,10 +234,11 @@ def draw(runs: list[Run], args: Namespace) -> Figure:
     down = math.ceil(len(ops) / across)
     size = (3.33, 0.7 + 1.7 * down) if args.paper else (5.5 * across + 1, 1 + 3.6 * down)
     figure = Figure(figsize=size, layout="constrained")
+    grid = figure.add_gridspec(down + 1, across, height_ratios=[1] * down + [0.001])
     sizes = {int(row["size_bytes"]) for row in rows}
     at = f" at {size_label(*sizes)}" if len(sizes) == 1 and x != "size_bytes" else ""
     for place, op in enumerate(ops):
-        axes = figure.add_subplot(down, across, place + 1, title=f"{workload}: {op}{at}")
+        axes = figure.add_subplot(grid[divmod(place, across)], title=f"{workload}: {op}{at}")
         if workload == "ceiling":
             draw_ceilings(axes, runs, op, modes)
         else:
@@ -239,24 +251,34 @@ def draw(runs: list[Run], args: Namespace) -> Figure:
         for line, name in zip(*axes.get_legend_handles_labels(), strict=True)
     }
     if keys:
-        figure.legend(
+        strip = figure.add_subplot(grid[down, :])
+        strip.set_axis_off()
+        strip.legend(
             list(keys.values()),
             list(keys),
-            loc="outside lower center",
+            loc="upper center",
             ncols=across if args.paper and len(runs) > 1 else 2 * across,
             fontsize="small",
             frameon=False,
         )
     sources = dict.fromkeys(map(source, rows))
-    figure.suptitle(
-        "\n".join([*sources, *([f"relative to {runs[0].name}"] if args.ratio else [])]), fontsize="small"
-    )
+    provenance = "\n".join([*sources, *([f"relative to {runs[0].name}"] if args.ratio else [])])
+    if args.paper or args.title:
+        figure.supxlabel(provenance, fontsize="small")
+    else:
+        figure.suptitle(provenance, fontsize="small")
+    if args.title:
+        figure.suptitle(args.title)
     return figure
 
 
 def size(text: str) -> int:
     number = text.upper().removesuffix("B").removesuffix("I")
     return int(float(number.rstrip("KMGT")) * (1 << 10 * ("KMGT".find(number[-1:] or " ") + 1)))
+
+
+def size_ranges(text: str) -> list[tuple[int, int]]:
+    return [(size(part.split("..")[0]), size(part.split("..")[-1])) for part in text.split(",")]
 
 
 def main() -> int:
@@ -269,6 +291,17 @@ def main() -> int:
     )
     parser.add_argument("--workload", help="which to draw (default: the first)")
     parser.add_argument("--op", help="draw only this call, such as reg")
+    parser.add_argument("--modes", help="draw only these modes, such as plain,odp")
+    parser.add_argument("-s", "--sizes", type=size_ranges, help="draw only these, such as 4K,1M or 4K..16M")
+    parser.add_argument("--title", help="a heading; the device and clock then go in a caption")
+    parser.add_argument(
+        "--mean",
+        dest="column",
+        action="store_const",
+        const="mean_ns",
+        default="median_ns",
+        help="draw the mean in place of the median",
+    )
     kind = parser.add_mutually_exclusive_group()
     kind.add_argument("--ratio", action="store_true", help="draw each later run over the first")
     kind.add_argument("--cdf", type=size, metavar="SIZE", help="draw how single calls spread at this size")

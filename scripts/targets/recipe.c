@@ -51,7 +51,7 @@ static void *prepare(void *start)
 }
 
 /*
- * A hypervisor may take a guest's free memory back, and then make its next use several times dearer. Like a sample's
+ * A hypervisor may take a guest's free memory back, and then make its next use several times slower. Like a sample's
  * repeated tries, the real thing is to meet memory that is there, as on a host with a NIC.
  */
 static void use_and_free(size_t size)

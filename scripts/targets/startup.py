@@ -48,7 +48,7 @@ def main() -> int:
     errors = [recipe["ns"] / ns - 1 for recipe, ns in zip(ranked, real, strict=True)]
     for recipe, ns, error in zip(ranked, real, errors, strict=True):
         name = f"{key(recipe)}, {recipe['chunk_bytes'] // MIB} MiB"
-        print(f"{name:<46}{recipe['ns'] / 1e9:6.2f} s foretold, {ns / 1e9:6.2f} s, {error:+.0%}")
+        print(f"{name:<46}{recipe['ns'] / 1e9:6.2f} s predicted, {ns / 1e9:6.2f} s, {error:+.0%}")
     in_range = sum(
         recipe["low_ns"] <= ns <= recipe["high_ns"] for recipe, ns in zip(ranked, real, strict=True)
     )

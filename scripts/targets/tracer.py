@@ -42,10 +42,16 @@ def counted(folder: Path) -> list[bool]:
     bare, met = medians("bare"), []
     for run, allowed in (("short", 3_000), ("deep", 40_000)):
         for op, seen in medians(f"{run}.out").items():
-            recorded = statistics.median(int(call["ns"]) for call in calls_of(folder / run) if call["op"] == op)
+            recorded = statistics.median(
+                int(call["ns"]) for call in calls_of(folder / run) if call["op"] == op
+            )
             error, added = recorded / bare[op] - 1, seen - bare[op]
-            met.append(verdict(f"{run} {op}: recorded within 2% of {bare[op]} ({error:+.2%})", abs(error) <= 0.02))
-            met.append(verdict(f"{run} {op}: adds at most {allowed} instructions ({added})", added <= allowed))
+            met.append(
+                verdict(f"{run} {op}: recorded within 2% of {bare[op]} ({error:+.2%})", abs(error) <= 0.02)
+            )
+            met.append(
+                verdict(f"{run} {op}: adds at most {allowed} instructions ({added})", added <= allowed)
+            )
     traced = sum(int(call["ns"]) for call in calls_of(folder / "mixed"))
     total = next(float(row["median_ns"]) for row in summary(folder / "replayed") if row["op"] == "total")
     error = total / traced - 1
@@ -56,7 +62,9 @@ def write_trace(run: Path, calls: int) -> None:
     """A cache of 1,000 regions that always misses, in 4 processes."""
     run.mkdir()
     with (run / "calls.csv").open("w", encoding="utf-8") as file:
-        file.write("start_ns,ns,pid,thread,op,function,device,address,size_bytes,access,status,note,faults,stack\n")
+        file.write(
+            "start_ns,ns,pid,thread,op,function,device,address,size_bytes,access,status,note,faults,stack\n"
+        )
         for at in range(calls):
             op, region = OPS[at % 2], at // 2 - 1000 * (at % 2)
             pid, address = 100 + region % 4, 0x7F0000000000 + region % 200_000 * 65536
@@ -74,8 +82,12 @@ def scale(folder: Path) -> list[bool]:
         shutil.rmtree(folder / "run")
     one, ten = costs
     return [
-        verdict(f"a million calls within 5 s and 300 MiB ({one})", one.seconds <= 5 and one.peak <= 300 * MIB),
-        verdict(f"ten million within 12 times that ({ten})", ten.cpu <= 12 * one.cpu and ten.peak <= 12 * one.peak),
+        verdict(
+            f"a million calls within 5 s and 300 MiB ({one})", one.seconds <= 5 and one.peak <= 300 * MIB
+        ),
+        verdict(
+            f"ten million within 12 times that ({ten})", ten.cpu <= 12 * one.cpu and ten.peak <= 12 * one.peak
+        ),
     ]
 
 

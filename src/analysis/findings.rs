@@ -220,6 +220,12 @@ fn bandwidth(row: &Row) -> Option<Bandwidth> {
     })
 }
 
+/// Values of `call` in JSON.
+impl OdpTotal {
+    pub const LOWER: &str = "cheaper";
+    pub const HIGHER: &str = "dearer";
+}
+
 fn odp_total(run: &Run, row: &Row) -> Option<OdpTotal> {
     let is_wanted = row.cell.op == Op::TOTAL && row.cell.mode.registration.is_on_demand();
     let pinned = row_of(
@@ -232,8 +238,8 @@ fn odp_total(run: &Run, row: &Row) -> Option<OdpTotal> {
     .filter(|_| is_wanted)?;
     let over_plain = row.typical()? / pinned.typical()?;
     let call = match over_plain {
-        ..0.95 => "cheaper",
-        1.05.. => "dearer",
+        ..0.95 => OdpTotal::LOWER,
+        1.05.. => OdpTotal::HIGHER,
         _ => "about the same",
     };
     Some(OdpTotal { over_plain, call })

@@ -15,7 +15,7 @@ use serde::{Serialize, Serializer};
 
 /// How many robust standard deviations above the median make an outlier (Iglewicz and Hoaglin's rule).
 const FAR: f64 = 3.5;
-/// With fewer runs, the fleet's scatter is unknown.
+/// With fewer runs, the fleet's noise is unknown.
 const FEWEST: usize = 3;
 
 #[derive(Default, Serialize)]
@@ -291,7 +291,7 @@ fn part_name(cell: &Cell) -> String {
     )
 }
 
-/// The ratio that is [`FAR`] from the fleet's, by the fleet's own scatter in this part.
+/// The ratio that is [`FAR`] from the fleet's, by the fleet's own noise in this part.
 fn bar(logs: &[f64]) -> f64 {
     if logs.len() < FEWEST {
         return f64::INFINITY;

@@ -13,17 +13,11 @@ pub struct Args {
     /// Runs of sweep, threads and startup; those of one device, kernel, clock and options are taken together
     #[arg(required = true, value_name = "RUN")]
     runs: Vec<PathBuf>,
-    #[command(flatten)]
-    projected: Projected,
+    /// The buffer for which the advice works out what huge pages and threads would save
+    #[arg(short, long, default_value = "200G", value_parser = units::parse_size)]
+    size: u64,
     #[arg(long, default_value = "table")]
     format: Prose,
-}
-
-#[derive(clap::Args)]
-pub struct Projected {
-    /// The buffer for which advice works out what huge pages and threads would save
-    #[arg(short, long, default_value = "200G", value_parser = units::parse_size)]
-    pub size: u64,
 }
 
 /// A run, or a part of one, that the advice does not rest on.
@@ -39,7 +33,7 @@ impl Args {
         let mut document = Document::default();
         let mut all = Vec::new();
         for side in self.sides(&mut passed_over)? {
-            match advise(&side, self.projected.size) {
+            match advise(&side, self.size) {
                 Ok(advice) => {
                     render::advice(&side, &advice, &mut document);
                     all.push(advice);
@@ -52,7 +46,7 @@ impl Args {
         }
         let lines = passed_over
             .iter()
-            .map(|PassedOver { run, why }| format!("Passed over {run}: {why}."));
+            .map(|PassedOver { run, why }| format!("Not used: {run}: {why}."));
         if all.is_empty() {
             let error = Error::new("no advice can be drawn from these runs").hint(
                 "a fit needs a sweep of three sizes or more from 4K up, such as mrbench sweep -s 4K..1G",

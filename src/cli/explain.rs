@@ -10,7 +10,7 @@ use crate::render::{Explanation, ExplanationFormat};
 use crate::store::read::Detail;
 use crate::sys::{console, host, signals};
 use crate::workload::kinds::sweep;
-use crate::workload::{Pace, Plan};
+use crate::workload::{Plan, Repetitions};
 use crate::{probe, run};
 use clap::{ArgMatches, Args as _, FromArgMatches};
 use itertools::Itertools;
@@ -20,7 +20,7 @@ use std::time::Duration;
 pub const NAME: &str = "explain";
 
 /// Long enough for some thousands of samples in a round.
-const SAMPLING_PACE: Pace = Pace {
+const SAMPLING_PACE: Repetitions = Repetitions {
     least: 3,
     most: 1_000_000,
     budget: Duration::from_millis(500),
@@ -31,7 +31,7 @@ const FOR_SHOWING: [&str; 6] = ["runs", "op", "top", "format", "sizes", "modes"]
 
 #[derive(clap::Args)]
 struct Args {
-    /// Stored runs to explain, in place of measuring; the second is set against the first
+    /// Stored runs to explain, in place of measuring; the second is compared with the first
     #[arg(value_name = "RUN", num_args = 0..=2)]
     runs: Vec<PathBuf>,
     /// Show only this call
@@ -91,9 +91,9 @@ fn plan(matches: &ArgMatches, profiler: Profiler) -> Result<Plan> {
         plan.cases.retain(|case| case.mode == first);
     }
     plan.settings.profiler = Some(profiler);
-    plan.sits_out = |_, _| false;
+    plan.skips_round = |_, _| false;
     if profiler == Profiler::Sampled && !is_given(matches, "iters") {
-        plan.settings.pace = SAMPLING_PACE;
+        plan.settings.repetitions = SAMPLING_PACE;
     }
     if !is_given(matches, "rounds") {
         plan.rounds = if host::clock() == Clock::Native {

@@ -29,7 +29,7 @@ fn groups() -> [Group; 5] {
             commands: measuring(true).chain(beside_the_default).collect(),
         },
         Group {
-            heading: "Measure it as programs meet it",
+            heading: "Measure it as programs use it",
             commands: measuring(false).collect(),
         },
         Group {

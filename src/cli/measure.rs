@@ -125,7 +125,10 @@ pub fn carry_out(plan: Plan, matches: &ArgMatches) -> Result<u8> {
             .map(|pooled| pooled.run)
             .collect();
     }
+    // The lab is about to compare this run with another, and its verdict should not be buried.
+    let is_compared = std::env::var_os(run::LAB_SUBFOLDER_VARIABLE).is_some();
     match format {
+        Some(_) if is_compared && code == 0 && !is_given(matches, "format") => {}
         Some(format) => console::print(render::runs(&runs, format))?,
         None => console::print(runs.iter().map(render::alts).collect::<String>())?,
     }

@@ -29,7 +29,7 @@ use std::process::ExitCode;
 enum OtherCommand {
     /// List devices, modes and limits, with the fix for each obstacle
     Doctor(doctor::Args),
-    /// Run a command against Soft-RoCE in a throw-away virtual machine
+    /// Run a command against Soft-RoCE in a temporary virtual machine
     Lab(lab::Args),
     /// Record a program's own registrations, and say what they cost and why any failed
     Trace(trace::Args),

@@ -1,4 +1,3 @@
-use super::advise::Projected;
 use super::compare::Threshold;
 use super::stored;
 use crate::model::units::{self, Sizes};
@@ -24,8 +23,9 @@ pub struct Args {
     distribution: Option<Sizes>,
     #[command(flatten)]
     threshold: Threshold,
-    #[command(flatten)]
-    projected: Projected,
+    /// The buffer for which the advice works out what huge pages and threads would save [default: the largest measured]
+    #[arg(short, long, value_parser = units::parse_size)]
+    size: Option<u64>,
 }
 
 impl Args {
@@ -77,7 +77,7 @@ impl Args {
                 &sides,
                 &report::Options {
                     criteria,
-                    projected: self.projected.size,
+                    projected: self.size,
                     spread,
                 },
             )

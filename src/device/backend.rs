@@ -45,7 +45,7 @@ pub trait Backend: Sync {
     }
 
     /// The most that registering `length` bytes in such pages can count against memlock.
-    /// None if the driver does not heed that limit.
+    /// None if the driver does not obey that limit.
     fn memlock_charge(&self, length: u64, page_size: u64) -> Option<u64>;
 
     /// The likely cause and fix, for a registration that failed though no known limit was reached.

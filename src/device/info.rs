@@ -32,14 +32,18 @@ pub enum Access {
     BindWindows,
 }
 
+pub const VERBS_CALLS: &str = "ibv_reg_mr() and ibv_dereg_mr()";
+
 /// What sort of thing a device is, and so what its figures are worth.
 pub struct Kind {
     /// The value of `device_kind` in a run's record.
     pub name: &'static str,
     pub description: &'static str,
-    pub realism: Realism,
+    pub class: Class,
     /// The line of C with which a program that this device stands for registers LENGTH bytes at START.
     pub call: &'static str,
+    /// The functions that its `reg` and `dereg` time, for a sentence.
+    pub timed_calls: &'static str,
     /// What its figures are, if they are not a NIC's.
     pub caveat: Option<&'static str>,
     /// How such devices' names begin, for results that have lost their record.
@@ -48,7 +52,7 @@ pub struct Kind {
 
 /// How much of a real registration a device does, from least to most.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Realism {
+pub enum Class {
     PinningOnly,
     Software,
     Hardware,

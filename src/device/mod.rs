@@ -15,7 +15,7 @@ pub mod traced;
 
 pub use backend::{Device, GET_VERBS, Lifecycle};
 pub use backends::{ALL, verbs};
-pub use info::{Access, Dmabuf, Info, Kind, Realism};
+pub use info::{Access, Class, Dmabuf, Info, Kind, VERBS_CALLS};
 
 pub use region::Region;
 pub use selection::{

@@ -119,7 +119,7 @@ impl SelfTest {
             let (name, flags) = (listing.declaration.name, command.small_trial);
             if self.started.elapsed() + Duration::from_secs(2) > LIMIT {
                 findings.push(format!(
-                    "{name}: not tried, for want of time; name one device with -d"
+                    "{name}: not tried, because time ran out; name one device with -d"
                 ));
                 continue;
             }

@@ -22,7 +22,7 @@ struct Files {
 }
 
 impl Log {
-    /// Only a measuring run heeds the variable: a listing is wanted on the screen.
+    /// Only a measuring run obeys the variable: a listing is wanted on the screen.
     pub fn requested(is_measuring: bool) -> Result<Self> {
         let path = std::env::var_os(VARIABLE).filter(|path| is_measuring && !path.is_empty());
         let Some(path) = path.map(PathBuf::from) else {

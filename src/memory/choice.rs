@@ -25,7 +25,7 @@ impl Options {
         }
     }
 
-    /// Fails if one is given that none of these modes would heed.
+    /// Fails if one is given that none of these modes would use.
     pub fn check_heeded(&self, modes: &[&Mode]) -> Result<()> {
         let given = [
             self.path.as_ref().map(|_| "--path"),

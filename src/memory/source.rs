@@ -80,7 +80,7 @@ pub trait Source: Sync {
         None
     }
 
-    /// The flag in [`Options`] that it heeds.
+    /// The flag in [`Options`] that it uses.
     fn option(&self) -> Option<&'static str> {
         None
     }

@@ -18,7 +18,7 @@ impl Environment {
     pub const SERIES_RUNS: &str = "series_runs";
     pub const SERIES_RUN: &str = "series_run";
     /// The median time of the control loop.
-    pub const PACING: &str = "pacing_ns";
+    pub const CONTROL_NS: &str = "pacing_ns";
     /// Starts the keys of kernel settings.
     pub const SYSCTL: &str = "sysctl.";
 

@@ -23,7 +23,7 @@ pub struct Facts {
     pub pairing: Option<String>,
     pub series: Option<Series>,
     /// The median time of the control loop.
-    pub pacing_ns: Option<f64>,
+    pub control_ns: Option<f64>,
     pub lab: Option<LabBoot>,
     pub made_by_cargo_bench: bool,
     /// Present if the folder holds a trace, and so has no cells.

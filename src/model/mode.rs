@@ -16,7 +16,7 @@ pub enum Registration {
 }
 
 impl Registration {
-    /// Those that a mode spells out. Pinned goes without saying.
+    /// Those that a mode names. Pinned goes without saying.
     pub const NAMED: [Self; 5] = [
         Self::Odp,
         Self::OdpPrefetch,

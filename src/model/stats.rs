@@ -9,6 +9,15 @@ pub struct Stats {
     pub p99: Option<f64>,
     pub max: Option<f64>,
     pub stddev: Option<f64>,
+    /// The mean without the fastest and the slowest twentieth of the calls.
+    pub trimmed_mean: Option<f64>,
+}
+
+impl Stats {
+    /// Whether a few slow calls have raised the mean by over a quarter.
+    pub fn is_stalled(&self) -> Option<bool> {
+        Some(self.mean? > 1.25 * self.trimmed_mean?)
+    }
 }
 
 pub fn sorted(values: impl IntoIterator<Item = f64>) -> Vec<f64> {

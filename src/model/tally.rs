@@ -153,6 +153,7 @@ impl Tally {
             p99: Some(at((n * 99).div_ceil(100) - 1)),
             max: Some(all.max as f64),
             stddev: (n > 1).then(|| (all.squares / (n - 1) as f64).sqrt()),
+            trimmed_mean: Some(trimmed_mean(&all.ranks, n)),
         }
     }
 
@@ -182,6 +183,18 @@ fn condense(group: &[Weighted]) -> Weighted {
         ns: value_at(group, rank),
         weight,
     }
+}
+
+/// At least one call goes from each end, if that leaves any.
+fn trimmed_mean(ranks: &[Weighted], count: u64) -> f64 {
+    let cut = count.div_ceil(20).min((count - 1) / 2);
+    let inside = |rank: u64| rank.clamp(cut, count - cut);
+    let (mut passed, mut sum) = (0, 0.0);
+    for calls in ranks {
+        sum += calls.ns as f64 * (inside(passed + calls.weight) - inside(passed)) as f64;
+        passed += calls.weight;
+    }
+    sum / (count - 2 * cut) as f64
 }
 
 fn value_at(ranks: &[Weighted], rank: u64) -> u64 {
@@ -215,6 +228,19 @@ mod tests {
         assert_eq!(tally(&[7]).stats().stddev, None);
         assert_eq!(tally(&[]).stats(), Stats::default());
         assert_eq!(times(&tally(&[3, 1, 2])), [3, 1, 2]);
+    }
+
+    #[test]
+    fn one_stall_moves_the_mean_and_not_the_trimmed_mean() {
+        let calm = vec![1170; 300];
+        let stalled = tally(&[&calm[..], &[4_000_000]].concat()).stats();
+        assert!(stalled.mean > Some(14_000.0));
+        assert_eq!(
+            (stalled.trimmed_mean, stalled.is_stalled()),
+            (Some(1170.0), Some(true))
+        );
+        assert_eq!(tally(&calm).stats().is_stalled(), Some(false));
+        assert_eq!(tally(&[10, 30]).stats().trimmed_mean, Some(20.0));
     }
 
     fn times(tally: &Tally) -> Vec<u64> {
@@ -262,6 +288,10 @@ mod tests {
             let mean = all.iter().sum::<f64>() / n;
             let stddev = (all.iter().map(|v| (v - mean).powi(2)).sum::<f64>() / (n - 1.0)).sqrt();
             let found = merged.stats();
+            let cut = all.len().div_ceil(20).min((all.len() - 1) / 2);
+            let middle = &all[cut..all.len() - cut];
+            let trimmed = middle.iter().sum::<f64>() / middle.len() as f64;
+            prop_assert!((found.trimmed_mean.unwrap() - trimmed).abs() <= trimmed * 1e-12);
             prop_assert_eq!(found.median, stats::median(all.iter().copied()));
             prop_assert_eq!((found.min, found.max), (all.first().copied(), all.last().copied()));
             prop_assert!((found.mean.unwrap() - mean).abs() <= mean * 1e-12);

@@ -2,9 +2,9 @@
 
 use super::document::Document;
 use super::startup;
+use super::table::Table;
 use crate::analysis::PooledRuns;
 use crate::analysis::cost::advice::{Advice, Crossover, ModeCost, ModeFit, PageFaults, Projection};
-use crate::analysis::cost::fit::Segment;
 use crate::model::Clock;
 use crate::model::units::{self, three_digits};
 
@@ -59,13 +59,20 @@ fn registration(advice: &Advice, document: &mut Document) {
          leave out; mrbench first-access has that."
             .into()
     });
-    document.list(
-        advice
-            .fits
-            .iter()
-            .map(|fit| cost(fit, advice.clock))
-            .chain(deferred),
-    );
+    if !advice.fits.is_empty() {
+        document.paragraph(format!(
+            "Each call's {} is a fixed part plus a part that grows with the size. The error is the largest among the sizes \
+             that were fitted, and the test error among sizes that were left out.",
+            if advice.clock.is_time() { "time" } else { "count of instructions" }
+        ));
+    }
+    let header = ["call", "sizes", "fixed", "per GiB", "error", "test error"];
+    document.table(Table::new(
+        &header,
+        2,
+        advice.fits.iter().flat_map(|fit| cost(fit, advice.clock)),
+    ));
+    document.list(deferred);
 
     if let Some(ucx) = &advice.ucx {
         document.list([
@@ -95,33 +102,24 @@ fn percent(share: f64) -> String {
     format!("{}%", (share * 100.0).ceil())
 }
 
-fn cost(ModeFit { mode, op, fit }: &ModeFit, clock: Clock) -> String {
-    let unseen = fit
-        .holdout_error
-        .map(|error| format!(", and by {} on sizes held back as a test", percent(error)))
-        .unwrap_or_default();
-    let parts: Vec<_> = fit
-        .segments
-        .iter()
-        .map(|segment| formula(segment, clock))
-        .collect();
-    format!(
-        "{mode} {op} costs {} (off by up to {}{unseen}).",
-        parts.join("; "),
-        percent(fit.max_error)
-    )
-}
-
-fn formula(segment: &Segment, clock: Clock) -> String {
-    let (fixed, per_byte) = (
-        clock.show(segment.fixed_ns),
-        three_digits(segment.per_byte_ns),
-    );
-    let formula = format!("{fixed} + {per_byte} {} per byte", clock.unit());
-    match segment.from_bytes {
-        0 => formula,
-        from => format!("above {}, {formula}", units::rough_size(from)),
-    }
+/// A line of the table for each segment.
+fn cost(ModeFit { mode, op, fit }: &ModeFit, clock: Clock) -> Vec<Vec<String>> {
+    let lines = fit.segments.iter().enumerate().map(|(index, segment)| {
+        let sizes = match (segment.from_bytes, fit.segments.get(index + 1)) {
+            (0, None) => "all".into(),
+            (0, Some(next)) => format!("to {}", units::rough_size(next.from_bytes)),
+            (from, _) => format!("above {}", units::rough_size(from)),
+        };
+        vec![
+            format!("{mode} {op}"),
+            sizes,
+            clock.figure(segment.fixed_ns),
+            clock.figure(segment.per_byte_ns * units::GIB as f64),
+            percent(fit.max_error),
+            fit.holdout_error.map_or("-".into(), percent),
+        ]
+    });
+    lines.collect()
 }
 
 fn crossover(

@@ -92,7 +92,7 @@ fn capacities(rows: &[&Row], document: &mut Document) {
 
 fn slowest_step(Of { row, cell, found }: &Of<SlowestStep>) -> String {
     format!(
-        "{} at {}: {} in all, and the dearest step is {} ({}%).",
+        "{} at {}: {} in all, and the most costly step is {} ({}%).",
         cell.mode,
         units::size(cell.size),
         row.clock.show(found.total_ns),
@@ -181,17 +181,21 @@ fn odp_payoff(all: &[&Of<OdpTotal>], touched: bool, document: &mut Document) {
             "untouched memory once the faults are paid"
         };
         document.paragraph(format!(
-            "Is ODP cheaper on {question}? Its total over plain's:"
+            "Does ODP pay off on {question}? The ratios are its total divided by plain's."
         ));
         document.list(answers);
     }
 }
 
-/// As in "dearer at 4 KiB to 1 MiB (1.20, 1.31)".
+/// As in "costs more at 4 KiB to 1 MiB (1.20, 1.31)".
 fn stretch(alike: &[&Of<OdpTotal>]) -> String {
     format!(
         "{} at {} ({})",
-        alike[0].found.call,
+        match alike[0].found.call {
+            OdpTotal::LOWER => "costs less",
+            OdpTotal::HIGHER => "costs more",
+            same => same,
+        },
         units::size_range(alike[0].cell.size, alike[alike.len() - 1].cell.size),
         alike
             .iter()
@@ -325,7 +329,7 @@ fn creep(all: &[&Of<Creep>], document: &mut Document) {
         ];
         let drifts = found.drifts.iter().map(|drift| {
             drift.ratio.map(|ratio| {
-                let is_real = matches!(drift.change, Change::Slower | Change::Cheaper);
+                let is_real = matches!(drift.change, Change::Slower | Change::Faster);
                 format!(
                     "{:+.1}%, {}",
                     (ratio - 1.0) * 100.0,

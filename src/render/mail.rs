@@ -2,6 +2,9 @@
 
 use super::document::Document;
 use crate::analysis::PooledRuns;
+use crate::device;
+use crate::model::{Mode, Run};
+use crate::workload::modes;
 use itertools::Itertools;
 
 pub const WIDTH: usize = 72;
@@ -34,6 +37,25 @@ fn ascii(c: char) -> char {
         _ if c.is_ascii() => c,
         _ => '?',
     }
+}
+
+/// What was measured, for a reader who has never seen mrbench.
+pub fn introduce<'a>(run: &Run, measured: impl Iterator<Item = &'a Mode>, document: &mut Document) {
+    let calls = device::kind_of(run).map_or(device::VERBS_CALLS, |kind| kind.timed_calls);
+    let mut text = format!(
+        "mrbench measures registering (reg) and deregistering (dereg) memory, here with {calls}."
+    );
+    if run.facts.lab.is_some() {
+        text += " The kernel ran in QEMU, and its RDMA device was Soft-RoCE (rdma_rxe).";
+    }
+    if !run.clock().is_time() {
+        text += " The figures are not times. They are the instructions that one call executes, \
+                 in user space and in the kernel.";
+    }
+    document.paragraph(text);
+    let listed = modes::listed();
+    let known = measured.unique().filter(|mode| listed.contains(mode));
+    document.list(known.map(|mode| format!("{mode}: {}", modes::help(mode))));
 }
 
 pub fn commands(sides: &[&PooledRuns], document: &mut Document) {

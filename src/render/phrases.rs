@@ -1,8 +1,12 @@
 //! Ratios in words.
 
 use crate::analysis::Interval;
+use crate::model::Clock;
 use crate::model::units::three_digits;
 use itertools::Itertools;
+
+pub const REP_CAVEAT: &str = "QEMU counts a rep instruction once for each byte or word that it handles, \
+    so the change in time is much smaller than the change in the count.";
 
 /// "A to B", or just "A" if the two read the same.
 pub fn span(Interval { low, high }: Interval, show: impl Fn(f64) -> String) -> String {
@@ -41,22 +45,31 @@ pub fn exact_percent(before: f64, after: f64) -> String {
 }
 
 /// As in "24 to 32% slower", for ratios that lie on one side of 1.
-pub fn change_in_words(ratios: Interval) -> String {
+pub fn change_in_words(ratios: Interval, clock: Clock) -> String {
+    let [more, times_more, less] = if clock.is_time() {
+        ["slower", "slower", "faster"]
+    } else {
+        [
+            "more instructions",
+            "as many instructions",
+            "fewer instructions",
+        ]
+    };
     let inverse = Interval {
         low: 1.0 / ratios.high,
         high: 1.0 / ratios.low,
     };
     if ratios.high >= 2.0 {
-        format!("{} times slower", span(ratios, three_digits))
+        format!("{} times {times_more}", span(ratios, three_digits))
     } else if ratios.high > 1.0 {
-        format!("{}% slower", span(ratios, |ratio| percent(ratio - 1.0)))
+        format!("{}% {more}", span(ratios, |ratio| percent(ratio - 1.0)))
     } else if ratios.low > 0.5 {
         format!(
-            "{}% cheaper",
+            "{}% {less}",
             span(inverse, |factor| percent(1.0 - 1.0 / factor))
         )
     } else {
-        format!("{} times cheaper", span(inverse, three_digits))
+        format!("{} times {less}", span(inverse, three_digits))
     }
 }
 

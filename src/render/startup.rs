@@ -31,7 +31,7 @@ fn rounded(value: f64, recipes: &[&Recipe]) -> f64 {
     format!("{value:.decimals$e}").parse().unwrap_or(value)
 }
 
-fn figure(ns: f64, recipe: &Recipe, clock: Clock) -> String {
+pub(super) fn figure(ns: f64, recipe: &Recipe, clock: Clock) -> String {
     without_zeros(&clock.show(rounded(ns, &[recipe])))
 }
 
@@ -49,7 +49,7 @@ fn without_zeros(text: &str) -> String {
     format!("{digits}{unit}")
 }
 
-fn caption(ranking: &Ranking) -> String {
+pub(super) fn caption(ranking: &Ranking) -> String {
     let size = units::size(ranking.size_bytes);
     let task = if ranking.attached {
         "attach"
@@ -220,7 +220,7 @@ pub fn conclusion(run: &Run, ranking: &Ranking, document: &mut Document) {
         }
         if let Some(first) = recipe.first_try_ns.filter(|&first| first > 1.5 * recipe.ns) {
             document.paragraph(format!(
-                "Going by its first tries it would take {}. Expect that if huge pages must be \
+                "Its first tries suggest {}. Expect that if huge pages must be \
                  compacted first, or a hypervisor supplies memory on demand.",
                 figure(first, recipe, clock)
             ));
@@ -256,11 +256,11 @@ pub fn conclusion(run: &Run, ranking: &Ranking, document: &mut Document) {
     }
 }
 
-fn in_words(recipe: &Recipe) -> String {
+pub(super) fn in_words(recipe: &Recipe) -> String {
     let faults = match recipe.faults {
         Faults::Touch => "touched",
         Faults::Populate => "populated",
-        Faults::Registration => "not touched before it is registered",
+        Faults::Registration => "not touched first",
     };
     let chunks = if recipe.one_region_each {
         String::new()

@@ -23,7 +23,7 @@ pub struct Table {
     pub words: usize,
     /// How many leading columns name the row. They are repeated if the table is shown in parts.
     pub keys: usize,
-    /// How many columns may be left off its end for want of room, step by step.
+    /// How many columns may be left off its end when there is no room, step by step.
     pub spare: Vec<usize>,
 }
 

@@ -3,6 +3,7 @@
 mod destination;
 mod environment;
 mod order;
+mod placements;
 mod progress;
 mod protocol;
 mod record;
@@ -11,7 +12,6 @@ mod rounds;
 mod series;
 mod serve;
 pub mod trace;
-mod whereabouts;
 mod worker;
 
 pub use destination::{LAB_RUNS_VARIABLE, LAB_SUBFOLDER_VARIABLE};

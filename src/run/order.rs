@@ -37,17 +37,17 @@ pub struct Rotation {
 }
 
 impl Rotation {
-    pub fn new(entrants: usize, round: u64) -> Self {
-        let from = |first: usize| (0..entrants).map(|at| (first + at) % entrants).collect();
+    pub fn new(runs: usize, round: u64) -> Self {
+        let from = |first: usize| (0..runs).map(|at| (first + at) % runs).collect();
         Self {
             allocating: from(round as usize),
-            calling: from(round as usize / entrants),
+            calling: from(round as usize / runs),
         }
     }
 
     /// The rounds that it takes to be fair.
-    pub fn period(entrants: usize) -> u64 {
-        (entrants * entrants) as u64
+    pub fn period(runs: usize) -> u64 {
+        (runs * runs) as u64
     }
 }
 

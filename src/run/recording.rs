@@ -1,8 +1,8 @@
 //! A run that is under way: what has been measured so far, kept in step with its folder.
 
+use super::placements::Placements;
 use super::protocol::Outcome;
 use super::record::Record;
-use super::whereabouts::Whereabouts;
 use super::{destination, environment};
 use crate::device::Info;
 use crate::model::{Environment, Measurement, Result, Row, Run, Tally, Window};
@@ -19,8 +19,8 @@ pub struct Recording {
     environment: Environment,
     record: Record,
     timeline: Vec<Window>,
-    pacing: Tally,
-    whereabouts: Whereabouts,
+    control_loop: Tally,
+    placements: Placements,
     /// As planned, or more after overtime.
     rounds: u64,
     next_save: Instant,
@@ -57,8 +57,8 @@ impl Recording {
             environment,
             record: Record::new(template),
             timeline: Vec::new(),
-            pacing: Tally::default(),
-            whereabouts: Whereabouts::default(),
+            control_loop: Tally::default(),
+            placements: Placements::default(),
             rounds: plan.rounds,
             next_save: Instant::now(),
         })
@@ -82,7 +82,7 @@ impl Recording {
                 .map(|calls| (&series.cell, calls))
         });
         self.folder.append_samples(round, calls)?;
-        if let Some((case, placement)) = self.whereabouts.add(round, measurement) {
+        if let Some((case, placement)) = self.placements.add(round, measurement) {
             self.folder.append_placement(case, &placement)?;
         }
         if !measurement.timeline.is_empty() {
@@ -109,18 +109,18 @@ impl Recording {
         let Some((series, ns)) = outcome.measurement.series.first().zip(outcome.control_ns) else {
             return Ok(());
         };
-        self.pacing.add(ns);
+        self.control_loop.add(ns);
         self.folder.append_control(round, &series.cell, ns)
     }
 
     /// The run comes back even if it could not be saved, so that it can still be printed. Its path
     /// is empty if the folder does not hold it.
     pub fn finish(mut self, complete: bool) -> Run {
-        self.whereabouts.record(&mut self.environment);
+        self.placements.record(&mut self.environment);
         self.environment.set("rounds", self.rounds);
-        let pacing = self.pacing.stats().median;
+        let control_loop = self.control_loop.stats().median;
         self.environment
-            .set_or_empty(Environment::PACING, pacing.map(f64::round));
+            .set_or_empty(Environment::CONTROL_NS, control_loop.map(f64::round));
         self.environment.set("complete", complete);
         let saved = self
             .save()

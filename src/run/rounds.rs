@@ -18,7 +18,7 @@ use std::time::Instant;
 const MOST_ROUNDS: u64 = 200;
 
 /// A run that is under way: one device's share of a plan.
-struct Entrant<'a> {
+struct ActiveRun<'a> {
     plan: &'a Plan,
     device: &'a Info,
     settings: Settings,
@@ -37,12 +37,12 @@ struct Entrant<'a> {
 pub fn execute(plan: &Plan) -> Result<Vec<Run>> {
     signals::catch()?;
     let runs = plan.devices.iter().zip(Recording::begin_all(plan)?);
-    let entrants = runs.map(|(device, recording)| Entrant::new(plan, device, recording));
-    let mut entrants = entrants.collect_vec();
+    let active_runs = runs.map(|(device, recording)| ActiveRun::new(plan, device, recording));
+    let mut active_runs = active_runs.collect_vec();
     if plan.settings.takes_turns {
-        mark_as_paired(&mut entrants)?;
+        mark_as_paired(&mut active_runs)?;
     }
-    Ok(carry_out(entrants))
+    Ok(carry_out(active_runs))
 }
 
 /// As `execute`, for named plans of one device each, whose cases correspond one to one. The first
@@ -55,24 +55,24 @@ pub fn execute_sides(sides: &[(&str, Plan)]) -> Result<Vec<Run>> {
         .try_collect()?;
     let names = sides.iter().map(|(name, _)| *name).collect_vec();
     let folders = destination::claim_sides(&sides[0].1, &names)?;
-    let mut entrants = Vec::new();
+    let mut active_runs = Vec::new();
     for (((_, plan), folder), libraries) in sides.iter().zip(folders).zip(libraries) {
         let mut recording = Recording::begin(plan, &plan.devices[0], folder)?;
         recording.amend(&libraries)?;
-        entrants.push(Entrant::new(plan, &plan.devices[0], recording));
+        active_runs.push(ActiveRun::new(plan, &plan.devices[0], recording));
     }
-    mark_as_paired(&mut entrants)?;
-    Ok(carry_out(entrants))
+    mark_as_paired(&mut active_runs)?;
+    Ok(carry_out(active_runs))
 }
 
-fn carry_out(mut entrants: Vec<Entrant>) -> Vec<Run> {
-    let quiet = entrants[0].plan.storage.quiet;
-    let finished = rounds(&mut entrants)
+fn carry_out(mut active_runs: Vec<ActiveRun>) -> Vec<Run> {
+    let quiet = active_runs[0].plan.storage.quiet;
+    let finished = rounds(&mut active_runs)
         .inspect_err(|error| console::say(error))
         .is_ok();
-    let runs = entrants
+    let runs = active_runs
         .into_iter()
-        .map(|entrant| entrant.recording.finish(finished && !entrant.crashed))
+        .map(|active| active.recording.finish(finished && !active.crashed))
         .collect_vec();
     runs.iter()
         .filter(|run| !quiet || run.is_incomplete())
@@ -80,24 +80,24 @@ fn carry_out(mut entrants: Vec<Entrant>) -> Vec<Run> {
     runs
 }
 
-fn rounds(entrants: &mut [Entrant]) -> Result<()> {
-    let plan = entrants[0].plan;
+fn rounds(active_runs: &mut [ActiveRun]) -> Result<()> {
+    let plan = active_runs[0].plan;
     let at_once = if plan.settings.takes_turns {
-        entrants.len()
+        active_runs.len()
     } else {
         1
     };
     let cases = (1..=plan.rounds)
         .flat_map(|round| plan.cases_of(round))
         .count();
-    let mut progress = Progress::new((entrants.len() * cases) as u64, plan.storage.quiet);
+    let mut progress = Progress::new((active_runs.len() * cases) as u64, plan.storage.quiet);
     let mut random = fastrand::Rng::with_seed(plan.seed);
     let started = Instant::now();
     let mut round = 0;
     while round < plan.rounds || goes_into_overtime(plan, round, at_once, started) {
         round += 1;
         let order = order::of_cases(plan, round, &mut random);
-        for together in entrants.chunks_mut(at_once) {
+        for together in active_runs.chunks_mut(at_once) {
             let mut devices = together.iter().map(|it| &it.device.name).unique();
             let devices = devices.join(", ");
             if round <= plan.rounds {
@@ -121,17 +121,17 @@ fn goes_into_overtime(plan: &Plan, done: u64, at_once: usize, started: Instant) 
         && (!is_fair || started.elapsed() < plan.overtime)
 }
 
-fn mark_as_paired(entrants: &mut [Entrant]) -> Result<()> {
+fn mark_as_paired(active_runs: &mut [ActiveRun]) -> Result<()> {
     let mut mark = Environment::default();
     // The letter keeps a spreadsheet from taking it for a number.
     mark.set(Environment::PAIRING, format!("p{:016x}", fastrand::u64(..)));
-    entrants
+    active_runs
         .iter_mut()
-        .try_for_each(|entrant| entrant.recording.amend(&mark))
+        .try_for_each(|active| active.recording.amend(&mark))
 }
 
 fn one_round(
-    together: &mut [Entrant],
+    together: &mut [ActiveRun],
     round: u64,
     order: &[usize],
     progress: &mut Progress,
@@ -145,29 +145,29 @@ fn one_round(
         for remaining in [Remaining::Calls, Remaining::Teardown] {
             while give_turns(together, &rotation.calling, remaining) {}
         }
-        for entrant in &mut *together {
+        for active in &mut *together {
             progress.step();
-            entrant.store(index, round, progress)?;
+            active.store(index, round, progress)?;
         }
         signals::check()?;
         together[0].check_step_with_peer(index, round)?;
     }
-    together.iter_mut().try_for_each(|entrant| {
-        (entrant.worker, entrant.other_worker) = (None, None);
-        entrant.recording.save()
+    together.iter_mut().try_for_each(|active| {
+        (active.worker, active.other_worker) = (None, None);
+        active.recording.save()
     })
 }
 
 /// Those that take turns share a CPU. But NICs on different NUMA nodes get one each, since the
 /// far one would otherwise lose for being far.
-fn shared_cpus(together: &[Entrant]) -> Result<Vec<Option<usize>>> {
+fn shared_cpus(together: &[ActiveRun]) -> Result<Vec<Option<usize>>> {
     let first = &together[0].settings;
     let mut by_node = HashMap::new();
     let mut chosen = Vec::new();
-    for entrant in together {
+    for active in together {
         let node = first
             .numa_node
-            .or(entrant.settings.home_node)
+            .or(active.settings.home_node)
             .or(first.home_node);
         let cpu = first.takes_turns.then(|| cpus::one_of(node)).transpose()?;
         chosen.push(*by_node.entry(node).or_insert(cpu));
@@ -176,7 +176,7 @@ fn shared_cpus(together: &[Entrant]) -> Result<Vec<Option<usize>>> {
 }
 
 /// Gives a turn to each worker that has this left to do. False if there was none.
-fn give_turns(together: &mut [Entrant], order: &[usize], remaining: Remaining) -> bool {
+fn give_turns(together: &mut [ActiveRun], order: &[usize], remaining: Remaining) -> bool {
     let mut given = false;
     for &at in order {
         if let Some(worker) = &mut together[at].worker
@@ -189,7 +189,7 @@ fn give_turns(together: &mut [Entrant], order: &[usize], remaining: Remaining) -
     given
 }
 
-impl<'a> Entrant<'a> {
+impl<'a> ActiveRun<'a> {
     fn new(plan: &'a Plan, device: &'a Info, recording: Recording) -> Self {
         Self {
             plan,

@@ -26,6 +26,8 @@ pub struct SummaryLine<'a> {
     gib_per_s: Rounded<9>,
     huge_percent: Rounded<1>,
     segments: Option<u64>,
+    trimmed_mean_ns: Nanoseconds,
+    stalled: Option<bool>,
 }
 
 impl<'a> SummaryLine<'a> {
@@ -49,6 +51,8 @@ impl<'a> SummaryLine<'a> {
             gib_per_s: Rounded(workload::gib_per_s(row)),
             huge_percent: Rounded(row.huge_percent),
             segments: row.segments,
+            trimmed_mean_ns: Rounded(row.stats.trimmed_mean),
+            stalled: row.stats.is_stalled(),
         }
     }
 }

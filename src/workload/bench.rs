@@ -2,7 +2,7 @@
 
 use super::buffer::Leftover;
 use super::counted;
-use super::pace::{Pace, Remaining};
+use super::repetitions::{Remaining, Repetitions};
 use crate::device::{self, Access, Device, Region};
 use crate::memory::{self, Extent, Mapping, Memory, placement};
 use crate::model::{Environment, Measurement, Mode, Note, Op, Profiler, Result, State};
@@ -16,7 +16,7 @@ use std::cell::{Cell, OnceCell};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Settings {
-    pub pace: Pace,
+    pub repetitions: Repetitions,
     pub unaligned: bool,
     pub state: State,
     pub memory: memory::Options,

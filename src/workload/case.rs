@@ -21,7 +21,7 @@ pub trait Workload: Send + Sync {
     fn declaration(&self) -> &'static Declaration;
 
     /// Whether one of the declared ops applies here.
-    fn has_op(&self, _op: &Op, _setting: &Setting) -> bool {
+    fn has_op(&self, _op: &Op, _setting: &OpContext) -> bool {
         true
     }
 
@@ -53,7 +53,7 @@ pub trait Workload: Send + Sync {
 }
 
 /// What decides which ops a case has.
-pub struct Setting<'a> {
+pub struct OpContext<'a> {
     pub mode: &'a Mode,
     pub device: &'a Info,
     pub state: State,
@@ -80,7 +80,7 @@ impl Case {
     }
 
     pub fn cells(&self, device: &Info, settings: &Settings) -> Vec<Cell> {
-        let setting = Setting {
+        let context = OpContext {
             mode: &self.mode,
             device,
             state: settings.state,
@@ -89,7 +89,7 @@ impl Case {
         let ops = declaration
             .ops
             .iter()
-            .filter(|op| self.workload.has_op(op, &setting));
+            .filter(|op| self.workload.has_op(op, &context));
         ops.map(|op| Cell {
             workload: declaration.name.into(),
             mode: self.mode.clone(),

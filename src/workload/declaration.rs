@@ -110,7 +110,7 @@ pub enum Finding {
     SpeedUp,
     /// Does the cost or the footprint creep? Each entry has an op's calls at the start and the end.
     Creep { ends: &'static [Ends] },
-    /// Which way of getting memory registered is the quickest? All workloads that ask this are
+    /// Which way of getting memory registered is the fastest? All workloads that ask this are
     /// ranked together. A cell's `held` is the number of regions in its buffer.
     Recipe { faults: Faults },
 }

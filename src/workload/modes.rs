@@ -60,7 +60,7 @@ pub fn parse(text: &str) -> Result<Mode> {
     }
 }
 
-fn help(mode: &Mode) -> &'static str {
+pub fn help(mode: &Mode) -> &'static str {
     match mode.registration {
         Registration::Pinned => memory::source_of(mode).map_or("", Source::help),
         Registration::Odp => "Base pages, on-demand paging",

@@ -18,7 +18,7 @@ pub struct Plan {
     /// After `rounds`, more are made until this long has passed since the first.
     pub overtime: Duration,
     /// Whether a case is left out of a round, to save time.
-    pub sits_out: fn(&Case, u64) -> bool,
+    pub skips_round: fn(&Case, u64) -> bool,
     pub seed: u64,
     /// Replaces each case's own [`Case::patience`].
     pub stuck_after: Option<Duration>,
@@ -53,7 +53,7 @@ impl Plan {
     /// The places of the cases that this round measures.
     pub fn cases_of(&self, round: u64) -> impl Iterator<Item = usize> {
         let is_left_out = move |case: &Case| {
-            (self.sits_out)(case, round) || (round > 1 && case.workload.comes_first())
+            (self.skips_round)(case, round) || (round > 1 && case.workload.comes_first())
         };
         (0..self.cases.len()).filter(move |&index| !is_left_out(&self.cases[index]))
     }

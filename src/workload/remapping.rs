@@ -52,7 +52,7 @@ impl Remapping<'_> {
         let mut buffer = Buffer::untouched(bench, case)?;
         let mut region = bench.region(bench.device(&case.mode)?, buffer.to_register, &case.mode)?;
         buffer.mapping.unmap().tried("unmap the buffer")?;
-        for iteration in bench.settings.pace.iterations() {
+        for iteration in bench.settings.repetitions.iterations() {
             let ((), map) = stopwatch
                 .attempt(&MAP, "map at the same address", || buffer.mapping.map())
                 .map_err(|error| {

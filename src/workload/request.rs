@@ -1,9 +1,9 @@
-//! The flags that every measuring command spells alike.
+//! The flags that every measuring command shares.
 
 use super::bench::Settings;
 use super::case::{Case, Workload};
-use super::pace::Pace;
 use super::plan::{Plan, Storage};
+use super::repetitions::Repetitions;
 use super::{counted, modes};
 use crate::device::{self, Access, GET_VERBS, Info};
 use crate::model::units::{self, Sizes};
@@ -27,7 +27,7 @@ pub trait Command: clap::Args {
     fn plan(self) -> Result<Plan>;
 }
 
-const USUAL_PACE: Pace = Pace {
+const USUAL_PACE: Repetitions = Repetitions {
     least: 3,
     most: 1000,
     budget: Duration::from_millis(8),
@@ -190,9 +190,9 @@ impl Request {
         facts.set_option("offset", selection.offset);
         Ok(Plan {
             settings: Settings {
-                pace: repetition
+                repetitions: repetition
                     .iters
-                    .map_or(counted::pace(USUAL_PACE), Pace::exactly),
+                    .map_or(counted::repetitions(USUAL_PACE), Repetitions::exactly),
                 unaligned: selection.unaligned,
                 state: selection.state,
                 memory: selection.memory.clone(),
@@ -214,7 +214,7 @@ impl Request {
                 .unwrap_or_else(|| fastrand::u64(..1_000_000_000)),
             stuck_after: repetition.stuck_after,
             overtime: Duration::ZERO,
-            sits_out: |_, _| false,
+            skips_round: |_, _| false,
             in_step_with_peer: false,
             stays_near_device: !repetition.no_numa
                 && repetition.cpu.or(repetition.numa_node).is_none(),

@@ -8,7 +8,7 @@ use crate::memory::pattern::Arriving;
 use crate::model::{Error, Op, Result, units};
 use crate::sys::stopwatch::Stopwatch;
 
-pub const STALE_FIX: &str = "a pinned region keeps its old pages when its address is mapped again; register anew, or use odp";
+pub const STALE_FIX: &str = "a pinned region keeps its old pages when its address is mapped again; register it again, or use odp";
 
 /// A buffer that stays registered, to send from or to receive into. The fields drop in this order.
 pub struct Endpoint<'a> {

@@ -30,7 +30,7 @@ pub fn number(row: &Row, column: &str) -> f64 {
 }
 
 /// Of one of the `cells` that `explain` gives as JSON.
-pub fn dearest_stage(cell: &serde_json::Value) -> &str {
+pub fn largest_stage(cell: &serde_json::Value) -> &str {
     let stages = cell["stages"].as_array().unwrap().iter();
     let dearest = stages.max_by_key(|stage| stage["ns"].as_f64().unwrap() as u64);
     dearest.unwrap()["stage"].as_str().unwrap()

@@ -67,7 +67,7 @@ fn runs_with_other_options_are_advised_apart_and_none_is_dropped_in_silence() {
         .prints("touching as much plain memory first would take");
     dir.mrbench("advise sweep-a first-access")
         .exits(0)
-        .prints("Passed over first-access: no advice is drawn from");
+        .prints("Not used: first-access: no advice is drawn from");
 
     dir.write("mixed/warm/summary.csv", dir.read("sweep-a/summary.csv"));
     dir.write("mixed/cold/summary.csv", dir.read("sweep-cold/summary.csv"));

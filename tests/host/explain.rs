@@ -23,7 +23,7 @@ fn a_sampled_run_is_marked_and_its_cold_calls_are_page_faults() {
         .exits(0)
         .json();
     assert_eq!(found["runs"][0]["profiling"], "sampled");
-    assert_eq!(dearest_stage(&found["runs"][0]["cells"][0]), "page faults");
+    assert_eq!(largest_stage(&found["runs"][0]["cells"][0]), "page faults");
     dir.expect("why", "", "ok", "profiled (sampled)");
     assert!(
         dir.table("why/profile.csv")
@@ -80,6 +80,37 @@ fn the_difference_adds_up_and_no_renaming_outweighs_it() {
 }
 
 #[test]
+fn renamed_functions_are_paired_and_new_ones_are_named() {
+    recorded()
+        .mrbench("explain old new -s 16M --op reg")
+        .prints("  try_get_folio ")
+        .prints("  gup_fast_folio_allowed ")
+        .prints("try_grab_folio_fast takes the place of try_grab_folio.");
+}
+
+#[test]
+fn a_change_in_a_rep_instruction_says_so() {
+    let dir = recorded();
+    Done::of(dir.command("cp").args(["-r", "new", "cleared"])).exits(0);
+    let cleared = "sweep,plain,4096,0,1,0,reg,ib_umem_get;clear_page_erms,pinning,4100\n";
+    dir.write("cleared/profile.csv", dir.read("new/profile.csv") + cleared);
+    let caveat = "QEMU counts a rep instruction once for each byte";
+    dir.mrbench("explain new cleared -s 4K --op reg --format mail")
+        .prints(caveat);
+    assert!(!dir.mrbench("explain old new").out.contains("QEMU counts"));
+
+    dir.copy_run(&dir.path("new"), "risen", |row| {
+        if row["op"] == "reg" {
+            let factor = 1.0 + 4100.0 / number(row, "median_ns");
+            scale(row, EVERY_CALL, factor);
+        }
+    });
+    dir.mrbench("compare new risen --threshold 2 --format mail")
+        .prints("clearing one page")
+        .prints(caveat);
+}
+
+#[test]
 fn mail_and_folded_stacks_suit_their_readers() {
     let dir = recorded();
     dir.edit("new/environment.csv", "label,", "label,# naïve --- µ ");
@@ -88,7 +119,11 @@ fn mail_and_folded_stacks_suit_their_readers() {
         let mail = mail
             .prints("rxe0, kernel 6.12.")
             .prints("counted clock")
-            .prints("mrbench explain --kernel 6.1 ");
+            .prints("mrbench explain --kernel 6.1 ")
+            .prints("ibv_reg_mr()")
+            .prints("Soft-RoCE")
+            .prints("QEMU");
+        assert!(!mail.out.contains("slower"), "{}", mail.out);
         assert!(
             mail.out.is_ascii() && !mail.out.contains("\n#"),
             "{}",

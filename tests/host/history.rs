@@ -149,11 +149,11 @@ fn a_damaged_folder_is_named_and_passes_nothing_if_it_is_the_newest() {
     written_at(1 << 32);
     dir.mrbench("history nights")
         .exits(3)
-        .prints("Passed over: nights/zz");
+        .prints("Not used: nights/zz");
     written_at(1);
     dir.mrbench("history nights")
         .exits(0)
-        .prints("Passed over: nights/zz");
+        .prints("Not used: nights/zz");
 }
 
 #[test]

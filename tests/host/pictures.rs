@@ -194,6 +194,15 @@ fn each_workloads_report_has_its_own_chart_with_the_stored_figures() {
 }
 
 #[test]
+fn a_startup_report_is_one_chart_of_the_ranking() {
+    let dir = Scratch::with_released_runs();
+    dir.mrbench("report startup").exits(0);
+    let html = dir.read("report.html");
+    assert_eq!(html.matches("<figure>").count(), 1);
+    assert!(html.contains("<figcaption>To allocate") && html.contains(", best"));
+}
+
+#[test]
 fn a_kernel_that_was_booted_twice_keeps_its_name() {
     let dir = Scratch::new();
     dir.mrbench(&format!(
@@ -224,6 +233,10 @@ for run in kinds.values():
 kernels = root / "results/recorded/kernels"
 assert "relative to 6.1." in draw(kernels, "--ratio")
 assert "share of calls" in draw(root / "results/recorded/io-uring", "--cdf", "1M")
+chosen = draw(kernels, "--mean", "--modes", "plain", "-s", "4K..1M", "--title", "A $title")
+assert all(text in chosen for text in ("A $title", "mean instructions", "counted clock"))
+assert "scattered" not in chosen and "1 GiB" not in chosen
+assert "ratio of median instructions" in draw(kernels, "--ratio")
 paper = draw(kernels, "--paper", out="out.pdf")
 assert "/FontFile2" in paper and "/Type3" not in paper and "/MediaBox [ 0 0 239.76 " in paper
 print(len(kinds))

@@ -17,7 +17,8 @@ fn the_summary_agrees_with_the_samples_and_the_format() {
     assert_eq!(
         dir.read("run/summary.csv").lines().next().unwrap(),
         "workload,mode,size_bytes,offset,threads,held,op,device,kernel,clock,status,note,rounds,samples,\
-         mean_ns,median_ns,min_ns,p99_ns,max_ns,stddev_ns,first_ns,gib_per_s,huge_percent"
+         mean_ns,median_ns,min_ns,p99_ns,max_ns,stddev_ns,first_ns,gib_per_s,huge_percent,segments,\
+         trimmed_mean_ns,stalled"
     );
     let samples = dir.table("run/samples.csv");
     let rows = dir.rows(

@@ -7,7 +7,11 @@ fn the_walk_through_for_a_kernel_developer_works() {
     let dir = Scratch::new();
     let steps = walk_through(&dir, "A kernel developer");
     let suggestion = "mrbench explain --kernel 6.1 --kernel 6.12 -s 16MiB --modes plain --op reg\n";
-    assert!(steps[0].out.ends_with(suggestion), "{}", steps[0].out);
+    assert!(
+        steps[0].out.starts_with("Verdict: regression") && steps[0].out.ends_with(suggestion),
+        "{}",
+        steps[0].out
+    );
     assert!(
         steps[1].out.lines().count() <= 40
             && steps[1].out.contains("  sg_alloc_append_table_from_pages"),
@@ -25,7 +29,7 @@ fn the_walk_through_for_a_kernel_developer_works() {
         let sum: f64 = of_reg.map(|row| number(row, "ns")).sum();
         let unprofiled = dir.median(
             &format!("runs-{series}"),
-            "workload=sweep size_bytes=16777216 op=reg",
+            "workload=sweep mode=plain size_bytes=16777216 op=reg",
         );
         assert!((sum / unprofiled - 1.0).abs() < 0.005, "{sum} {unprofiled}");
     }
@@ -37,7 +41,9 @@ fn the_walk_through_for_a_kernel_developer_works() {
     let cell = |size: u64| {
         let mut cells = found["cells"].as_array().unwrap().iter();
         let cell = cells
-            .find(|cell| cell["op"] == "reg" && cell["size_bytes"] == size)
+            .find(|cell| {
+                cell["op"] == "reg" && cell["mode"] == "plain" && cell["size_bytes"] == size
+            })
             .unwrap();
         (
             cell["call"].as_str().unwrap(),

@@ -34,7 +34,7 @@ fn counts_add_up_in_every_mode_and_name_faults_and_fork_protection() {
         if is_pinned && cell["op"] == "reg" && cell["size_bytes"] == 4 << 20 {
             // It is long enough for a timer tick, which must not keep what follows it.
             assert!((1e-9..0.05).contains(&share("interrupts")), "{cell}");
-            assert_eq!(dearest_stage(cell), "page faults");
+            assert_eq!(largest_stage(cell), "page faults");
         }
     }
     dir.mrbench("explain why --format mail")

@@ -15,7 +15,7 @@ pub struct Ranking {
     pub extrapolated: bool,
     /// Whether the memory was already filled by another process.
     pub attached: bool,
-    /// The quickest first; those that leave their faults for later come last. Never empty.
+    /// The fastest first; those that leave their faults for later come last. Never empty.
     pub recipes: Vec<Recipe>,
 }
 

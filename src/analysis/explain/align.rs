@@ -1,17 +1,18 @@
 //! Lining up the stacks of two kernels, which rename and inline functions.
 //!
-//! By name alone, a renamed function is a large loss beside a large gain. So a callee that only one
-//! side has is put down to its *anchor*: the nearest caller that both have in that place. Where gains
-//! and losses under an anchor cancel, they are folded into it. Where they do not, the callees are
-//! really new or gone, and keep their names.
+//! By name alone, a renamed function is a large loss beside a large gain. So renamed functions are
+//! paired first. A callee that is still on one side only belongs to its *anchor*, the nearest caller
+//! that both sides have in that place. If the gains and losses under an anchor cancel, they are
+//! counted as the anchor's. If not, the callees are really new or gone, and keep their names.
 
 use super::BeforeAndAfter;
-use crate::model::{Profile, StackCost, group_by};
+use super::renames::Renames;
+use crate::model::{Profile, group_by};
 use itertools::Itertools;
 use std::collections::HashSet;
 
 /// Gains and losses cancel if the smaller is more than this share of the larger.
-const CANCELLING: f64 = 0.25;
+const CANCELLING: f64 = 0.5;
 
 pub struct AlignedStack<'a> {
     pub frames: Vec<&'a str>,
@@ -50,22 +51,29 @@ impl<'a> Anchored<'a> {
 /// A stage, a function, and one that it calls there, directly or not.
 type Descent<'a> = (&'a str, &'a str, &'a str);
 
-fn descents(profile: &Profile) -> HashSet<Descent<'_>> {
-    let pairs = profile.stacks().iter().flat_map(|cost| {
-        let pairs = cost.frames().array_combinations();
-        pairs.map(|[caller, callee]| (cost.stage.as_str(), caller, callee))
+/// One side's stack, with the new kernel's names.
+struct Stack<'a> {
+    frames: Vec<&'a str>,
+    stage: &'a str,
+    cost: BeforeAndAfter,
+}
+
+fn descents<'a>(stacks: &[Stack<'a>]) -> HashSet<Descent<'a>> {
+    let pairs = stacks.iter().flat_map(|stack| {
+        let pairs = stack.frames.iter().copied().array_combinations();
+        pairs.map(|[caller, callee]| (stack.stage, caller, callee))
     });
     pairs.collect()
 }
 
 /// From the outermost frame on, keeps each that both sides reach from the last one kept.
-fn cut<'a>(shared: &HashSet<Descent>, stack: &'a StackCost, cost: BeforeAndAfter) -> Anchored<'a> {
-    let mut frames = stack.frames();
+fn cut<'a>(shared: &HashSet<Descent>, stack: Stack<'a>) -> Anchored<'a> {
+    let mut frames = stack.frames.into_iter();
     let mut cut = Anchored {
         callers: Vec::from_iter(frames.next()),
         callees: Vec::new(),
-        stage: &stack.stage,
-        cost,
+        stage: stack.stage,
+        cost: stack.cost,
     };
     for frame in frames {
         if shared.contains(&(cut.stage, cut.anchor(), frame)) {
@@ -80,30 +88,33 @@ fn cut<'a>(shared: &HashSet<Descent>, stack: &'a StackCost, cost: BeforeAndAfter
 
 /// Every cost of either side is in one of the stacks, in its own stage. One build of a kernel has
 /// renamed nothing, so there nothing is folded.
-pub fn align<'a>(base: &'a Profile, new: &'a Profile, is_one_build: bool) -> Vec<AlignedStack<'a>> {
-    let shared = &descents(base) & &descents(new);
-    let before = base.stacks().iter().map(|it| {
-        cut(
-            &shared,
-            it,
-            BeforeAndAfter {
-                base_ns: it.ns,
-                new_ns: 0.0,
-            },
-        )
+pub fn align<'a>(
+    base: &'a Profile,
+    new: &'a Profile,
+    renames: &Renames<'a>,
+    is_one_build: bool,
+) -> Vec<AlignedStack<'a>> {
+    let before = base.stacks().iter().map(|it| Stack {
+        frames: it.frames().map(|name| renames.new_name(name)).collect(),
+        stage: &it.stage,
+        cost: BeforeAndAfter {
+            base_ns: it.ns,
+            new_ns: 0.0,
+        },
     });
-    let after = new.stacks().iter().map(|it| {
-        cut(
-            &shared,
-            it,
-            BeforeAndAfter {
-                base_ns: 0.0,
-                new_ns: it.ns,
-            },
-        )
+    let after = new.stacks().iter().map(|it| Stack {
+        frames: it.frames().collect(),
+        stage: &it.stage,
+        cost: BeforeAndAfter {
+            base_ns: 0.0,
+            new_ns: it.ns,
+        },
     });
+    let (before, after) = (before.collect_vec(), after.collect_vec());
+    let shared = &descents(&before) & &descents(&after);
+    let anchored = before.into_iter().chain(after).map(|it| cut(&shared, it));
     let mut aligned = Vec::new();
-    for mut family in group_by(before.chain(after), |it| (it.stage, it.anchor())).into_values() {
+    for mut family in group_by(anchored, |it| (it.stage, it.anchor())).into_values() {
         if is_one_build || !cancels(&family) {
             family
                 .iter_mut()
@@ -135,6 +146,11 @@ fn cancels(family: &[Anchored]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::StackCost;
+
+    fn aligned<'a>(base: &'a Profile, new: &'a Profile) -> Vec<AlignedStack<'a>> {
+        align(base, new, &Renames::find(base, new), false)
+    }
 
     fn profile(stacks: &[(impl AsRef<str>, f64)]) -> Profile {
         let costs = stacks.iter().map(|(stack, ns)| StackCost {
@@ -147,7 +163,7 @@ mod tests {
 
     fn changes(base: &[(&str, f64)], new: &[(&str, f64)]) -> String {
         let (base, new) = (profile(base), profile(new));
-        let changed = align(&base, &new, false)
+        let changed = aligned(&base, &new)
             .into_iter()
             .filter(|it| it.cost.change() != 0.0);
         changed
@@ -160,7 +176,9 @@ mod tests {
     fn renaming_and_inlining_cancel_and_new_work_keeps_its_name() {
         let base = [("a", 5.0), ("a;old", 900.0), ("a;old;helper", 70.0)];
         let renamed = [("a", 5.0), ("a;new", 910.0), ("a;new;helper", 70.0)];
-        assert_eq!(changes(&base, &renamed), "a +10");
+        assert_eq!(changes(&base, &renamed), "a;new +10");
+        let grown = [&renamed[..], &[("a;new;extra", 300.0)]].concat();
+        assert_eq!(changes(&base, &grown), "a;new +10, a;new;extra +300");
         assert_eq!(
             changes(&base, &[("a", 905.0), ("a;helper", 75.0)]),
             "a;helper +5"
@@ -199,10 +217,10 @@ mod tests {
                 });
                 profile(&stacks.collect_vec())
             });
-            let sum = BeforeAndAfter::sum(align(&base, &new, false).iter().map(|it| it.cost));
+            let sum = BeforeAndAfter::sum(aligned(&base, &new).iter().map(|it| it.cost));
             assert_eq!((sum.base_ns, sum.new_ns), (base.total(), new.total()));
             assert!(
-                align(&base, &base, false)
+                aligned(&base, &base)
                     .iter()
                     .all(|it| it.cost.change() == 0.0)
             );

@@ -1,8 +1,10 @@
 //! Where the cost of a call goes, and where the difference between two runs comes from.
 
 mod align;
+mod renames;
 
 use align::{AlignedStack, align};
+use renames::Renames;
 
 use crate::analysis::runs::PooledRuns;
 use crate::model::units::KIB;
@@ -24,7 +26,7 @@ pub struct Breakdown<'a> {
     /// Base pages, whatever the memory.
     pub pages: u64,
     pub stages: Vec<StageCost<'a>>,
-    /// The dearest first.
+    /// The most costly first.
     pub functions: Vec<FunctionCost<'a>>,
 }
 
@@ -172,7 +174,9 @@ pub struct FunctionShift {
     pub function: String,
     #[serde(flatten)]
     pub cost: BeforeAndAfter,
-    /// Callees that one side alone has there, and that are counted in. The dearest first.
+    /// The function of the earlier kernel that this one seems to replace.
+    pub name_in_base: Option<String>,
+    /// Callees that only one side has here, and whose cost is included. The most costly first.
     pub includes_in_base: Vec<Callee>,
     pub includes_in_new: Vec<Callee>,
 }
@@ -208,13 +212,19 @@ impl<'a> Shift<'a> {
     }
 
     fn of(base: &Breakdown<'a>, new: &Breakdown<'a>, is_one_build: bool) -> Self {
-        let stacks = align(&base.row.profile, &new.row.profile, is_one_build);
+        let (before, after) = (&base.row.profile, &new.row.profile);
+        let renames = if is_one_build {
+            Renames::default()
+        } else {
+            Renames::find(before, after)
+        };
+        let stacks = align(before, after, &renames, is_one_build);
         let stages = group_by(&stacks, |stack| stack.stage)
             .into_iter()
             .map(|(stage, stacks)| {
                 let cost = BeforeAndAfter::sum(stacks.iter().map(|stack| stack.cost));
                 let functions = group_by(stacks, |stack| stack.function()).into_values();
-                let functions = functions.map(|stacks| FunctionShift::of(&stacks));
+                let functions = functions.map(|stacks| FunctionShift::of(&stacks, &renames));
                 StageShift {
                     stage: stage.into(),
                     cost,
@@ -232,10 +242,30 @@ impl<'a> Shift<'a> {
             stacks,
         }
     }
+
+    /// How much of the change is in functions that clear or copy memory with one `rep` instruction.
+    pub fn change_in_rep(&self) -> f64 {
+        let functions = self.stages.iter().flat_map(|stage| &stage.functions);
+        let own = functions.filter(|it| {
+            let name = it.function.trim_start_matches('_');
+            REP_FUNCTIONS.iter().any(|start| name.starts_with(start))
+        });
+        own.map(|it| it.cost.change()).sum()
+    }
 }
 
+/// How their names begin on x86-64.
+const REP_FUNCTIONS: [&str; 6] = [
+    "clear_page",
+    "copy_page",
+    "copy_user",
+    "memcpy",
+    "memset",
+    "rep_",
+];
+
 impl FunctionShift {
-    fn of(stacks: &[&AlignedStack]) -> Self {
+    fn of(stacks: &[&AlignedStack], renames: &Renames) -> Self {
         let parts = group_by(
             stacks.iter().flat_map(|stack| &stack.folded),
             |(name, _)| *name,
@@ -258,6 +288,7 @@ impl FunctionShift {
         Self {
             function: stacks[0].function().into(),
             cost: BeforeAndAfter::sum(stacks.iter().map(|stack| stack.cost)),
+            name_in_base: renames.old_name(stacks[0].function()).map(String::from),
             includes_in_base: names(-1.0),
             includes_in_new: names(1.0),
         }

@@ -66,6 +66,20 @@ impl Comparison<'_> {
         Some(&worst.pair.cell)
     }
 
+    /// A rise in the count that is about what clearing one page adds, at the typical size that rose.
+    /// Only a profile can show whether that is the cause.
+    pub fn rise_like_a_cleared_page(&self) -> Option<f64> {
+        let slower = self
+            .judged
+            .cells
+            .iter()
+            .filter(|it| it.judgement.change == Change::Slower);
+        let rises = slower.map(|it| it.judgement.main.new - it.judgement.main.base);
+        let rise = crate::model::stats::median(rises)?;
+        let page = self.new.run.facts.page_size? as f64;
+        (!self.clock().is_time() && (1.0..1.5).contains(&(rise / page))).then_some(rise)
+    }
+
     pub fn means(&self) -> Vec<Mean> {
         let groups = group_by(&self.judged.cells, |CellRatio { pair, .. }| {
             Cell {

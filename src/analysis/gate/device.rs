@@ -1,6 +1,6 @@
 //! Whether a later run has lost the device that an earlier one had.
 
-use crate::device::{self, Realism};
+use crate::device::{self, Class};
 use crate::model::{DeviceChoice, Run};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -14,7 +14,7 @@ pub enum DeviceLoss {
 }
 
 pub fn device_loss(earlier: &Run, later: &Run) -> Option<DeviceLoss> {
-    if realism(later)? >= realism(earlier)? {
+    if class(later)? >= class(earlier)? {
         return is_another_default(earlier, later).then_some(DeviceLoss::Replaced);
     }
     match later.facts.device_choice {
@@ -32,7 +32,7 @@ fn is_another_default(earlier: &Run, later: &Run) -> bool {
 }
 
 /// A device of no known kind is a NIC, since only theirs can have any name.
-fn realism(run: &Run) -> Option<Realism> {
+fn class(run: &Run) -> Option<Class> {
     let kind = device::kind_of(run);
-    (!run.device().is_empty()).then(|| kind.map_or(Realism::Hardware, |kind| kind.realism))
+    (!run.device().is_empty()).then(|| kind.map_or(Class::Hardware, |kind| kind.class))
 }

@@ -36,7 +36,7 @@ pub struct Judgement {
 impl Judgement {
     /// The smallest slow-down that is sure to end a pass, however the noise fell.
     fn caught_with(&self, headroom: f64) -> f64 {
-        let by_luck = if self.change == Change::Cheaper {
+        let by_luck = if self.change == Change::Faster {
             0.0
         } else {
             1.0
@@ -95,8 +95,8 @@ impl Judged {
         let (controls, pairs): (Vec<_>, Vec<_>) =
             pairs.into_iter().partition(|it| is_control(&it.cell));
         let method = method(new.clock(), took_turns(base, new), &pairs);
-        let pacing = new.facts.pacing_ns.zip(base.facts.pacing_ns);
-        let host_drift = pacing
+        let control_loop = new.facts.control_ns.zip(base.facts.control_ns);
+        let host_drift = control_loop
             .map(|(new, base)| new / base)
             .filter(|drift| drift.is_normal() && method != Method::Turns);
         let ranges = band_ranges(&pairs);
@@ -417,7 +417,7 @@ impl Judge<'_> {
         } else if estimate.ratio > limit.max(margin) {
             Change::Unsure
         } else if high < 1.0 / bar {
-            Change::Cheaper
+            Change::Faster
         } else if low >= 1.0 / margin && high <= margin {
             Change::None
         } else {

@@ -1,6 +1,7 @@
 //! What a comparison can conclude, and how much it takes. docs/compare.md has the rules.
 
 use super::pairing::ModePair;
+use crate::model::Clock;
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,7 +30,7 @@ pub enum Change {
     None,
     /// Shown neither to have changed nor to be the same.
     Unsettled,
-    Cheaper,
+    Faster,
     Larger,
     /// Unsettled, and it looks slower. This forbids a pass.
     Unsure,
@@ -44,7 +45,7 @@ impl Change {
             Self::Control => "control",
             Self::None => "no change",
             Self::Unsettled => "unsettled",
-            Self::Cheaper => "cheaper",
+            Self::Faster => "cheaper",
             Self::Larger => "larger",
             Self::Unsure => "unsure",
             Self::Slower => "slower",
@@ -53,8 +54,12 @@ impl Change {
     }
 
     /// For people.
-    pub fn words(self) -> &'static str {
+    pub fn words(self, clock: Clock) -> &'static str {
         match self {
+            Self::Slower if !clock.is_time() => "more",
+            Self::Faster if !clock.is_time() => "fewer",
+            Self::Unsure if !clock.is_time() => "may be more",
+            Self::Faster => "faster",
             Self::Unsettled => "unclear",
             Self::Unsure => "looks slower",
             other => other.name(),

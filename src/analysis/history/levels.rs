@@ -7,8 +7,8 @@ use std::ops::Range;
 /// A step must be this many standard errors high. That is far more than independent noise would
 /// need, because a host has good days and bad.
 const STANDARD_ERRORS: f64 = 6.0;
-/// With fewer values than this, a step would pass for scatter.
-pub const ENOUGH_TO_TELL_SCATTER: usize = 5;
+/// With fewer values than this, a step would pass for noise.
+pub const ENOUGH_TO_TELL_NOISE: usize = 5;
 /// What is assumed of fewer.
 const ASSUMED_SCATTER: f64 = 0.1;
 
@@ -21,8 +21,8 @@ pub struct Level {
 
 /// The standard deviation of one value about its level. Steps and stray values hardly move it.
 /// A host that is mostly steady and now and then busy shows only in the larger moves.
-pub fn scatter(values: &[f64]) -> f64 {
-    if values.len() < ENOUGH_TO_TELL_SCATTER {
+pub fn noise(values: &[f64]) -> f64 {
+    if values.len() < ENOUGH_TO_TELL_NOISE {
         return ASSUMED_SCATTER;
     }
     let moves = stats::sorted(values.iter().tuple_windows().map(|(a, b)| (b - a).abs()));
@@ -40,7 +40,7 @@ pub fn levels(values: &[f64], least_step: f64) -> Vec<Level> {
     };
     let cuts = best_cuts(
         &without_strays(values),
-        (STANDARD_ERRORS * scatter(values)).powi(2),
+        (STANDARD_ERRORS * noise(values)).powi(2),
     );
     let mut levels = cuts
         .into_iter()
@@ -137,12 +137,12 @@ mod tests {
 
     #[test]
     fn a_short_spell_in_a_long_series_is_found() {
-        let spell = noisy(
+        let slow_period = noisy(
             2,
             1000,
             |at| if (500..506).contains(&at) { 0.2 } else { 0.0 },
         );
-        assert_eq!(starts(&spell), [0, 500, 506]);
+        assert_eq!(starts(&slow_period), [0, 500, 506]);
     }
 
     #[test]

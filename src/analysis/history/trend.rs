@@ -21,10 +21,10 @@ pub struct Trend {
     pub values: Vec<f64>,
     /// Their places are among the values.
     pub levels: Vec<Level>,
-    /// Whether the values are of each run's quickest calls, and not of its medians.
+    /// Whether the values are of each run's fastest calls, and not of its medians.
     pub follows_minima: bool,
 
-    scatter: f64,
+    noise: f64,
 }
 
 /// A figure, and the place of its run.
@@ -92,7 +92,7 @@ impl Trend {
             largest: largest.size,
             is_capacity: is_capacity(smallest),
             follows_minima,
-            scatter: levels::scatter(&values),
+            noise: levels::noise(&values),
             runs,
             values,
             levels,
@@ -121,8 +121,8 @@ impl Trend {
     }
 
     /// None with too few runs to tell.
-    pub fn known_scatter(&self) -> Option<f64> {
-        (self.values.len() >= levels::ENOUGH_TO_TELL_SCATTER).then_some(self.scatter)
+    pub fn known_noise(&self) -> Option<f64> {
+        (self.values.len() >= levels::ENOUGH_TO_TELL_NOISE).then_some(self.noise)
     }
 
     /// Whether `other` is the next band of the same mode and op.

@@ -16,7 +16,7 @@ const INCIDENTAL: &[&str] = &[
     Environment::SERIES_RUNS,
     Environment::SERIES_RUN,
     Environment::PAIRING,
-    Environment::PACING,
+    Environment::CONTROL_NS,
     "time",
     "seed",
     "boot_id",

@@ -130,12 +130,11 @@ impl PooledRuns {
             labels
         };
         Self {
-            name: match pooled
-                .facts
-                .lab
-                .as_ref()
-                .and_then(|lab| lab.appended.as_ref())
-            {
+            name: match appended(&pooled) {
+                // The folder may be RELEASE-2, which is the name of no kernel.
+                Some(parameters) if name.starts_with(pooled.kernel()) => {
+                    format!("{} ({parameters})", pooled.kernel())
+                }
                 Some(parameters) => format!("{name} ({parameters})"),
                 None => name,
             },
@@ -200,11 +199,19 @@ impl PooledRuns {
     }
 
     pub fn title(&self) -> String {
-        match self.run.provenance() {
-            provenance if self.name == self.run.kernel() => provenance,
-            provenance => format!("{}: {provenance}", self.name),
+        let provenance = self.run.provenance();
+        let is_named_after_its_kernel = self.name == self.run.kernel()
+            || (self.run.facts.lab.is_some() && self.name.starts_with(self.run.kernel()));
+        match appended(&self.run) {
+            _ if !is_named_after_its_kernel => format!("{}: {provenance}", self.name),
+            Some(parameters) => format!("{provenance}, booted with {parameters}"),
+            None => provenance,
         }
     }
+}
+
+fn appended(run: &Run) -> Option<&str> {
+    run.facts.lab.as_ref()?.appended.as_deref()
 }
 
 /// Runs can be pooled if this is the same for them.
@@ -247,7 +254,9 @@ fn pool_facts(runs: &[Run]) -> Facts {
             .flat_map(|facts| facts.options.clone())
             .collect(),
         series: None,
-        pacing_ns: facts().filter_map(|facts| facts.pacing_ns).reduce(f64::min),
+        control_ns: facts()
+            .filter_map(|facts| facts.control_ns)
+            .reduce(f64::min),
         pairing: facts()
             .map(|facts| facts.pairing.clone())
             .all_equal_value()
@@ -292,6 +301,7 @@ fn pool_rows(sources: &[Numbered]) -> Row {
             p99: stats::median(all(|row| row.stats.p99)),
             max: all(|row| row.stats.max).reduce(f64::max),
             stddev: stats::median(all(|row| row.stats.stddev)),
+            trimmed_mean: stats::median(all(|row| row.stats.trimmed_mean)),
         },
         first: stats::median(all(|row| row.first)),
         rounds: good

@@ -19,7 +19,7 @@ pub const NAME: &str = "ab";
 const LEAST_ROUNDS: u64 = 16;
 const OVERTIME: Duration = Duration::from_secs(8);
 
-/// Set two configurations against each other on this host, in turns
+/// Compare two configurations on this host, by measuring them in turns
 #[derive(clap::Args)]
 struct Args {
     /// The side to compare with: NAME=value variables, then flags of its own; may be ''
@@ -109,7 +109,7 @@ fn check_correspondence(a: &Plan, b: &Plan) -> Result<()> {
         return Ok(());
     };
     Err(Error::new(format!(
-        "the sides' modes cannot be set against each other: {} and {}",
+        "the sides' modes cannot be paired: {} and {}",
         a.iter().join(","),
         b.iter().join(",")
     ))

@@ -41,7 +41,7 @@ fn parse(name: &str, text: &str, shared: &ArgMatches) -> Result<Plan> {
     for arg in command.get_arguments() {
         let id = arg.get_id().as_str();
         if is_given(shared, id) && !is_given(&own, id) {
-            flags.extend(spell(arg, shared));
+            flags.extend(as_words(arg, shared));
         }
     }
     flags.push("--no-copy".into());
@@ -110,7 +110,7 @@ fn check((name, value): &(String, String)) -> Result<()> {
 }
 
 /// The words that would give `arg` the values that it has in `matches`.
-fn spell(arg: &Arg, matches: &ArgMatches) -> Vec<OsString> {
+fn as_words(arg: &Arg, matches: &ArgMatches) -> Vec<OsString> {
     let flag = OsString::from(format!("--{}", arg.get_long().unwrap_or_default()));
     if !arg.get_action().takes_values() {
         return vec![flag];

@@ -1,7 +1,7 @@
 //! `cuMemHostRegister`: pinning host memory for a GPU. It is never the default.
 
 use crate::device::backend::{Backend, Calls, Device, Lifecycle, Work};
-use crate::device::info::{Access, Capabilities, Dmabuf, Hardware, Info, Kind, Realism};
+use crate::device::info::{Access, Capabilities, Class, Dmabuf, Hardware, Info, Kind};
 use crate::memory::Extent;
 use crate::memory::cuda::{self, Attribute, Context, Gpu, Status};
 use crate::model::{Error, Registration, Result};
@@ -13,8 +13,9 @@ const NAME: &str = "cuda";
 const KIND: Kind = Kind {
     name: NAME,
     description: "a GPU's driver, not a NIC",
-    realism: Realism::PinningOnly,
+    class: Class::PinningOnly,
     call: "cuMemHostRegister(START, LENGTH, 0);",
+    timed_calls: "cuMemHostRegister() and cuMemHostUnregister()",
     caveat: Some("the CUDA driver's calls"),
     name_prefixes: &[NAME],
 };

@@ -2,7 +2,7 @@
 
 use super::verbs::{self, Verbs};
 use crate::device::backend::{Backend, Calls, Device, Lifecycle, Work};
-use crate::device::info::{Access, Capabilities, Hardware, Info, Kind, Realism};
+use crate::device::info::{Access, Capabilities, Class, Hardware, Info, Kind};
 use crate::memory::{Extent, Mapping, Memory};
 use crate::model::{Context, Environment, Error, Op, Registration, Result};
 use crate::sys::pages::page_size;
@@ -18,15 +18,16 @@ use std::sync::{Arc, OnceLock};
 const ON_A_NIC: Kind = Kind {
     name: "library-on-nic",
     description: "a library on a NIC",
-    realism: Realism::Hardware,
+    class: Class::Hardware,
     call: verbs::CALL,
+    timed_calls: "ucp_mem_map() of UCX or fi_mr_reg() of libfabric",
     caveat: None,
     name_prefixes: &[],
 };
 const ON_SOFTWARE: Kind = Kind {
     name: "library-on-software",
     description: "a library on software RDMA, not a NIC",
-    realism: Realism::Software,
+    class: Class::Software,
     caveat: Some("a library on a software device"),
     ..ON_A_NIC
 };
@@ -133,7 +134,7 @@ impl<L: Library> Layer<L> {
         let below = below.transpose()?.map(|device| device.info().clone());
         let is_software = below
             .as_ref()
-            .is_some_and(|info| info.kind.realism < Realism::Hardware);
+            .is_some_and(|info| info.kind.class < Class::Hardware);
         let info = Info {
             name: name.into(),
             kind: if is_software { &ON_SOFTWARE } else { &ON_A_NIC },

@@ -1,7 +1,7 @@
 //! io_uring's fixed buffers: the same long-term pinning as `ibv_reg_mr`, with no NIC step.
 
 use crate::device::backend::{Backend, Calls, DefaultDevice, Device, GET_VERBS, Lifecycle, Work};
-use crate::device::info::{Access, Capabilities, Hardware, Info, Kind, Realism};
+use crate::device::info::{Access, Capabilities, Class, Hardware, Info, Kind};
 use crate::memory::{Extent, Mapping, Memory};
 use crate::model::units::{GIB, MIB};
 use crate::model::{Context, Error, Registration, Result};
@@ -17,8 +17,9 @@ const NAME: &str = "io_uring";
 const KIND: Kind = Kind {
     name: NAME,
     description: "page pinning alone, not a NIC",
-    realism: Realism::PinningOnly,
+    class: Class::PinningOnly,
     call: super::verbs::CALL,
+    timed_calls: "io_uring's fixed buffers, which pin pages as ibv_reg_mr() does",
     caveat: Some("io_uring's page pinning"),
     name_prefixes: &[NAME],
 };

@@ -79,7 +79,12 @@ fn date(seconds: f64) -> String {
 impl Axis {
     /// Labels side by side need more room than labels above one another.
     pub fn across(unit: Unit, values: &[f64]) -> Self {
-        Self::new(unit, values, if unit == Unit::Date { 4 } else { 7 })
+        let most_ticks = match unit {
+            Unit::Date => 4,
+            Unit::Bytes => 6,
+            _ => 7,
+        };
+        Self::new(unit, values, most_ticks)
     }
 
     pub fn up(unit: Unit, values: &[f64]) -> Self {
@@ -222,7 +227,7 @@ fn ticks_are_round_and_in_their_unit() {
     };
     assert_eq!(
         labels(Unit::Bytes, &[1.0, 2f64.powi(30)]),
-        "1 B, 32 B, 1 KiB, 32 KiB, 1 MiB, 32 MiB, 1 GiB"
+        "1 B, 1 KiB, 1 MiB, 1 GiB"
     );
     assert_eq!(
         labels(Unit::Cost(Clock::Native), &[900.0, 2e6]),

@@ -1,4 +1,4 @@
-//! Drawing one line, cloud of dots or row of bars.
+//! Drawing one line or cloud of dots.
 
 use super::panel::{Plot, TOP};
 use crate::analysis::Interval;
@@ -12,11 +12,7 @@ const COLOURS: [&str; 12] = [
     "#999933", "#882255", "#44AA99", "#888888",
 ];
 pub const GREY: usize = COLOURS.len() - 1;
-/// For bars, which are never modes. Neighbours differ in lightness.
-const FILLS: [&str; 15] = [
-    "#BBCCEE", "#AA4499", "#6699CC", "#EE8866", "#EEDD88", "#225555", "#44BB99", "#663333",
-    "#FFAABB", "#AAAA00", "#DDDDDD", "#555555", "#999999", "#222255", "#000000",
-];
+
 const DASHES: [&str; 8] = [
     "none",
     "6 3",
@@ -58,48 +54,20 @@ pub enum Style {
     /// Faint, for a cloud of many.
     Dots,
     Stroke,
-    /// Each point's band, filled.
-    Bars,
 }
 
 impl Line {
     fn colour(&self) -> &'static str {
-        match self.style {
-            Style::Bars => FILLS[self.colour % FILLS.len()],
-            _ => COLOURS[self.colour % COLOURS.len()],
-        }
+        COLOURS[self.colour % COLOURS.len()]
     }
 
     /// What stands for it in a legend: 28 wide, from `x`.
     pub(super) fn sample(&self, x: f64, y: f64) -> String {
         let stroke = self.stroke(&format!("M{x} {y}h28"));
         match self.style {
-            Style::Bars => format!(
-                "<path d=\"M{} {}h16v12h-16z\" fill=\"{}\"/>\n",
-                x + 12.0,
-                y - 6.0,
-                self.colour()
-            ),
             Style::Marked => stroke + &self.marker((x + 14.0, y), &self.name),
             Style::Dots | Style::Stroke => stroke,
         }
-    }
-
-    fn bars(&self, plot: &Plot) -> String {
-        let width = (300.0 / self.points.len() as f64).min(26.0);
-        let bars = self.points.iter().filter_map(|point| {
-            let (band, share) = (point.band?, point.y?);
-            let tip = format!("{}, {}: {}", self.name, plot.x.label(point.x), plot.y.label(share));
-            Some(format!(
-                "<path d=\"M{:.1} {:.1}h{width:.1}V{:.1}h-{width:.1}z\" fill=\"{}\"><title>{}</title></path>\n",
-                plot.across(point.x) - width / 2.0,
-                plot.down(band.low),
-                plot.down(band.high),
-                self.colour(),
-                markup(&tip)
-            ))
-        });
-        bars.collect()
     }
 
     fn stroke(&self, path: &str) -> String {
@@ -132,10 +100,8 @@ impl Line {
 
     /// `order` is its place among the panel's lines, which keeps their crosses apart.
     pub(super) fn draw(&self, plot: &Plot, order: usize) -> String {
-        match self.style {
-            Style::Dots => return self.dots(plot),
-            Style::Bars => return self.bars(plot),
-            Style::Marked | Style::Stroke => {}
+        if self.style == Style::Dots {
+            return self.dots(plot);
         }
         let mut svg = String::new();
         for stretch in self

@@ -1,10 +1,12 @@
-//! A chart: panels over one legend, as an SVG file or as part of a page.
+//! A chart: panels or bars over one legend, as an SVG file or as part of a page.
 
 mod axis;
+mod bars;
 mod line;
 mod panel;
 
 pub use axis::Unit;
+pub use bars::{Bar, Part};
 pub use line::{GREY, Line, Point, Style};
 pub use panel::{Panel, Quantity};
 
@@ -22,6 +24,8 @@ pub struct Chart {
     pub title: String,
     pub subtitles: Vec<String>,
     pub panels: Vec<Panel>,
+    /// In groups that share a scale.
+    pub bars: Vec<Vec<Bar>>,
 }
 
 fn text(x: f64, y: f64, attributes: &str, content: &str) -> String {
@@ -60,7 +64,16 @@ impl Chart {
         let entries = self
             .named_lines()
             .map(|line| (line.sample(0.0, 7.0), line.name.as_str()));
-        let entries = entries.chain(self.has_failures().then(|| (cross(0.0, 7.0), FAILED)));
+        let parts = self
+            .parts()
+            .map(|part| (part.sample(0.0, 7.0), part.name.as_str()));
+        let bars = (!self.bars.is_empty()).then(|| {
+            let (svg, height) = bars::draw(&self.bars, 0.0);
+            format!("<div class=\"bars scroll\"><svg viewBox=\"0 0 {WIDTH} {height}\" role=\"img\">\n{svg}</svg></div>\n")
+        });
+        let entries = entries
+            .chain(parts)
+            .chain(self.has_failures().then(|| (cross(0.0, 7.0), FAILED)));
         let mut legend = entries.map(|(sample, name)| {
             format!(
                 "<span><svg viewBox=\"0 0 28 14\">{sample}</svg> {}</span>",
@@ -71,7 +84,7 @@ impl Chart {
             "<figure><figcaption>{}</figcaption>\n<div class=\"legend\">{}</div>\n<div class=\"panels\">\n{}</div>\n<p>{}</p></figure>\n",
             markup(&self.title),
             legend.join("\n"),
-            panels.collect::<String>(),
+            panels.chain(bars).collect::<String>(),
             self.subtitles.iter().map(|text| markup(text)).join("<br>")
         )
     }
@@ -95,6 +108,13 @@ impl Chart {
         panels
             .flat_map(|panel| &panel.lines)
             .unique_by(|line| &line.name)
+    }
+
+    fn parts(&self) -> impl Iterator<Item = &Part> {
+        let parts = self.bars.iter().flatten().flat_map(|bar| &bar.parts);
+        parts
+            .unique_by(|part| &part.name)
+            .sorted_by_key(|part| part.colour)
     }
 
     fn has_failures(&self) -> bool {
@@ -126,6 +146,11 @@ impl Chart {
             }
             y += panel::HEIGHT;
         }
+        if !self.bars.is_empty() {
+            let (svg, bottom) = bars::draw(&self.bars, y);
+            body += &svg;
+            y = bottom;
+        }
         let legend = self.legend(y + 10.0);
         let (legend, bottom) = (legend.svg, legend.y + 16.0);
         format!(
@@ -144,6 +169,9 @@ impl Chart {
         };
         for line in self.named_lines() {
             legend.add(&line.name, |x, y| line.sample(x, y));
+        }
+        for part in self.parts() {
+            legend.add(&part.name, |x, y| part.sample(x, y));
         }
         if self.has_failures() {
             legend.add(FAILED, cross);

@@ -14,6 +14,8 @@ pub fn document(comparison: &Comparison) -> Document {
     let (clock, sides) = (comparison.clock(), [comparison.base, comparison.new]);
     let mut document = Document::default();
     document.heading(format!("mrbench: {}", sentences::verdict(comparison)));
+    let modes = comparison.judged.cells.iter().map(|it| &it.pair.cell.mode);
+    mail::introduce(&comparison.new.run, modes, &mut document);
     document.list(sources(
         &sides,
         ["before (BASE): ", "after (NEW):   "],
@@ -33,7 +35,7 @@ pub fn document(comparison: &Comparison) -> Document {
     let table = Table::new(&["", "size", "before", "after", "change", ""], 1, lines);
     if !table.rows.is_empty() {
         document.paragraph(format!(
-            "The {} (* changed beyond noise, ? may have):",
+            "The table shows the {}. A * marks a change, and a ? a possible one.",
             sentences::main_figure(comparison)
         ));
         document.table(table);
@@ -46,7 +48,7 @@ pub fn document(comparison: &Comparison) -> Document {
         .into_iter()
         .chain(sentences::lacks(comparison));
     let remarks = remarks.chain(warnings).chain(trust::doubts(comparison));
-    document.list(remarks);
+    document.list(remarks.chain(trust::cleared_page(comparison)));
     mail::commands(&sides, &mut document);
     document
 }

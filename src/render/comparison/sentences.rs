@@ -3,8 +3,8 @@
 use super::trust;
 use crate::analysis::gate::compare::Comparison;
 use crate::analysis::{
-    CapacityPair, CellRatio, Change, DeviceLoss, Estimate, Interval, Judged, PooledRuns, Unpaired,
-    Verdict, caveat,
+    CapacityPair, CellRatio, Change, DeviceLoss, Estimate, Interval, PooledRuns, Unpaired, Verdict,
+    caveat,
 };
 use crate::model::{Row, Statistic, group_by, units};
 use crate::render::document::Document;
@@ -46,6 +46,7 @@ pub fn grounds(comparison: &Comparison) -> Vec<String> {
             .map(|warning| format!("Warning: {warning}.")),
     );
     lines.extend(trust::doubts(comparison));
+    lines.extend(trust::cleared_page(comparison));
     lines
 }
 
@@ -152,7 +153,7 @@ pub fn sizes(range: &[CellRatio]) -> String {
 pub fn changes(comparison: &Comparison) -> Vec<String> {
     [
         worse(comparison),
-        changed(comparison, Change::Larger, Change::Cheaper),
+        changed(comparison, Change::Larger, Change::Faster),
     ]
     .concat()
 }
@@ -169,7 +170,7 @@ fn changed(comparison: &Comparison, in_size: Change, in_time: Change) -> Vec<Str
         .filter(|it| it.change(comparison.criteria.margin()) == in_size);
     capacities
         .map(capacity)
-        .chain(stretches(&comparison.judged, in_time))
+        .chain(stretches(comparison, in_time))
         .collect()
 }
 
@@ -190,7 +191,8 @@ fn worse(comparison: &Comparison) -> Vec<String> {
 
 /// A sentence for each stretch of sizes that has this change, as in "plain reg, 1 MiB to 1 GiB:
 /// 24 to 32% slower". A band speaks for its sizes where they do not all show the change by themselves.
-pub fn stretches(judged: &Judged, change: Change) -> Vec<String> {
+pub fn stretches(comparison: &Comparison, change: Change) -> Vec<String> {
+    let judged = &comparison.judged;
     let mut found = Vec::new();
     for band in &judged.bands {
         let (cells, whole) = (judged.cells_of(band), &band.judgement.deciding);
@@ -220,7 +222,7 @@ pub fn stretches(judged: &Judged, change: Change) -> Vec<String> {
         let sizes = units::size_range(first.cell.size, last.cell.size);
         let amount = match change {
             Change::Unsure => format!("ratio {}", span(ratios, phrases::ratio)),
-            _ => change_in_words(ratios),
+            _ => change_in_words(ratios, comparison.clock()),
         };
         let which = match statistic(&stretch[0].1)? {
             Statistic::Median if judged.method.is_counted() => String::new(),

@@ -40,7 +40,10 @@ pub fn details(comparison: &Comparison, sizes: Sizes, document: &mut Document) {
         let key = match cells[0].judgement.change {
             Change::Control if sizes != Sizes::All => continue,
             Change::Control => "for reference; it does not affect the verdict",
-            _ => "▲ slower, ▽ cheaper, = no change, ? looks slower, no mark: unclear",
+            _ if !comparison.clock().is_time() => {
+                "▲ more instructions, ▽ fewer, = no change, ? may be more"
+            }
+            _ => "▲ slower, ▽ faster,  = no change, ? looks slower, no mark: unclear",
         };
         document.heading(format!("NEW / BASE of {workload}, size by size ({key})"));
         let entries = cells.into_iter().map(|it| (&it.pair.cell, it)).collect();
@@ -65,7 +68,7 @@ pub fn details(comparison: &Comparison, sizes: Sizes, document: &mut Document) {
 fn capacity_line(pair: &CapacityPair, margin: f64) -> Vec<String> {
     vec![
         pair.line.clone(),
-        pair.change(margin).words().into(),
+        pair.change(margin).name().into(),
         units::rough_size(pair.base.cell.size),
         units::rough_size(pair.new.cell.size),
         ratio(pair.ratio()),
@@ -110,7 +113,7 @@ fn bands(judged: &Judged, clock: Clock) -> Table {
 fn band_line(judged: &Judged, band: &BandRatio, clock: Clock) -> Vec<String> {
     let cells = judged.cells_of(band);
     let (summary, main) = (judged.summary_of(band), &band.judgement.main);
-    let mut call = summary.change.words().to_owned() + &other_statistic(summary);
+    let mut call = summary.change.words(clock).to_owned() + &other_statistic(summary);
     let sharing = cells
         .iter()
         .filter(|cell| cell.judgement.change == summary.change)
@@ -143,7 +146,7 @@ fn other_statistic(Judgement { main, deciding, .. }: &Judgement) -> String {
 fn marked(CellRatio { judgement, .. }: &CellRatio) -> String {
     let mark = match judgement.change {
         Change::Slower | Change::Smaller => "▲ ",
-        Change::Cheaper | Change::Larger => "▽ ",
+        Change::Faster | Change::Larger => "▽ ",
         Change::Unsure => "? ",
         Change::None => "= ",
         Change::Unsettled | Change::Control => "",

@@ -3,18 +3,18 @@
 use super::sentences::{sizes, stretches};
 use crate::analysis::gate::compare::Comparison;
 use crate::analysis::{Change, Method, Verdict};
-use crate::render::phrases::{percent_at_least, signed_percent};
+use crate::model::units;
+use crate::render::phrases::{REP_CAVEAT, percent_at_least, signed_percent};
 use itertools::Itertools;
 
 /// More than this many are counted, and not named.
 const MOST_NAMED: usize = 3;
 
 /// Why there is no verdict.
-pub fn doubts(
-    Comparison {
+pub fn doubts(comparison: &Comparison) -> Vec<String> {
+    let Comparison {
         judged, verdict, ..
-    }: &Comparison,
-) -> Vec<String> {
+    } = comparison;
     if *verdict != Verdict::TooNoisy {
         return Vec::new();
     }
@@ -27,12 +27,22 @@ pub fn doubts(
     });
     let looks_slower = some_of(
         "Looks slower, but may be noise",
-        stretches(judged, Change::Unsure),
+        stretches(comparison, Change::Unsure),
     );
     looks_slower
         .into_iter()
         .chain(some_of("Not ruled out", blind.collect()))
         .collect()
+}
+
+pub fn cleared_page(comparison: &Comparison) -> Option<String> {
+    comparison.rise_like_a_cleared_page().map(|rise| {
+        format!(
+            "The rise is {} instructions, which is about what clearing one page with rep stosb counts. \
+             If mrbench explain shows that this is the cause: {REP_CAVEAT}",
+            units::whole(rise)
+        )
+    })
 }
 
 fn some_of(lead: &str, items: Vec<String>) -> Option<String> {
@@ -79,7 +89,7 @@ pub fn sensitivity(
     }
     if judged.method.is_counted() {
         sentence = format!(
-            "It would have caught any slow-down of over {}%",
+            "It would have caught any rise of over {}%",
             criteria.threshold
         );
     }

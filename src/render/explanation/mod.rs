@@ -81,6 +81,10 @@ impl<'a> Explanation<'a> {
         let document = |reader| {
             let mut document = Document::default();
             document.heading(self.lead());
+            if reader == Reader::Mail {
+                let modes = self.breakdowns[0].iter().map(|it| &it.cell.mode);
+                mail::introduce(&self.sides[0].run, modes, &mut document);
+            }
             document.list(self.sources().into_iter().chain(self.warnings()));
             self.details(reader, top, &mut document);
             document

@@ -3,7 +3,7 @@
 use super::{Reader, Scale};
 use crate::analysis::explain::{BeforeAndAfter, FunctionShift, Shift, largest_first};
 use crate::render::document::Document;
-use crate::render::phrases::exact_percent;
+use crate::render::phrases::{REP_CAVEAT, exact_percent};
 use crate::render::table::Table;
 use itertools::Itertools;
 
@@ -83,12 +83,20 @@ pub(super) fn details(
         table.spare = vec![1, 1];
     }
     document.table(table);
-    shown.retain(|it| includes_others(it));
-    if !shown.is_empty() {
-        document.paragraph(
-            "* With the functions that one kernel alone has there, as after a renaming:",
-        );
-        document.list(shown.into_iter().map(|it| included(it, scale)));
+    let notes = shown
+        .iter()
+        .flat_map(|it| footnotes(it, scale))
+        .collect_vec();
+    if !notes.is_empty() {
+        document.paragraph("* The two kernels name or divide this work differently:");
+        document.list(notes);
+    }
+    let (in_rep, change) = (shift.change_in_rep(), shift.whole.change());
+    if scale.is_exact && matters(shift.whole, shift) && in_rep / change > 0.5 {
+        document.paragraph(format!(
+            "Most of this change ({}) is in functions that clear or copy memory. {REP_CAVEAT}",
+            scale.signed(in_rep)
+        ));
     }
     if !scale.is_exact {
         document.paragraph(
@@ -125,35 +133,34 @@ fn parts(shift: &Shift, shown: &[&FunctionShift]) -> Vec<(String, BeforeAndAfter
     lines
 }
 
-fn includes_others(function: &FunctionShift) -> bool {
-    !function.includes_in_base.is_empty() || !function.includes_in_new.is_empty()
-}
-
 fn name(function: &FunctionShift) -> String {
-    format!(
-        "{}{}",
-        function.function,
-        if includes_others(function) { "*" } else { "" }
-    )
+    let is_plain = function.name_in_base.is_none()
+        && function.includes_in_base.is_empty()
+        && function.includes_in_new.is_empty();
+    format!("{}{}", function.function, if is_plain { "" } else { "*" })
 }
 
-fn included(function: &FunctionShift, scale: Scale) -> String {
+fn footnotes(function: &FunctionShift, scale: Scale) -> Vec<String> {
+    let name = &function.function;
+    let renamed = function
+        .name_in_base
+        .iter()
+        .map(|old| format!("{name} takes the place of {old}."));
     let sides = [
-        ("before", &function.includes_in_base),
-        ("after", &function.includes_in_new),
+        ("Before", &function.includes_in_base),
+        ("After", &function.includes_in_new),
     ];
-    let mut sides = sides.into_iter().filter_map(|(side, callees)| {
-        let (dearest, rest) = callees.split_first()?;
-        let more = if rest.is_empty() {
-            String::new()
-        } else {
-            format!(" and {} more", rest.len())
+    let included = sides.into_iter().filter_map(|(side, callees)| {
+        let (largest, rest) = callees.split_first()?;
+        let more = match rest.len() {
+            0 => String::new(),
+            count => format!(" and {count} more"),
         };
         Some(format!(
-            "{side}, {} ({}){more}",
-            dearest.function,
-            scale.show(dearest.ns)
+            "{side}, {name} includes {} ({}){more}.",
+            largest.function,
+            scale.show(largest.ns)
         ))
     });
-    format!("{}: {}", function.function, sides.join("; "))
+    renamed.chain(included).collect()
 }

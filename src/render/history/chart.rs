@@ -19,6 +19,7 @@ pub fn chart(series: &Series) -> Chart {
     });
     let key = "A dot is a run, relative to the first runs. A line is the cost between two changes.";
     Chart {
+        bars: Vec::new(),
         title: "cost against time".into(),
         subtitles: [
             Some(title(series)),

@@ -71,7 +71,7 @@ fn trend(trend: &Trend) -> Value {
         "to_bytes": trend.largest,
         "last_over_first": ratio(trend.overall()),
         "last_over_best": ratio(trend.above_best()),
-        "scatter": Rounded::<4>(trend.known_scatter()),
+        "scatter": Rounded::<4>(trend.known_noise()),
         "follows_minima": trend.follows_minima,
         "runs": trend.runs,
         "ratios": trend.values.iter().map(|value| ratio(value.exp())).collect::<Vec<_>>(),

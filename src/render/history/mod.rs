@@ -9,7 +9,7 @@ use super::table::Table;
 use super::{Prose, comparison};
 use crate::analysis::history::{Event, History, KeyChange, Series, Sides, Trend};
 use crate::analysis::{DeviceLoss, Interval, Verdict, caveat};
-use crate::model::{Environment, stats, units};
+use crate::model::{Clock, Environment, stats, units};
 use crate::sys::files;
 use itertools::Itertools;
 
@@ -63,7 +63,7 @@ impl HistoryView<'_> {
         let passed_over = self
             .passed_over
             .iter()
-            .map(|why| format!("Passed over: {why}"));
+            .map(|why| format!("Not used: {why}"));
         document.list(self.findings().into_iter().chain(passed_over));
     }
 
@@ -224,11 +224,12 @@ fn steps(series: &Series, event: &Event) -> Vec<String> {
             .steps
             .iter()
             .map(|step| (&series.trends[step.trend], step.ratio)),
+        series.newest().clock(),
     )
 }
 
 /// A sentence for each stretch of neighbouring bands that moved the same way.
-fn folded<'a>(ratios: impl Iterator<Item = (&'a Trend, f64)>) -> Vec<String> {
+fn folded<'a>(ratios: impl Iterator<Item = (&'a Trend, f64)>, clock: Clock) -> Vec<String> {
     let ratios = ratios.collect_vec();
     let stretches = ratios.chunk_by(|(a, a_ratio), (b, b_ratio)| {
         a.is_just_below(b) && (*a_ratio > 1.0) == (*b_ratio > 1.0)
@@ -243,7 +244,10 @@ fn folded<'a>(ratios: impl Iterator<Item = (&'a Trend, f64)>) -> Vec<String> {
                 percent((1.0 / ratio - 1.0).abs())
             ));
         }
-        let change = change_in_words(Interval::around(stretch.iter().map(|(_, ratio)| *ratio))?);
+        let change = change_in_words(
+            Interval::around(stretch.iter().map(|(_, ratio)| *ratio))?,
+            clock,
+        );
         Some(format!(
             "{}, {}: {change}",
             first.line,
@@ -280,12 +284,12 @@ fn trend_line(trend: &Trend) -> Vec<String> {
         signed_percent(trend.overall()),
         trend.steps().count().to_string(),
         trend
-            .known_scatter()
-            .map_or("-".into(), |scatter| percent(scatter) + "%"),
+            .known_noise()
+            .map_or("-".into(), |noise| percent(noise) + "%"),
     ]
 }
 
-/// Its height is at least 40%, so that scatter looks flat.
+/// Its height is at least 40%, so that noise looks flat.
 fn sparkline(values: &[f64]) -> String {
     const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
     let parts = values.chunks(values.len().div_ceil(15));

@@ -1,6 +1,6 @@
 //! Which charts a workload's cells make, by the axis and the figure that it declares.
 
-use super::pens::{Pens, subtitles};
+use super::palette::{Palette, subtitles};
 use crate::analysis::gate::compare::Comparison;
 use crate::analysis::{Interval, PooledRuns};
 use crate::model::{Cell, Clock, Mode, Op, Row, Status, Window, units};
@@ -11,7 +11,7 @@ use itertools::Itertools;
 /// One workload's cells, in runs of one clock.
 pub struct Costs<'a> {
     sides: &'a [&'a PooledRuns],
-    pens: &'a Pens<'a>,
+    palette: &'a Palette<'a>,
     workload: &'a str,
     declared: &'static Declaration,
     /// What the cells run along. A timeline has a chart of its own, so this is never `Elapsed`.
@@ -30,11 +30,11 @@ struct Mark<'a> {
 }
 
 impl<'a> Costs<'a> {
-    pub fn new(sides: &'a [&'a PooledRuns], pens: &'a Pens<'a>, workload: &'a str) -> Self {
+    pub fn new(sides: &'a [&'a PooledRuns], palette: &'a Palette<'a>, workload: &'a str) -> Self {
         let declared = workload::declared(workload);
         let mut charts = Self {
             sides,
-            pens,
+            palette,
             workload,
             declared,
             along: declared.axis,
@@ -245,7 +245,7 @@ impl<'a> Costs<'a> {
                 .filter(|point| point.y > Some(least))
                 .sorted_by(|a, b| a.x.total_cmp(&b.x));
             Line {
-                name: self.pens.name("copying instead", side),
+                name: self.palette.name("copying instead", side),
                 colour: GREY,
                 dash: index,
                 style: Style::Stroke,
@@ -266,6 +266,7 @@ impl<'a> Costs<'a> {
         }
         let subtitles = subtitles(self.sides, self.workload, key);
         (!panels.is_empty()).then(|| Chart {
+            bars: Vec::new(),
             title: format!("{title}: {what}"),
             subtitles,
             panels,
@@ -313,8 +314,8 @@ impl<'a> Costs<'a> {
                 .count();
             if !points.is_empty() {
                 lines.push(Line {
-                    name: self.pens.name(name, self.sides[side]),
-                    colour: self.pens.colour(mode),
+                    name: self.palette.name(name, self.sides[side]),
+                    colour: self.palette.colour(mode),
                     dash: variant * self.sides.len() + side,
                     style: Style::Marked,
                     points,

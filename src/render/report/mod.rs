@@ -1,7 +1,8 @@
 //! The report: one HTML file that needs nothing else, or its main chart alone.
 
 mod costs;
-mod pens;
+mod palette;
+mod recipes;
 mod spread;
 mod stages;
 
@@ -18,7 +19,7 @@ use crate::model::{Error, Result, group_by};
 use crate::workload::{self, Role};
 use costs::Costs;
 use itertools::Itertools;
-use pens::Pens;
+use palette::Palette;
 
 /// So many changes stand under a verdict. The rest follow, so that the chart stays in sight.
 const LEADING_CHANGES: usize = 2;
@@ -26,8 +27,8 @@ const TOP_FUNCTIONS: usize = 12;
 
 pub struct Options {
     pub criteria: Criteria,
-    /// The buffer that the advice is for.
-    pub projected: u64,
+    /// The buffer that the advice is for. None stands for the largest that was measured.
+    pub projected: Option<u64>,
     /// The sizes whose single calls are drawn; empty for the usual ones.
     pub spread: Vec<u64>,
 }
@@ -58,7 +59,7 @@ impl<'a> Group<'a> {
         groups.collect()
     }
 
-    /// A control is drawn in the core's chart, if there is one.
+    /// A control is drawn in the core's chart, if there is one. Recipes have a chart of their own.
     fn workloads(&self) -> Vec<&'a str> {
         let rows = self.sides.iter().flat_map(|side| &side.run.rows);
         let mut names = rows
@@ -71,31 +72,36 @@ impl<'a> Group<'a> {
         {
             names.retain(|name| workload::declared(name).role != Role::Control);
         }
+        if self.comparisons.is_empty() {
+            names.retain(|name| workload::declared(name).recipe().is_none());
+        }
         names
     }
 
     /// Workload by workload; the main chart first.
-    fn charts(&self, pens: &Pens) -> Vec<Chart> {
+    fn charts(&self, palette: &Palette) -> Vec<Chart> {
         let costs = self.workloads().into_iter();
         let costs =
-            costs.flat_map(|name| Costs::new(&self.sides, pens, name).draw(&self.comparisons));
+            costs.flat_map(|name| Costs::new(&self.sides, palette, name).draw(&self.comparisons));
         let mut charts = costs.collect_vec();
-        // Shares do not show a change in the whole, so beside a verdict the costs lead.
+        let bars = self.sides.iter().filter_map(|side| recipes::chart(side));
+        let bars = bars.chain(stages::chart(&self.sides, palette));
+        // Beside a verdict, the chart that shows the ratios comes first.
         let place = if self.comparisons.is_empty() {
             0
         } else {
             charts.len()
         };
-        charts.splice(place..place, stages::chart(&self.sides, pens));
+        charts.splice(place..place, bars);
         charts
     }
 
     /// Counts do not spread, so those are drawn only on request.
-    fn spreads(&self, pens: &Pens, sizes: &[u64]) -> Vec<Chart> {
+    fn spreads(&self, palette: &Palette, sizes: &[u64]) -> Vec<Chart> {
         let main = self.workloads().into_iter().next();
         let main = main.filter(|_| self.sides[0].clock().is_time() || !sizes.is_empty());
         main.map_or(Vec::new(), |name| {
-            spread::charts(&self.sides, pens, name, sizes)
+            spread::charts(&self.sides, palette, name, sizes)
         })
     }
 
@@ -121,7 +127,7 @@ pub fn svg(sides: &[PooledRuns], criteria: Option<&Criteria>) -> Result<String> 
             ),
         );
     };
-    let main = group.charts(&Pens::new(sides)).into_iter().next();
+    let main = group.charts(&Palette::new(sides)).into_iter().next();
     let main = main.ok_or_else(|| {
         Error::new("there is nothing to draw: the device supports none of these modes")
     })?;
@@ -129,13 +135,16 @@ pub fn svg(sides: &[PooledRuns], criteria: Option<&Criteria>) -> Result<String> 
 }
 
 pub fn html(sides: &[PooledRuns], options: &Options) -> String {
-    let (groups, pens) = (Group::all(sides, Some(&options.criteria)), Pens::new(sides));
+    let (groups, palette) = (
+        Group::all(sides, Some(&options.criteria)),
+        Palette::new(sides),
+    );
     let comparisons = groups
         .iter()
         .flat_map(|group| &group.comparisons)
         .collect_vec();
     let explanations = groups.iter().flat_map(Group::explanations).collect_vec();
-    let mut charts = groups.iter().flat_map(|group| group.charts(&pens));
+    let mut charts = groups.iter().flat_map(|group| group.charts(&palette));
 
     let mut document = Document::default();
     document.section("lead", |lead| {
@@ -176,7 +185,7 @@ pub fn html(sides: &[PooledRuns], options: &Options) -> String {
     }
     for group in &groups {
         group
-            .spreads(&pens, &options.spread)
+            .spreads(&palette, &options.spread)
             .into_iter()
             .for_each(|chart| document.chart(chart));
     }
@@ -239,8 +248,13 @@ fn findings(sides: &[PooledRuns], explanations: &[Explanation], document: &mut D
 }
 
 /// The newest run's is shown, and the others' are there to be opened.
-fn advice(sides: &[PooledRuns], projected: u64, document: &mut Document) {
+fn advice(sides: &[PooledRuns], projected: Option<u64>, document: &mut Document) {
     for (index, side) in sides.iter().enumerate().rev() {
+        let measured = side.run.rows.iter().filter(|row| row.is_ok());
+        let largest = measured.map(|row| row.cell.size).max();
+        let Some(projected) = projected.or(largest) else {
+            continue;
+        };
         document.list(
             side.warning()
                 .map(|warning| format!("No advice: {warning}.")),

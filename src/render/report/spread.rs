@@ -1,6 +1,6 @@
 //! How single calls spread: tails and second humps, which a median hides.
 
-use super::pens::{Pens, subtitles};
+use super::palette::{Palette, subtitles};
 use crate::analysis::PooledRuns;
 use crate::analysis::cost::fit::SMALLEST;
 use crate::model::{Op, Row, Weighted, units};
@@ -13,7 +13,12 @@ use itertools::Itertools;
 const MOST_POINTS: usize = 600;
 
 /// A chart for each size of `wanted` that the workload has; by default, for a page and the largest.
-pub fn charts(sides: &[&PooledRuns], pens: &Pens, workload: &str, wanted: &[u64]) -> Vec<Chart> {
+pub fn charts(
+    sides: &[&PooledRuns],
+    palette: &Palette,
+    workload: &str,
+    wanted: &[u64],
+) -> Vec<Chart> {
     let rows = sides
         .iter()
         .enumerate()
@@ -47,7 +52,7 @@ pub fn charts(sides: &[&PooledRuns], pens: &Pens, workload: &str, wanted: &[u64]
             .unique_by(|&(side, row)| (side, &row.cell.mode))
             .collect_vec();
         own.reverse();
-        chart(sides, pens, &own)
+        chart(sides, palette, &own)
     });
     charts.collect()
 }
@@ -66,7 +71,7 @@ fn main_op(workload: &str, present: Vec<&Op>) -> Option<Op> {
 }
 
 /// `rows` are of one size and op, each with its side's place.
-fn chart(sides: &[&PooledRuns], pens: &Pens, rows: &[(usize, &Row)]) -> Chart {
+fn chart(sides: &[&PooledRuns], palette: &Palette, rows: &[(usize, &Row)]) -> Chart {
     let (cell, clock) = (&rows[0].1.cell, rows[0].1.clock);
     let cost = Quantity::new(
         &workload::declared(&cell.workload).figure.quantity(clock),
@@ -74,14 +79,14 @@ fn chart(sides: &[&PooledRuns], pens: &Pens, rows: &[(usize, &Row)]) -> Chart {
     );
     let lines = |style, points: fn(&Row) -> Vec<Point>| {
         let lines = rows.iter().map(|&(side, row)| Line {
-            name: pens.name(
+            name: palette.name(
                 row.cell
                     .line()
                     .replace(&format!(" {}", cell.op), "")
                     .as_str(),
                 sides[side],
             ),
-            colour: pens.colour(&row.cell.mode),
+            colour: palette.colour(&row.cell.mode),
             dash: side,
             style,
             points: points(row),
@@ -109,13 +114,14 @@ fn chart(sides: &[&PooledRuns], pens: &Pens, rows: &[(usize, &Row)]) -> Chart {
     let dots = lines(Style::Dots, if is_ordered { in_order } else { by_round });
     for (side, lines) in &dots.into_iter().chunk_by(|line| line.dash) {
         panels.push(Panel {
-            title: pens.name(what, sides[side]),
+            title: palette.name(what, sides[side]),
             x: Quantity::new(along, Unit::Ordinal),
             y: cost.clone(),
             lines: lines.collect(),
         });
     }
     Chart {
+        bars: Vec::new(),
         title: format!(
             "{}: single calls of {} at {}",
             cell.workload,
@@ -177,7 +183,7 @@ fn by_round(row: &Row) -> Vec<Point> {
     thinned(calls.collect())
 }
 
-/// Of many calls in a row, the first, the quickest and the slowest stand for the rest.
+/// Of many calls in a row, the first, the fastest and the slowest stand for the rest.
 fn thinned(calls: Vec<(f64, u64)>) -> Vec<Point> {
     let stretches = calls.chunks(calls.len().div_ceil(MOST_POINTS / 3));
     let kept = stretches.flat_map(|stretch| {

@@ -67,6 +67,7 @@ fn timeline(summary: &Summary) -> Chart {
     let left_out = (summary.processes.len() > MOST_PROCESSES)
         .then(|| format!("The {MOST_PROCESSES} processes that pinned most are shown."));
     Chart {
+        bars: Vec::new(),
         title: "what was registered, over time".into(),
         subtitles: summary
             .sources

@@ -58,7 +58,7 @@ pub fn facts(record: &Environment) -> Facts {
         series: text(Environment::SERIES)
             .zip(parsed(record, Environment::SERIES_RUNS))
             .map(|(id, runs)| Series { id, runs }),
-        pacing_ns: parsed(record, Environment::PACING).filter(|ns: &f64| ns.is_normal()),
+        control_ns: parsed(record, Environment::CONTROL_NS).filter(|ns: &f64| ns.is_normal()),
         lab: lab.map(|kernel_command_line| LabBoot {
             kernel_command_line,
             appended: text("lab_append"),

@@ -140,6 +140,7 @@ impl Columns {
             p99: real("p99_ns")?,
             max: real("max_ns")?,
             stddev: real("stddev_ns")?,
+            trimmed_mean: real("trimmed_mean_ns")?,
         };
         let timed = stats.mean.or(stats.median).is_some();
         let status = match self.text(line, "status").to_lowercase().as_str() {

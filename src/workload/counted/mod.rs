@@ -8,7 +8,7 @@ mod layout;
 pub use layout::{layout_state, touched};
 
 use super::buffer::Buffer;
-use super::pace::Pace;
+use super::repetitions::Repetitions;
 use crate::model::units::MIB;
 use crate::model::{Clock, Note};
 use crate::sys::host;
@@ -26,9 +26,9 @@ pub fn rounds(usual: u64) -> u64 {
 }
 
 /// A long burst would only measure the kernel's backlog of freeing.
-pub fn pace(usual: Pace) -> Pace {
+pub fn repetitions(usual: Repetitions) -> Repetitions {
     if is_counted() {
-        Pace {
+        Repetitions {
             least: 3,
             most: 31,
             budget: Duration::from_millis(30),
@@ -39,16 +39,16 @@ pub fn pace(usual: Pace) -> Pace {
 }
 
 /// For calls that each come after a [`pause`]. The time budget would go on sleeping.
-pub fn paused_pace(usual: Pace, buffer: &Buffer) -> Pace {
+pub fn paused_pace(usual: Repetitions, buffer: &Buffer) -> Repetitions {
     let bytes = buffer.to_register.length;
     match bytes / buffer.mapping.page_size() {
         _ if !is_counted() || usual.least == usual.most => usual,
         // Now and then a small call takes the allocator's slow path, which is 1% of it.
-        _ if bytes <= 2 * MIB => Pace::exactly(25),
+        _ if bytes <= 2 * MIB => Repetitions::exactly(25),
         // Up to three calls in a row can each take 21,000 instructions more, which shows in any
         // call on few pages, however large those are.
-        ..=16_384 => Pace::exactly(9),
-        _ => Pace::exactly(3),
+        ..=16_384 => Repetitions::exactly(9),
+        _ => Repetitions::exactly(3),
     }
 }
 
@@ -82,7 +82,7 @@ pub fn numbering_state(key: impl FnOnce() -> Option<u32>) -> Option<Note> {
         .into_iter()
         .find(|&step| serial >= step)?;
     Some(Note::State(format!(
-        "Soft-RoCE has numbered over {passed} regions since boot, which makes each call dearer"
+        "Soft-RoCE has numbered over {passed} regions since boot, which makes each call take more instructions"
     )))
 }
 

@@ -5,7 +5,7 @@ use crate::sys::process::Process;
 use crate::workload::buffer::Buffer;
 use crate::workload::case::Workload;
 use crate::workload::declaration::Ends;
-use crate::workload::pace::Pace;
+use crate::workload::repetitions::Repetitions;
 use crate::workload::request::Command;
 use crate::workload::{Axis, Bench, Case, Declaration, Finding, Plan, Request, counted, timed};
 use serde::{Deserialize, Serialize};
@@ -64,7 +64,7 @@ impl Command for Flags {
             let budget = self
                 .duration
                 .unwrap_or(counted::long_run(Duration::from_secs(10)));
-            plan.settings.pace = Pace {
+            plan.settings.repetitions = Repetitions {
                 least: 2,
                 most: u64::MAX,
                 budget,
@@ -88,7 +88,7 @@ impl Workload for Churn {
         let device = bench.device(&case.mode)?;
         let mut buffer = Buffer::in_state(bench, case, out)?;
         let mut region = bench.region(device, buffer.to_register, &case.mode)?;
-        let pace = bench.settings.pace;
+        let repetitions = bench.settings.repetitions;
         let mut window = OpenWindow {
             case,
             calls: [Tally::preallocated(), Tally::preallocated()],
@@ -96,7 +96,7 @@ impl Workload for Churn {
         };
         let mut closed = 0;
         out.timeline.push(window.summary());
-        for iteration in pace.iterations() {
+        for iteration in repetitions.iterations() {
             let times = timed::pair(&mut region, &bench.stopwatch, 0)?;
             buffer.restore(iteration, out)?;
             out.add(&times)?;
@@ -106,7 +106,7 @@ impl Workload for Churn {
             for (calls, (_, ns)) in window.calls.iter_mut().zip(times) {
                 calls.add(ns);
             }
-            let passed = windows_passed(pace, iteration, window.started);
+            let passed = windows_passed(repetitions, iteration, window.started);
             if passed > closed && passed < WINDOWS {
                 closed = passed;
                 window.close(bench, out)?;
@@ -120,12 +120,12 @@ impl Workload for Churn {
     }
 }
 
-/// By count or, if the pace has a budget, by time.
-fn windows_passed(pace: Pace, iteration: u64, started: Instant) -> u64 {
-    if pace.budget.is_zero() {
-        iteration * WINDOWS / pace.most
+/// By count or, if there is a time budget, by time.
+fn windows_passed(repetitions: Repetitions, iteration: u64, started: Instant) -> u64 {
+    if repetitions.budget.is_zero() {
+        iteration * WINDOWS / repetitions.most
     } else {
-        (started.elapsed().as_nanos() * u128::from(WINDOWS) / pace.budget.as_nanos()) as u64
+        (started.elapsed().as_nanos() * u128::from(WINDOWS) / repetitions.budget.as_nanos()) as u64
     }
 }
 

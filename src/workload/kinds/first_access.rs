@@ -8,7 +8,7 @@ use crate::device::verbs::Link;
 use crate::memory;
 use crate::model::{Measurement, Mode, Op, Result, State};
 use crate::workload::buffer::Buffer;
-use crate::workload::case::{Setting, Workload};
+use crate::workload::case::{OpContext, Workload};
 use crate::workload::link::LinkFlags;
 use crate::workload::request::Command;
 use crate::workload::transfer::{Endpoint, Loopback};
@@ -93,8 +93,8 @@ impl Workload for FirstAccess {
         if self.touched { &TOUCHED } else { &UNTOUCHED }
     }
 
-    fn has_op(&self, op: &Op, setting: &Setting) -> bool {
-        *op != Op::PREFETCH || setting.mode.registration.prefetches()
+    fn has_op(&self, op: &Op, context: &OpContext) -> bool {
+        *op != Op::PREFETCH || context.mode.registration.prefetches()
     }
 
     fn measure(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()> {
@@ -108,7 +108,7 @@ impl Workload for FirstAccess {
             Buffer::untouched(bench, case)?
         };
         let mut region = bench.region(device, buffer.to_register, &case.mode)?;
-        for iteration in bench.settings.pace.iterations() {
+        for iteration in bench.settings.repetitions.iterations() {
             let mut times = vec![(Op::REG, region.register_only(stopwatch, 0)?)];
             times.extend(region.prefetch(stopwatch)?.map(|ns| (Op::PREFETCH, ns)));
             for (op, seed) in [(FIRST, 2 * iteration), (WARM, 2 * iteration + 1)] {

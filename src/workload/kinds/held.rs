@@ -9,7 +9,7 @@ use crate::model::{Cell, Error, Measurement, Op, Result, units};
 use crate::sys::pages::page_size;
 use crate::sys::signals;
 use crate::workload::buffer::Buffer;
-use crate::workload::case::{Setting, Workload};
+use crate::workload::case::{OpContext, Workload};
 use crate::workload::request::{Command, rising};
 use crate::workload::{Axis, Bench, Case, Declaration, Finding, Plan, Request, counted, timed};
 use clap::value_parser;
@@ -116,7 +116,7 @@ impl Workload for Held {
         &DECLARATION
     }
 
-    fn has_op(&self, op: &Op, _: &Setting) -> bool {
+    fn has_op(&self, op: &Op, _: &OpContext) -> bool {
         self.pile.as_ref() == Some(op) || (!self.comes_first() && [Op::REG, Op::DEREG].contains(op))
     }
 
@@ -178,7 +178,7 @@ impl Workload for Held {
         }
         let mut buffer = Buffer::in_state(bench, case, out)?;
         let mut region = bench.region(&*device, buffer.to_register, &case.mode)?;
-        for iteration in counted::paused_pace(bench.settings.pace, &buffer).iterations() {
+        for iteration in counted::paused_pace(bench.settings.repetitions, &buffer).iterations() {
             let times =
                 timed::pair_after(counted::pause, &mut region, &bench.stopwatch, case.held)?;
             buffer.restore(iteration, out)?;

@@ -3,7 +3,7 @@
 use crate::device::Info;
 use crate::device::verbs::Link;
 use crate::model::{Measurement, Op, Registration, Result};
-use crate::workload::case::{Setting, Workload};
+use crate::workload::case::{OpContext, Workload};
 use crate::workload::link::LinkFlags;
 use crate::workload::remapping::{self, DONTNEED, FILL, MAP, Remapping, UNMAP};
 use crate::workload::request::Command;
@@ -78,8 +78,8 @@ impl Workload for Remap {
         &DECLARATION
     }
 
-    fn has_op(&self, op: &Op, setting: &Setting) -> bool {
-        remapping::has_op(op, self.reuse) && (*op != SEND || sends(setting.device))
+    fn has_op(&self, op: &Op, context: &OpContext) -> bool {
+        remapping::has_op(op, self.reuse) && (*op != SEND || sends(context.device))
     }
 
     fn takes_state(&self) -> bool {

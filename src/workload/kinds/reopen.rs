@@ -7,7 +7,7 @@ use crate::device::{self, Device, Info, Lifecycle};
 use crate::model::{Error, Measurement, Op, Registration, Result, units};
 use crate::sys::signals;
 use crate::workload::buffer::Buffer;
-use crate::workload::case::{Setting, Workload};
+use crate::workload::case::{OpContext, Workload};
 use crate::workload::link::LinkFlags;
 use crate::workload::request::Command;
 use crate::workload::transfer::{Endpoint, Loopback};
@@ -71,8 +71,8 @@ impl Workload for Reopen {
         &DECLARATION
     }
 
-    fn has_op(&self, op: &Op, setting: &Setting) -> bool {
-        setting.device.can.protection_domains
+    fn has_op(&self, op: &Op, context: &OpContext) -> bool {
+        context.device.can.protection_domains
             || ![Lifecycle::ALLOC_PD, Lifecycle::DEALLOC_PD].contains(op)
     }
 
@@ -86,7 +86,7 @@ impl Workload for Reopen {
         let carries = self.carries_data(&*device, out)?;
         drop(device);
 
-        for iteration in bench.settings.pace.iterations() {
+        for iteration in bench.settings.repetitions.iterations() {
             let times = loop {
                 let current = patiently(timeout, || incarnation(&info.name))?;
                 if current != known {

@@ -4,7 +4,7 @@ use crate::device::Region;
 use crate::model::{Context, Measurement, Op, Result};
 use crate::sys::signals;
 use crate::workload::buffer::Buffer;
-use crate::workload::case::{Setting, Workload};
+use crate::workload::case::{OpContext, Workload};
 use crate::workload::{Bench, Case, Declaration, Figure, Plan, Request};
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
@@ -67,7 +67,7 @@ impl Workload for Replay {
         self.remarks.iter().for_each(|remark| out.remark(remark));
         let mut buffer = Buffer::touched(bench, case, out)?;
         let (page_size, mut has_freed) = (buffer.mapping.page_size(), false);
-        for _ in bench.settings.pace.iterations() {
+        for _ in bench.settings.repetitions.iterations() {
             let (mut live, mut reg, mut dereg) = (HashMap::<usize, Region>::new(), 0, 0);
             for (place, &step) in self.script.steps.iter().enumerate() {
                 signals::check()?;
@@ -111,7 +111,7 @@ impl Workload for Replay {
         Ok(())
     }
 
-    fn has_op(&self, op: &Op, _: &Setting) -> bool {
+    fn has_op(&self, op: &Op, _: &OpContext) -> bool {
         *op != Op::DEREG || self.deregisters()
     }
 }

@@ -79,7 +79,7 @@ impl Workload for Rereg {
             Buffer::touched(bench, case, out)?,
         );
         let mut region = bench.region(device, buffer.to_register, &case.mode)?;
-        for _ in counted::paused_pace(bench.settings.pace, &buffer).iterations() {
+        for _ in counted::paused_pace(bench.settings.repetitions, &buffer).iterations() {
             counted::pause();
             let reg = region.register(stopwatch, 0)?;
             let verbs = region.verbs().expect("it has a protection domain");

@@ -5,7 +5,7 @@ use crate::device::{self, Dmabuf, Region};
 use crate::model::units::MIB;
 use crate::model::{Cell, Measurement, Mode, Op, Registration, Result, State};
 use crate::workload::buffer::Buffer;
-use crate::workload::case::{Setting, Workload};
+use crate::workload::case::{OpContext, Workload};
 use crate::workload::request::Command;
 use crate::workload::{Bench, Case, Declaration, Plan, Request, Role, counted, modes, timed};
 use serde::{Deserialize, Serialize};
@@ -56,14 +56,14 @@ impl Command for Flags {
         let mut plan = self.request.plan(cases, ROUNDS)?;
         plan.settings.takes_turns = plan.devices.len() > 1 && plan.can_take_turns();
         if self.request.repetition.rounds.is_none() && plan.rounds == ROUNDS {
-            plan.sits_out = sits_out;
+            plan.skips_round = skips_round;
         }
         Ok(plan)
     }
 }
 
 /// Copies decide nothing, and the largest buffers take most of a round to fault in.
-fn sits_out(case: &Case, round: u64) -> bool {
+fn skips_round(case: &Case, round: u64) -> bool {
     if case.workload.declaration().role == Role::Control {
         round % 4 != 1
     } else {
@@ -93,10 +93,10 @@ impl Workload for Sweep {
         &DECLARATION
     }
 
-    fn has_op(&self, op: &Op, setting: &Setting) -> bool {
+    fn has_op(&self, op: &Op, context: &OpContext) -> bool {
         let only_exports =
-            setting.mode.registration.exports() && setting.device.can.dmabuf == Dmabuf::Exports;
-        ops_in(setting.mode).contains(op) && !(only_exports && [Op::REG, Op::DEREG].contains(op))
+            context.mode.registration.exports() && context.device.can.dmabuf == Dmabuf::Exports;
+        ops_in(context.mode).contains(op) && !(only_exports && [Op::REG, Op::DEREG].contains(op))
     }
 
     fn hands_buffers_on(&self) -> bool {
@@ -106,14 +106,17 @@ impl Workload for Sweep {
     fn measure(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()> {
         let mut prepared = Prepared::new(bench, case, out)?;
         prepared.pause = counted::pause;
-        let pace =
-            counted::paused_pace(bench.settings.pace.for_span(case.span()), &prepared.buffer);
+        let repetitions = counted::paused_pace(
+            bench.settings.repetitions.for_span(case.span()),
+            &prepared.buffer,
+        );
         let mut once = |_| prepared.once(out).map(drop);
         if bench.settings.takes_turns {
-            pace.in_turns(bench.parent.end_turn)
+            repetitions
+                .in_turns(bench.parent.end_turn)
                 .try_for_each(&mut once)?;
         } else {
-            pace.iterations().try_for_each(&mut once)?;
+            repetitions.iterations().try_for_each(&mut once)?;
         }
         prepared.buffer.hand_on(bench, case);
         Ok(())

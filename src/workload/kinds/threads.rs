@@ -6,7 +6,7 @@ use crate::model::{Error, Measurement, Mode, Op, Result, State};
 use crate::sys::pages::{page_size, thp_size};
 use crate::workload::buffer::Buffer;
 use crate::workload::bystander::{self, BYSTANDER};
-use crate::workload::case::{Setting, Workload};
+use crate::workload::case::{OpContext, Workload};
 use crate::workload::request::{Command, rising};
 use crate::workload::shares::{MOST_CHUNKS, Shares};
 use crate::workload::{Axis, Bench, Case, Declaration, Figure, Finding, Plan, Request};
@@ -129,8 +129,8 @@ impl Workload for Threads {
         &DECLARATION
     }
 
-    fn has_op(&self, op: &Op, setting: &Setting) -> bool {
-        bystander::allows(op) && (*op != TOUCH || times_touch(setting.mode, setting.state))
+    fn has_op(&self, op: &Op, context: &OpContext) -> bool {
+        bystander::allows(op) && (*op != TOUCH || times_touch(context.mode, context.state))
     }
 
     fn footprint(&self, case: &Case) -> (u64, u64) {
@@ -154,7 +154,7 @@ impl Workload for Threads {
             buffer.prove(out)?;
             out.add_counting_first(&TOUCH, ns)?;
         }
-        for iteration in bench.settings.pace.iterations() {
+        for iteration in bench.settings.repetitions.iterations() {
             let [reg, dereg] = bystander::beside(iteration, out, || {
                 shares.register(bench, device, &case.mode)
             })?;

@@ -118,10 +118,10 @@ impl Workload for Windows {
         for (kind, ops) in &TYPES {
             self.check(device, &parent, &mut buffer, *kind, ops)?;
         }
-        let pace = counted::paused_pace(bench.settings.pace, &buffer);
+        let repetitions = counted::paused_pace(bench.settings.repetitions, &buffer);
         let [pair, _peer] = QueuePair::loopback(device, &self.link, 1)?;
         for (kind, [alloc, bind, invalidate, free]) in TYPES {
-            for _ in pace.iterations() {
+            for _ in repetitions.iterations() {
                 counted::pause();
                 let (mut window, allocating) =
                     Window::allocate(device, verbs_of(&parent), kind, stopwatch, &alloc)?;
@@ -141,7 +141,7 @@ impl Workload for Windows {
         }
         parent.deregister_untimed()?;
         let mut region = bench.region(device, buffer.to_register, &case.mode)?;
-        pace.iterations().try_for_each(|_| {
+        repetitions.iterations().try_for_each(|_| {
             out.add(&timed::pair_after(
                 counted::pause,
                 &mut region,

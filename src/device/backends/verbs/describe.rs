@@ -3,7 +3,7 @@
 use super::handles::{Domain, status};
 use super::{region, sysfs};
 use crate::device::backend::Backend;
-use crate::device::info::{Capabilities, Dmabuf, Hardware, Info, Kind, Realism};
+use crate::device::info::{Capabilities, Class, Dmabuf, Hardware, Info, Kind, VERBS_CALLS};
 use crate::model::{Context as _, Result};
 use crate::sys::host;
 use ibverbs_sys as ffi;
@@ -17,16 +17,18 @@ pub const CALL: &str = "mr = ibv_reg_mr(pd, START, LENGTH, ACCESS);";
 pub const NIC: Kind = Kind {
     name: "nic",
     description: "a NIC",
-    realism: Realism::Hardware,
+    class: Class::Hardware,
     call: CALL,
+    timed_calls: VERBS_CALLS,
     caveat: None,
     name_prefixes: &[],
 };
 pub const SOFTWARE: Kind = Kind {
     name: "software",
     description: "software RDMA, not a NIC",
-    realism: Realism::Software,
+    class: Class::Software,
     call: CALL,
+    timed_calls: VERBS_CALLS,
     caveat: Some("a software device"),
     name_prefixes: &["rxe", "siw"],
 };

@@ -11,7 +11,7 @@ use crate::model::units::{self, MIB};
 use crate::model::{Error, Measurement, Note, Op, Result};
 use crate::sys::pages::page_size;
 use crate::sys::signals;
-use crate::workload::case::{Setting, Workload};
+use crate::workload::case::{OpContext, Workload};
 use crate::workload::request::Command;
 use crate::workload::{Axis, Bench, Case, Declaration, Figure, Plan, Request};
 use itertools::Itertools;
@@ -124,7 +124,7 @@ impl Workload for Ceiling {
         &DECLARATION
     }
 
-    fn has_op(&self, op: &Op, _: &Setting) -> bool {
+    fn has_op(&self, op: &Op, _: &OpContext) -> bool {
         *op == self.op()
     }
 

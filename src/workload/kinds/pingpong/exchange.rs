@@ -152,7 +152,7 @@ impl<'a> Exchange<'a> {
     }
 
     fn greet(&self, peer: &mut Peer, qp: &QueuePair, out: &mut Measurement) -> Result<()> {
-        let iters = self.bench.settings.pace.most + 1;
+        let iters = self.bench.settings.repetitions.most + 1;
         let terms = format!(
             "size {}, {iters} iterations, remap {}",
             self.case.size, self.options.remap
@@ -216,7 +216,7 @@ impl<'a> Exchange<'a> {
             });
         }
         let mut outbox = self.endpoint(out)?;
-        for iteration in self.bench.settings.pace.iterations() {
+        for iteration in self.bench.settings.repetitions.iterations() {
             outbox.buffer.fill(iteration);
             out.add(&[(ROUND_TRIP, exchange(outbox.segment()?, iteration)?)])?;
         }
@@ -243,7 +243,7 @@ impl<'a> Exchange<'a> {
 
     fn serve(&self, echo: &Inbox, peer: &Peer, out: &mut Measurement) -> Result<()> {
         let (mut previous, mut last) = (stopwatch::now(), 0);
-        for iteration in self.bench.settings.pace.iterations() {
+        for iteration in self.bench.settings.repetitions.iterations() {
             reply(echo, || peer.alive())?;
             echo.post(echo.segment())?;
             echo.wait(Awaited::SEND, self.case.size, || peer.alive())?;

@@ -6,10 +6,10 @@ mod wire;
 
 use crate::memory;
 use crate::model::{Error, Measurement, Mode, Op, Registration, Result};
-use crate::workload::case::{Setting, Workload};
+use crate::workload::case::{OpContext, Workload};
 use crate::workload::link::LinkFlags;
-use crate::workload::pace::Pace;
 use crate::workload::remapping::{self, DONTNEED, FILL, MAP, UNMAP};
+use crate::workload::repetitions::Repetitions;
 use crate::workload::request::Command;
 use crate::workload::{Bench, Case, Declaration, Finding, Plan, Request};
 use clap::value_parser;
@@ -75,7 +75,7 @@ pub struct Flags {
     /// Use contiguous memory: --modes contiguous
     #[arg(short, long, conflicts_with = "modes")]
     contiguous_mr: bool,
-    /// Map and register the buffer anew for each exchange, as mrbench remap does
+    /// Map and register the buffer again for each exchange, as mrbench remap does
     #[arg(long)]
     remap: bool,
     /// With --remap, keep the first registration
@@ -142,7 +142,7 @@ impl Command for Flags {
             .request
             .plan(self.request.cases_in(&[mode], workload, "4096")?, 1)?;
         plan.require_traffic()?;
-        plan.settings.pace = Pace::exactly(iters - 1);
+        plan.settings.repetitions = Repetitions::exactly(iters - 1);
         plan.in_step_with_peer = !self.loopback;
         self.link.record(&mut plan.facts);
         plan.facts.set_option("role", self.end().name());
@@ -158,7 +158,7 @@ impl Workload for Pingpong {
         if self.remap { &REMAPPING } else { &STEADY }
     }
 
-    fn has_op(&self, op: &Op, _: &Setting) -> bool {
+    fn has_op(&self, op: &Op, _: &OpContext) -> bool {
         if EXCHANGES.contains(op) {
             *op == self.op()
         } else {

@@ -1,4 +1,4 @@
-//! The TCP connection to the other end. Every wait on it has a deadline and heeds Ctrl-C.
+//! The TCP connection to the other end. Every wait on it has a deadline and stops on Ctrl-C.
 
 use super::wire;
 use crate::device::verbs::QueuePair;

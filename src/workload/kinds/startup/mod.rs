@@ -1,6 +1,6 @@
 //! The whole cost of getting a large buffer registered, recipe by recipe, on a sample of it.
 
-mod menu;
+mod candidates;
 mod recipe;
 
 use crate::model::units::{self, Sizes};
@@ -8,11 +8,12 @@ use crate::model::{Environment, Error, Facts, Mode, Op, Result, State};
 use crate::workload::remapping::MAP;
 use crate::workload::request::{Command, rising};
 use crate::workload::{
-    Axis, BYSTANDER, Declaration, Faults, Figure, Finding, Pace, Plan, Request, counted, modes,
+    Axis, BYSTANDER, Declaration, Faults, Figure, Finding, Plan, Repetitions, Request, counted,
+    modes,
 };
+use candidates::Candidates;
 use clap::value_parser;
 use itertools::Itertools;
-use menu::Menu;
 use std::time::Duration;
 
 pub const FAULT: Op = Op::new("fault");
@@ -51,7 +52,7 @@ const ROUNDS: u64 = 2;
 const ROUND: Duration = Duration::from_secs(16);
 const OVERTIME: Duration = Duration::from_secs(34);
 
-/// Find the quickest way to allocate, fault in and register a large buffer
+/// Find the fastest way to allocate, fault in and register a large buffer
 #[derive(clap::Args)]
 #[command(mut_arg("sizes", |arg| arg.long("size").alias(None).alias("sizes").value_name("SIZE").required(true)
     .help("The whole buffer, as in 200G. Only a sample of it is allocated")))]
@@ -121,7 +122,7 @@ impl Command for Flags {
         if selection.state == State::Cold {
             selection.state = State::Touched;
         }
-        let menu = Menu {
+        let candidates = Candidates {
             question: &question,
             options: &self.request.selection.memory,
             attaches: self.request.selection.state == State::Attached,
@@ -129,14 +130,15 @@ impl Command for Flags {
             chunks: rising(self.chunk.clone()),
             devices: &self.request.selection.device,
         };
-        let cost = menu.cost_per_byte()?;
+        let cost = candidates.cost_per_byte()?;
         let fits = (counted::long_run(ROUND).as_secs_f64() / cost) as u64;
         let sample = self
             .sample
-            .unwrap_or_else(|| menu::bounded_sample(fits))
+            .unwrap_or_else(|| candidates::bounded_sample(fits))
             .min(question.full_size);
-        let mut plan = self.request.plan(menu.cases(sample)?, ROUNDS)?;
-        plan.settings.pace = Pace::exactly(self.request.repetition.iters.unwrap_or(1));
+        let mut plan = self.request.plan(candidates.cases(sample)?, ROUNDS)?;
+        plan.settings.repetitions =
+            Repetitions::exactly(self.request.repetition.iters.unwrap_or(1));
         if self.request.repetition.rounds.is_none() && plan.rounds == ROUNDS {
             plan.overtime = OVERTIME.min(Duration::from_secs_f64(10.0 * cost * sample as f64));
         }

@@ -9,7 +9,7 @@ use crate::sys::pages::page_size;
 use crate::sys::process::Memlock;
 use crate::workload::buffer::Buffer;
 use crate::workload::bystander;
-use crate::workload::case::{Setting, Workload};
+use crate::workload::case::{OpContext, Workload};
 use crate::workload::remapping::MAP;
 use crate::workload::shares::Shares;
 use crate::workload::{Bench, Case, Declaration, Faults};
@@ -38,8 +38,8 @@ impl Workload for Recipe {
         }
     }
 
-    fn has_op(&self, op: &Op, setting: &Setting) -> bool {
-        bystander::allows(op) && (*op != REG_WARM || !setting.mode.registration.defers_faults())
+    fn has_op(&self, op: &Op, context: &OpContext) -> bool {
+        bystander::allows(op) && (*op != REG_WARM || !context.mode.registration.defers_faults())
     }
 
     /// A recipe that was only a suggestion, and does not work here, is no failure.
@@ -68,7 +68,7 @@ impl Recipe {
         };
         let shares = Shares::new(buffer.to_register, case.size / case.held, case.threads)?;
         shares.describe(out);
-        for iteration in bench.settings.pace.iterations() {
+        for iteration in bench.settings.repetitions.iterations() {
             let mapping = &mut buffer.mapping;
             if attaches {
                 mapping.detach()

@@ -17,7 +17,7 @@ use std::sync::Arc;
 const SMALLEST_SAMPLE: u64 = 4 * MIB;
 const PILOT: u64 = 32 * MIB;
 
-pub struct Menu<'a> {
+pub struct Candidates<'a> {
     pub question: &'a Question,
     pub options: &'a Options,
     pub attaches: bool,
@@ -46,7 +46,7 @@ pub fn bounded_sample(most: u64) -> u64 {
     1 << most.clamp(SMALLEST_SAMPLE, GIB).ilog2()
 }
 
-impl Menu<'_> {
+impl Candidates<'_> {
     /// Roughly the seconds that a round takes for each byte of the sample, from faulting in and
     /// freeing a little memory. Each recipe is tried twice, and attaching needs a fill first.
     pub fn cost_per_byte(&self) -> Result<f64> {

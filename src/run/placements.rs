@@ -7,13 +7,13 @@ use crate::sys::ranges::{self, Set};
 use std::collections::HashMap;
 
 #[derive(Default)]
-pub struct Whereabouts {
+pub struct Placements {
     node_of_cpu: HashMap<usize, Option<usize>>,
     cpu_nodes: Set,
     page_nodes: Set,
 }
 
-impl Whereabouts {
+impl Placements {
     /// Returns a cell of the case and the line to store. None if the case made no call.
     pub fn add<'a>(
         &mut self,

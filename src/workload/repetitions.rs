@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use std::time::{Duration, Instant};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Pace {
+pub struct Repetitions {
     /// Repetitions after the first call.
     pub least: u64,
     pub most: u64,
@@ -16,7 +16,7 @@ pub struct Pace {
 
 /// A turn is long enough that most of its calls find the caches warm, and short enough that the
 /// host changes little between one process's turn and the next's.
-const TURN: Pace = Pace {
+const TURN: Repetitions = Repetitions {
     least: 1,
     most: 16,
     budget: Duration::from_millis(1),
@@ -30,7 +30,7 @@ pub enum Remaining {
     Teardown,
 }
 
-impl Pace {
+impl Repetitions {
     pub fn exactly(repetitions: u64) -> Self {
         Self {
             least: repetitions,
@@ -96,7 +96,7 @@ impl Pace {
 fn turns_are_short_and_teardown_waits() {
     let log = std::cell::RefCell::new(String::new());
     let end_turn = |left| *log.borrow_mut() += if left == Remaining::Calls { "|" } else { "." };
-    Pace::exactly(100)
+    Repetitions::exactly(100)
         .in_turns(end_turn)
         .for_each(|_| *log.borrow_mut() += "c");
     let log = log.take();
@@ -108,7 +108,7 @@ fn turns_are_short_and_teardown_waits() {
 #[test]
 fn bounds_hold_whatever_the_budget() {
     let count = |budget| {
-        Pace {
+        Repetitions {
             least: 3,
             most: 50,
             budget,

@@ -7,13 +7,13 @@ use crate::render::sources::sources;
 use crate::workload::modes;
 use itertools::Itertools;
 
-pub struct Pens<'a> {
+pub struct Palette<'a> {
     /// The default modes come first, so that those have one colour in all reports.
     modes: Vec<Mode>,
     sides: &'a [PooledRuns],
 }
 
-impl<'a> Pens<'a> {
+impl<'a> Palette<'a> {
     pub fn new(sides: &'a [PooledRuns]) -> Self {
         let rows = sides.iter().flat_map(|side| &side.run.rows);
         let modes = modes::defaults_in(State::Touched)
