@@ -48,7 +48,7 @@ impl Args {
             .iter()
             .map(|PassedOver { run, why }| format!("Not used: {run}: {why}."));
         if all.is_empty() {
-            let error = Error::new("no advice can be drawn from these runs").hint(
+            let error = Error::new("these runs do not have enough data for advice").hint(
                 "a fit needs a sweep of three sizes or more from 4K up, such as mrbench sweep -s 4K..1G",
             );
             return Err(lines.fold(error, Error::hint));

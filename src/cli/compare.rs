@@ -17,7 +17,7 @@ pub const EXIT_CODES: &str = "Exit codes: 0 no regression; 1 regression; 2 bad r
 pub struct Args {
     /// A run folder, a summary.csv, an ALTS log, or a folder of runs, which are combined
     base: PathBuf,
-    /// The same, for what may have regressed; leave it out if BASE is a folder of two runs
+    /// The results to check, in the same forms as BASE; leave it out if BASE is a folder of two runs
     new: Option<PathBuf>,
     /// Compare only these modes; plain:contiguous compares BASE's first with NEW's second
     #[arg(long, value_name = "A[:B],...", value_delimiter = ',')]

@@ -60,7 +60,7 @@ impl Args {
             return Err(unreadable.into_iter().take(5).fold(error, Error::hint));
         }
         if members.len() == 1 && unreadable.is_empty() {
-            return Err(Error::new("a fleet takes 2 runs or more, and this is 1")
+            return Err(Error::new("fleet needs at least 2 runs, but found 1")
                 .hint("name the folder that holds a run folder for each host"));
         }
         if self.format == Format::Csv {

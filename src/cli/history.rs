@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Exit codes: 0 no regression; 1 the newest run is in a regression; 2 bad request; \
+    after_help = "Exit codes: 0 no regression; 1 the newest run shows a regression; 2 bad request; \
                   3 the newest run cannot be read, or is too noisy to tell."
 )]
 pub struct Args {
@@ -35,7 +35,7 @@ impl Args {
     pub fn run(self) -> Result<u8> {
         if let Some(out) = self.out.as_ref().filter(|out| !super::report::is_html(out)) {
             return Err(
-                Error::new(format!("cannot tell what to write to {}", out.display()))
+                Error::new(format!("unsupported file extension in {}", out.display()))
                     .hint("end --out in .html"),
             );
         }
@@ -52,7 +52,7 @@ impl Args {
         runs.retain(|(time, _)| self.since <= Some(TimeZone::UTC.to_datetime(*time).date()));
         if runs.len() < 2 {
             let error = Error::new(format!(
-                "a history takes 2 runs or more, and this is {}",
+                "history needs at least 2 runs, but found {}",
                 runs.len()
             ));
             let error = passed_over.into_iter().take(5).fold(error, Error::hint);

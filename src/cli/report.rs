@@ -33,7 +33,7 @@ impl Args {
         let is_svg = has_extension(&self.out, "svg");
         if !is_svg && !is_html(&self.out) {
             return Err(Error::new(format!(
-                "cannot tell what to write to {}",
+                "unsupported file extension in {}",
                 self.out.display()
             ))
             .hint("end --out in .html or .svg; plot/plot.py draws PNG and PDF"));
@@ -50,7 +50,7 @@ impl Args {
         let sides = stored::sides(&self.runs, Detail::Everything)?;
         if sides.len() > MOST_SIDES {
             return Err(Error::new(format!(
-                "a report tells {MOST_SIDES} runs apart, and this is {}",
+                "a report can show at most {MOST_SIDES} runs, but got {}",
                 sides.len()
             ))
             .hint("name their folder to combine them, or rank them with mrbench fleet"));

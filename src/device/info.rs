@@ -180,7 +180,7 @@ impl Info {
         if memory.reach() == Reach::Gpu && !registration.exports() && !self.can.peer_memory {
             return Err(
                 Error::unsupported(format!("{name} cannot register GPU memory"))
-                    .hint("that takes a NIC"),
+                    .hint("use a NIC for GPU memory"),
             );
         }
         memory.check_registration()

@@ -41,8 +41,12 @@ impl Refusal<'_> {
             extent: self.extent,
             errno: self.cause.raw_os_error().unwrap_or(0),
             writes: true,
-            memlock_charge: charge
-                .filter(|_| self.memory.mode.registration == Registration::Pinned),
+            memlock_charge: charge.filter(|_| {
+                matches!(
+                    self.memory.mode.registration,
+                    Registration::Pinned | Registration::Cached
+                )
+            }),
             may_protect_forks: backend.protects_forks_by_base_page(),
         }
     }

@@ -119,7 +119,7 @@ pub fn check_mode(device: &dyn Device, memory: Memory) -> Result<()> {
             &cause,
         );
         match cause.raw_os_error() {
-            Some(libc::EOPNOTSUPP | libc::ENOSYS | libc::EPROTONOSUPPORT) => {
+            Some(errno) if super::verbs::NOT_IMPLEMENTED.contains(&errno) => {
                 Error::unsupported(error.one_line())
                     .hint("mlx5 has it; Soft-RoCE needs Linux 6.17 and rdma-core 59 or later")
             }

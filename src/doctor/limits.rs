@@ -36,13 +36,17 @@ impl Limits {
     pub fn of(process: &Process, options: &Options) -> Self {
         let memlock = process.memlock();
         let memlock_bytes = memlock.filter(Memlock::applies).map(|limit| limit.soft);
-        let largest = Headroom::now()
-            .largest()
-            .min(process.cgroup_free_bytes().unwrap_or(u64::MAX));
+        let is_own = *process == Process::own();
+        let largest = if is_own {
+            Headroom::now()
+        } else {
+            Headroom::of(process)
+        }
+        .largest();
         let pools = Pool::all()
             .into_iter()
             .map(|pool| (units::size(pool.page_size), pool.free_bytes()));
-        let file_systems = memory::ALL.iter().filter_map(|source| {
+        let file_systems = memory::ALL.iter().filter(|_| is_own).filter_map(|source| {
             let supply = Memory::of(&Mode::pinned(source.name()), options)
                 .ok()?
                 .supply()
@@ -123,9 +127,10 @@ impl Limits {
             );
             Error::new(problem).hint(limit.fix_for(self.largest_buffer_bytes))
         });
-        let mappings = self
-            .fork_protection()
-            .filter(|_| self.max_map_count < Some(USUAL_MAP_COUNT));
+        let mappings = self.fork_protection().filter(|_| {
+            self.max_map_count < Some(USUAL_MAP_COUNT)
+                || self.regions_with_fork_protection <= Some(1)
+        });
         let mappings = mappings.map(|problem| {
             Error::new(problem)
                 .hint("raise that sysctl; mrbench ceiling --gap finds the exact number")

@@ -175,6 +175,7 @@ fn one_of_each_model() -> Vec<String> {
             hardware.driver,
             hardware.board,
             hardware.firmware,
+            device::has_cache(name).then(|| name.clone()),
         ))
     };
     names.unique_by(model).collect()

@@ -111,6 +111,11 @@ fn sweep(keep: bool, each: &mut dyn FnMut(&Benchmark, Routine)) -> Result<u8> {
 }
 
 fn open(cases: &[Case], keep: bool, recording: &mut Option<Recording>) -> Result<Opened> {
+    crate::device::choose_cache(
+        cases
+            .first()
+            .is_some_and(|case| case.mode.registration.is_cached()),
+    );
     let mut plan = request()?.plan(cases.to_vec(), 1)?;
     plan.facts.set("front", "criterion");
     plan.facts.set("seed", "");

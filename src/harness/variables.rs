@@ -41,7 +41,7 @@ pub fn request() -> Result<Request> {
     selection.memory.gpu = variable("MRBENCH_GPU", |number| {
         number
             .parse()
-            .map_err(|_| Error::new("a GPU's number is wanted, such as 0"))
+            .map_err(|_| Error::new("give a GPU number, such as 0"))
     })?;
     storage.label = variable("MRBENCH_LABEL", |label| Ok(label.to_owned()))?;
     storage.out = std::env::var_os("MRBENCH_OUT")

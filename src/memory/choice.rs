@@ -26,7 +26,7 @@ impl Options {
     }
 
     /// Fails if one is given that none of these modes would use.
-    pub fn check_heeded(&self, modes: &[&Mode]) -> Result<()> {
+    pub fn check_used(&self, modes: &[&Mode]) -> Result<()> {
         let given = [
             self.path.as_ref().map(|_| "--path"),
             self.gpu.map(|_| "--gpu"),

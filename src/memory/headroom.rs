@@ -17,14 +17,23 @@ impl Headroom {
     const RESERVE: u64 = 48 * MIB;
 
     pub fn now() -> Self {
+        Self::within(&Process::own(), on_usable_nodes())
+    }
+
+    /// For any process. Its NUMA policy is not known.
+    pub fn of(process: &Process) -> Self {
+        Self::within(process, None)
+    }
+
+    fn within(process: &Process, on_its_nodes: Option<(u64, String)>) -> Self {
         let host =
             files::parsed("/proc/meminfo").and_then(|info: procfs::Meminfo| info.mem_available);
         let bounds = [
             host.map(|free| (free, "on this host (MemAvailable)".into())),
-            Process::own()
+            process
                 .cgroup_free_bytes()
                 .map(|free| (free, "under this process's cgroup memory limit".into())),
-            on_usable_nodes(),
+            on_its_nodes,
         ];
         let least = bounds.into_iter().flatten().min();
         let (free, bound) = least.unwrap_or((u64::MAX, "on this host".into()));

@@ -31,6 +31,19 @@ impl Run {
         self.rows.first().map_or("", |row| &row.device)
     }
 
+    /// The device that really registers the memory, which differs for a library.
+    pub fn real_device(&self) -> &str {
+        self.facts
+            .underlying_device
+            .as_deref()
+            .unwrap_or(self.device())
+    }
+
+    /// Whether the two runs took turns on one CPU.
+    pub fn took_turns_with(&self, other: &Self) -> bool {
+        self.facts.pairing.is_some() && self.facts.pairing == other.facts.pairing
+    }
+
     pub fn kernel(&self) -> &str {
         self.rows.first().map_or("", |row| &row.kernel)
     }

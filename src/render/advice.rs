@@ -46,7 +46,7 @@ fn registration(advice: &Advice, document: &mut Document) {
     document.list(advice.crossovers.iter().map(crossover));
     if advice.crossovers.is_empty() && advice.clock.is_time() {
         document.list([
-            "To set registering against copying, run mrbench sweep in plain mode, which times copies too."
+            "To compare registering with copying, run mrbench sweep in plain mode, which times copies too."
                 .into(),
         ]);
     }
@@ -56,7 +56,7 @@ fn registration(advice: &Advice, document: &mut Document) {
         .any(|fit| fit.mode.registration.is_on_demand());
     let deferred = on_demand.then(|| {
         "ODP maps touched memory as it registers it. Untouched memory faults in later, which these costs \
-         leave out; mrbench first-access has that."
+         leave out; mrbench first-access measures those faults."
             .into()
     });
     if !advice.fits.is_empty() {

@@ -24,10 +24,14 @@ pub fn sentences(summary: &CostSummary, clock: Clock) -> Option<String> {
 fn cost(summary: &CostSummary, clock: Clock) -> Option<String> {
     let fixed = summary
         .fixed_ns
-        .map(|ns| format!("{} however small the buffer", clock.show(ns)));
+        .map(|ns| format!("{} for each call", clock.show(ns)));
     let rate = summary.ns_per_gib.map(|ns| match summary.largest_bytes {
         GIB.. => format!("{} per GiB", clock.show(ns)),
-        size => format!("{} per GiB, going by {}", clock.show(ns), units::size(size)),
+        size => format!(
+            "{} per GiB, estimated from {}",
+            clock.show(ns),
+            units::size(size)
+        ),
     });
     let parts = fixed.into_iter().chain(rate).join(", plus ");
     (!parts.is_empty()).then(|| format!("Registering {} memory costs about {parts}.", summary.mode))
@@ -35,7 +39,7 @@ fn cost(summary: &CostSummary, clock: Clock) -> Option<String> {
 
 fn saving(huge: &HugePages, clock: Clock) -> String {
     let saved = match 1.0 - huge.ns / huge.base_pages_ns {
-        ..0.05 => "next to nothing".into(),
+        ..0.05 => "less than 5%".into(),
         0.995.. => "over 99%".into(),
         share => format!("{}%", percent(share)),
     };

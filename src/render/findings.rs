@@ -178,7 +178,7 @@ fn odp_payoff(all: &[&Of<OdpTotal>], touched: bool, document: &mut Document) {
         let question = if touched {
             "touched memory, which explicit ODP maps as it registers it"
         } else {
-            "untouched memory once the faults are paid"
+            "untouched memory including the page faults"
         };
         document.paragraph(format!(
             "Does ODP pay off on {question}? The ratios are its total divided by plain's."
@@ -279,7 +279,7 @@ fn tail(rows: &[&Row], ops: &[Op], document: &mut Document) {
     );
     if !table.rows.is_empty() {
         document.paragraph(
-            "Every registration on the way there. On mlx5 only a run's first pile misses the key cache, \
+            "These are the calls that registered the held regions. On mlx5 only a run's first pile misses the key cache, \
              and only if no pile as large was made in the last 5 minutes:",
         );
         document.table(table);

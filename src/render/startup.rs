@@ -209,11 +209,11 @@ pub fn conclusion(run: &Run, ranking: &Ranking, document: &mut Document) {
         if recipe.tied_with_best && !tied.is_empty() {
             document.paragraph(match tied.len() {
                 1 => format!(
-                    "The tries cannot tell it from this recipe: {}.",
+                    "It is not clearly faster than this recipe: {}.",
                     in_words(tied[0])
                 ),
                 count => format!(
-                    "The tries cannot tell it from {count} other recipes, such as: {}.",
+                    "It is not clearly faster than {count} other recipes, such as: {}.",
                     in_words(tied[0])
                 ),
             });
@@ -227,7 +227,7 @@ pub fn conclusion(run: &Run, ranking: &Ranking, document: &mut Document) {
         }
     }
     if ranking.recipes.iter().any(|recipe| recipe.pays_later) {
-        document.paragraph("ODP on untouched memory only puts the faults off, to each page's first transfer; mrbench first-access times that.");
+        document.paragraph("ODP on untouched memory only delays the faults until each page's first transfer; mrbench first-access times that.");
     }
     let named = ranking
         .present()
@@ -241,7 +241,7 @@ pub fn conclusion(run: &Run, ranking: &Ranking, document: &mut Document) {
     });
     if limits.is_empty() {
         document.paragraph(format!(
-            "No limit that mrbench knows of is in the way of {size} here."
+            "{size} is within all the limits that mrbench checks on this host."
         ));
     }
     for (limit, recipes) in limits {
@@ -251,7 +251,7 @@ pub fn conclusion(run: &Run, ranking: &Ranking, document: &mut Document) {
             .unique()
             .join(" or ");
         document.paragraph(format!(
-            "On this host {size} of {modes} meets a limit: {limit}."
+            "On this host {size} of {modes} exceeds a limit: {limit}."
         ));
     }
 }

@@ -99,7 +99,7 @@ impl Worker {
                         "this measurement made no progress for {:.0?}, so it was stopped",
                         self.stuck_after
                     ))
-                    .hint("see dmesg for a driver that hangs; --stuck-after allows a slow call longer"),
+                    .hint("see dmesg for a driver that hangs; raise --stuck-after if the call is only slow"),
                 });
             }
         }

@@ -9,6 +9,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 
+#[derive(PartialEq)]
 pub struct Process(PathBuf);
 
 /// A memlock limit that is not infinite.

@@ -187,7 +187,7 @@ impl Case {
             return Ok(());
         }
         Err(Error::unsupported(
-            "one implicit region covers the whole address space, so there is no use in more",
+            "one implicit region covers the whole address space, so several regions cannot be measured",
         )
         .hint("mrbench sweep times that one"))
     }

@@ -235,10 +235,12 @@ impl Request {
                 "{} touches its buffer before it registers it, so it takes no --state",
                 case.workload.declaration().name
             ))
-            .hint("sweep, threads, held, churn, reopen, first-access and startup do"));
+            .hint(
+                "--state works with sweep, threads, held, churn, reopen, first-access and startup",
+            ));
         }
         let modes = cases.iter().map(|case| &case.mode).unique().collect_vec();
-        memory.check_heeded(&modes)
+        memory.check_used(&modes)
     }
 
     fn extra_rights(&self, devices: &[Info]) -> Result<Vec<Access>> {

@@ -72,7 +72,7 @@ fn a_fallback_is_recorded_and_against_a_nic_it_is_a_regression() {
     silent
         .mrbench("compare base new")
         .exits(0)
-        .prints("but NEW is not of test0");
+        .prints("but NEW was not measured on test0");
     silent.mrbench("compare base new --strict").exits(1);
 }
 

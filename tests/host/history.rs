@@ -47,7 +47,7 @@ fn a_step_is_found_with_what_changed_there() {
     });
     dir.mrbench("history nights -o page.html")
         .exits(1)
-        .prints("the newest run is in a regression")
+        .prints("the newest run shows a regression")
         .prints("test0, native clock: 30 runs, 2026-01-01 to 2026-01-30")
         .prints(
             "The cost changed at run 20 (16, 2026-01-20 02:00 UTC):\n  plain reg, 2 MiB to 1 GiB: ",

@@ -292,3 +292,29 @@ fn in_a_folder_of_two_runs_the_earlier_is_base() {
         .exits(2)
         .says("which of its runs came first");
 }
+
+#[test]
+fn a_library_that_has_moved_to_a_lesser_device_does_not_pass() {
+    let dir = Scratch::new();
+    for (run, device, kind) in [
+        ("base", "mlx5_0", "library-on-nic"),
+        ("new", "rxe0", "library-on-software"),
+    ] {
+        dir.copy_run(&sweeps()[0], run, |row| row["device"] = "ucx".into());
+        dir.set_fact(run, "underlying_device", device);
+        dir.set_fact(run, "device_kind", kind);
+    }
+    dir.mrbench("compare base new")
+        .exits(1)
+        .prints("mlx5_0 is gone");
+}
+
+#[test]
+fn counts_obey_a_rule_out_that_is_below_the_threshold() {
+    let dir = Scratch::new();
+    let counted = std::path::Path::new(ROOT).join("results/recorded/explain/6.1.0-59-amd64");
+    dir.copy_run(&counted, "base", |_| {});
+    dir.copy_run(&counted, "new", |row| scale(row, EVERY_CALL, 1.04));
+    dir.mrbench("compare base new").exits(0);
+    dir.mrbench("compare base new --rule-out 2").exits(3);
+}

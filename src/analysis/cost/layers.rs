@@ -58,7 +58,9 @@ impl<'a> LayerCost<'a> {
                 .into_iter()
                 .sum()
         };
-        let bare = all.iter().find(|other| other.device() == underlying_device);
+        let bare = all.iter().find(|other| {
+            other.device() == underlying_device && other.facts.pairing == run.facts.pairing
+        });
         // In any other state, each call has a new buffer and misses.
         let hits = run
             .flags()

@@ -90,7 +90,7 @@ impl Ranking {
         Some(ranking)
     }
 
-    /// The fastest that meets no limit or, if all meet one, the fastest.
+    /// The fastest that exceeds no limit or, if all meet one, the fastest.
     pub fn best(&self) -> Option<&Recipe> {
         self.best_of(|_| true)
     }

@@ -195,7 +195,7 @@ fn warnings_of_sides(base: &PooledRuns, new: &PooledRuns) -> Vec<String> {
         }
     }
     // Sides that took turns were made to differ.
-    if !pairing::took_turns(&base.run, &new.run) {
+    if !base.run.took_turns_with(&new.run) {
         warnings.extend(
             option_differences(&base.run, &new.run)
                 .iter()

@@ -14,6 +14,9 @@ pub enum DeviceLoss {
 }
 
 pub fn device_loss(earlier: &Run, later: &Run) -> Option<DeviceLoss> {
+    if let Some(loss) = loss_under_a_library(earlier, later) {
+        return Some(loss);
+    }
     if class(later)? >= class(earlier)? {
         return is_another_default(earlier, later).then_some(DeviceLoss::Replaced);
     }
@@ -21,6 +24,18 @@ pub fn device_loss(earlier: &Run, later: &Run) -> Option<DeviceLoss> {
         Some(DeviceChoice::Named) => None,
         Some(DeviceChoice::Default | DeviceChoice::Fallback) => Some(DeviceLoss::Gone),
         None => Some(DeviceLoss::Possible),
+    }
+}
+
+/// A library keeps its name when it moves to another device.
+fn loss_under_a_library(earlier: &Run, later: &Run) -> Option<DeviceLoss> {
+    let [before, after] = [earlier, later].map(|run| run.facts.underlying_device.as_ref());
+    if earlier.device() != later.device() || before? == after? {
+        None
+    } else if class(later)? < class(earlier)? {
+        Some(DeviceLoss::Gone)
+    } else {
+        (earlier.facts.host == later.facts.host).then_some(DeviceLoss::Replaced)
     }
 }
 

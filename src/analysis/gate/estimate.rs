@@ -177,7 +177,8 @@ impl Estimator {
                 slow_period(ratios.len()),
             ),
             worst_case: range(FALSE_ALARMS, USUAL_NOISE).high,
-            noise_is_measured: ratios.len() > 1,
+            noise_is_measured: sign_test(ratios.len(), FALSE_ALARMS / self.estimates as f64)
+                .is_some(),
             ..largest
         })
     }

@@ -2,7 +2,7 @@
 
 use super::bands::band_of;
 use super::estimate::{Estimate, Estimator, Interval, Method};
-use super::pairing::{Pair, is_control, took_turns};
+use super::pairing::{Pair, is_control};
 use super::verdict::{Change, Criteria};
 use crate::model::{Clock, Run, Statistic, stats};
 use itertools::Itertools;
@@ -94,7 +94,7 @@ impl Judged {
     pub fn of(base: &Run, new: &Run, pairs: Vec<Pair>, criteria: &Criteria) -> Self {
         let (controls, pairs): (Vec<_>, Vec<_>) =
             pairs.into_iter().partition(|it| is_control(&it.cell));
-        let method = method(new.clock(), took_turns(base, new), &pairs);
+        let method = method(new.clock(), base.took_turns_with(new), &pairs);
         let control_loop = new.facts.control_ns.zip(base.facts.control_ns);
         let host_drift = control_loop
             .map(|(new, base)| new / base)
@@ -179,7 +179,7 @@ impl Judged {
             return spots
                 .filter(|spot| {
                     spot.worst_case
-                        .is_none_or(|ratio| ratio > criteria.margin())
+                        .is_none_or(|ratio| ratio > criteria.margin().min(criteria.limit()))
                 })
                 .collect();
         }

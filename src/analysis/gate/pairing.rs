@@ -129,12 +129,6 @@ pub fn is_control(cell: &Cell) -> bool {
     declared.role == Role::Control || declared.unjudged.contains(&cell.op)
 }
 
-/// Whether the two runs took turns on one CPU.
-pub fn took_turns(base: &Run, new: &Run) -> bool {
-    let [base, new] = [base, new].map(|run| run.facts.pairing.as_ref());
-    base.is_some() && base == new
-}
-
 #[derive(Default)]
 pub struct Pairing {
     /// Sorted by line, then size.
@@ -148,7 +142,7 @@ pub struct Pairing {
 /// With no `modes`, each mode is set against itself. But runs that took turns are set against each
 /// other as they did so, even where their modes or offsets differ.
 pub fn pair_up(base: &Run, new: &Run, modes: &[ModePair]) -> Pairing {
-    let in_turns = took_turns(base, new);
+    let in_turns = base.took_turns_with(new);
     let modes = if in_turns && modes.is_empty() {
         &modes_in_turns(base, new)
     } else {

@@ -69,7 +69,7 @@ impl PooledRuns {
             .map_err(|_| refusal(format!("must hold 2 runs to compare, and it holds {count}")))?;
         let (a, b) = (&first.run.facts, &second.run.facts);
         let place = |facts: &Facts| facts.lab.as_ref().and_then(|lab| lab.side);
-        let took_turns = a.pairing.is_some() && a.pairing == b.pairing;
+        let took_turns = first.run.took_turns_with(&second.run);
         if !took_turns && (place(a) == place(b) || place(a).is_none()) {
             match a.time.zip(b.time).filter(|(a, b)| a != b) {
                 Some((a, b)) if a > b => std::mem::swap(&mut first, &mut second),

@@ -167,12 +167,11 @@ impl Layout {
 }
 
 /// How much of its range was not yet resident. One fault can bring a whole huge page, and the two
-/// ends of such a range are in base pages.
+/// ends of such a range are in base pages. In a small range, a few stray faults would look the same.
 fn cold_bytes(call: &Call) -> u64 {
     let (faults, huge_pages) = (u64::from(call.faults), call.size / thp_size());
     let at_the_ends = 2 * thp_size() / page_size();
-    let were_huge =
-        huge_pages >= 2 && (huge_pages - 1..=huge_pages + at_the_ends).contains(&faults);
+    let were_huge = huge_pages >= 8 && (huge_pages..=huge_pages + at_the_ends).contains(&faults);
     if were_huge {
         call.size
     } else {

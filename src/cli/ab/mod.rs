@@ -43,7 +43,7 @@ pub fn command() -> clap::Command {
         .mut_arg("threshold", |arg| arg.default_value("1"))
         .mut_arg("no_copy", |arg| arg.hide(true))
         .mut_arg("device", |arg| {
-            arg.help("A verbs device, or io_uring [default: the first verbs device, else io_uring]")
+            arg.help("The device of both sides, as for the sweep [default: the NIC with the fastest active port, else io_uring]")
         })
         .mut_arg("out", |arg| {
             arg.help("The folder for the two runs, a and b [default: a new one under results/]")

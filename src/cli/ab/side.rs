@@ -47,6 +47,11 @@ fn parse(name: &str, text: &str, shared: &ArgMatches) -> Result<Plan> {
     flags.push("--no-copy".into());
 
     let mut plan = sweep.plan(&command.try_get_matches_from(flags).map_err(refusal)?)?;
+    if !is_given(shared, "modes") && !is_given(&own, "modes") {
+        // A library's default modes have one that the other side may lack.
+        plan.cases
+            .retain(|case| !case.mode.registration.is_cached());
+    }
     if plan.devices.len() > 1 {
         return Err(
             Error::new("a side has one device").hint("as in: --a '-d mlx5_0' --b '-d mlx5_1'")

@@ -31,11 +31,11 @@ const ON_SOFTWARE: Kind = Kind {
     caveat: Some("a library on a software device"),
     ..ON_A_NIC
 };
-/// For a summary that has lost its record.
+/// For a provider of no known hardware, and for a summary that has lost its record.
 const ON_ANYTHING: Kind = Kind {
     name: "library-on-unknown",
     description: "a library",
-    caveat: Some("a library on a device that is not recorded"),
+    caveat: Some("a library on an unknown device"),
     name_prefixes: &["ucx", "libfabric"],
     ..ON_SOFTWARE
 };
@@ -132,12 +132,15 @@ impl<L: Library> Layer<L> {
             .answers_to(&description.underlying_device)
             .then(|| Verbs.open(&description.underlying_device));
         let below = below.transpose()?.map(|device| device.info().clone());
-        let is_software = below
-            .as_ref()
-            .is_some_and(|info| info.kind.class < Class::Hardware);
+        let kind = match &below {
+            Some(info) if info.kind.class < Class::Hardware => &ON_SOFTWARE,
+            // Slingshot is the NIC that has no verbs.
+            None if !description.provider.starts_with("cxi") => &ON_ANYTHING,
+            _ => &ON_A_NIC,
+        };
         let info = Info {
             name: name.into(),
-            kind: if is_software { &ON_SOFTWARE } else { &ON_A_NIC },
+            kind,
             backend: &Self::BACKEND,
             hardware: Hardware {
                 library: Self::record(description),
@@ -236,8 +239,11 @@ impl Probe {
 
     /// Fails unless a registration pins. Returns whether the page then stays pinned, if that can be seen.
     fn pins<L: Library>(&mut self, library: &L) -> Result<Option<bool>> {
+        if self.used + 2 >= Self::PAGES {
+            std::mem::forget(std::mem::replace(self, Self::new()?));
+        }
         // A cache would join neighbours.
-        self.used = (self.used + 2) % Self::PAGES;
+        self.used += 2;
         let page = self
             .pages
             .extent()
@@ -251,7 +257,7 @@ impl Probe {
             library.deregister(region).tried("deregister a page")?;
         }
         if during <= before && resident & 1 == 0 {
-            return Err(Error::new(format!("{} pins nothing here, so its figures would not be a registration's", L::NAME))
+            return Err(Error::new(format!("{} pins nothing here, so there is no registration to measure", L::NAME))
                 .hint("choose a provider or transport that uses RDMA; tcp and shared memory register nothing"));
         }
         Ok((during > before).then(|| Process::own().pinned_bytes() >= during))

@@ -87,11 +87,12 @@ pub fn verdict(comparison: &Comparison) -> String {
     let mut short_of = Vec::new();
     match comparison.device_loss {
         Some(DeviceLoss::Gone) => {
-            short_of.push(format!("{} is gone", comparison.base.run.device()))
+            short_of.push(format!("{} is gone", comparison.base.run.real_device()))
         }
-        Some(DeviceLoss::Possible | DeviceLoss::Replaced) => {
-            short_of.push(format!("NEW is not of {}", comparison.base.run.device()))
-        }
+        Some(DeviceLoss::Possible | DeviceLoss::Replaced) => short_of.push(format!(
+            "NEW was not measured on {}",
+            comparison.base.run.real_device()
+        )),
         None => {}
     }
     if comparison.new.run.is_incomplete() {
@@ -116,7 +117,10 @@ pub fn verdict(comparison: &Comparison) -> String {
 
 /// What NEW is short of.
 pub fn lacks(comparison: &Comparison) -> Vec<String> {
-    let (base, new) = (comparison.base.run.device(), comparison.new.run.device());
+    let (base, new) = (
+        comparison.base.run.real_device(),
+        comparison.new.run.real_device(),
+    );
     let mut lines = match comparison.device_loss {
         Some(DeviceLoss::Possible) => vec![format!(
             "NEW does not say whether {new} was asked for, or taken because {base} is gone."
@@ -128,7 +132,7 @@ pub fn lacks(comparison: &Comparison) -> Vec<String> {
     };
     lines.extend(unpaired(comparison.lost_cells()));
     if comparison.lacks_something() && comparison.verdict != Verdict::Regression {
-        lines.push("With --strict, lacking anything is a regression.".into());
+        lines.push("With --strict, anything missing from NEW counts as a regression.".into());
     }
     lines
 }
@@ -177,7 +181,10 @@ fn changed(comparison: &Comparison, in_size: Change, in_time: Change) -> Vec<Str
 fn worse(comparison: &Comparison) -> Vec<String> {
     let mut lines = Vec::new();
     if comparison.device_loss == Some(DeviceLoss::Gone) {
-        let (base, new) = (comparison.base.run.device(), comparison.new.run.device());
+        let (base, new) = (
+            comparison.base.run.real_device(),
+            comparison.new.run.real_device(),
+        );
         lines.push(format!(
             "the device is gone: BASE measured {base}, and NEW fell back to {new}; run mrbench doctor there"
         ));

@@ -114,7 +114,7 @@ pub fn sensitivity(
 pub fn method(comparison: &Comparison) -> Vec<String> {
     let drift = comparison.judged.host_drift.map(|drift| {
         format!(
-            "The host itself moved by {}, timed on a loop that registers nothing.",
+            "A control loop that registers nothing changed by {} between the runs.",
             signed_percent(drift)
         )
     });

@@ -52,9 +52,9 @@ impl HistoryView<'_> {
 
     fn headline(&self, document: &mut Document) {
         let verdict = match self.verdict {
-            Verdict::NoRegression => "the newest run is in no regression",
-            Verdict::Regression => "the newest run is in a regression",
-            Verdict::TooNoisy => "nothing can be told of the newest run",
+            Verdict::NoRegression => "the newest run shows no regression",
+            Verdict::Regression => "the newest run shows a regression",
+            Verdict::TooNoisy => "the newest run cannot be judged",
         };
         document.heading(format!(
             "Verdict: {verdict} (threshold {}%)",

@@ -17,7 +17,7 @@ pub fn chart(side: &PooledRuns) -> Option<Chart> {
         let remarks = [
             (recipe.present, ", now"),
             (is_best, ", best"),
-            (recipe.limit.is_some(), ", meets a limit"),
+            (recipe.limit.is_some(), ", exceeds a limit"),
             (recipe.pays_later, ", faults come later"),
         ];
         let remarks = remarks.iter().filter(|(applies, _)| *applies);

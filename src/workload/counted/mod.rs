@@ -39,7 +39,7 @@ pub fn repetitions(usual: Repetitions) -> Repetitions {
 }
 
 /// For calls that each come after a [`pause`]. The time budget would go on sleeping.
-pub fn paused_pace(usual: Repetitions, buffer: &Buffer) -> Repetitions {
+pub fn paused_repetitions(usual: Repetitions, buffer: &Buffer) -> Repetitions {
     let bytes = buffer.to_register.length;
     match bytes / buffer.mapping.page_size() {
         _ if !is_counted() || usual.least == usual.most => usual,
@@ -126,7 +126,7 @@ pub fn allows_turns() -> bool {
 }
 
 /// With one CPU, the kernel's deferred work from the last case would be counted into this one.
-/// Idle time costs a counted guest next to nothing.
+/// Idle time costs a counted guest less than 5%.
 pub fn settle() {
     if is_counted() {
         std::thread::sleep(Duration::from_millis(200));

@@ -50,10 +50,10 @@ impl Workload for Copying {
         let buffer = Buffer::touched(bench, case, out)?;
         let mut bounce = Endpoint::counterpart(device, case.size.min(BOUNCE))?;
         let (source, target) = (buffer.bytes(), bounce.buffer.bytes_mut());
-        for _ in counted::paused_pace(bench.settings.repetitions, &buffer).iterations() {
+        for _ in counted::paused_repetitions(bench.settings.repetitions, &buffer).iterations() {
             if !bytes::evict(source) {
                 return Err(Error::unsupported(
-                    "mrbench cannot flush this processor's caches, and a cached copy would flatter",
+                    "mrbench cannot flush this processor's caches, and a copy from the cache would look too fast",
                 ));
             }
             counted::pause();

@@ -31,11 +31,9 @@ pub const DECLARATION: Declaration = Declaration {
     ..Declaration::USUAL
 };
 
-/// Time piling up many regions, and one more registration while they are held
+/// Time registering many regions, and one more while they stay registered
 #[derive(clap::Args)]
-#[command(
-    after_help = "--sizes is the size of the one more region. The default is 3 rounds of 4K."
-)]
+#[command(after_help = "--sizes is the size of the extra region. The default is 3 rounds of 4K.")]
 pub struct Flags {
     #[command(flatten)]
     request: Request,
@@ -44,7 +42,7 @@ pub struct Flags {
     #[arg(default_value = "0,10,100,1000,10000,100000")]
     #[arg(value_parser = value_parser!(u64).range(..=4_000_000))]
     held: Vec<u64>,
-    /// The size of each of those
+    /// The size of each held region
     #[arg(long, value_name = "SIZE", default_value = "4K", value_parser = units::parse_size)]
     held_size: u64,
     /// Leave this much unregistered between them, as an application's buffers do
@@ -77,7 +75,7 @@ impl Command for Flags {
             held: largest,
             ..cases[0].clone()
         });
-        // The pile is the same whatever the size of the one more region.
+        // The pile is the same whatever the size of the extra region.
         let first_size = cases[0].size;
         let cases = iproduct!(cases, counts).map(|(case, held)| Case {
             workload: Arc::new(workload(
@@ -151,7 +149,8 @@ impl Workload for Held {
             offset: 0,
             ..case.clone()
         };
-        let mut pile = Buffer::in_state(bench, &pile, &mut Measurement::default())?;
+        let mut proof = Measurement::default();
+        let mut pile = Buffer::in_state(bench, &pile, &mut proof)?;
         let mut held = Vec::with_capacity(case.held as usize);
         for index in 0..case.held {
             if index.is_multiple_of(4096) {
@@ -174,16 +173,21 @@ impl Workload for Held {
         }
         pile.prove_with_gaps()?;
         if self.comes_first() {
+            out.notes.extend(proof.notes);
             return held.iter_mut().try_for_each(Region::deregister_untimed);
         }
         let mut buffer = Buffer::in_state(bench, case, out)?;
         let mut region = bench.region(&*device, buffer.to_register, &case.mode)?;
-        for iteration in counted::paused_pace(bench.settings.repetitions, &buffer).iterations() {
+        for iteration in
+            counted::paused_repetitions(bench.settings.repetitions, &buffer).iterations()
+        {
             let times =
                 timed::pair_after(counted::pause, &mut region, &bench.stopwatch, case.held)?;
             buffer.restore(iteration, out)?;
             out.add(&times)?;
         }
+        // That number is of the extra region, so it would be wrong in the pile's row.
+        out.segments.take_if(|_| self.pile.is_some());
         held.iter_mut().try_for_each(Region::deregister_untimed)
     }
 }

@@ -97,7 +97,7 @@ pub fn gib_per_s(row: &Row) -> Option<f64> {
     let cell = &row.cell;
     let is_implicit = !cell.mode.registration.has_size()
         && cell.op.name().ends_with(crate::model::Op::REG.name());
-    let sizeless = is_implicit || cell.op == super::BYSTANDER;
+    let sizeless = is_implicit || cell.mode.registration.is_cached() || cell.op == super::BYSTANDER;
     let ns = row
         .typical()
         .filter(|&ns| ns > 0.0 && !sizeless && declared(&cell.workload).has_throughput)?;

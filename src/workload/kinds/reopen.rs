@@ -32,7 +32,9 @@ pub const DECLARATION: Declaration = Declaration {
 
 /// Time opening the device and closing it again
 #[derive(clap::Args)]
-#[command(after_help = "The default size is 4K. A device that goes away is awaited for --timeout.")]
+#[command(
+    after_help = "The default size is 4K. If the device disappears, mrbench waits up to --timeout for it."
+)]
 pub struct Flags {
     #[command(flatten)]
     request: Request,

@@ -1,7 +1,7 @@
 //! A traced program's registrations, made again without the program.
 
 use crate::device::Region;
-use crate::model::{Context, Measurement, Op, Result};
+use crate::model::{Context, Error, Measurement, Op, Result};
 use crate::sys::signals;
 use crate::workload::buffer::Buffer;
 use crate::workload::case::{OpContext, Workload};
@@ -79,6 +79,12 @@ impl Workload for Replay {
                         let cold = (freed > 0 && buffer.mapping.is_on_host())
                             .then(|| buffer.data.part(first, freed));
                         if let Some(cold) = cold {
+                            if buffer.mapping.places_its_pages() {
+                                return Err(Error::unsupported(
+                                    "the trace's page faults would undo this memory's layout",
+                                )
+                                .hint("add --touched"));
+                            }
                             buffer
                                 .mapping
                                 .free_part(cold)

@@ -22,10 +22,11 @@ pub const DECLARATION: Declaration = Declaration {
             ops: &[NEW_RANGE],
         },
     ])),
+    has_throughput: false,
     ..Declaration::USUAL
 };
 
-/// Time changing a region's access or range, beside registering it again
+/// Time changing a region's access or range, and compare that with registering it again
 #[derive(clap::Args)]
 #[command(mut_arg("modes", |arg| arg.help("Kinds of memory and registration [default: plain]")))]
 #[command(mut_arg("state", |arg| arg.hide(true)))]
@@ -79,7 +80,7 @@ impl Workload for Rereg {
             Buffer::touched(bench, case, out)?,
         );
         let mut region = bench.region(device, buffer.to_register, &case.mode)?;
-        for _ in counted::paused_pace(bench.settings.repetitions, &buffer).iterations() {
+        for _ in counted::paused_repetitions(bench.settings.repetitions, &buffer).iterations() {
             counted::pause();
             let reg = region.register(stopwatch, 0)?;
             let verbs = region.verbs().expect("it has a protection domain");

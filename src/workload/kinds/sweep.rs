@@ -28,7 +28,7 @@ pub struct Flags {
     /// Short for --state cold: a fresh, untouched buffer for each call
     #[arg(long, conflicts_with = "state")]
     cold: bool,
-    /// Leave out the copies that plain sizes up to 32M are set against
+    /// Do not time copying, which is otherwise measured for plain sizes up to 32M
     #[arg(long)]
     no_copy: bool,
 }
@@ -106,7 +106,7 @@ impl Workload for Sweep {
     fn measure(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()> {
         let mut prepared = Prepared::new(bench, case, out)?;
         prepared.pause = counted::pause;
-        let repetitions = counted::paused_pace(
+        let repetitions = counted::paused_repetitions(
             bench.settings.repetitions.for_span(case.span()),
             &prepared.buffer,
         );

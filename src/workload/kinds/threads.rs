@@ -37,7 +37,7 @@ pub struct Flags {
     #[arg(short, long, value_name = "A,B", value_delimiter = ',')]
     #[arg(value_parser = value_parser!(u64).range(1..=1024))]
     threads: Vec<u64>,
-    /// Sizes of region to compare [default: 1G, or less so that the most threads share evenly]
+    /// Sizes of region to compare [default: 1G, or less, so that the largest number of threads get equal shares]
     #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = units::parse_size)]
     chunk: Vec<u64>,
     /// Short for --state cold: leave the page faults to the registration

@@ -58,7 +58,7 @@ pub const DECLARATION: Declaration = Declaration {
     ..Declaration::USUAL
 };
 
-/// Time memory windows, beside registering the same size
+/// Time memory windows, and compare them with registering
 #[derive(clap::Args)]
 #[command(mut_arg("modes", |arg| arg.help("Kinds of memory [default: plain]")))]
 #[command(mut_arg("state", |arg| arg.hide(true)))]
@@ -118,7 +118,7 @@ impl Workload for Windows {
         for (kind, ops) in &TYPES {
             self.check(device, &parent, &mut buffer, *kind, ops)?;
         }
-        let repetitions = counted::paused_pace(bench.settings.repetitions, &buffer);
+        let repetitions = counted::paused_repetitions(bench.settings.repetitions, &buffer);
         let [pair, _peer] = QueuePair::loopback(device, &self.link, 1)?;
         for (kind, [alloc, bind, invalidate, free]) in TYPES {
             for _ in repetitions.iterations() {

@@ -40,6 +40,9 @@ use std::sync::Arc;
 
 pub struct Verbs;
 
+/// The errors with which a provider or a driver says that it lacks a verb.
+pub const NOT_IMPLEMENTED: [i32; 3] = [libc::EOPNOTSUPP, libc::ENOSYS, libc::EPROTONOSUPPORT];
+
 impl Backend for Verbs {
     fn kinds(&self) -> &'static [Kind] {
         &[describe::NIC, describe::SOFTWARE]

@@ -67,7 +67,7 @@ impl MemoryRegion<'_> {
         let cause = io::Error::last_os_error();
         match (code, cause.raw_os_error()) {
             (0, _) => Ok(ns),
-            (_, Some(libc::EOPNOTSUPP | libc::ENOSYS | libc::EPROTONOSUPPORT)) => {
+            (_, Some(errno)) if super::NOT_IMPLEMENTED.contains(&errno) => {
                 Err(Error::unsupported("this device has no ibv_rereg_mr")
                     .hint("mlx5, mlx4, irdma and hns have it"))
             }

@@ -70,14 +70,12 @@ impl<'a> Window<'a> {
             created(unsafe { mrbench_alloc_mw(pd, kind as c_int) })
         });
         let mw = mw.map_err(|cause| match cause.raw_os_error() {
-            Some(libc::EOPNOTSUPP | libc::ENOSYS | libc::EPROTONOSUPPORT) => {
-                Error::unsupported(format!(
-                    "{} has no memory windows of type {}",
-                    device.info().name,
-                    kind as u8
-                ))
-                .hint("mlx5, mlx4 and irdma have them, and Soft-RoCE from rdma-core 36")
-            }
+            Some(errno) if super::NOT_IMPLEMENTED.contains(&errno) => Error::unsupported(format!(
+                "{} has no memory windows of type {}",
+                device.info().name,
+                kind as u8
+            ))
+            .hint("mlx5, mlx4 and irdma have them, and Soft-RoCE from rdma-core 36"),
             _ => Error::os("allocate a memory window", &cause),
         })?;
         Ok((

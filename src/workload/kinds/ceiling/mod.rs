@@ -63,7 +63,7 @@ impl Command for Flags {
             || repetition.iters.is_some()
         {
             return Err(Error::new(
-                "a search takes one size, the most to try, and no --offset, --unaligned or --iters",
+                "ceiling accepts one size (the largest to try), and does not accept --offset, --unaligned or --iters",
             ));
         }
         let (size_was_given, chunk) = (sizes.is_some(), self.chunk.next_multiple_of(page_size()));

@@ -68,7 +68,7 @@ const OVERTIME: Duration = Duration::from_secs(34);
 pub struct Flags {
     #[command(flatten)]
     request: Request,
-    /// How much to measure on [default: up to 1G, so that it ends within a minute]
+    /// The size of the sample that is measured [default: up to 1G, so that it ends within a minute]
     #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
     sample: Option<u64>,
     /// Numbers of threads [default: 1 and the CPUs allowed, 16 at most]
