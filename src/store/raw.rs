@@ -28,7 +28,7 @@ const PROGRAM_ENDED: u64 = 3;
 const SITE: u32 = 4;
 const PROCESS: u32 = 5;
 
-pub struct Header<'a> {
+pub struct Setup<'a> {
     /// The most bytes that the file may take.
     pub limit: u64,
     /// The monotonic clock when the trace began.
@@ -45,24 +45,24 @@ pub struct RawFile {
 
 impl RawFile {
     /// The file is sparse, so it takes only the room that its records need.
-    pub fn create(path: PathBuf, header: &Header) -> Result<Self> {
+    pub fn create(path: PathBuf, setup: &Setup) -> Result<Self> {
         let boot_id = files::text("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         let words = [
             VERSION,
-            header.limit,
-            header.began_ns,
-            header.with_stacks.into(),
+            setup.limit,
+            setup.began_ns,
+            setup.with_stacks.into(),
             CHUNK,
             0,
             0,
             0,
         ];
-        let texts = [&*boot_id, header.socket].map(|text| format!("{text:\0<64.63}"));
+        let texts = [&*boot_id, setup.socket].map(|text| format!("{text:\0<64.63}"));
         let header = [words.map(u64::to_ne_bytes).concat(), texts.concat().into()].concat();
         let file = File::create_new(&path).tried_on("create", &path)?;
         let filled = file
             .write_all_at(&header, 0)
-            .and_then(|()| file.set_len(header.limit));
+            .and_then(|()| file.set_len(setup.limit));
         let own = Self { path, file };
         filled
             .tried_on("write", &own.path)

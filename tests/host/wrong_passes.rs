@@ -300,7 +300,9 @@ fn a_library_that_has_moved_to_a_lesser_device_does_not_pass() {
         ("base", "mlx5_0", "library-on-nic"),
         ("new", "rxe0", "library-on-software"),
     ] {
-        dir.copy_run(&sweeps()[0], run, |row| row["device"] = "ucx".into());
+        dir.copy_run(&sweeps()[0], run, |row| {
+            drop(row.insert("device".into(), "ucx".into()))
+        });
         dir.set_fact(run, "underlying_device", device);
         dir.set_fact(run, "device_kind", kind);
     }

@@ -92,8 +92,11 @@ unsafe impl Send for Libfabric {}
 // SAFETY: as above.
 unsafe impl Sync for Libfabric {}
 
+/// An offer, with the names of its provider and its domain.
+type NamedOffer = (&'static Offer, String, String);
+
 /// With the library's version. The list is never freed, since a domain may refer to it.
-fn offers() -> Result<(Vec<(&'static Offer, String, String)>, u32)> {
+fn offers() -> Result<(Vec<NamedOffer>, u32)> {
     // SAFETY: the types are those of fabric.h, and each offer has both attributes with their names.
     unsafe {
         let version: unsafe extern "C" fn() -> u32 = function(FILE, "fi_version")?;

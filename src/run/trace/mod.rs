@@ -7,7 +7,7 @@ mod program;
 use super::{destination, environment};
 use crate::device::{self, traced};
 use crate::model::{Environment, Error, Result, Stop, Trace, TraceFacts};
-use crate::store::raw::{CHUNK, Header, RawFile};
+use crate::store::raw::{CHUNK, RawFile, Setup};
 use crate::store::{FORMAT, Folder, read};
 use crate::sys::{console, files, limits};
 use crate::workload::Storage;
@@ -89,7 +89,7 @@ fn prepare(request: &Request, folder: &mut Folder) -> Result<(RawFile, Environme
     record.set("trace_began", jiff::Timestamp::now());
     let began_ns = monotonic_ns();
     folder.save_environment(&record)?;
-    let header = Header {
+    let setup = Setup {
         limit,
         began_ns,
         with_stacks: request.with_stacks,
@@ -97,7 +97,7 @@ fn prepare(request: &Request, folder: &mut Folder) -> Result<(RawFile, Environme
     };
     // The program may change its working folder.
     let path = std::path::absolute(&folder.path).unwrap_or(folder.path.clone());
-    Ok((RawFile::create(path.join(name), &header)?, record, began_ns))
+    Ok((RawFile::create(path.join(name), &setup)?, record, began_ns))
 }
 
 fn finish(mut folder: Folder, raw: &RawFile, mut record: Environment) -> Result<Trace> {

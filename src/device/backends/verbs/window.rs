@@ -65,8 +65,8 @@ impl<'a> Window<'a> {
         op: &Op,
     ) -> Result<(Self, u64)> {
         let pd = Domain::of(device)?.pd.0.as_ptr();
-        // SAFETY: the domain is borrowed.
         let (mw, ns) = stopwatch.time(op, || {
+            // SAFETY: the domain is borrowed.
             created(unsafe { mrbench_alloc_mw(pd, kind as c_int) })
         });
         let mw = mw.map_err(|cause| match cause.raw_os_error() {
@@ -129,9 +129,9 @@ impl<'a> Window<'a> {
 
     pub fn free(self, stopwatch: &Stopwatch, op: &Op) -> Result<u64> {
         let mw = ManuallyDrop::new(self).mw.as_ptr();
-        // SAFETY: the window is alive, and `ManuallyDrop` makes this its only freeing.
         stopwatch
             .attempt(op, "free the window", || {
+                // SAFETY: the window is alive, and `ManuallyDrop` makes this its only freeing.
                 status(unsafe { mrbench_dealloc_mw(mw) })
             })
             .map(|((), ns)| ns)
