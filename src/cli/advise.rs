@@ -68,7 +68,7 @@ impl Args {
                     passed_over.push(PassedOver {
                         run: run.path.display().to_string(),
                         why: format!(
-                            "no advice is drawn from {}; mrbench report shows it",
+                            "advice does not use {}; mrbench report shows it",
                             unused.join(" or ")
                         ),
                     });

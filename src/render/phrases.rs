@@ -63,7 +63,7 @@ pub fn change_in_words(ratios: Interval, clock: Clock) -> String {
         format!("{} times {times_more}", span(ratios, three_digits))
     } else if ratios.high > 1.0 {
         format!("{}% {more}", span(ratios, |ratio| percent(ratio - 1.0)))
-    } else if ratios.low > 0.5 {
+    } else if ratios.low > 0.5 || !clock.is_time() {
         format!(
             "{}% {less}",
             span(inverse, |factor| percent(1.0 - 1.0 / factor))

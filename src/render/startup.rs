@@ -10,6 +10,8 @@ use crate::workload::Faults;
 
 use itertools::Itertools;
 
+/// A smaller gain is within the error of an extrapolation.
+const CLEAR_GAIN: f64 = 1.25;
 const THREADS_LABEL: &str = "threads";
 
 /// `rows` are all those of recipes.
@@ -185,12 +187,15 @@ pub fn conclusion(run: &Run, ranking: &Ranking, document: &mut Document) {
         let Some(recipe) = recipe else { continue };
         let gain = match ranking.present().find(|now| !now.pays_later) {
             _ if recipe.present => ", which is what you have".into(),
-            Some(now) if now.tied_with_best || now.ns <= recipe.ns => {
+            Some(now) if now.tied_with_best || now.ns <= CLEAR_GAIN * recipe.ns => {
                 ", which is no clear gain".into()
             }
             Some(now) => format!(
                 ", about {} times faster",
-                rounded(now.ns / recipe.ns, &[now, recipe])
+                match now.ns / recipe.ns {
+                    gain @ ..2.0 => rounded(gain, &[]),
+                    gain => rounded(gain, &[now, recipe]),
+                }
             ),
             None => String::new(),
         };

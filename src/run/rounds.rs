@@ -110,6 +110,9 @@ fn rounds(active_runs: &mut [ActiveRun]) -> Result<()> {
             }
             one_round(together, round, &order, &mut progress)?;
         }
+        if active_runs.iter().all(|it| !it.dropped.contains(&false)) {
+            break;
+        }
     }
     Ok(())
 }

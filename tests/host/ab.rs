@@ -36,7 +36,7 @@ fn a_variable_reaches_one_side_alone_and_the_runs_compare_again() {
     dir.mrbench("compare out/b out/a")
         .exits(0)
         .prints("took turns")
-        .prints("times cheaper");
+        .prints("times faster");
 }
 
 #[test]
@@ -98,7 +98,7 @@ fn refusals() {
     let dir = Scratch::new();
     for (b, cause) in [
         ("-s 4K", "--sizes is for both sides"),
-        ("--modes plain", "cannot be set against each other"),
+        ("--modes plain", "cannot be paired"),
         ("--modes nonsense", "invalid value 'nonsense'"),
         (
             "-d io_uring X=1",

@@ -26,7 +26,7 @@ fn advice_follows_from_the_cells() {
     let done = dir
         .mrbench("advise sweep more.csv")
         .exits(0)
-        .prints("plain reg costs 20.0 µs + 0.100 ns per byte")
+        .prints("plain reg         all    20.0 µs   107 ms")
         // 30 µs + 0.15 ns per byte against 0.25 ns per byte: they meet at 300,000 bytes.
         .prints("Registering plain memory for one use beats copying it from 512 KiB up")
         .prints("Extrapolation from sizes up to 1 GiB: registering 200 GiB of plain memory would take 21.5 s")
@@ -67,7 +67,7 @@ fn runs_with_other_options_are_advised_apart_and_none_is_dropped_in_silence() {
         .prints("touching as much plain memory first would take");
     dir.mrbench("advise sweep-a first-access")
         .exits(0)
-        .prints("Not used: first-access: no advice is drawn from");
+        .prints("Not used: first-access: advice does not use");
 
     dir.write("mixed/warm/summary.csv", dir.read("sweep-a/summary.csv"));
     dir.write("mixed/cold/summary.csv", dir.read("sweep-cold/summary.csv"));
@@ -94,7 +94,7 @@ fn figures_that_are_not_a_nics_say_so() {
     assert!(
         !dir.mrbench("advise counted")
             .exits(0)
-            .prints("instr per byte")
+            .prints("count of instructions is a fixed part")
             .out
             .contains("UCX_IB")
     );

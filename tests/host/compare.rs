@@ -37,7 +37,7 @@ fn a_real_change_is_called_folded_and_explained() {
     done.prints("state is unset in BASE and attached in NEW");
     compare(new(), exact(), "--format markdown")
         .exits(0)
-        .prints("- plain reg, 2 MiB to 1 GiB: 23% cheaper");
+        .prints("- plain reg, 2 MiB to 1 GiB: 23% faster");
     compare(exact(), new(), "--threshold 40").exits(0);
     compare(exact(), new(), "--format csv")
         .exits(1)
@@ -70,7 +70,7 @@ fn noise_and_drift_are_not_called_but_a_change_far_beyond_them_is() {
     };
     compare(usual(), drifted(), "")
         .exits(3)
-        .prints("The host itself moved");
+        .prints("A control loop that registers nothing");
     compare(usual(), drifted(), "--bisect").exits(125);
     compare(
         usual(),
@@ -168,7 +168,7 @@ fn a_cell_that_now_fails_is_a_regression() {
 fn modes_can_be_set_against_each_other() {
     compare(usual(), usual(), "--modes plain:contiguous")
         .exits(0)
-        .prints("times cheaper");
+        .prints("times faster");
     compare(usual(), usual(), "--modes contiguous:plain")
         .exits(1)
         .prints("contiguous:plain reg");

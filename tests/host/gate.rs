@@ -234,7 +234,7 @@ fn what_the_data_cannot_settle_is_not_called_the_same() {
 }
 
 #[test]
-fn cheaper_small_sizes_do_not_hide_dearer_large_ones() {
+fn faster_small_sizes_do_not_hide_slower_large_ones() {
     let factor = |size| if size > 1 << 20 { 1.3 } else { 0.75 };
     let dir = pair(three(), Synthetic { factor, ..three() });
     let json = dir

@@ -2,7 +2,7 @@
 
 use crate::common::*;
 
-fn dearer(size: u64) -> f64 {
+fn slower(size: u64) -> f64 {
     if size > 1 << 20 { 1.2 } else { 1.0 }
 }
 
@@ -41,7 +41,7 @@ fn a_step_is_found_with_what_changed_there() {
         },
         _ => Synthetic {
             environment: "firmware,<b>2\ngovernor,performance\n",
-            factor: dearer,
+            factor: slower,
             ..usual()
         },
     });
@@ -72,15 +72,15 @@ fn a_step_is_found_with_what_changed_there() {
 }
 
 #[test]
-fn a_regression_that_has_been_mended_is_history() {
+fn a_regression_that_has_been_fixed_is_history() {
     let dir = nights(30, |day| match day {
         10..20 => Synthetic {
-            factor: dearer,
+            factor: slower,
             ..usual()
         },
         _ => usual(),
     });
-    let done = dir.mrbench("history nights").exits(0).prints("% cheaper");
+    let done = dir.mrbench("history nights").exits(0).prints("% faster");
     assert_eq!(done.out.matches("The cost changed").count(), 2);
 }
 
@@ -96,7 +96,7 @@ fn one_slow_night_is_no_step_and_hides_none() {
     .prints("no lasting change");
     nights(30, |day| Synthetic {
         host: host(day),
-        factor: if day > 24 { dearer } else { |_| 1.0 },
+        factor: if day > 24 { slower } else { |_| 1.0 },
         ..usual()
     })
     .mrbench("history nights")
@@ -115,12 +115,12 @@ fn the_newest_run_alone_can_be_a_regression() {
             }
         })
     };
-    last(10, dearer).mrbench("history nights").exits(1);
+    last(10, slower).mrbench("history nights").exits(1);
     last(10, |_| 0.0)
         .mrbench("history nights")
         .exits(1)
         .prints("failed in NEW (ENOMEM)");
-    last(3, dearer)
+    last(3, slower)
         .mrbench("history nights")
         .exits(3)
         .prints("sweep --runs 3");
@@ -161,7 +161,7 @@ fn refusals() {
     let dir = nights(1, |_| usual());
     dir.mrbench("history nights")
         .exits(2)
-        .says("2 runs or more");
+        .says("at least 2 runs");
     dir.mrbench("history nights -o page.pdf")
         .exits(2)
         .says(".html");

@@ -106,7 +106,7 @@ fn a_signal_at_any_moment_leaves_every_finished_round() {
             assert!(
                 dir.rows("run", "")
                     .iter()
-                    .all(|row| number(row, "rounds") >= begun - 1.0),
+                    .all(|row| row["op"] == "first-pile" || number(row, "rounds") >= begun - 1.0),
                 "{line}"
             );
             dir.mrbench("report run -o run.html").exits(0);

@@ -12,7 +12,7 @@ fn every_recipe_is_an_ordinary_cell_and_the_full_size_is_checked() {
     ))
     .exits(0)
     .prints("60 TiB, extrapolated from samples of up to 4 MiB")
-    .prints("(shm, not touched before it is registered, 1 thread)")
+    .prints("(shm, not touched first, 1 thread)")
     .prints("does not fit in memory")
     .prints("Other threads can stall for")
     .prints("io_uring has no on-demand paging");
@@ -59,7 +59,7 @@ fn attaching_is_set_only_against_other_ways_of_attaching() {
 }
 
 #[test]
-fn the_advice_is_the_quickest_recipe_that_leaves_nothing_for_later() {
+fn the_advice_is_the_fastest_recipe_that_leaves_nothing_for_later() {
     let dir = Scratch::new();
     let mut summary =
         String::from("workload,mode,size_bytes,threads,held,op,device,kernel,clock,median_ns\n");
@@ -101,7 +101,7 @@ fn the_advice_is_the_quickest_recipe_that_leaves_nothing_for_later() {
             "Best if it must stay shared: about 50 s, about 4 times faster (shm, populated, 4 threads)",
         )
         .prints("MADV_POPULATE_WRITE")
-        .prints("only puts the faults off");
+        .prints("only delays the faults");
 
     dir.edit(
         "run/summary.csv",

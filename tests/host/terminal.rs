@@ -47,7 +47,7 @@ fn a_sweep_folds_the_small_sizes_and_ends_with_what_it_found() {
     );
     let finding = done.out.lines().last().unwrap();
     for wanted in [
-        "however small the buffer",
+        "for each call",
         "per GiB, estimated from 4 MiB",
         "Huge pages (contiguous) save",
     ] {

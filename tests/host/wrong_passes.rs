@@ -177,7 +177,7 @@ fn history_judges_what_its_newest_run_lacks_as_compare_does() {
 
     let dir = whole();
     std::fs::remove_file(dir.path("nights/10/summary.csv")).unwrap();
-    dir.mrbench("history nights").exits(3).prints("Passed over");
+    dir.mrbench("history nights").exits(3).prints("Not used");
     dir.mrbench("history nights --strict").exits(1);
 }
 
@@ -277,7 +277,7 @@ fn a_link_to_a_run_does_not_count_twice() {
     dir.mrbench("fleet job job/latest").prints("1 of 2 runs");
     dir.mrbench("fleet job/odd job/latest")
         .exits(2)
-        .says("2 runs or more");
+        .says("at least 2 runs");
 }
 
 #[test]
@@ -319,4 +319,20 @@ fn counts_obey_a_rule_out_that_is_below_the_threshold() {
     dir.copy_run(&counted, "new", |row| scale(row, EVERY_CALL, 1.04));
     dir.mrbench("compare base new").exits(0);
     dir.mrbench("compare base new --rule-out 2").exits(3);
+}
+
+#[test]
+fn one_unlucky_counted_call_is_ignored_and_a_slow_first_call_at_every_size_is_not() {
+    let dir = Scratch::new();
+    dir.copy_run(&counted(), "base", |_| {});
+    dir.copy_run(&counted(), "all", |row| scale(row, &["first_ns"], 10.0));
+    dir.copy_run(&counted(), "one", |row| {
+        if row["size_bytes"] == "4096" {
+            scale(row, &["first_ns", "p99_ns"], 10.0);
+        }
+    });
+    dir.mrbench("compare base one --threshold 2").exits(0);
+    dir.mrbench("compare base all")
+        .exits(1)
+        .prints("(the first call)");
 }

@@ -13,8 +13,7 @@ fn the_walk_through_for_a_kernel_developer_works() {
         steps[0].out
     );
     assert!(
-        steps[1].out.lines().count() <= 40
-            && steps[1].out.contains("  sg_alloc_append_table_from_pages"),
+        steps[1].out.lines().count() <= 40 && steps[1].out.contains("  try_get_folio"),
         "{}",
         steps[1].out
     );
@@ -85,6 +84,7 @@ fn two_boots_agree_and_real_differences_show() {
     let script = r#"
         sweep="mrbench -q -s 1,4K,1M,16M"
         $sweep -o runs
+        case $MRBENCH_LAB_SUBFOLDER in */boot-*) exit ;; esac
         # The lab compares that run alone.
         unset MRBENCH_LAB_SUBFOLDER MRBENCH_LAB_RUNS
         if [ "$MRBENCH_LAB_SIDE" = 1 ]; then

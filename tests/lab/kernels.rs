@@ -49,7 +49,7 @@ fn an_older_kernel_boots_from_a_deb_and_its_crash_is_reported() {
     assert_eq!(dir.environment("run")["kernel"], release);
     dir.expect("run", "mode=odp", "unsupported", "no on-demand paging");
     dir.expect("run", "mode=plain", "ok", "");
-    dir.expect("late", "", "ok", "only queues the unpinning");
+    dir.expect("late", "op=reg", "ok", "only queues the unpinning");
     assert!(!dir.read("late/summary.csv").contains(",dereg,"));
     // Memlock is 8 MiB. Pins that were still queued would halve what is reached.
     assert!(number(&dir.rows("ceiling", "op=single")[0], "size_bytes") > 7e6);

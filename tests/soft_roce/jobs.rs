@@ -96,7 +96,12 @@ fn the_limit_of_fork_protection_is_predicted_and_found() {
     let predicted = found["limits"]["regions_with_fork_protection"]
         .as_f64()
         .unwrap();
-    assert!((number(&dir.rows("gaps", "op=total")[0], "held") - predicted).abs() < 40.0);
+    // A process that has loaded libibverbs has more mappings than doctor starts with.
+    let held = number(&dir.rows("gaps", "op=total")[0], "held");
+    assert!(
+        (predicted - 100.0..=predicted).contains(&held),
+        "{held} {predicted}"
+    );
 }
 
 #[test]

@@ -20,7 +20,7 @@ fn each_workload_runs_in_every_mode_and_leaves_nothing() {
         rdma resource show mr >left
     "#,
     );
-    for (run, rows) in [("threads", 18), ("cold", 6), ("held", 15), ("churn", 18)] {
+    for (run, rows) in [("threads", 24), ("cold", 9), ("held", 16), ("churn", 18)] {
         assert_eq!(dir.rows(run, "device=rxe0 status=ok").len(), rows, "{run}");
     }
     dir.step("partial").exits(1).says("memlock");

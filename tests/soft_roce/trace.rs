@@ -109,13 +109,13 @@ fn a_full_disk_and_a_noexec_folder_do_not_stop_the_program() {
     guest::run(
         &dir,
         r#"
-        mkdir /run/small /run/noexec
-        mount -t tmpfs -o size=40k tmpfs /run/small
+        mkdir /run/tiny /run/noexec
+        mount -t tmpfs -o size=40k tmpfs /run/tiny
         mount -t tmpfs -o noexec,mode=755 tmpfs /run/noexec
         export XDG_CACHE_HOME=/run/noexec TMPDIR=/run/noexec
-        step full mrbench trace -o /run/small/run --no-stacks -- ./traced loop 400 4096
-        step again mrbench trace /run/small/run
-        umount /run/small /run/noexec
+        step full mrbench trace -o /run/tiny/run --no-stacks -- ./traced loop 400 4096
+        step again mrbench trace /run/tiny/run
+        umount /run/tiny /run/noexec
     "#,
     );
     dir.step("full").exits(0).says("The disk may be full");
@@ -135,6 +135,7 @@ fn a_replay_has_the_traces_faults_and_can_be_compared() {
         export MRBENCH_PROBES=faults
         mrbench replay run -q --rounds 1 -n 2 -o all
         mrbench replay run -q --rounds 1 -n 2 --modes plain --touched -o touched
+        step scattered mrbench replay run -q --rounds 1 -n 2 --modes scattered
     "#,
     );
     dir.step("fresh")
@@ -148,6 +149,7 @@ fn a_replay_has_the_traces_faults_and_can_be_compared() {
         9
     );
     dir.expect("all", "mode=plain op=reg", "ok", "faults");
+    dir.step("scattered").exits(2).prints("add --touched");
     dir.mrbench("compare all touched")
         .prints("replay plain total")
         .prints("script is");

@@ -40,8 +40,8 @@ fn remapping_delivers_fresh_data_unless_a_pinned_region_is_reused() {
 
     dir.step("first")
         .exits(0)
-        .prints("Is ODP cheaper on touched")
-        .prints("Is ODP cheaper on untouched");
+        .prints("Does ODP pay off on touched")
+        .prints("Does ODP pay off on untouched");
     for mode in ["plain", "odp", "contiguous"] {
         assert_eq!(
             dir.rows("first", &format!("mode={mode} status=ok")).len(),

@@ -37,7 +37,7 @@ fn host_memory_is_registered_in_every_workload_and_nothing_is_left() {
     assert_eq!(host.environment("run")["board"], "Stand-in 0");
     host.run(&format!("startup -d cuda --size 1G --sample 4M {QUICK}"))
         .exits(0)
-        .prints("cuMemHostRegister(start, length, 0);");
+        .prints("cuMemHostRegister(p, size, 0);");
     host.run(&format!("-d cuda -s 4K {QUICK}")).exits(0);
     host.expect("run", "mode=odp", "unsupported", "no on-demand paging");
 }
@@ -103,7 +103,7 @@ fn the_export_is_timed_apart_and_alone_where_there_is_no_nic() {
         "ok",
         "--gpu 1; on GPU 1 (Stand-in 1)",
     );
-    host.expect("run", "mode=gpu", "unsupported", "takes a NIC");
+    host.expect("run", "mode=gpu", "unsupported", "use a NIC");
     host.run(&format!("churn -d cuda {both}"))
         .exits(2)
         .prints("mrbench sweep times the export");

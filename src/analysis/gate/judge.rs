@@ -307,7 +307,12 @@ impl Judge<'_> {
                 let beside = beside
                     .filter(|&other| pairs.get(other).is_some_and(|it| it.line == pairs[at].line));
                 let ratios = beside.filter_map(|other| Some(estimate(other, statistic)?.ratio));
-                let shared = Interval::around(ratios.chain([1.0]))?;
+                let ratios = ratios.collect_vec();
+                let shared = Interval::around(ratios.iter().copied().chain([1.0]))?;
+                // Most boots have one call that a timer tick makes several times longer.
+                if feels_a_stall && self.estimator.method.is_counted() && !ratios.is_empty() {
+                    own.ratio = own.ratio.min(shared.high);
+                }
                 own.range = Interval {
                     low: own.range.low.min(shared.high),
                     high: own.range.high.max(shared.low),

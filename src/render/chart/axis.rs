@@ -138,7 +138,7 @@ impl Axis {
     fn tick_choices(&self, measured: Vec<f64>, high: f64) -> Vec<Vec<f64>> {
         match self.unit {
             Unit::Bytes => {
-                let powers = [1, 2, 5, 10]
+                let powers = [1, 2, 4, 5, 10]
                     .map(|step| self.visible((0..64).step_by(step).map(|power| 2f64.powi(power))));
                 (measured.len() == 1)
                     .then_some(measured)

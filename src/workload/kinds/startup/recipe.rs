@@ -44,14 +44,19 @@ impl Workload for Recipe {
 
     /// A recipe that was only a suggestion, and does not work here, is no failure.
     fn measure(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()> {
-        self.follow(bench, case, out)
-            .map_err(|error| match self.is_present {
-                true => error,
-                false => Error {
+        match self.follow(bench, case, out) {
+            Err(error) if !self.is_present => {
+                // The bystander's wait is stored before the buffer has been proven.
+                out.series
+                    .iter_mut()
+                    .for_each(|it| it.repeated = Default::default());
+                Err(Error {
                     kind: ErrorKind::Unsupported,
                     ..error
-                },
-            })
+                })
+            }
+            result => result,
+        }
     }
 }
 
