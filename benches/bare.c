@@ -143,15 +143,17 @@ static struct ibv_qp *connected_pair(struct ibv_pd *pd, struct ibv_cq *cq)
 	return qp;
 }
 
-/* Sleeps for the completion, as mrbench does under the counted clock. */
+/* Takes the completion's event, as mrbench does under the counted clock, even if the completion has come first. */
 static int complete(struct ibv_cq *cq, int error)
 {
 	struct ibv_wc done;
 	void *unused;
 
-	while (!error && !ibv_poll_cq(cq, 1, &done))
-		error = ibv_get_cq_event(cq->channel, &cq, &unused) || ibv_req_notify_cq(cq, 0);
-	return error || done.status;
+	int early = !error && ibv_poll_cq(cq, 1, &done);
+
+	if (error || ibv_get_cq_event(cq->channel, &cq, &unused) || ibv_req_notify_cq(cq, 0))
+		return 1;
+	return !(early || ibv_poll_cq(cq, 1, &done)) || done.status;
 }
 
 static void time_window(const char *name, char *buffer, size_t size, int type, int calls, long *bind, long *invalidate)

@@ -6,7 +6,7 @@ use crate::model::units::three_digits;
 use itertools::Itertools;
 
 pub const REP_CAVEAT: &str = "QEMU counts a rep instruction once for each byte or word that it handles, \
-    so the change in time is much smaller than the change in the count.";
+    so clearing and copying take far less time than their count suggests.";
 
 /// "A to B", or just "A" if the two read the same.
 pub fn span(Interval { low, high }: Interval, show: impl Fn(f64) -> String) -> String {

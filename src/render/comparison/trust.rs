@@ -38,8 +38,8 @@ pub fn doubts(comparison: &Comparison) -> Vec<String> {
 pub fn cleared_page(comparison: &Comparison) -> Option<String> {
     comparison.rise_like_a_cleared_page().map(|rise| {
         format!(
-            "The rise is {} instructions, which is about what clearing one page with rep stosb counts. \
-             If mrbench explain shows that this is the cause: {REP_CAVEAT}",
+            "The rise is {} instructions, which is about the count for clearing one page. \
+             mrbench explain shows whether that is the cause. {REP_CAVEAT}",
             units::whole(rise)
         )
     })

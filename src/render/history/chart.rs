@@ -11,7 +11,7 @@ pub fn chart(series: &Series) -> Chart {
     let panels = lines.map(|(line, trends)| Panel {
         title: line.clone(),
         x: Quantity::new("time of the run (UTC)", Unit::Date),
-        y: Quantity::new("ratio (higher is slower)", Unit::Ratio),
+        y: Quantity::new("ratio (higher is worse)", Unit::Ratio),
         lines: trends
             .into_iter()
             .flat_map(|trend| dots_and_levels(series, trend))

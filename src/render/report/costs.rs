@@ -155,7 +155,10 @@ impl<'a> Costs<'a> {
             panels.push(Panel {
                 title,
                 x: self.x_quantity(),
-                y: Quantity::new("ratio (higher is slower)", Unit::Ratio),
+                y: Quantity::new(
+                    &format!("ratio of {}", self.clock().quantity()),
+                    Unit::Ratio,
+                ),
                 lines,
             });
         }
