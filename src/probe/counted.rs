@@ -23,9 +23,11 @@ struct Counted {
 }
 
 pub fn start() -> Result<Box<dyn Probe>> {
-    let file = std::env::var_os(CALLS_VARIABLE).unwrap_or_default();
+    let file = PathBuf::from(std::env::var_os(CALLS_VARIABLE).unwrap_or_default());
+    // A measuring process that died has left its calls there.
+    std::fs::write(&file, "").tried_on("empty", &file)?;
     Ok(Box::new(Counted {
-        file: file.into(),
+        file,
         calls: RefCell::new(Vec::with_capacity(256)),
     }))
 }

@@ -4,7 +4,7 @@ use super::protocol::{ANSWER_MARK, Answer, Order, Outcome, Request};
 use super::serve::SERVE_COMMAND;
 use crate::model::{Context, Environment, Error, Measurement, Result};
 use crate::sys::{console, signals};
-use crate::workload::{Case, Remaining};
+use crate::workload::{Case, Remaining, counted};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process};
 use std::io::{self, BufRead, BufReader, Write};
@@ -150,6 +150,7 @@ impl Worker {
     /// Sleeps until the worker writes, passing on a signal that only this process received.
     fn await_output(&mut self) -> io::Result<()> {
         let (mut left, mut told) = (self.stuck_after, false);
+        let mut has_really_passed = counted::deadline_on_the_host(left);
         while self.answers.buffer().is_empty() {
             if signals::interrupted() && !told {
                 kill_process(Pid::from_child(&self.child), Signal::TERM)?;
@@ -158,9 +159,9 @@ impl Worker {
             let step = left.min(STEP);
             let mut output = [PollFd::new(self.answers.get_ref(), PollFlags::IN)];
             match poll(&mut output, Timespec::try_from(step).ok().as_ref()) {
-                Ok(0) if step == left => return Err(io::ErrorKind::TimedOut.into()),
-                Ok(0) => left -= step,
-                Err(rustix::io::Errno::INTR) => {}
+                Ok(0) if step < left => left -= step,
+                Ok(0) if told || has_really_passed() => return Err(io::ErrorKind::TimedOut.into()),
+                Ok(0) | Err(rustix::io::Errno::INTR) => {}
                 ready => return ready.map(drop).map_err(Into::into),
             }
         }

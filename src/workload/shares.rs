@@ -9,7 +9,14 @@ use crate::sys::cpus;
 use crate::sys::ranges::Set;
 use itertools::Itertools;
 
-pub const MOST_CHUNKS: u64 = 1 << 22;
+pub fn check_chunk(size: u64, chunk: u64) -> Result<()> {
+    const MOST: u64 = 1 << 22;
+    if size / chunk > MOST {
+        return Err(Error::new(format!("that makes more than {MOST} chunks"))
+            .hint("choose a larger --chunk"));
+    }
+    Ok(())
+}
 
 pub struct Shares {
     whole: Extent,

@@ -19,7 +19,8 @@ pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub const GUEST_PRELUDE: &str = include_str!("prelude.sh");
 
 /// Flags of `lab` for a guest whose figures do not matter. It then boots and runs a third faster.
-pub const QUICK_GUEST: &str = "--append 'mitigations=off rodata=off cryptomgr.notests'";
+pub const QUICK_GUEST: &str =
+    "--append 'mitigations=off rodata=off cryptomgr.notests init_on_alloc=0 clearcpuid=erms,fsrm'";
 
 pub type Row = HashMap<String, String>;
 

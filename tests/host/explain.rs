@@ -106,7 +106,7 @@ fn a_change_in_a_rep_instruction_says_so() {
         }
     });
     dir.mrbench("compare new risen --threshold 2 --format mail")
-        .prints("clearing one page")
+        .prints("about the count for clearing")
         .prints(caveat);
 }
 

@@ -109,7 +109,7 @@ fn the_advice_is_the_fastest_recipe_that_leaves_nothing_for_later() {
         "4,4,total,mlx5_0,6.1,native,110000000",
     );
     dir.mrbench("advise run")
-        .prints("cannot tell it from this recipe: shm, populated");
+        .prints("not clearly faster than this recipe: shm, populated");
     dir.edit(
         "run/summary.csv",
         "1,1,total,mlx5_0,6.1,native,1000000000",

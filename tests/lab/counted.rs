@@ -91,6 +91,14 @@ fn two_boots_agree_and_real_differences_show() {
             ls /sys/class/net
             fork_safe $sweep -o fork
             mrbench first-access -q --modes odp,plain -s 1M -n 3 -o access
+            # The guest's clock passes this deadline at once while it is idle. Only the second stop is long on the host.
+            stopped() {
+                mrbench -q --modes plain --no-copy -s 4K -n 500 --stuck-after "$1" -o "$2" &
+                until worker=$(cat /proc/$!/task/*/children) && [ "$worker" ]; do sleep 0.1; done
+                sleep 3; kill -STOP $worker
+            }
+            stopped 60 idle; sleep 70; kill -CONT $worker; wait $!
+            stopped 1 stuck; wait $! || true
             exit
         fi
         for rank in 0 1 2 3; do
@@ -152,6 +160,9 @@ fn two_boots_agree_and_real_differences_show() {
     dir.mrbench("fleet results")
         .exits(1)
         .prints("RDMAV_HUGEPAGES_SAFE is set to '1'; on most it is unset");
+
+    dir.expect("idle", "", "ok", "");
+    dir.expect("stuck", "", "failed", "made no progress");
 
     // ODP pays later only for untouched memory.
     let count = |workload: &str, op: &str| {

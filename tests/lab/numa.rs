@@ -19,7 +19,10 @@ fn pages_are_where_they_are_said_to_be_and_the_guard_knows_the_policy() {
         step pool mrbench threads -q --modes hugetlb-2m -s 2M --threads 1
         grep oom_kill /proc/vmstat >kills
     "#;
-    dir.boot("--cpus 1 --memory 512M --append numa=fake=2", script);
+    dir.boot(
+        "--cpus 1 --memory 512M --append 'numa=fake=2 mitigations=off cryptomgr.notests'",
+        script,
+    );
     let placed = dir.table("far/placement.csv");
     let column = |name: &str| {
         placed

@@ -39,7 +39,7 @@ fn sweep_both(setup: &str) -> [String; 2] {
 
 #[test]
 fn both_libraries_sweep_with_and_without_their_caches() {
-    let own = sweep_both("");
+    let own = sweep_both("unset LD_LIBRARY_PATH");
     if let Some(recent) = guest::recent_rdma_core() {
         let newer = sweep_both(&format!("export LD_LIBRARY_PATH={recent}"));
         assert!(
@@ -55,7 +55,8 @@ fn what_registers_nothing_gives_no_figure() {
     guest::run(
         &dir,
         &format!(
-            "step tcp mrbench {QUICK} -d libfabric:tcp -s 4K
+            "unset LD_LIBRARY_PATH
+            step tcp mrbench {QUICK} -d libfabric:tcp -s 4K
             step ucx env UCX_TLS=self,sysv mrbench {QUICK} -d ucx -s 4K
             step off env FI_MR_CACHE_MAX_COUNT=0 mrbench {QUICK} -d libfabric:verbs --modes cached -s 4K -o off"
         ),
@@ -79,6 +80,7 @@ fn the_libraries_serve_the_other_commands() {
         &dir,
         &format!(
             r#"
+            unset LD_LIBRARY_PATH
             mrbench trace -q -o trace -- ./traced loop 3 65536
             both="{QUICK} -d ucx,libfabric --modes plain"
             mrbench threads $both -s 1M --threads 2 -o threads

@@ -4,6 +4,11 @@ queue=$PWD
 # shellcheck source=tests/common/prelude.sh
 . ./prelude.sh
 
+# Loading these takes doctor seconds here. A job that needs them unsets the variable.
+export LD_LIBRARY_PATH=/run/no-libraries
+mkdir $LD_LIBRARY_PATH
+touch $LD_LIBRARY_PATH/libfabric.so.1 $LD_LIBRARY_PATH/libucp.so.0
+
 reset() {
 	echo always >/sys/kernel/mm/transparent_hugepage/enabled
 	echo never >/sys/kernel/mm/transparent_hugepage/shmem_enabled

@@ -166,6 +166,7 @@ fn open_mpi_on_ucx_shows_when_its_cache_misses_and_why() {
     guest::run(
         &dir,
         r#"
+        unset LD_LIBRARY_PATH
         export UCX_NET_DEVICES=rxe0:1 UCX_TLS=rc_verbs,ud_verbs,self UCX_UD_VERBS_ETH_DGID_CHECK=n
         export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 TMPDIR=/run
         mpi="mpirun -n 2 --oversubscribe --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any --mca btl self --mca osc ucx"
@@ -206,6 +207,7 @@ fn programs_that_need_rdma_cm_run_and_can_be_traced() {
     guest::run(
         &dir,
         r#"
+        unset LD_LIBRARY_PATH
         # both NAME ADDRESS COMMAND...: a server, and a client that tries until the server listens.
         both() {
             local name=$1 address=$2; shift 2

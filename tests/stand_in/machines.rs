@@ -149,7 +149,7 @@ fn huge_pages_are_not_advised_where_too_few_blocks_are_free() {
     );
     host.expect(
         "run",
-        "mode=contiguous",
+        "workload=startup mode=contiguous",
         "ok",
         "only 104 MiB is free in blocks of 2 MiB",
     );

@@ -109,12 +109,12 @@ impl Judged {
                 estimates: (pairs.len() + ranges.len()) * Statistic::ALL.len(),
             },
         };
-        let of_cells = ranges
+        let mut of_cells = ranges
             .iter()
             .flat_map(|band| judge.cells(&pairs, band.clone()))
             .collect_vec();
         let bands = ranges.into_iter().map(|cells| BandRatio {
-            judgement: judge.band(&pairs[cells.clone()], &of_cells[cells.clone()]),
+            judgement: judge.band(&pairs[cells.clone()], &mut of_cells[cells.clone()]),
             cells,
         });
         let mut judged = Self {
@@ -326,7 +326,7 @@ impl Judge<'_> {
         judgement
     }
 
-    fn band(&self, pairs: &[Pair], cells: &[Judgement]) -> Judgement {
+    fn band(&self, pairs: &[Pair], cells: &mut [Judgement]) -> Judgement {
         let mut band = self.judge(pairs, true, |statistic| {
             self.estimator.estimate(pairs, statistic)
         });
@@ -347,6 +347,15 @@ impl Judge<'_> {
             band.headroom = band
                 .headroom
                 .min(self.criteria.band_limit() / band.main.worst_case);
+            // The band has shown the change, so its sizes need no allowance of their own.
+            for cell in cells {
+                if matches!(band.change, Change::Slower | Change::Faster)
+                    && self.change(&cell.main, 1.0) == band.change
+                    && cell.change < band.change
+                {
+                    (cell.change, cell.deciding) = (band.change, cell.main);
+                }
+            }
         }
         band
     }

@@ -13,6 +13,7 @@ use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
 use std::io;
 use std::marker::PhantomData;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 const ON_A_NIC: Kind = Kind {
@@ -51,7 +52,8 @@ pub trait Library: Sized + Send + Sync + 'static {
     /// `choice` is what follows the colon. It takes the first candidate that `accepts`.
     fn open(choice: Option<&str>, accepts: fn(&Self) -> Result<()>) -> Result<(Self, Description)>;
 
-    fn register(&self, extent: Extent) -> io::Result<*mut c_void>;
+    /// No other region has `key`. Some providers want the caller to choose one.
+    fn register(&self, extent: Extent, key: u64) -> io::Result<*mut c_void>;
 
     /// # Safety
     /// `region` came from `register`, and has not been deregistered.
@@ -65,6 +67,11 @@ pub struct Description {
 }
 
 static HAS_CACHE: OnceLock<bool> = OnceLock::new();
+
+fn new_key() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
 
 /// The libraries read their settings once, so only the first choice in a process counts.
 pub fn choose_cache(wanted: bool) -> bool {
@@ -249,7 +256,7 @@ impl Probe {
             .extent()
             .part(self.used * page_size(), page_size());
         let before = Process::own().pinned_bytes();
-        let region = library.register(page).tried("register a page")?;
+        let region = library.register(page, new_key()).tried("register a page")?;
         let (during, mut resident) = (Process::own().pinned_bytes(), 0u8);
         // SAFETY: the region has just been made, and one page needs one byte.
         unsafe {
@@ -304,6 +311,7 @@ impl<L: Library> Device for Opened<L> {
         Ok(Box::new(Range {
             library: &*self.library,
             extent,
+            key: new_key(),
             region: std::ptr::null_mut(),
             is_unproven,
         }))
@@ -321,6 +329,7 @@ impl<L: Library> Device for Opened<L> {
 struct Range<'a, L> {
     library: &'a L,
     extent: Extent,
+    key: u64,
     region: *mut c_void,
     is_unproven: bool,
 }
@@ -329,7 +338,7 @@ impl<L: Library> Calls for Range<'_, L> {
     #[inline(always)]
     fn register(&mut self) -> io::Result<()> {
         self.library
-            .register(self.extent)
+            .register(self.extent, self.key)
             .map(|region| self.region = region)
     }
 

@@ -11,7 +11,6 @@ use itertools::Itertools;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::io;
 use std::ptr::{null, null_mut};
-use std::sync::atomic::{AtomicU64, Ordering};
 
 const FILE: &str = "libfabric.so.1";
 const SEND_AND_RECEIVE: u64 = 1 << 10 | 1 << 11;
@@ -83,8 +82,6 @@ unsafe fn close(object: *mut Object) -> io::Result<()> {
 pub struct Libfabric {
     fabric: *mut Object,
     domain: *mut Object,
-    /// Some providers want the caller to choose each region's key.
-    next_key: AtomicU64,
 }
 
 // SAFETY: a domain that was offered without hints may be used by any thread.
@@ -136,7 +133,6 @@ impl Libfabric {
         let mut own = Self {
             fabric: null_mut(),
             domain: null_mut(),
-            next_key: AtomicU64::new(1),
         };
         // SAFETY: the type is that of fabric.h, and a fabric's first call opens a domain.
         unsafe {
@@ -215,8 +211,8 @@ impl Library for Libfabric {
     }
 
     #[inline(always)]
-    fn register(&self, Extent { address, length }: Extent) -> io::Result<*mut c_void> {
-        let (key, mut region) = (self.next_key.fetch_add(1, Ordering::Relaxed), null_mut());
+    fn register(&self, Extent { address, length }: Extent, key: u64) -> io::Result<*mut c_void> {
+        let mut region = null_mut();
         // SAFETY: the domain is open, and the kernel checks the range.
         let code = unsafe {
             ((*(*self.domain).regions).first)(

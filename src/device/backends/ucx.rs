@@ -50,19 +50,23 @@ unsafe impl Send for Ucx {}
 // SAFETY: as above.
 unsafe impl Sync for Ucx {}
 
-/// UCX keeps no errno of its own, but leaves that of the verb that failed.
 #[inline(always)]
 fn check(status: Status) -> io::Result<()> {
     if status == 0 {
-        return Ok(());
-    }
-    let cause = io::Error::last_os_error();
-    let is_a_limit = matches!(cause.raw_os_error(), Some(libc::ENOMEM | libc::EPERM));
-    Err(if is_a_limit {
-        cause
+        Ok(())
     } else {
-        io::Error::other(format!("UCX's status {status}"))
-    })
+        Err(cause_of(status))
+    }
+}
+
+/// UCX keeps no errno of its own, but leaves that of the verb that failed.
+#[cold]
+fn cause_of(status: Status) -> io::Error {
+    let cause = io::Error::last_os_error();
+    match cause.raw_os_error() {
+        Some(libc::ENOMEM | libc::EPERM) => cause,
+        _ => io::Error::other(format!("UCX's status {status}")),
+    }
 }
 
 impl Ucx {
@@ -152,7 +156,7 @@ impl Library for Ucx {
     }
 
     #[inline(always)]
-    fn register(&self, Extent { address, length }: Extent) -> io::Result<Pointer> {
+    fn register(&self, Extent { address, length }: Extent, _: u64) -> io::Result<Pointer> {
         let request = Request {
             mask: ADDRESS_LENGTH_AND_TYPE,
             address,

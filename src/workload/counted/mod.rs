@@ -11,7 +11,7 @@ use super::buffer::Buffer;
 use super::repetitions::Repetitions;
 use crate::model::units::MIB;
 use crate::model::{Clock, Note};
-use crate::sys::host;
+use crate::sys::{files, host};
 use std::os::unix::net::UnixDatagram;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -92,6 +92,17 @@ pub fn long_run(usual: Duration) -> Duration {
         Duration::from_millis(200)
     } else {
         usual
+    }
+}
+
+/// A guest's clock jumps ahead while it waits for the host, as for a file. So once a deadline has
+/// passed in the guest, it must pass on the host too. The function returned says whether it has.
+pub fn deadline_on_the_host(allowed: Duration) -> impl FnMut() -> bool {
+    let mut first_asked = None;
+    move || {
+        !is_counted()
+            || files::number("/sys/class/rtc/rtc0/since_epoch")
+                .is_some_and(|now| now > *first_asked.get_or_insert(now) + allowed.as_secs())
     }
 }
 

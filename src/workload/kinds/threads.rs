@@ -2,13 +2,13 @@
 
 use crate::memory::{self, Reach};
 use crate::model::units::{self, GIB};
-use crate::model::{Error, Measurement, Mode, Op, Result, State};
+use crate::model::{Measurement, Mode, Op, Result, State};
 use crate::sys::pages::{page_size, thp_size};
 use crate::workload::buffer::Buffer;
 use crate::workload::bystander::{self, BYSTANDER};
 use crate::workload::case::{OpContext, Workload};
 use crate::workload::request::{Command, rising};
-use crate::workload::shares::{MOST_CHUNKS, Shares};
+use crate::workload::shares::{Shares, check_chunk};
 use crate::workload::{Axis, Bench, Case, Declaration, Figure, Finding, Plan, Request};
 use clap::value_parser;
 use itertools::{Itertools, iproduct};
@@ -67,12 +67,7 @@ impl Command for Flags {
         let chunks = given.iter().copied().map(Some).pad_using(1, |_| None);
         for (case, chunk) in iproduct!(self.request.cases(Threads { chunk: GIB }, "1G")?, chunks) {
             let chunk = chunk.unwrap_or_else(|| even_chunk(case.span(), most));
-            if case.size / chunk > MOST_CHUNKS {
-                return Err(
-                    Error::new(format!("that makes more than {MOST_CHUNKS} chunks"))
-                        .hint("choose a larger --chunk"),
-                );
-            }
+            check_chunk(case.size, chunk)?;
             let case = Case {
                 workload: Arc::new(Threads { chunk }),
                 // Several chunks need a column that tells their cells apart.

@@ -5,11 +5,11 @@ use super::recipe::Recipe;
 use crate::device;
 use crate::memory::{self, Headroom, Mapping, Memory, Options, Reach};
 use crate::model::units::{GIB, MIB, rough_size};
-use crate::model::{Error, Mode, Registration, Result};
+use crate::model::{Mode, Registration, Result};
 use crate::sys::pages::{self, page_size};
 use crate::sys::process::Memlock;
 use crate::sys::{limits, stopwatch};
-use crate::workload::shares::MOST_CHUNKS;
+use crate::workload::shares::check_chunk;
 use crate::workload::{Case, Faults};
 use itertools::{Itertools, iproduct};
 use std::sync::Arc;
@@ -57,15 +57,8 @@ impl Candidates<'_> {
     }
 
     pub fn cases(&self, sample: u64) -> Result<Vec<Case>> {
-        if self
-            .chunks
-            .iter()
-            .any(|&chunk| sample / chunk.max(page_size()) > MOST_CHUNKS)
-        {
-            return Err(
-                Error::new(format!("that makes more than {MOST_CHUNKS} chunks"))
-                    .hint("choose a larger --chunk"),
-            );
+        for &chunk in &self.chunks {
+            check_chunk(sample, chunk.max(page_size()))?;
         }
         let mut cases = Vec::new();
         for choice in self.choices() {
