@@ -15,7 +15,7 @@ pub fn advice(runs: &PooledRuns, advice: &Advice, document: &mut Document) {
         .iter()
         .map(|caveat| format!("{caveat} Do not tune a NIC by what follows."));
     let options = (!advice.options.is_empty())
-        .then(|| format!("Measured with {}.", advice.options.join(" ")));
+        .then(|| format!("The run had these options: {}.", advice.options.join(" ")));
     document.list(caveat.chain(options));
     if advice.projection.is_some()
         || !advice.other_modes.is_empty()
@@ -202,13 +202,13 @@ fn other_mode(cost: &ModeCost, clock: Clock) -> String {
 
 fn page_faults(faults: &PageFaults, clock: Clock) -> String {
     let counted = match faults.touch_ns {
-        _ if faults.included => "That includes the page faults of pinned modes.".into(),
+        _ if faults.included => "These figures include the page faults of pinned modes.".into(),
         Some(ns) => format!(
-            "That leaves out the page faults: touching as much plain memory first would take one thread {}.",
+            "These figures leave out the page faults: touching as much plain memory first would take one thread {}.",
             clock.show(ns)
         ),
         None => {
-            "That leaves out the page faults, which are usually most of the wait for new memory."
+            "These figures leave out the page faults, which are usually most of the wait for new memory."
                 .into()
         }
     };

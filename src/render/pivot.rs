@@ -3,6 +3,7 @@
 use super::table::Table;
 use crate::analysis::cost::fit::SMALLEST as PAGE;
 use crate::model::{Cell, Mode, Op, group_by, units};
+use crate::workload::{self, Axis};
 use itertools::Itertools;
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -193,9 +194,14 @@ pub fn pivot<'a>(entries: impl IntoIterator<Item = (&'a Cell, String)>) -> Table
             .groups
             .extend(columns.iter().map(|column| column.mode.iter().join("")));
     }
-    table
-        .header
-        .extend(keys.iter().map(|key| key.name.to_owned()));
+    // Threads hold no regions besides the chunks of their buffer.
+    let has_chunks = cells
+        .iter()
+        .all(|cell| workload::declared(&cell.workload).axis == Axis::Threads);
+    table.header.extend(keys.iter().map(|key| match key.name {
+        "held" if has_chunks => "chunks".to_owned(),
+        name => name.to_owned(),
+    }));
     table
         .header
         .extend(columns.iter().map(|column| column.op.to_string()));

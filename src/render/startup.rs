@@ -25,11 +25,12 @@ pub fn describe(run: &Run, rows: &[&Row], document: &mut Document) {
 }
 
 /// A figure with as many digits as the recipes' ranges support: two, or one if a range is over twofold.
+/// A figure that starts with 1 keeps two, since one would move it by up to a third.
 fn rounded(value: f64, recipes: &[&Recipe]) -> f64 {
     let is_wide = recipes
         .iter()
         .any(|recipe| recipe.high_ns > 2.0 * recipe.low_ns);
-    let decimals = usize::from(!is_wide);
+    let decimals = usize::from(!is_wide || format!("{value:e}").starts_with('1'));
     format!("{value:.decimals$e}").parse().unwrap_or(value)
 }
 
@@ -211,17 +212,21 @@ pub fn conclusion(run: &Run, ranking: &Ranking, document: &mut Document) {
             .iter()
             .filter(|&other| other.tied_with_best && !std::ptr::eq(other, recipe))
             .collect_vec();
-        if recipe.tied_with_best && !tied.is_empty() {
-            document.paragraph(match tied.len() {
-                1 => format!(
-                    "It is not clearly faster than this recipe: {}.",
-                    in_words(tied[0])
-                ),
-                count => format!(
-                    "It is not clearly faster than {count} other recipes, such as: {}.",
-                    in_words(tied[0])
-                ),
-            });
+        let wait = |it: &Recipe| it.bystander_ns.unwrap_or(f64::MAX);
+        let calmest = tied.iter().min_by(|a, b| wait(a).total_cmp(&wait(b)));
+        if let Some(other) = calmest.filter(|_| recipe.tied_with_best) {
+            let which = match tied.len() {
+                1 => "this recipe".into(),
+                count => format!("{count} other recipes, such as this one"),
+            };
+            let with_it = other
+                .bystander_ns
+                .map(|ns| format!(" With that, the stall is {}.", figure(ns, other, clock)));
+            document.paragraph(format!(
+                "It is not clearly faster than {which}: {}.{}",
+                in_words(other),
+                with_it.unwrap_or_default()
+            ));
         }
         if let Some(first) = recipe.first_try_ns.filter(|&first| first > 1.5 * recipe.ns) {
             document.paragraph(format!(

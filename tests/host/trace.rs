@@ -109,3 +109,10 @@ fn a_damaged_trace_never_panics() {
         }
     }
 }
+
+#[test]
+fn a_key_that_a_spreadsheet_gave_a_decimal_point_still_finds_its_stack() {
+    let dir = trace(&["0 4000 reg 0x900000 65536 0 2.0"]);
+    dir.write("run/stacks.csv", "stack,function,library\n2,send_all,app\n");
+    dir.mrbench("trace run").exits(0).prints("send_all");
+}

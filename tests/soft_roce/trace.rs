@@ -149,6 +149,7 @@ fn a_replay_has_the_traces_faults_and_can_be_compared() {
         9
     );
     dir.expect("all", "mode=plain op=reg", "ok", "faults");
+    dir.expect("all", "mode=odp", "ok", "ODP delays the page faults");
     dir.step("scattered").exits(2).prints("add --touched");
     dir.mrbench("compare all touched")
         .prints("replay plain total")

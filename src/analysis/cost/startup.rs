@@ -149,7 +149,8 @@ impl Recipe {
             // The wait is for one call. Only a write to each page, and a fixed chunk, keep that short.
             bystander_ns: time_of(BYSTANDER).map(|wait| {
                 let grows = cell.held == cell.threads || faults == Faults::Populate;
-                wait * if grows { scale } else { 1.0 }
+                // It comes from the first try, which can take longer than a typical whole one.
+                wait.min(ns) * if grows { scale } else { 1.0 }
             }),
             sample_bytes: cell.size,
             ns: ns * scale,

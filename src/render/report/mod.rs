@@ -13,6 +13,7 @@ use super::pivot::Sizes;
 use super::sources::sources;
 use super::{Explanation, comparison, runs};
 use crate::analysis::cost::advice::advise;
+use crate::analysis::cost::startup::Ranking;
 use crate::analysis::gate::compare::{self, Comparison};
 use crate::analysis::{Criteria, PooledRuns, Verdict, differences};
 use crate::model::{Error, Result, group_by};
@@ -241,7 +242,10 @@ fn findings(sides: &[PooledRuns], explanations: &[Explanation], document: &mut D
         document.heading("Where the cost goes");
         document.paragraph(first.lead());
     }
-    for side in sides.iter().filter(|side| side.run.has_true_costs()) {
+    // What `startup` finds is in its chart and its advice.
+    let has_findings =
+        |side: &&PooledRuns| side.run.has_true_costs() && Ranking::of(&side.run).is_none();
+    for side in sides.iter().filter(has_findings) {
         document.heading(format!("Findings of {}", side.name));
         runs::findings(&side.run, document);
     }

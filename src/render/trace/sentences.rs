@@ -229,7 +229,7 @@ fn failure(failure: &Failure) -> String {
 
 fn repeated(repeats: &Repeats, summary: &Summary) -> String {
     format!(
-        "{} registered the same memory again {} (up to {}), which cost {}, or {} of the total.",
+        "{} registered the same memory again {} (up to {}), which cost {}, or {} of all registration time.",
         place(&repeats.site),
         several(repeats.count, "time"),
         rough_size(repeats.largest_bytes),
@@ -242,7 +242,7 @@ fn pools(summary: &Summary) -> Option<String> {
     let part = |owner| share(summary.ns_of(owner), summary.total.ns);
     (summary.ns_of(Owner::Pool) > 0).then(|| {
         format!(
-            "The libraries' own pools took {} of the total, and the program's buffers {}.",
+            "The libraries' own pools took {} of all registration time, and the program's buffers {}.",
             part(Owner::Pool),
             part(Owner::Program)
         )
@@ -269,7 +269,7 @@ fn faults(summary @ Summary { faults, total, .. }: &Summary) -> String {
         ""
     };
     format!(
-        "Page faults took {amount} of the total: {} in {}.{advice}",
+        "Page faults took {amount} of all registration time: {} in {}.{advice}",
         several(faults.count, "fault"),
         several(faults.calls, "registration")
     )

@@ -46,6 +46,12 @@ pub fn trace(path: &Path) -> Result<Trace> {
     Ok(trace)
 }
 
+/// A spreadsheet may have saved the key 2 as 2.0.
+fn key(text: &str) -> &str {
+    let whole = text.strip_suffix(".0");
+    whole.filter(|it| it.parse::<u64>().is_ok()).unwrap_or(text)
+}
+
 #[derive(Default)]
 struct Reader {
     /// These two are by the keys that calls.csv uses.
@@ -67,7 +73,7 @@ impl Reader {
             &[],
             |columns, line| {
                 let [stack, function, library] = ["stack", "function", "library"]
-                    .map(|name| columns.text(line, name).to_owned());
+                    .map(|name| key(columns.text(line, name)).to_owned());
                 reader
                     .stacks
                     .entry(stack)
@@ -82,7 +88,7 @@ impl Reader {
             &table::columns::<ProcessLine>(),
             &[],
             |columns, line| {
-                let text = |name| columns.text(line, name).to_owned();
+                let text = |name| key(columns.text(line, name)).to_owned();
                 let process = TracedProcess {
                     pid: 0,
                     program: text("program"),
@@ -145,7 +151,7 @@ impl Reader {
     }
 
     fn origin(&mut self, fields: [&str; 8], pid: u32, trace: &mut Trace) -> Result<Origin, String> {
-        let [process, op, function, device, access, status, note, stack] = fields;
+        let [process, op, function, device, access, status, note, stack] = fields.map(key);
         let action = Action::ALL
             .into_iter()
             .find(|action| op.eq_ignore_ascii_case(action.name()));

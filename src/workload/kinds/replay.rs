@@ -108,6 +108,9 @@ impl Workload for Replay {
             live.values_mut().try_for_each(Region::deregister_untimed)?;
             if has_freed {
                 buffer.prove(out)?;
+                if case.mode.registration.defers_faults() {
+                    out.remark("ODP delays the page faults until the first transfers, which a replay does not make");
+                }
             }
             out.add(&[(Op::REG, reg), (Op::TOTAL, reg + dereg)])?;
             if self.deregisters() {
