@@ -165,6 +165,7 @@ static void time_window(const char *name, char *buffer, size_t size, int type, i
 
 	need(mr && !ibv_req_notify_cq(cq, 0), "ibv_reg_mr");
 	for (int i = 0, error; i <= calls; i++) {
+		pause_if_counted();
 		struct ibv_mw *mw = ibv_alloc_mw(pd, type);
 		struct ibv_mw_bind first = {0, IBV_SEND_SIGNALED, {mr, (uintptr_t)buffer, size, IBV_ACCESS_REMOTE_WRITE}};
 		struct ibv_send_wr *bad, second = {.opcode = IBV_WR_BIND_MW, .send_flags = IBV_SEND_SIGNALED};
@@ -178,6 +179,7 @@ static void time_window(const char *name, char *buffer, size_t size, int type, i
 		second = (struct ibv_send_wr){.opcode = IBV_WR_LOCAL_INV, .send_flags = IBV_SEND_SIGNALED, .invalidate_rkey = second.bind_mw.rkey};
 		pause_if_counted();
 		TIMED(invalidate[i], error = complete(cq, type == 1 ? ibv_bind_mw(qp, mw, &first) : ibv_post_send(qp, &second, &bad)));
+		pause_if_counted();
 		need(!error && !ibv_dealloc_mw(mw), "invalidating");
 	}
 }

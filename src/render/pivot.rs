@@ -12,6 +12,7 @@ use std::collections::HashMap;
 const MOST_COLUMNS: usize = 8;
 /// Of the sizes above a page.
 const FEW: usize = 5;
+const HELD_LABEL: &str = "held";
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Point<'a> {
@@ -52,7 +53,7 @@ const KEYS: [Key; 5] = [
         show: |point| point.threads.to_string(),
     },
     Key {
-        name: "held",
+        name: HELD_LABEL,
         is_set: |point| point.held > 0,
         show: |point| point.held.to_string(),
     },
@@ -199,7 +200,7 @@ pub fn pivot<'a>(entries: impl IntoIterator<Item = (&'a Cell, String)>) -> Table
         .iter()
         .all(|cell| workload::declared(&cell.workload).axis == Axis::Threads);
     table.header.extend(keys.iter().map(|key| match key.name {
-        "held" if has_chunks => "chunks".to_owned(),
+        HELD_LABEL if has_chunks => "chunks".to_owned(),
         name => name.to_owned(),
     }));
     table

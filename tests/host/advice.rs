@@ -62,7 +62,7 @@ fn runs_with_other_options_are_advised_apart_and_none_is_dropped_in_silence() {
         }
     }
     dir.mrbench("advise sweep-a")
-        .prints("leaves out the page faults, which");
+        .prints("leave out the page faults, which");
     dir.mrbench("advise sweep-a threads")
         .prints("touching as much plain memory first would take");
     dir.mrbench("advise sweep-a first-access")

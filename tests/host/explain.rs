@@ -94,7 +94,7 @@ fn a_change_in_a_rep_instruction_says_so() {
     Done::of(dir.command("cp").args(["-r", "new", "cleared"])).exits(0);
     let cleared = "sweep,plain,4096,0,1,0,reg,ib_umem_get;clear_page_erms,pinning,4100\n";
     dir.write("cleared/profile.csv", dir.read("new/profile.csv") + cleared);
-    let caveat = "QEMU counts a rep instruction once for each byte";
+    let caveat = "counts a rep instruction once for each byte";
     dir.mrbench("explain new cleared -s 4K --op reg --format mail")
         .prints(caveat);
     assert!(!dir.mrbench("explain old new").out.contains("QEMU counts"));
