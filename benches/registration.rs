@@ -19,7 +19,7 @@ fn measuring() -> bool {
 fn main() -> ExitCode {
     // Criterion's defaults would take 25 minutes. Its own flags override these.
     let (milliseconds, samples, resamples) = if harness::emulated() {
-        (50, 10, 100)
+        (50, 10, 1001)
     } else {
         (500, 20, 2000)
     };

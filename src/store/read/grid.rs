@@ -167,10 +167,9 @@ impl<'a, 'text> Grid<'a, 'text> {
                 .map(str::trim)
                 .enumerate()
                 .filter(|(_, field)| !field.is_empty());
-            let is_name = |(column, field)| {
-                self.names
-                    .get(column)
-                    .is_some_and(|name: &String| *name == normal(field))
+            let is_name = |(column, field): (usize, &str)| {
+                !field.starts_with(|c: char| c.is_ascii_digit())
+                    && self.names.get(column) == Some(&normal(field))
             };
             if line.record[0].starts_with('#') || filled.clone().all(is_name) {
                 continue;

@@ -9,7 +9,6 @@ use crate::model::units;
 use crate::model::{Cell, Clock, Row, Stats, Status};
 use crate::store::SummaryLine;
 use crate::store::table;
-use std::collections::HashMap;
 use std::path::Path;
 
 const WHOLE: [&str; 10] = [
@@ -59,18 +58,19 @@ pub fn read(path: &Path, text: &str) -> Result<Vec<(u64, Row)>> {
 
 /// Reads the fields of a table's lines by their names, in the table's style of numbers.
 pub struct Columns {
-    places: HashMap<String, usize>,
+    /// So few names are found faster by a search than by a hash.
+    places: Vec<(String, usize)>,
     style: Style,
 }
 
 impl Columns {
     pub fn new(grid: &Grid, names: &[String]) -> Result<Self> {
-        let places: HashMap<_, _> = names
+        let places: Vec<_> = names
             .iter()
             .filter_map(|name| Some((name.clone(), grid.column(name)?)))
             .collect();
         let mut numeric = Vec::new();
-        for (name, &place) in &places {
+        for &(ref name, place) in &places {
             let whole = WHOLE.contains(&name.as_str());
             if whole || name == "ns" || name.ends_with("_ns") || name == "gib_per_s" {
                 numeric.push((place, whole));
@@ -86,8 +86,13 @@ impl Columns {
         Ok(Self { places, style })
     }
 
+    fn place(&self, name: &str) -> Option<usize> {
+        let found = self.places.iter().find(|(known, _)| known == name);
+        found.map(|&(_, place)| place)
+    }
+
     pub fn text<'a>(&self, line: &'a Line, name: &str) -> &'a str {
-        line.text(self.places.get(name).copied())
+        line.text(self.place(name))
     }
 
     fn number<T>(
@@ -112,7 +117,7 @@ impl Columns {
     /// A column that is absent has a default. An empty field in one that is present may be a slip.
     fn word(&self, line: &Line, name: &str) -> Result<Option<String>> {
         match self.text(line, name) {
-            "" if self.places.contains_key(name) => Err(line.error(format!("{name} is empty"))),
+            "" if self.place(name).is_some() => Err(line.error(format!("{name} is empty"))),
             "" => Ok(None),
             text => Ok(Some(narrow(text).trim_end_matches('.').to_lowercase())),
         }
