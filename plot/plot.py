@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 
 from matplotlib import rc
@@ -54,6 +55,31 @@ def find(path: Path) -> Iterator[Run]:
         rows = read(file, *CELL, "device", "kernel", "clock", "status", *STATISTICS)
         name = file.resolve().parent.name if file.name == "summary.csv" else file.name
         yield Run(name, file.parent, [row for row in rows if row["status"] in ("ok", "failed")])
+
+
+def series_of(run: Run) -> str | None:
+    record = run.folder / "environment.csv"
+    keys = {row["key"]: row["value"] for row in read(record, "key", "value")} if record.exists() else {}
+    return keys.get("series")
+
+
+def combined(runs: list[Run]) -> Iterator[Run]:
+    """The runs of one `--runs` as one, with the median of each figure. Single calls are the first run's."""
+    groups = defaultdict(list)
+    for number, run in enumerate(runs):
+        groups[run.folder.parent, series_of(run) or number].append(run)
+    for group in groups.values():
+        cells = defaultdict(list)
+        for row in (row for run in group for row in run.rows):
+            cells[tuple(row[key] for key in CELL)].append(row)
+        name = group[0].folder.resolve().parent.name
+        yield group[0] if len(group) == 1 else Run(name, group[0].folder, list(map(middle, cells.values())))
+
+
+def middle(rows: list[Row]) -> Row:
+    if lacking := [row for row in rows if row["status"] != "ok" or not all(row[key] for key in STATISTICS)]:
+        return lacking[0]
+    return rows[0] | {key: str(median(float(row[key]) for row in rows)) for key in STATISTICS}
 
 
 def axis_of(rows: list[Row]) -> str:
@@ -195,6 +221,9 @@ def choose(runs: list[Run], args: Namespace) -> list[Run]:
     workloads = list(dict.fromkeys(row["workload"] for run in runs for row in run.rows))
     if not workloads:
         raise ValueError("there is no summary.csv with measurements there")
+    modes = {row["mode"] for run in runs for row in run.rows}
+    if unknown := set(args.modes.split(",") if args.modes else []) - modes:
+        raise ValueError(f"no run has the mode {min(unknown)}; there are: {', '.join(sorted(modes))}")
     workload, names = args.workload or workloads[0], [run.name for run in runs]
     chosen = []
     for number, run in enumerate(runs, 1):
@@ -314,7 +343,7 @@ def main() -> int:
     rc("pdf", fonttype=42)  # TrueType, which publishers ask for.
     rc("text", parse_math=False)  # A dollar sign in a name is only a dollar sign.
     try:
-        figure = draw(choose([run for path in args.runs for run in find(path)], args), args)
+        figure = draw(choose([run for path in args.runs for run in combined(list(find(path)))], args), args)
         out = args.out or Path("plot.pdf" if args.paper else "plot.png")
         with TemporaryDirectory(dir=out.parent) as drafts:  # A full disk must not spoil an earlier figure.
             figure.savefig(Path(drafts, out.name), dpi=300 if args.paper else 130)

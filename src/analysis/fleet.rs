@@ -125,6 +125,25 @@ pub fn rank(
     Ok(members)
 }
 
+/// A sentence for each job of which some ranks have left no run.
+pub fn missing_ranks(hosts: &[PooledRuns]) -> Vec<String> {
+    let jobs = group_by(hosts.iter().map(|host| &host.run.facts), |&facts| {
+        (&facts.job, facts.job_ranks)
+    });
+    let short = jobs.into_iter().filter_map(|((job, ranks), found)| {
+        let (ranks, found) = (
+            ranks?,
+            found.iter().map(|facts| &facts.rank).unique().count(),
+        );
+        let job = job
+            .as_ref()
+            .map_or("a job".into(), |name| format!("job {name}"));
+        (found < ranks)
+            .then(|| format!("{job} had {ranks} ranks, but there are runs of only {found}"))
+    });
+    short.collect()
+}
+
 fn check_clocks(hosts: &[PooledRuns]) -> Result<()> {
     let Some((first, other)) = hosts
         .iter()

@@ -18,7 +18,7 @@ pub struct Args {
     /// The smallest slowdown that can make an outlier, in percent
     #[arg(long, value_name = "PERCENT", default_value = "25", value_parser = parse_percent)]
     threshold: f64,
-    /// Also flag a host that lacks anything that most hosts measured
+    /// Also flag a host that lacks anything that most hosts measured, and fail if a rank of the job has no run
     #[arg(long)]
     strict: bool,
     #[arg(long, default_value = "table")]
@@ -44,6 +44,13 @@ impl Args {
             }
         }
         let hosts = PooledRuns::by_series(all);
+        for missing in fleet::missing_ranks(&hosts) {
+            if self.strict {
+                unreadable.push(missing);
+            } else {
+                console::warn(missing);
+            }
+        }
         let caveats = hosts
             .iter()
             .filter_map(|host| caveat(&host.run))

@@ -53,6 +53,16 @@ pub fn run(matches: &ArgMatches) -> Result<u8> {
         .hint("--fit scales the sizes down, and --touched leaves the page faults out"));
     }
     let traces = read::traces(std::slice::from_ref(&args.trace))?;
+    let out = matches
+        .get_one::<PathBuf>("out")
+        .and_then(|out| out.canonicalize().ok());
+    let is_in_out = |path: PathBuf| out.as_ref().is_some_and(|out| path.starts_with(out));
+    if args.trace.canonicalize().is_ok_and(is_in_out) {
+        return Err(
+            Error::new("--out holds the trace, so the replay could replace it")
+                .hint("choose another folder"),
+        );
+    }
     let mut replay = Replay::of(
         &traces,
         args.pid,
@@ -74,9 +84,9 @@ pub fn run(matches: &ArgMatches) -> Result<u8> {
 
 /// Says what is replayed. Returns the notes for the rows, if that is not the whole trace.
 fn announce(replay: &Replay) -> Vec<String> {
-    let count = |calls: usize| units::whole(calls as f64);
+    let count = |calls: usize| units::several(calls as u64, "call");
     console::say(format!(
-        "replaying {} calls of {}, which took {} in the trace ({})",
+        "replaying {} of {}, which took {} in the trace ({})",
         count(replay.script.steps.len()),
         replay.process,
         replay.trace.clock().show(replay.traced_ns as f64),
@@ -84,7 +94,7 @@ fn announce(replay: &Replay) -> Vec<String> {
     ));
     if replay.unusable > 0 {
         console::say(format!(
-            "left out: {} calls that failed, or were of a dma-buf, an implicit region or a region from before the trace",
+            "left out: {} that failed, or concerned a dma-buf, an implicit region or a region from before the trace",
             count(replay.unusable)
         ));
     }

@@ -12,6 +12,9 @@ pub struct Facts {
     pub time: Option<Timestamp>,
     pub host: Option<String>,
     pub rank: Option<String>,
+    /// The launch that the rank belongs to, and how many ranks that had.
+    pub job: Option<String>,
+    pub job_ranks: Option<usize>,
     pub boot_id: Option<String>,
     pub kernel_build: Option<String>,
     pub page_size: Option<u64>,
@@ -38,6 +41,7 @@ pub struct Facts {
 pub struct TraceFacts {
     pub host: Option<String>,
     pub rank: Option<String>,
+    pub job: Option<String>,
     pub kernel: String,
     pub clock: Clock,
     pub device_kind: Option<String>,

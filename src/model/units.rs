@@ -191,6 +191,15 @@ pub fn count(value: f64) -> String {
     scaled(value, ["", "k", "M", "G"])
 }
 
+/// As in "1 call" and "1,200 calls".
+pub fn several(count: u64, noun: &str) -> String {
+    format!(
+        "{} {noun}{}",
+        whole(count as f64),
+        if count == 1 { "" } else { "s" }
+    )
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

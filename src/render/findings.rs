@@ -348,4 +348,7 @@ fn creep(all: &[&Of<Creep>], document: &mut Document) {
         "Drift from the first twentieth of the run to the last, and growth over all of it",
     );
     document.table(table);
+    if all.iter().any(|it| it.cell.mode.registration.is_cached()) {
+        document.paragraph("A library's cache keeps the buffer pinned, so in a cached mode growth by one buffer is no leak.");
+    }
 }

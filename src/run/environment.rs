@@ -33,7 +33,7 @@ pub fn record(plan: &Plan, device: &Info, record: &mut Environment) {
     record.extend(&device::library_facts());
     hardware(record, device);
     clock(record);
-    record.set_or_empty("rank", launcher::rank());
+    job(record);
     record.set("seed", plan.seed);
     record.set("rounds", plan.rounds);
     settings.record(record);
@@ -48,7 +48,14 @@ pub fn record_host(record: &mut Environment) {
     memory(record, None);
     sysctls(record);
     clock(record);
-    record.set_or_empty("rank", launcher::rank());
+    job(record);
+}
+
+fn job(record: &mut Environment) {
+    let rank = launcher::rank();
+    record.set_or_empty("rank", rank);
+    record.set_or_empty("job", rank.and(launcher::job()));
+    record.set_or_empty("job_ranks", rank.and(launcher::ranks()));
 }
 
 /// This process's, as a shell would take it.

@@ -2,7 +2,7 @@
 
 use super::table::{self, guarded};
 use super::{CALLS, Folder, PROCESSES, STACKS};
-use crate::model::{Result, Trace};
+use crate::model::{Error, Result, Trace};
 use serde::Serialize;
 use std::borrow::Cow;
 use std::io::Write;
@@ -48,6 +48,15 @@ pub(super) struct ProcessLine<'a> {
 impl Folder {
     /// The calls come last, so a folder that has them has the rest too.
     pub fn save_trace(&self, trace: &Trace) -> Result<()> {
+        let mut files = [CALLS, STACKS, PROCESSES]
+            .into_iter()
+            .map(|name| self.path.join(name));
+        if let Some(file) = files.find(|file| file.exists()) {
+            return Err(Error::new(format!(
+                "the program has written {}, so the trace stays in the recorder's own file",
+                file.display()
+            )));
+        }
         let frames = trace.stacks.iter().enumerate().flat_map(|(stack, frames)| {
             frames.iter().map(move |frame| FrameLine {
                 stack,

@@ -24,6 +24,22 @@ pub fn rank() -> Option<u64> {
     rank?.parse().ok()
 }
 
+/// How many ranks the launcher of [`rank`] has started, if it says so.
+pub fn ranks() -> Option<u64> {
+    let torchrun = variable("LOCAL_RANK").and(variable("WORLD_SIZE"));
+    let own = [
+        "OMPI_COMM_WORLD_SIZE",
+        "MV2_COMM_WORLD_SIZE",
+        "FLUX_JOB_SIZE",
+        "PMI_SIZE",
+        "SLURM_STEP_NUM_TASKS",
+    ];
+    torchrun
+        .or_else(|| own.into_iter().find_map(variable))?
+        .parse()
+        .ok()
+}
+
 /// A name that all ranks of this launch share.
 pub fn job() -> Option<String> {
     let torchrun = variable("TORCHELASTIC_RUN_ID").filter(|id| id != "none");

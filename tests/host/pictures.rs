@@ -244,3 +244,17 @@ print(len(kinds))
     let done = Done::of(dir.command("python3").args(["-B", "-c", script, ROOT])).exits(0);
     assert!(done.out.trim().parse::<u32>().unwrap() >= 12);
 }
+
+#[test]
+fn the_script_draws_a_series_of_runs_as_one_line() {
+    let dir = Scratch::new();
+    for side in ["before", "after"] {
+        let sweep = "sweep -q -d io_uring --modes plain --no-copy -s 4K,8K --rounds 1 --runs 2 --interval 1ms";
+        dir.mrbench(&format!("{sweep} -o {side}")).exits(0);
+    }
+    let mut script = dir.command("python3");
+    script.arg(format!("{ROOT}/plot/plot.py"));
+    Done::of(script.args(["before", "after", "--ratio", "-o", "ratio.svg"])).exits(0);
+    let figure = dir.read("ratio.svg");
+    assert!(figure.contains("plain, after") && figure.contains("relative to before"));
+}

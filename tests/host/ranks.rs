@@ -38,6 +38,15 @@ fn ranks_under_mpirun_get_a_folder_each() {
     dir.mrbench("fleet results --threshold 10000")
         .exits(0)
         .prints("0 of 4 runs");
+
+    std::fs::remove_dir_all(dir.path(&format!("job/{}-rank3", host.trim()))).unwrap();
+    let missing = "had 4 ranks, but there are runs of only 3";
+    dir.mrbench("fleet job --threshold 10000")
+        .exits(0)
+        .says(missing);
+    dir.mrbench("fleet job --threshold 10000 --strict")
+        .exits(1)
+        .prints(missing);
 }
 
 #[test]

@@ -116,3 +116,22 @@ fn a_key_that_a_spreadsheet_gave_a_decimal_point_still_finds_its_stack() {
     dir.write("run/stacks.csv", "stack,function,library\n2,send_all,app\n");
     dir.mrbench("trace run").exits(0).prints("send_all");
 }
+
+#[test]
+fn a_replay_does_not_replace_its_trace() {
+    let dir = trace(&SEND);
+    dir.mrbench("replay run -d io_uring -o run --force")
+        .exits(2)
+        .says("holds the trace");
+    dir.mrbench("trace run").exits(0);
+}
+
+#[test]
+fn a_file_that_the_program_writes_in_the_traces_folder_is_kept() {
+    let dir = Scratch::new();
+    dir.mrbench("trace -o run -- sh -c 'echo mine >run/calls.csv'")
+        .exits(0)
+        .says("the program has written");
+    assert_eq!(dir.read("run/calls.csv"), "mine\n");
+    dir.mrbench("trace run").exits(0);
+}

@@ -336,3 +336,22 @@ fn one_unlucky_counted_call_is_ignored_and_a_slow_first_call_at_every_size_is_no
         .exits(1)
         .prints("(the first call)");
 }
+
+#[test]
+fn one_old_run_among_the_new_ones_does_not_make_a_pass() {
+    let dir = edited(3, |row| scale(row, EVERY_CALL, 1.3));
+    dir.copy_run(&sweeps()[0], "new/old", |_| {});
+    dir.mrbench("compare base new").exits(3);
+}
+
+#[test]
+fn a_mode_that_only_some_runs_have_is_mentioned() {
+    let dir = edited(2, |_| {});
+    dir.copy_run(&sweeps()[2], "new/last", |row| {
+        if row["mode"] == "contiguous" {
+            row.insert("status".into(), "unsupported".into());
+        }
+    });
+    dir.mrbench("compare base new")
+        .prints("only some of NEW's runs measured contiguous");
+}

@@ -94,6 +94,12 @@ fn the_libraries_serve_the_other_commands() {
         dir.expect(&format!("{run}/ucx"), "", "ok", "");
         dir.expect(&format!("{run}/libfabric"), "", "ok", "");
     }
+    // One pass, with its miss, is all that a round of a cached replay has.
+    let cached = &dir.rows("replay/ucx", "mode=cached op=reg")[0];
+    assert_eq!(
+        (&*cached["samples"], &cached["first_ns"]),
+        ("1", &cached["median_ns"])
+    );
     dir.step("ab").prints("Verdict");
     dir.step("doctor")
         .prints("ucx: a library on software RDMA")

@@ -24,7 +24,8 @@ pub struct LayerCost<'a> {
 
 impl<'a> LayerCost<'a> {
     pub fn all(runs: &'a [Run]) -> Vec<Self> {
-        runs.iter().filter_map(|run| Self::of(run, runs)).collect()
+        let all = runs.iter().filter_map(|run| Self::of(run, runs));
+        all.filter(|it| it.ns.or(it.hit_ns).is_some()).collect()
     }
 
     fn of(run: &'a Run, all: &[Run]) -> Option<Self> {

@@ -193,6 +193,10 @@ fn warnings_of_sides(base: &PooledRuns, new: &PooledRuns) -> Vec<String> {
         if side.run.is_incomplete() {
             warnings.push(format!("{role} is incomplete"));
         }
+        warnings.extend(
+            side.in_only_some_runs()
+                .map(|cell| format!("only some of {role}'s runs measured {}", cell.line())),
+        );
     }
     // Sides that took turns were made to differ.
     if !base.run.took_turns_with(&new.run) {

@@ -138,13 +138,20 @@ impl Estimator {
             high: matched(new, base) / base[0],
         };
         let ratio = new[0] / base[0];
+        // One run may be older than the change. So of three or more, NEW's best cannot pass alone.
+        let of_second_best = base
+            .get(1)
+            .filter(|_| new.len() > 2)
+            .map_or(0.0, |base| new[1] / base);
         Estimate {
             statistic,
             base: base[0],
             new: new[0],
             ratio,
             range: range.widened(noise * rounding),
-            worst_case: ratio * rounding * gap(base).unwrap_or(USUAL_NOISE) * self.busier_base,
+            worst_case: (ratio * gap(base).unwrap_or(USUAL_NOISE)).max(of_second_best)
+                * rounding
+                * self.busier_base,
             noise_is_measured: measured.is_some(),
         }
     }

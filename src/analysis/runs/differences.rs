@@ -26,6 +26,8 @@ const INCIDENTAL: &[&str] = &[
     "lab_side",
     "label",
     "rank",
+    "job",
+    "job_ranks",
     "complete",
     "clock_overhead_ns",
 ];

@@ -3,8 +3,8 @@
 use super::differences::{Difference, differing_keys};
 use super::options::option_differences;
 use crate::model::{
-    Clock, Environment, Error, Facts, Figures, Profile, Result, Row, Run, Stats, Status, group_by,
-    stats,
+    Cell, Clock, Environment, Error, Facts, Figures, Profile, Result, Row, Run, Stats, Status,
+    group_by, stats,
 };
 use crate::store::SUMMARY;
 use crate::sys::files;
@@ -192,6 +192,24 @@ impl PooledRuns {
                 keys.join(", ")
             )
         })
+    }
+
+    /// A cell with figures from fewer runs than others of its workload have.
+    pub fn in_only_some_runs(&self) -> Option<&Cell> {
+        let measured = self
+            .run
+            .rows
+            .iter()
+            .filter(|row| row.is_ok() && self.clock().is_time());
+        group_by(measured, |&row| &row.cell.workload)
+            .into_values()
+            .find_map(|rows| {
+                let (fewest, most) = rows
+                    .into_iter()
+                    .minmax_by_key(|row| row.by_run.len())
+                    .into_option()?;
+                (fewest.by_run.len() < most.by_run.len()).then_some(&fewest.cell)
+            })
     }
 
     pub fn clock(&self) -> Clock {

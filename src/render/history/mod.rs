@@ -175,10 +175,10 @@ fn title(series: &Series) -> String {
         .map(|it| it.strftime("%F").to_string());
     let newest = series.newest();
     format!(
-        "{}, {} clock: {} runs, {first} to {last}; the newest on kernel {}",
+        "{}, {} clock: {}, {first} to {last}; the newest on kernel {}",
         newest.device(),
         newest.clock().name(),
-        series.runs.len(),
+        units::several(series.runs.len() as u64, "run"),
         newest.kernel()
     )
 }

@@ -1,7 +1,7 @@
 //! A trace's summary for people, with the conclusions first.
 
 use crate::analysis::trace::{Cost, Failure, Owner, ProcessSummary, Repeats, Site, Summary};
-use crate::model::units::{rough_size, whole};
+use crate::model::units::{rough_size, several, whole};
 use crate::model::{Stop, Trace, group_by};
 use crate::render::phrases::percent;
 use crate::render::{Document, Table};
@@ -14,15 +14,6 @@ const MOST_FAILURES: usize = 10;
 
 const REMAPPED: &str = "The memory was probably freed and mapped again in between, and no cache can keep such memory. \
     Reuse the buffer, or make glibc keep freed memory: set MALLOC_MMAP_MAX_=0 and a large MALLOC_TRIM_THRESHOLD_.";
-
-/// As in "1 call" and "1,200 calls".
-fn several(count: u64, noun: &str) -> String {
-    format!(
-        "{} {noun}{}",
-        whole(count as f64),
-        if count == 1 { "" } else { "s" }
-    )
-}
 
 fn share(part: u64, whole: u64) -> String {
     match part as f64 / whole.max(1) as f64 {
@@ -54,10 +45,14 @@ pub fn warnings(traces: &[Trace]) -> Vec<String> {
         );
         [stopped, unseen, elsewhere]
     };
+    let jobs = traces.iter().filter_map(|trace| trace.facts.job.as_ref());
+    let mixed = (jobs.unique().count() > 1)
+        .then_some("These ranks come from more than one job, and are added together.");
     traces
         .iter()
         .flat_map(of_one)
         .flatten()
+        .chain(mixed)
         .unique()
         .map(String::from)
         .collect()
@@ -195,8 +190,12 @@ fn headline(summary: &Summary, worst: &ProcessSummary) -> String {
         1 => "It made".into(),
         count => format!("It is the worst of {count} processes, which together made"),
     };
+    let failed = match summary.failures.iter().map(|it| it.count).sum() {
+        0 => String::new(),
+        count => format!(" {} failed.", several(count, "call")),
+    };
     format!(
-        "{} spent {} of the run on registration: {} of {}. {all} {} and {}.",
+        "{} spent {} of the run on registration: {} of {}. {all} {} and {}.{failed}",
         worst.name,
         share(worst.ns, worst.run_ns),
         show(worst.ns),
@@ -218,7 +217,10 @@ fn failure(failure: &Failure) -> String {
     } = failure;
     let more = match count - 1 {
         0 => String::new(),
-        more => format!(" It failed like this {}.", several(more, "more time")),
+        more => format!(
+            " {} from there failed with this error; calls.csv has the details of each.",
+            several(more, "more call")
+        ),
     };
     format!(
         "{function} of {} on {device}, from {} in {process}: {note}.{more}",
@@ -291,6 +293,10 @@ fn held(summary: &Summary, is_whole: bool) -> impl Iterator<Item = String> {
             let ProcessSummary { peak, .. } = process;
             let limit = match process.memlock_bytes {
                 _ if peak.locked_bytes == 0 || !process.memlock_is_known => String::new(),
+                Some(limit) if peak.locked_bytes > limit => format!(
+                    " That is over its memlock limit of {}, so the real peak was lower. Closing a device frees its regions, and mrbench does not see that.",
+                    rough_size(limit)
+                ),
                 Some(limit) => format!(
                     " It used {} of its memlock limit of {}.",
                     share(peak.locked_bytes, limit),
@@ -307,14 +313,17 @@ fn held(summary: &Summary, is_whole: bool) -> impl Iterator<Item = String> {
             )
         });
     let left = processes()
-        .filter(|_| is_whole)
+        .filter(|it| is_whole && it.peak.regions > 0)
         .max_by_key(|it| (it.left.pinned_bytes, it.left.regions));
     let left = left.map(|process| match &process.left_by {
         Some(site) => format!(
-            "{} never deregistered {}, of {}. Most of that came from {}.",
+            "{} never deregistered {}, which pinned {}. Most of that came from {}.",
             name(process),
             several(process.left.regions, "region"),
-            rough_size(process.left.pinned_bytes),
+            match process.left.pinned_bytes {
+                0 => "nothing".into(),
+                bytes => rough_size(bytes),
+            },
             place(site)
         ),
         None => "Every region was deregistered.".into(),

@@ -48,6 +48,8 @@ pub fn facts(record: &Environment) -> Facts {
         time: parsed(record, "time"),
         host: text("host"),
         rank: text("rank"),
+        job: text("job"),
+        job_ranks: parsed(record, "job_ranks"),
         boot_id: text("boot_id"),
         kernel_build: text("kernel_build"),
         page_size: parsed(record, "page_size").filter(|&size| size > 0),
@@ -79,6 +81,7 @@ pub(super) fn trace_facts(record: &Environment) -> TraceFacts {
     TraceFacts {
         host: text("host"),
         rank: text("rank"),
+        job: text("job"),
         kernel: text("kernel").unwrap_or_default(),
         clock: record
             .get("clock")

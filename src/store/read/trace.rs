@@ -23,7 +23,10 @@ pub fn trace(path: &Path) -> Result<Trace> {
         environment,
         ..Trace::default()
     };
-    if path.join(CALLS).exists() {
+    let raw_file = trace.facts.raw_file.as_ref().map(|name| path.join(name));
+    if let Some(file) = raw_file.filter(|file| file.exists()) {
+        RawFile::open(file)?.read_into(&mut trace)?;
+    } else if path.join(CALLS).exists() {
         let mut reader = Reader::beside(path)?;
         let columns = table::columns::<CallLine>();
         let (required, optional) = columns.split_at(REQUIRED_COLUMNS);
@@ -35,8 +38,6 @@ pub fn trace(path: &Path) -> Result<Trace> {
             |columns, line| reader.add(columns, line, &mut trace),
         )?;
         trace.link();
-    } else if let Some(name) = &trace.facts.raw_file {
-        RawFile::open(path.join(name))?.read_into(&mut trace)?;
     } else {
         return Err(Error::new(format!(
             "{} has lost its {CALLS}",

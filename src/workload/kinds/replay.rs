@@ -67,7 +67,10 @@ impl Workload for Replay {
         self.remarks.iter().for_each(|remark| out.remark(remark));
         let mut buffer = Buffer::touched(bench, case, out)?;
         let (page_size, mut has_freed) = (buffer.mapping.page_size(), false);
-        for _ in bench.settings.repetitions.iterations() {
+        // A second pass would find every range in the cache. So each round makes one, and it counts.
+        let is_cached = case.mode.registration.is_cached();
+        let most = if is_cached { 1 } else { usize::MAX };
+        for _ in bench.settings.repetitions.iterations().take(most) {
             let (mut live, mut reg, mut dereg) = (HashMap::<usize, Region>::new(), 0, 0);
             for (place, &step) in self.script.steps.iter().enumerate() {
                 signals::check()?;
@@ -112,9 +115,12 @@ impl Workload for Replay {
                     out.remark("ODP delays the page faults until the first transfers, which a replay does not make");
                 }
             }
-            out.add(&[(Op::REG, reg), (Op::TOTAL, reg + dereg)])?;
-            if self.deregisters() {
-                out.add(&[(Op::DEREG, dereg)])?;
+            let mut sums = vec![(Op::REG, reg), (Op::TOTAL, reg + dereg)];
+            sums.extend(self.deregisters().then_some((Op::DEREG, dereg)));
+            out.add(&sums)?;
+            if is_cached {
+                sums.iter()
+                    .try_for_each(|(op, ns)| out.add_counting_first(op, *ns))?;
             }
         }
         Ok(())
