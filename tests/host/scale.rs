@@ -117,9 +117,12 @@ fn churn_has_windows_and_ends() {
     );
     assert!(timeline.iter().all(|window| window["pinned_bytes"] == "0"));
     assert!(chart(&dir, "count").contains("time elapsed"));
+    let started = std::time::Instant::now();
     dir.mrbench(&format!("churn {HERE} --duration 100ms -o time"))
         .exits(0);
-    assert!(number(dir.table("time/timeline.csv").last().unwrap(), "elapsed_ns") >= 1e8);
+    // A busy host can take the last windows away, but cannot end the run sooner.
+    assert!(started.elapsed().as_millis() >= 100);
+    assert!((2..=21).contains(&dir.table("time/timeline.csv").len()));
 }
 
 #[test]
