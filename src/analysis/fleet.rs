@@ -4,7 +4,7 @@ use crate::analysis::gate::capacity::{self, is_capacity};
 use crate::analysis::gate::compare::{Comparison, compare};
 use crate::analysis::gate::device::{DeviceLoss, device_loss};
 use crate::analysis::gate::pairing::is_control;
-use crate::analysis::gate::verdict::{Criteria, Verdict};
+use crate::analysis::gate::verdict::{Change, Criteria, Verdict};
 use crate::analysis::runs::{Difference, PooledRuns, differing_keys};
 use crate::model::units::MIB;
 use crate::model::{Cell, Clock, Error, Result, Row, Run, group_by, stats};
@@ -33,6 +33,8 @@ pub struct Member {
     /// Cells that it failed or lacks the support for, and that most of the fleet measured.
     pub missing_cells: usize,
     pub outlier: bool,
+    /// A figure is too high for a pass, but its runs cannot rule out noise.
+    pub looks_slower: bool,
     pub incomplete: bool,
     pub differs: Vec<Deviation>,
     /// What `compare` holds against it, in sentences.
@@ -220,6 +222,9 @@ impl Member {
             .iter()
             .filter(|it| it.now_fails() || it.is_lost());
         self.missing_cells = lost.filter(|it| it.new.is_some()).count();
+        let judged = &found.judged;
+        let mut changes = judged.bands.iter().map(|it| judged.summary_of(it).change);
+        self.looks_slower = changes.contains(&Change::Unsure);
         let pairs = found
             .judged
             .cells

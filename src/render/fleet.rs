@@ -137,6 +137,7 @@ fn ranking_line(member: &Member) -> Vec<String> {
     let differences = format!("differs in {}", differing_keys(member));
     let flags = [
         member.outlier.then_some("outlier"),
+        (member.looks_slower && !member.outlier).then_some("looks slower"),
         member.incomplete.then_some("incomplete"),
         (!member.differs.is_empty()).then_some(differences.as_str()),
     ];

@@ -41,6 +41,31 @@ fn a_regression_that_spares_the_fastest_call_is_found_and_named() {
 }
 
 #[test]
+fn one_stall_in_one_run_is_too_noisy_and_no_regression() {
+    let stalled = |row: &mut Row| {
+        if is_plain_reg(row) && row["size_bytes"] == "4194304" {
+            scale(row, &["mean_ns", "p99_ns", "first_ns"], 2000.0)
+        }
+    };
+    // The stall is large enough to carry the mean of its whole band.
+    edited(1, stalled).mrbench("compare base new").exits(3);
+    edited(3, stalled).mrbench("compare base new").exits(1);
+    job(3, stalled)
+        .mrbench("fleet job")
+        .exits(0)
+        .prints("looks slower");
+
+    // With no other size to confirm it, it must not slip through a fleet.
+    let one_size = |row: &mut Row| {
+        stalled(row);
+        if row["size_bytes"] != "4194304" {
+            row.clear()
+        }
+    };
+    assert_eq!(flagged(&job(3, one_size), ""), ["job/odd"]);
+}
+
+#[test]
 fn one_size_that_is_sixty_percent_slower_never_passes() {
     for (runs, size) in itertools::iproduct!([1, 3], ["1", "4096", "1048576", "1073741824"]) {
         let slower = |row: &mut Row| {

@@ -114,7 +114,7 @@ impl Judged {
             .flat_map(|band| judge.cells(&pairs, band.clone()))
             .collect_vec();
         let bands = ranges.into_iter().map(|cells| BandRatio {
-            judgement: judge.band(&pairs[cells.clone()], &mut of_cells[cells.clone()]),
+            judgement: judge.band(&pairs, cells.clone(), &mut of_cells[cells.clone()]),
             cells,
         });
         let mut judged = Self {
@@ -274,6 +274,12 @@ fn band_ranges(pairs: &[Pair]) -> Vec<Range<usize>> {
     ranges.collect()
 }
 
+/// The sizes just below and above `at` in its line.
+fn next_sizes(pairs: &[Pair], at: usize) -> impl Iterator<Item = &Pair> {
+    let beside = [at.wrapping_sub(1), at + 1].into_iter();
+    beside.filter_map(move |other| pairs.get(other).filter(|it| it.line == pairs[at].line))
+}
+
 struct Judge<'a> {
     criteria: &'a Criteria,
     estimator: Estimator,
@@ -291,34 +297,14 @@ impl Judge<'_> {
     }
 
     fn cell(&self, pairs: &[Pair], at: usize, of_band: &[Estimate]) -> Judgement {
-        let estimate = |at: usize, statistic| self.estimator.estimate(&pairs[at..=at], statistic);
         let mut judgement = self.judge(&pairs[at..=at], false, |statistic| {
-            let mut own = estimate(at, statistic)?;
+            let mut own = self.estimator.estimate(&pairs[at..=at], statistic)?;
             // Two runs can agree by chance at one size, so a size has at least the noise of its band.
             if let Some(band) = of_band.iter().find(|it| it.statistic == statistic) {
                 own.range.low = own.range.low.min(own.ratio * band.range.low / band.ratio);
                 own.range.high = own.range.high.max(own.ratio * band.range.high / band.ratio);
             }
-            // One boot can have an accident at one size, and one stall can move a mean or a tail by
-            // any amount. So the next size must show such a change too.
-            let feels_a_stall = !matches!(statistic, Statistic::Min | Statistic::Median);
-            if !own.noise_is_measured && (feels_a_stall || self.estimator.method.is_counted()) {
-                let beside = [at.wrapping_sub(1), at + 1].into_iter();
-                let beside = beside
-                    .filter(|&other| pairs.get(other).is_some_and(|it| it.line == pairs[at].line));
-                let ratios = beside.filter_map(|other| Some(estimate(other, statistic)?.ratio));
-                let ratios = ratios.collect_vec();
-                let shared = Interval::around(ratios.iter().copied().chain([1.0]))?;
-                // Most boots have one call that a timer tick makes several times longer.
-                if feels_a_stall && self.estimator.method.is_counted() && !ratios.is_empty() {
-                    own.ratio = own.ratio.min(shared.high);
-                }
-                own.range = Interval {
-                    low: own.range.low.min(shared.high),
-                    high: own.range.high.max(shared.low),
-                };
-            }
-            Some(own)
+            self.confirmed(own, pairs, at)
         });
         if pairs[at].state_differs.is_some() {
             judgement.change = Change::Unsettled;
@@ -326,9 +312,48 @@ impl Judge<'_> {
         judgement
     }
 
-    fn band(&self, pairs: &[Pair], cells: &mut [Judgement]) -> Judgement {
+    /// One boot can have an accident at one size, and one stall can move a mean or a tail by any
+    /// amount. So a size next to `at` must show such a change too.
+    fn confirmed(&self, mut own: Estimate, pairs: &[Pair], at: usize) -> Option<Estimate> {
+        let feels_a_stall = !matches!(own.statistic, Statistic::Min | Statistic::Median);
+        let is_counted = self.estimator.method.is_counted();
+        if own.noise_is_measured || !(feels_a_stall || is_counted) {
+            return Some(own);
+        }
+        let ratios = next_sizes(pairs, at)
+            .filter_map(|other| self.ratio(other, own.statistic))
+            .collect_vec();
+        let shared = Interval::around(ratios.iter().copied().chain([1.0]))?;
+        // Most boots have one call that a timer tick makes several times longer.
+        if feels_a_stall && is_counted && !ratios.is_empty() {
+            own.ratio = own.ratio.min(shared.high);
+        }
+        own.range = Interval {
+            low: own.range.low.min(shared.high),
+            high: own.range.high.max(shared.low),
+        };
+        Some(own)
+    }
+
+    fn ratio(&self, pair: &Pair, statistic: Statistic) -> Option<f64> {
+        let estimate = self
+            .estimator
+            .estimate(std::slice::from_ref(pair), statistic);
+        estimate.map(|it| it.ratio)
+    }
+
+    fn band(&self, all: &[Pair], places: Range<usize>, cells: &mut [Judgement]) -> Judgement {
+        let pairs = &all[places.clone()];
         let mut band = self.judge(pairs, true, |statistic| {
-            self.estimator.estimate(pairs, statistic)
+            let own = self.estimator.estimate(pairs, statistic)?;
+            if self.estimator.method.is_counted() || next_sizes(all, places.start).count() == 0 {
+                return Some(own);
+            }
+            // One size can carry the band's mean, so the size that moves it most must be confirmed.
+            let pull = |at| Some((self.ratio(&all[at], statistic)?.ln() * own.ratio.ln(), at));
+            let pulls = places.clone().filter_map(pull);
+            let (_, at) = pulls.max_by(|a, b| a.0.total_cmp(&b.0))?;
+            self.confirmed(own, all, at)
         });
         if self.estimator.method.is_counted() {
             // Counts need no averaging, so the band only sums its cells up.
