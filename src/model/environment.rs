@@ -19,6 +19,8 @@ impl Environment {
     pub const SERIES_RUN: &str = "series_run";
     /// The median time of the control loop.
     pub const CONTROL_NS: &str = "pacing_ns";
+    /// That median over the loop's least time.
+    pub const CONTROL_SPREAD: &str = "control_spread";
     /// Starts the keys of kernel settings.
     pub const SYSCTL: &str = "sysctl.";
 

@@ -27,6 +27,8 @@ pub struct Facts {
     pub series: Option<Series>,
     /// The median time of the control loop.
     pub control_ns: Option<f64>,
+    /// How much slower than its own best that loop ran, as a factor. It shows how busy the host was.
+    pub control_spread: Option<f64>,
     pub lab: Option<LabBoot>,
     pub made_by_cargo_bench: bool,
     /// Present if the folder holds a trace, and so has no cells.

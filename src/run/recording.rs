@@ -118,9 +118,15 @@ impl Recording {
     pub fn finish(mut self, complete: bool) -> Run {
         self.placements.record(&mut self.environment);
         self.environment.set("rounds", self.rounds);
-        let control_loop = self.control_loop.stats().median;
+        let control_loop = self.control_loop.stats();
         self.environment
-            .set_or_empty(Environment::CONTROL_NS, control_loop.map(f64::round));
+            .set_or_empty(Environment::CONTROL_NS, control_loop.median.map(f64::round));
+        let times = control_loop
+            .median
+            .zip(control_loop.min.filter(|&ns| ns > 0.0));
+        let spread = times.map(|(median, least)| format!("{:.3}", median / least));
+        self.environment
+            .set_or_empty(Environment::CONTROL_SPREAD, spread);
         self.environment.set("complete", complete);
         let saved = self
             .save()

@@ -205,6 +205,7 @@ fn real_runs_read_back_in_every_form() {
         )
         .exits(0);
     dir.write("log.txt", log.out);
+    dir.mark_quiet("run");
     for side in ["run", "run/summary.csv"] {
         let json = dir
             .mrbench(&format!("compare run {side} --format json"))

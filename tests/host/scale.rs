@@ -59,6 +59,7 @@ fn one_table_compares_chunks_and_what_a_bystander_waits() {
     for regions in [1, 64] {
         assert!(dir.median("run", &format!("op=bystander held={regions} gib_per_s=")) > 0.0);
     }
+    dir.mark_quiet("run");
     dir.copy_run(&dir.path("run"), "stalled", |row| {
         if row["op"] == "bystander" {
             scale(row, EVERY_CALL, 99.0)

@@ -33,6 +33,7 @@ fn every_recipe_is_an_ordinary_cell_and_the_full_size_is_checked() {
     }
     dir.expect("run", "mode=shm held=4 size_bytes=4194304", "ok", "limit: ");
     assert!(!dir.read("run/summary.csv").contains("--cold"));
+    dir.mark_quiet("run");
     dir.mrbench("compare run run").exits(0);
     dir.mrbench("report run -o report.html").exits(0);
     dir.mrbench("advise run")

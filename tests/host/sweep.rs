@@ -252,6 +252,12 @@ fn several_runs_go_to_numbered_folders_and_make_one_side() {
         .exits(0)
         .says("combine the runs");
     assert_eq!(dir.environment("side/3")["series_run"], "3");
+    assert!(
+        dir.environment("side/3")["control_spread"]
+            .parse::<f64>()
+            .unwrap()
+            >= 1.0
+    );
     dir.mrbench("compare side side --strict --threshold 10000")
         .exits(0)
         .prints("3 runs combined");

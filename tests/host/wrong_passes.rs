@@ -66,6 +66,23 @@ fn one_stall_in_one_run_is_too_noisy_and_no_regression() {
 }
 
 #[test]
+fn what_a_busy_host_may_have_hidden_or_caused_is_too_noisy() {
+    for (busy, factor, code) in [
+        ("base", 1.0, 3),
+        ("new", 1.2, 3),
+        ("new", 1.0, 0),
+        ("new", 2.0, 1),
+    ] {
+        let dir = edited(3, |row| scale(row, EVERY_CALL, factor));
+        (0..3).for_each(|run| dir.set_fact(&format!("{busy}/{run}"), "control_spread", 1.3));
+        let done = dir.mrbench("compare base new").exits(code);
+        if code == 3 {
+            done.prints("The host was busy");
+        }
+    }
+}
+
+#[test]
 fn one_size_that_is_sixty_percent_slower_never_passes() {
     for (runs, size) in itertools::iproduct!([1, 3], ["1", "4096", "1048576", "1073741824"]) {
         let slower = |row: &mut Row| {

@@ -64,6 +64,7 @@ fn remapping_delivers_fresh_data_unless_a_pinned_region_is_reused() {
 
     dir.step("down").exits(2).says("port 1 of rxe0 is down");
     dir.step("sweep").exits(0);
+    dir.mark_quiet("fresh");
     dir.mrbench("compare fresh fresh")
         .exits(0)
         .prints("remap odp unmap");

@@ -254,6 +254,7 @@ fn without_libibverbs_all_else_works() {
     host.run(&format!("{QUICK} -s 4K -o run"))
         .exits(0)
         .says("libibverbs cannot be loaded");
+    host.mark_quiet("run");
     host.run("compare run run").exits(0);
     host.run("report run -o run.html").exits(0);
 }

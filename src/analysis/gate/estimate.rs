@@ -76,8 +76,9 @@ pub struct Estimator {
     pub method: Method,
     /// The step between the times that the coarser side can hold.
     pub resolution_ns: f64,
-    /// How much slower the host was for BASE than for NEW. At least 1.
-    pub busier_base: f64,
+    /// How much of BASE's time, and of NEW's, a busy host may have added. At least 1.
+    pub busy_base: f64,
+    pub busy_new: f64,
     /// How many estimates the comparison makes. Each is a chance for a false alarm.
     pub estimates: usize,
 }
@@ -134,7 +135,7 @@ impl Estimator {
         let matched =
             |runs: &[f64], other: &[f64]| runs[(runs.len() / other.len()).saturating_sub(1)];
         let range = Interval {
-            low: new[0] / matched(base, new),
+            low: new[0] / matched(base, new) / self.busy_new,
             high: matched(new, base) / base[0],
         };
         let ratio = new[0] / base[0];
@@ -151,7 +152,7 @@ impl Estimator {
             range: range.widened(noise * rounding),
             worst_case: (ratio * gap(base).unwrap_or(USUAL_NOISE)).max(of_second_best)
                 * rounding
-                * self.busier_base,
+                * self.busy_base,
             noise_is_measured: measured.is_some(),
         }
     }
@@ -250,7 +251,7 @@ mod tests {
         fn swapping_the_sides_inverts_the_range(
             base in prop::collection::vec(1.0..9.0, 1..9), new in prop::collection::vec(1.0..9.0, 1..9),
         ) {
-            let estimator = Estimator { method: Method::SeveralRuns, resolution_ns: 0.1, busier_base: 1.0, estimates: 1 };
+            let estimator = Estimator { method: Method::SeveralRuns, resolution_ns: 0.1, busy_base: 1.0, busy_new: 1.0, estimates: 1 };
             let (base, new) = (stats::sorted(base), stats::sorted(new));
             let both = |a: &[f64], b: &[f64]| [estimator.of_runs(Statistic::Min, a, b), of_boots(Statistic::Min, a, b)];
             for (forth, back) in both(&base, &new).into_iter().zip(both(&new, &base)) {

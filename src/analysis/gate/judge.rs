@@ -87,6 +87,8 @@ pub struct Judged {
     pub method: Method,
     /// NEW's time for the control loop over BASE's. None if they took turns, or do not record it.
     pub host_drift: Option<f64>,
+    /// The larger of the two sides' spreads of that loop, or 1.
+    pub host_spread: f64,
 }
 
 impl Judged {
@@ -99,13 +101,15 @@ impl Judged {
         let host_drift = control_loop
             .map(|(new, base)| new / base)
             .filter(|drift| drift.is_normal() && method != Method::Turns);
+        let spread = |run: &Run| host_drift.and(run.facts.control_spread).unwrap_or(1.0);
         let ranges = band_ranges(&pairs);
         let judge = Judge {
             criteria,
             estimator: Estimator {
                 method,
                 resolution_ns: base.resolution_ns.max(new.resolution_ns),
-                busier_base: host_drift.map_or(1.0, |drift| drift.recip().max(1.0)),
+                busy_base: host_drift.map_or(1.0, f64::recip).max(spread(base)),
+                busy_new: spread(new),
                 estimates: (pairs.len() + ranges.len()) * Statistic::ALL.len(),
             },
         };
@@ -128,6 +132,7 @@ impl Judged {
             caught: None,
             method,
             host_drift,
+            host_spread: spread(base).max(spread(new)),
         };
         judged.blind_spots = judged.find_blind_spots(criteria);
         judged.caught = judged.find_caught(criteria);
@@ -234,7 +239,8 @@ pub fn change_within_a_run(pair: Pair, clock: Clock) -> Change {
     let estimator = Estimator {
         method: method(clock, false, &pairs),
         resolution_ns: 0.0,
-        busier_base: 1.0,
+        busy_base: 1.0,
+        busy_new: 1.0,
         estimates: 1,
     };
     let judge = Judge {

@@ -17,6 +17,7 @@ const INCIDENTAL: &[&str] = &[
     Environment::SERIES_RUN,
     Environment::PAIRING,
     Environment::CONTROL_NS,
+    Environment::CONTROL_SPREAD,
     "time",
     "seed",
     "boot_id",

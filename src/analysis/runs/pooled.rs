@@ -275,6 +275,9 @@ fn pool_facts(runs: &[Run]) -> Facts {
         control_ns: facts()
             .filter_map(|facts| facts.control_ns)
             .reduce(f64::min),
+        control_spread: facts()
+            .filter_map(|facts| facts.control_spread)
+            .reduce(f64::min),
         pairing: facts()
             .map(|facts| facts.pairing.clone())
             .all_equal_value()

@@ -29,9 +29,17 @@ pub fn doubts(comparison: &Comparison) -> Vec<String> {
         "Looks slower, but may be noise",
         stretches(comparison, Change::Unsure),
     );
+    let busy = (judged.host_spread > comparison.criteria.margin()).then(|| {
+        format!(
+            "The host was busy: a control loop that registers nothing ran {} slower than its best. \
+             Measure on a quieter host, or use mrbench ab or mrbench lab --counted.",
+            percent_at_least(judged.host_spread)
+        )
+    });
     looks_slower
         .into_iter()
         .chain(some_of("Not ruled out", blind.collect()))
+        .chain(busy)
         .collect()
 }
 

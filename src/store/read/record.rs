@@ -61,6 +61,8 @@ pub fn facts(record: &Environment) -> Facts {
             .zip(parsed(record, Environment::SERIES_RUNS))
             .map(|(id, runs)| Series { id, runs }),
         control_ns: parsed(record, Environment::CONTROL_NS).filter(|ns: &f64| ns.is_normal()),
+        control_spread: parsed(record, Environment::CONTROL_SPREAD)
+            .filter(|it: &f64| it.is_finite() && *it >= 1.0),
         lab: lab.map(|kernel_command_line| LabBoot {
             kernel_command_line,
             appended: text("lab_append"),
