@@ -14,7 +14,10 @@ pub const EVERY_CALL: &[&str] = &[
 
 /// Identical default sweeps, one each minute. See `tests/sweeps/README.md`.
 pub fn sweeps() -> Vec<PathBuf> {
-    let folder = std::env::var("MRBENCH_TEST_SWEEPS").unwrap_or(format!("{ROOT}/tests/sweeps"));
+    runs_in(&std::env::var("MRBENCH_TEST_SWEEPS").unwrap_or(format!("{ROOT}/tests/sweeps")))
+}
+
+pub fn runs_in(folder: &str) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(folder)
         .unwrap()
         .map(|entry| entry.unwrap().path());

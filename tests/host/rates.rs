@@ -2,10 +2,11 @@
 
 use crate::common::*;
 use itertools::{Itertools, iproduct};
+use std::path::PathBuf;
 
 /// The shares of the exit codes 0 and 1, among all pairs of sides that are 4 minutes apart or more.
-fn rates(runs_a_side: usize, factor: f64) -> (f64, f64) {
-    let (dir, sweeps) = (Scratch::new(), sweeps());
+fn rates(sweeps: &[PathBuf], runs_a_side: usize, factor: f64) -> (f64, f64) {
+    let dir = Scratch::new();
     let sides = sweeps.chunks_exact(runs_a_side).collect_vec();
     for (number, runs) in sides.iter().enumerate() {
         dir.copy_runs(runs, &format!("base/{number}"), |_| {});
@@ -34,7 +35,7 @@ fn rates(runs_a_side: usize, factor: f64) -> (f64, f64) {
 
 #[test]
 fn three_runs_a_side_pass_what_is_the_same_and_find_ten_percent() {
-    let (same, ten, twenty) = (rates(3, 1.0), rates(3, 1.1), rates(3, 1.2));
+    let [same, ten, twenty] = [1.0, 1.1, 1.2].map(|factor| rates(&sweeps(), 3, factor));
     assert!(same.0 >= 0.9 && same.1 <= 0.01);
     assert!(ten.1 >= 0.9);
     assert_eq!(twenty.0, 0.0);
@@ -42,9 +43,19 @@ fn three_runs_a_side_pass_what_is_the_same_and_find_ten_percent() {
 
 #[test]
 fn one_run_a_side_claims_only_what_it_can_show() {
-    let (same, twenty) = (rates(1, 1.0), rates(1, 1.2));
+    let [same, twenty] = [1.0, 1.2].map(|factor| rates(&sweeps(), 1, factor));
     assert!(same.0 >= 0.6 && same.1 <= 0.03);
     assert_eq!(twenty.0, 0.0);
+}
+
+#[test]
+fn a_busy_host_seldom_gives_a_wrong_answer() {
+    for (set, most_false_alarms) in [("held-out", 1.0), ("tuning", 3.0)] {
+        println!("the busy set {set}:");
+        let sweeps = runs_in(&format!("{ROOT}/tests/busy-sweeps/{set}"));
+        assert!(rates(&sweeps, 3, 1.0).1 <= most_false_alarms / 90.0);
+        assert_eq!(rates(&sweeps, 3, 1.1).0, 0.0);
+    }
 }
 
 #[test]
