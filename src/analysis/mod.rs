@@ -20,7 +20,8 @@ pub mod trace;
 pub use gate::capacity::CapacityPair;
 pub use gate::device::DeviceLoss;
 pub use gate::estimate::{Estimate, Interval, Method};
-pub use gate::judge::{BandRatio, CellRatio, Judged, Judgement};
+pub use gate::judge::Judgement;
+pub use gate::judged::{BandRatio, CellRatio, Judged};
 pub use gate::pairing::{ModePair, Unpaired};
 
 pub use gate::verdict::{Change, Criteria, Verdict};

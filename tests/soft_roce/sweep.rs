@@ -163,7 +163,7 @@ fn two_devices_take_turns_and_losing_them_is_a_regression() {
         "
         ip link set dummy0 up; rdma link add second type rxe netdev dummy0
         step both mrbench sweep -d rxe0,second -s 4K --rounds 2 -o both
-        step sides mrbench ab -q --a '-d rxe0' --b '-d second' -s 4K --rounds 4 --threshold 10000 -o sides
+        step sides mrbench ab -q --a '-d rxe0' --b '-d second' -s 4K --rounds 4 --threshold 1000 -o sides
         rdma link del second; rdma link del rxe0
         step gone mrbench -s 4K --rounds 1 -o gone
     ",
@@ -177,7 +177,7 @@ fn two_devices_take_turns_and_losing_them_is_a_regression() {
         7
     );
     assert_eq!(dir.environment("both/second")["device_kind"], "software");
-    dir.mrbench("compare both/rxe0 both/second --threshold 10000")
+    dir.mrbench("compare both/rxe0 both/second --threshold 1000")
         .exits(0)
         .prints("second, kernel");
     let [first, second] = ["both/rxe0", "both/second"].map(|run| dir.environment(run));

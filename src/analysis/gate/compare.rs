@@ -2,7 +2,7 @@
 
 use super::capacity::CapacityPair;
 use super::device::{DeviceLoss, device_loss};
-use super::judge::{CellRatio, Judged};
+use super::judged::{CellRatio, Judged};
 use super::pairing::{self, ModePair, Pairing, Unpaired, is_control};
 use super::verdict::{Change, Criteria, Verdict};
 use crate::analysis::runs::PooledRuns;

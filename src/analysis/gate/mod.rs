@@ -6,5 +6,6 @@ pub mod compare;
 pub mod device;
 pub mod estimate;
 pub mod judge;
+pub mod judged;
 pub mod pairing;
 pub mod verdict;
