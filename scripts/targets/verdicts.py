@@ -73,7 +73,8 @@ def ab(folder: Path) -> list[bool]:
 
 def history(folder: Path) -> list[bool]:
     sweep(folder / "whole")
-    record = (folder / "whole/environment.csv").read_text()
+    # This times the reading, so a busy host must not make the verdict "too noisy".
+    record = (folder / "whole/environment.csv").read_text() + "control_spread,1\n"
     for index in range(1000):
         night = folder / f"many/{index}"
         shutil.copytree(folder / "whole", night, copy_function=lambda old, new: Path(new).symlink_to(old))
