@@ -53,6 +53,7 @@ pub fn command() -> clap::Command {
         .define_flags(own)
         .about(about)
         .mut_arg("no_copy", |arg| arg.hide(true).default_value("true"))
+        .mut_arg("no_wait", |arg| arg.hide(true))
         .mut_arg("sizes", |arg| arg.default_value("16M"))
         .mut_arg("modes", |arg| arg.help("Kinds of memory and registration [default: plain]"))
         .mut_arg("rounds", |arg| arg.help("Fresh processes to repeat it in [default: 3; 1 in the lab]"))
@@ -92,6 +93,7 @@ fn plan(matches: &ArgMatches, profiler: Profiler) -> Result<Plan> {
     }
     plan.settings.profiler = Some(profiler);
     plan.skips_round = |_, _| false;
+    plan.waits_for_calm = false;
     if profiler == Profiler::Sampled && !is_given(matches, "iters") {
         plan.settings.repetitions = SAMPLING_PACE;
     }

@@ -68,7 +68,7 @@ const FLAG_HEADINGS: [(&str, &str); 6] = [
     ),
     (
         "How often, and on which CPU",
-        "iters rounds runs interval seed stuck-after cpu numa-node no-numa",
+        "iters rounds runs interval no-wait seed stuck-after cpu numa-node no-numa",
     ),
     (
         "The connection",

@@ -21,6 +21,8 @@ impl Environment {
     pub const CONTROL_NS: &str = "pacing_ns";
     /// That median over the loop's least time.
     pub const CONTROL_SPREAD: &str = "control_spread";
+    /// How long the run waited for a calm host.
+    pub const WAITED_MS: &str = "waited_ms";
     /// Starts the keys of kernel settings.
     pub const SYSCTL: &str = "sysctl.";
 

@@ -1,5 +1,6 @@
 //! Carrying out a plan: rounds in fresh processes, stored as they arrive.
 
+mod calm;
 mod destination;
 mod environment;
 mod order;

@@ -1,5 +1,6 @@
 //! A run that is under way: what has been measured so far, kept in step with its folder.
 
+use super::calm::Watch;
 use super::placements::Placements;
 use super::protocol::Outcome;
 use super::record::Record;
@@ -20,6 +21,7 @@ pub struct Recording {
     record: Record,
     timeline: Vec<Window>,
     control_loop: Tally,
+    pub(super) watch: Watch,
     placements: Placements,
     /// As planned, or more after overtime.
     rounds: u64,
@@ -58,6 +60,7 @@ impl Recording {
             record: Record::new(template),
             timeline: Vec::new(),
             control_loop: Tally::default(),
+            watch: Watch::default(),
             placements: Placements::default(),
             rounds: plan.rounds,
             next_save: Instant::now(),
@@ -106,10 +109,12 @@ impl Recording {
     }
 
     pub(super) fn add_control(&mut self, round: u64, outcome: &Outcome) -> Result<()> {
+        self.watch = outcome.watch;
         let Some((series, ns)) = outcome.measurement.series.first().zip(outcome.control_ns) else {
             return Ok(());
         };
         self.control_loop.add(ns);
+        self.watch.see(ns);
         self.folder.append_control(round, &series.cell, ns)
     }
 
@@ -123,10 +128,12 @@ impl Recording {
             .set_or_empty(Environment::CONTROL_NS, control_loop.median.map(f64::round));
         let times = control_loop
             .median
-            .zip(control_loop.min.filter(|&ns| ns > 0.0));
-        let spread = times.map(|(median, least)| format!("{:.3}", median / least));
+            .zip(self.watch.least_ns.filter(|&ns| ns > 0));
+        let spread = times.map(|(median, least)| format!("{:.3}", median / least as f64));
         self.environment
             .set_or_empty(Environment::CONTROL_SPREAD, spread);
+        self.environment
+            .set(Environment::WAITED_MS, self.watch.waited.as_millis());
         self.environment.set("complete", complete);
         let saved = self
             .save()

@@ -70,10 +70,15 @@ fn carry_out(mut active_runs: Vec<ActiveRun>) -> Vec<Run> {
     let finished = rounds(&mut active_runs)
         .inspect_err(|error| console::say(error))
         .is_ok();
-    let runs = active_runs
-        .into_iter()
-        .map(|active| active.recording.finish(finished && !active.crashed))
-        .collect_vec();
+    let runs = active_runs.into_iter().map(|active| {
+        let watch = active.recording.watch;
+        let run = active.recording.finish(finished && !active.crashed);
+        if let Some(note) = watch.note(run.facts.control_spread).filter(|_| !quiet) {
+            console::say(note);
+        }
+        run
+    });
+    let runs = runs.collect_vec();
     runs.iter()
         .filter(|run| !quiet || run.is_incomplete())
         .for_each(announce);
@@ -229,6 +234,9 @@ impl<'a> ActiveRun<'a> {
             stuck_after: self.plan.stuck_after.unwrap_or_else(|| case.patience()),
             case: case.clone(),
             settings,
+            watch: self.recording.watch,
+            // Those that take turns meet the same noise, and need not avoid it.
+            waits_for_calm: self.plan.waits_for_calm && !self.settings.takes_turns,
         });
         Ok(())
     }

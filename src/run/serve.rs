@@ -63,11 +63,17 @@ fn measure(bench: &mut Option<Result<Bench>>, order: Order) -> Outcome {
     let mut outcome = Outcome {
         measurement: Measurement::new(order.cells),
         control_ns: None,
+        watch: order.watch,
     };
     match bench.get_or_insert_with(|| Bench::new(order.device, order.settings, PARENT)) {
         Ok(bench) => {
+            if order.waits_for_calm {
+                outcome.watch.await_calm(control::time_loop);
+            }
+            let started = Instant::now();
             counted::settle();
             order.case.measure(bench, &mut outcome.measurement);
+            outcome.watch.measured += started.elapsed();
             outcome.control_ns = counted::needs_control_loop().then(control::time_loop);
         }
         Err(error) => outcome.measurement.error = Some(error.clone()),

@@ -8,6 +8,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 /// Its name in control.csv.
 pub const NAME: &str = "atomics";
 
+/// The host is calm while the loop is within this factor of its least time. A CPU's turbo steps stay
+/// below it, and a neighbour on the same core goes above it.
+pub const CALM: f64 = 1.15;
+
 static COUNTERS: [AtomicU64; 8192] = [const { AtomicU64::new(0) }; 8192];
 
 /// The loop counts references as pinning does, one to a cache line.

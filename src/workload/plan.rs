@@ -19,6 +19,8 @@ pub struct Plan {
     pub overtime: Duration,
     /// Whether a case is left out of a round, to save time.
     pub skips_round: fn(&Case, u64) -> bool,
+    /// Whether a case waits until the host is calm.
+    pub waits_for_calm: bool,
     pub seed: u64,
     /// Replaces each case's own [`Case::patience`].
     pub stuck_after: Option<Duration>,

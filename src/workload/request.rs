@@ -215,6 +215,7 @@ impl Request {
             stuck_after: repetition.stuck_after,
             overtime: Duration::ZERO,
             skips_round: |_, _| false,
+            waits_for_calm: false,
             in_step_with_peer: false,
             stays_near_device: !repetition.no_numa
                 && repetition.cpu.or(repetition.numa_node).is_none(),

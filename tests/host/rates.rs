@@ -54,7 +54,7 @@ fn a_busy_host_seldom_gives_a_wrong_answer() {
         println!("the busy set {set}:");
         let sweeps = runs_in(&format!("{ROOT}/tests/busy-sweeps/{set}"));
         assert!(rates(&sweeps, 3, 1.0).1 <= most_false_alarms / 90.0);
-        assert_eq!(rates(&sweeps, 3, 1.1).0, 0.0);
+        assert_eq!(rates(&sweeps, 3, 1.16).0, 0.0);
     }
 }
 

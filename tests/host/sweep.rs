@@ -258,6 +258,9 @@ fn several_runs_go_to_numbered_folders_and_make_one_side() {
             .unwrap()
             >= 1.0
     );
+    dir.mrbench("sweep -q -d io_uring -s 1..1M --no-wait -o hasty")
+        .exits(0);
+    assert_eq!(dir.environment("hasty")["waited_ms"], "0");
     dir.mrbench("compare side side --strict --threshold 10000")
         .exits(0)
         .prints("3 runs combined");

@@ -67,19 +67,58 @@ fn one_stall_in_one_run_is_too_noisy_and_no_regression() {
 
 #[test]
 fn what_a_busy_host_may_have_hidden_or_caused_is_too_noisy() {
-    for (busy, factor, code) in [
-        ("base", 1.0, 3),
-        ("new", 1.2, 3),
-        ("new", 1.0, 0),
-        ("new", 2.0, 1),
+    // The control loop's median on each side and its best, then how much slower NEW's calls are.
+    for ([base, new], [base_best, new_best], factor, code) in [
+        ([130, 100], [100, 100], 1.0, 3),
+        ([130, 130], [100, 100], 1.0, 3),
+        ([100, 130], [100, 100], 1.17, 3),
+        ([100, 130], [100, 100], 1.0, 0),
+        ([100, 130], [100, 100], 2.0, 1),
+        // Turbo steps that both sides meet alike hide nothing.
+        ([110, 110], [100, 100], 1.0, 0),
+        ([110, 110], [100, 100], 1.1, 1),
+        // A loop that is slower even at its best excuses nothing.
+        ([100, 130], [100, 130], 1.1, 1),
     ] {
         let dir = edited(3, |row| scale(row, EVERY_CALL, factor));
-        (0..3).for_each(|run| dir.set_fact(&format!("{busy}/{run}"), "control_spread", 1.3));
+        for ((side, median, best), run) in
+            itertools::iproduct!([("base", base, base_best), ("new", new, new_best)], 0..3)
+        {
+            let (run, spread) = (format!("{side}/{run}"), f64::from(median) / f64::from(best));
+            dir.set_fact(&run, "pacing_ns", median);
+            dir.set_fact(&run, "control_spread", spread);
+        }
         let done = dir.mrbench("compare base new").exits(code);
         if code == 3 {
             done.prints("The host was busy");
         }
     }
+}
+
+#[test]
+fn a_rise_of_the_largest_sizes_alone_may_be_the_hosts_but_never_passes() {
+    let above = |size: f64, factor: f64| {
+        move |row: &mut Row| {
+            if number(row, "size_bytes") > size * 1048576.0 {
+                scale(row, EVERY_CALL, factor)
+            }
+        }
+    };
+    for (size, factor, code) in [
+        (32.0, 1.12, 3),
+        (32.0, 1.5, 3),
+        (32.0, 2.2, 1),
+        (1.0, 1.12, 1),
+    ] {
+        let dir = edited(3, above(size, factor));
+        dir.mrbench("compare base new").exits(code);
+    }
+    let (dir, sweeps) = (Scratch::new(), sweeps());
+    dir.copy_runs(&sweeps[3..12], "nights/before", |_| {});
+    dir.copy_runs(&sweeps[12..], "nights/after", above(32.0, 1.5));
+    dir.mrbench("history nights")
+        .exits(3)
+        .prints("Only sizes over 32 MiB");
 }
 
 #[test]

@@ -1,11 +1,10 @@
 //! NEW over BASE for one statistic, and how far noise may have moved that ratio.
 
+use super::host::{Host, SLOW_PERIOD};
 use super::pairing::Pair;
 use crate::model::{Figures, Statistic, stats};
 use itertools::Itertools;
 
-/// A slow period of a shared host has raised the minima of a whole run by this factor.
-const SLOW_PERIOD: f64 = 1.75;
 /// The noise that is assumed when a side has only one run, and so cannot show its own.
 const USUAL_NOISE: f64 = 1.05;
 /// The chance of any false alarm in a comparison of runs that took turns.
@@ -58,6 +57,8 @@ pub struct Estimate {
     pub base: f64,
     pub new: f64,
     pub ratio: f64,
+    /// The factor in that ratio for which a busier host may account.
+    pub of_the_host: f64,
     /// A change is reported only if all of this range shows it.
     pub range: Interval,
     /// The greatest ratio that the usual noise may be hiding.
@@ -67,6 +68,10 @@ pub struct Estimate {
 }
 
 impl Estimate {
+    pub fn beyond_the_host(&self) -> f64 {
+        self.ratio / self.of_the_host
+    }
+
     pub fn measured_range(&self) -> Option<Interval> {
         self.noise_is_measured.then_some(self.range)
     }
@@ -76,9 +81,7 @@ pub struct Estimator {
     pub method: Method,
     /// The step between the times that the coarser side can hold.
     pub resolution_ns: f64,
-    /// How much of BASE's time, and of NEW's, a busy host may have added. At least 1.
-    pub busy_base: f64,
-    pub busy_new: f64,
+    pub host: Host,
     /// How many estimates the comparison makes. Each is a chance for a false alarm.
     pub estimates: usize,
 }
@@ -101,6 +104,7 @@ impl Estimator {
         };
         Some(Estimate {
             ratio: mean(|cell| cell.ratio),
+            of_the_host: mean(|cell| cell.of_the_host),
             range: Interval {
                 low: mean(|cell| cell.range.low),
                 high: mean(|cell| cell.range.high),
@@ -120,12 +124,12 @@ impl Estimator {
         } else if self.method.is_counted() {
             Some(of_boots(statistic, &base, &new))
         } else {
-            Some(self.of_runs(statistic, &base, &new))
+            Some(self.of_runs(statistic, pair.cell.size, &base, &new))
         }
     }
 
     /// Noise only ever adds time, so each side is represented by its best run.
-    fn of_runs(&self, statistic: Statistic, base: &[f64], new: &[f64]) -> Estimate {
+    fn of_runs(&self, statistic: Statistic, size: u64, base: &[f64], new: &[f64]) -> Estimate {
         let gap = |runs: &[f64]| Some(runs.get(1)? / runs[0]);
         let measured = gap(base).zip(gap(new)).map(|(base, new)| base.max(new));
         let noise = measured.unwrap_or(slow_period(base.len().max(new.len())));
@@ -134,9 +138,10 @@ impl Estimator {
         // The best of 3 runs is set against the 2nd best of 6, because more runs find a lower best.
         let matched =
             |runs: &[f64], other: &[f64]| runs[(runs.len() / other.len()).saturating_sub(1)];
+        let of_the_host = self.host.added_to_new(statistic, size);
         let range = Interval {
-            low: new[0] / matched(base, new) / self.busy_new,
-            high: matched(new, base) / base[0],
+            low: new[0] / matched(base, new) / of_the_host,
+            high: matched(new, base) / base[0] * self.host.added_to_base,
         };
         let ratio = new[0] / base[0];
         // One run may be older than the change. So of three or more, NEW's best cannot pass alone.
@@ -149,10 +154,11 @@ impl Estimator {
             base: base[0],
             new: new[0],
             ratio,
+            of_the_host,
             range: range.widened(noise * rounding),
             worst_case: (ratio * gap(base).unwrap_or(USUAL_NOISE)).max(of_second_best)
                 * rounding
-                * self.busy_base,
+                * self.host.added_to_base,
             noise_is_measured: measured.is_some(),
         }
     }
@@ -214,6 +220,7 @@ fn of_boots(statistic: Statistic, base: &[f64], new: &[f64]) -> Estimate {
         base,
         new,
         ratio: new / base,
+        of_the_host: 1.0,
         range,
         worst_case: range.high,
         noise_is_measured,
@@ -251,9 +258,9 @@ mod tests {
         fn swapping_the_sides_inverts_the_range(
             base in prop::collection::vec(1.0..9.0, 1..9), new in prop::collection::vec(1.0..9.0, 1..9),
         ) {
-            let estimator = Estimator { method: Method::SeveralRuns, resolution_ns: 0.1, busy_base: 1.0, busy_new: 1.0, estimates: 1 };
+            let estimator = Estimator { method: Method::SeveralRuns, resolution_ns: 0.1, host: Host::STEADY, estimates: 1 };
             let (base, new) = (stats::sorted(base), stats::sorted(new));
-            let both = |a: &[f64], b: &[f64]| [estimator.of_runs(Statistic::Min, a, b), of_boots(Statistic::Min, a, b)];
+            let both = |a: &[f64], b: &[f64]| [estimator.of_runs(Statistic::Min, 1, a, b), of_boots(Statistic::Min, a, b)];
             for (forth, back) in both(&base, &new).into_iter().zip(both(&new, &base)) {
                 prop_assert!((forth.range.low * back.range.high - 1.0).abs() < 1e-9);
                 prop_assert!(forth.range.low <= forth.ratio && forth.ratio <= forth.range.high.min(forth.worst_case));

@@ -1,6 +1,7 @@
 //! The one rule that says whether a cell or a band has changed.
 
 use super::estimate::{Estimate, Estimator, Interval, Method};
+use super::host::Host;
 use super::pairing::Pair;
 use super::verdict::{Change, Criteria};
 use crate::model::{Clock, Statistic, stats};
@@ -54,8 +55,7 @@ pub fn change_within_a_run(pair: Pair, clock: Clock) -> Change {
     let estimator = Estimator {
         method: method(clock, false, &pairs),
         resolution_ns: 0.0,
-        busy_base: 1.0,
-        busy_new: 1.0,
+        host: Host::STEADY,
         estimates: 1,
     };
     let judge = Judge {
@@ -238,7 +238,7 @@ impl Judge<'_> {
             deciding,
             typical: self.typical(pairs).unwrap_or(main),
             change,
-            headroom: (bar / main.range.low).min(limit / main.ratio),
+            headroom: (bar / main.range.low).min(limit / main.beyond_the_host()),
         }
     }
 
@@ -271,7 +271,7 @@ impl Judge<'_> {
         let Interval { low, high } = estimate.range;
         if low > bar {
             Change::Slower
-        } else if estimate.ratio > limit.max(margin) {
+        } else if estimate.beyond_the_host() > limit.max(margin) {
             Change::Unsure
         } else if high < 1.0 / bar {
             Change::Faster

@@ -1,7 +1,8 @@
 //! All cells and bands of a comparison: what they rule out together, and what they would have caught.
 
-use super::bands::band_of;
+use super::bands::{band_of, outgrows_the_caches};
 use super::estimate::{Estimator, Method};
+use super::host::{Host, SLOW_PERIOD};
 use super::judge::{Judge, Judgement, method};
 use super::pairing::{Pair, is_control};
 use super::verdict::{Change, Criteria};
@@ -45,10 +46,9 @@ pub struct Judged {
     /// None if there is no cell to judge.
     pub caught: Option<Caught>,
     pub method: Method,
-    /// NEW's time for the control loop over BASE's. None if they took turns, or do not record it.
-    pub host_drift: Option<f64>,
-    /// The larger of the two sides' spreads of that loop, or 1.
-    pub host_spread: f64,
+    pub host: Host,
+    /// Whether only the largest sizes of some line are slower, by no more than the host can cause.
+    pub doubts_large_sizes: bool,
 }
 
 impl Judged {
@@ -57,19 +57,18 @@ impl Judged {
         let (controls, pairs): (Vec<_>, Vec<_>) =
             pairs.into_iter().partition(|it| is_control(&it.cell));
         let method = method(new.clock(), base.took_turns_with(new), &pairs);
-        let control_loop = new.facts.control_ns.zip(base.facts.control_ns);
-        let host_drift = control_loop
-            .map(|(new, base)| new / base)
-            .filter(|drift| drift.is_normal() && method != Method::Turns);
-        let spread = |run: &Run| host_drift.and(run.facts.control_spread).unwrap_or(1.0);
+        let host = if method == Method::Turns {
+            Host::STEADY
+        } else {
+            Host::of(&base.facts, &new.facts)
+        };
         let ranges = band_ranges(&pairs);
         let judge = Judge {
             criteria,
             estimator: Estimator {
                 method,
                 resolution_ns: base.resolution_ns.max(new.resolution_ns),
-                busy_base: host_drift.map_or(1.0, f64::recip).max(spread(base)),
-                busy_new: spread(new),
+                host,
                 estimates: (pairs.len() + ranges.len()) * Statistic::ALL.len(),
             },
         };
@@ -91,9 +90,12 @@ impl Judged {
             blind_spots: Vec::new(),
             caught: None,
             method,
-            host_drift,
-            host_spread: spread(base).max(spread(new)),
+            host,
+            doubts_large_sizes: false,
         };
+        if matches!(method, Method::OneRun | Method::SeveralRuns) {
+            judged.doubt_large_sizes();
+        }
         judged.blind_spots = judged.find_blind_spots(criteria);
         judged.caught = judged.find_caught(criteria);
         judged
@@ -120,6 +122,35 @@ impl Judged {
             .chain([&band.judgement])
             .max_by_key(|it| it.change)
             .unwrap_or(&band.judgement)
+    }
+
+    /// The largest sizes feel the order of free pages and the shared cache. Those states last for
+    /// many minutes, so all of a side's runs can agree on a change that is the host's.
+    fn doubt_large_sizes(&mut self) {
+        for at in 0..self.bands.len() {
+            let places = self.bands[at].cells.clone();
+            let pair = &self.cells[places.start].pair;
+            if !outgrows_the_caches(pair.cell.size) {
+                continue;
+            }
+            let below = self.bands[..at].last();
+            let below = below.filter(|band| self.cells[band.cells.start].pair.line == pair.line);
+            let below = below.map(|band| band.judgement.change);
+            let cells = self.cells[places].iter_mut().map(|it| &mut it.judgement);
+            for it in cells.chain([&mut self.bands[at].judgement]) {
+                it.change = match it.change {
+                    shared if Some(shared) == below => shared,
+                    Change::Slower if it.deciding.range.low <= SLOW_PERIOD => {
+                        self.doubts_large_sizes = true;
+                        Change::Unsure
+                    }
+                    Change::Faster if it.deciding.range.high >= 1.0 / SLOW_PERIOD => {
+                        Change::Unsettled
+                    }
+                    other => other,
+                };
+            }
+        }
     }
 
     /// The bands of each mode and op.

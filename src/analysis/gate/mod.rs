@@ -5,6 +5,7 @@ pub mod capacity;
 pub mod compare;
 pub mod device;
 pub mod estimate;
+pub mod host;
 pub mod judge;
 pub mod judged;
 pub mod pairing;

@@ -21,7 +21,8 @@ pub struct Sides {
 }
 
 impl Sides {
-    /// The first comparison that finds a regression, or else the newest run against those just before it.
+    /// The first comparison that finds a regression, or else one whose largest sizes alone are slower,
+    /// or else the newest run against those just before it.
     /// `steps` are the places at which the cost changed, rising. None if there is only one run.
     pub fn deciding(runs: &[PooledRuns], steps: &[usize], criteria: &Criteria) -> Option<Self> {
         let count = runs.len();
@@ -46,17 +47,17 @@ impl Sides {
                 .filter(|base| !base.is_empty())
                 .map(move |base| (base, split..count))
         });
-        let mut all = ranges
-            .unique()
-            .map(|(base, new)| Self::of(runs, base, new, criteria));
-        let first = all.next()?;
-        if first.verdict() == Verdict::Regression {
-            return Some(first);
+        let (mut first, mut doubtful) = (None, None);
+        for (base, new) in ranges.unique() {
+            let sides = Self::of(runs, base, new, criteria);
+            let found = sides.comparison().ok();
+            match found.map(|it| (it.verdict, it.judged.doubts_large_sizes)) {
+                Some((Verdict::Regression, _)) => return Some(sides),
+                Some((_, true)) => doubtful.get_or_insert(sides),
+                _ => first.get_or_insert(sides),
+            };
         }
-        Some(
-            all.find(|sides| sides.verdict() == Verdict::Regression)
-                .unwrap_or(first),
-        )
+        doubtful.or(first)
     }
 
     fn of(

@@ -18,6 +18,7 @@ const INCIDENTAL: &[&str] = &[
     Environment::PAIRING,
     Environment::CONTROL_NS,
     Environment::CONTROL_SPREAD,
+    Environment::WAITED_MS,
     "time",
     "seed",
     "boot_id",

@@ -42,6 +42,7 @@ pub fn command() -> clap::Command {
         .about(about)
         .mut_arg("threshold", |arg| arg.default_value("1"))
         .mut_arg("no_copy", |arg| arg.hide(true))
+        .mut_arg("no_wait", |arg| arg.hide(true))
         .mut_arg("device", |arg| {
             arg.help("The device of both sides, as for the sweep [default: the NIC with the fastest active port, else io_uring]")
         })

@@ -161,7 +161,7 @@ pub fn json(comparison: &Comparison) -> Value {
         "doubts": trust::doubts(comparison),
         "warnings": comparison.warnings,
         "method": trust::method(comparison),
-        "host_drift": judged.host_drift.map(|drift| [drift.min(1.0), drift.max(1.0)]),
+        "host_drift": judged.host.drift.map(|drift| [drift.min(1.0), drift.max(1.0)]),
         "geometric_means": comparison.means(),
         "bands": judged.bands.iter().map(|it| band(judged, it)).collect::<Vec<_>>(),
         "environment_differences": differences,

@@ -29,15 +29,21 @@ pub fn doubts(comparison: &Comparison) -> Vec<String> {
         "Looks slower, but may be noise",
         stretches(comparison, Change::Unsure),
     );
-    let busy = (judged.host_spread > comparison.criteria.margin()).then(|| {
+    let busy = judged.host.restless.map(|spread| {
         format!(
             "The host was busy: a control loop that registers nothing ran {} slower than its best. \
              Measure on a quieter host, or use mrbench ab or mrbench lab --counted.",
-            percent_at_least(judged.host_spread)
+            percent_at_least(spread)
         )
+    });
+    let large = judged.doubts_large_sizes.then(|| {
+        "Only sizes over 32 MiB are slower, and the state of the host's memory can cause that. \
+         Measure both sides soon after a boot, or use mrbench ab or mrbench lab --counted."
+            .into()
     });
     looks_slower
         .into_iter()
+        .chain(large)
         .chain(some_of("Not ruled out", blind.collect()))
         .chain(busy)
         .collect()
@@ -120,7 +126,7 @@ pub fn sensitivity(
 }
 
 pub fn method(comparison: &Comparison) -> Vec<String> {
-    let drift = comparison.judged.host_drift.map(|drift| {
+    let drift = comparison.judged.host.drift.map(|drift| {
         format!(
             "A control loop that registers nothing changed by {} between the runs.",
             signed_percent(drift)

@@ -3,7 +3,8 @@
 use super::copy;
 use crate::device::{self, Dmabuf, Region};
 use crate::model::units::MIB;
-use crate::model::{Cell, Measurement, Mode, Op, Registration, Result, State};
+use crate::model::{Cell, Clock, Measurement, Mode, Op, Registration, Result, State};
+use crate::sys::host;
 use crate::workload::buffer::Buffer;
 use crate::workload::case::{OpContext, Workload};
 use crate::workload::request::Command;
@@ -31,6 +32,9 @@ pub struct Flags {
     /// Do not time copying, which is otherwise measured for plain sizes up to 32M
     #[arg(long)]
     no_copy: bool,
+    /// Do not wait while the host is busy. Waiting can make a run three times as long
+    #[arg(long)]
+    no_wait: bool,
 }
 
 impl Command for Flags {
@@ -55,6 +59,8 @@ impl Command for Flags {
         }
         let mut plan = self.request.plan(cases, ROUNDS)?;
         plan.settings.takes_turns = plan.devices.len() > 1 && plan.can_take_turns();
+        // An emulated CPU has no steady speed to wait for.
+        plan.waits_for_calm = !self.no_wait && host::clock() == Clock::Native;
         if self.request.repetition.rounds.is_none() && plan.rounds == ROUNDS {
             plan.skips_round = skips_round;
         }

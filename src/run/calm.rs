@@ -1,0 +1,121 @@
+//! Waiting for a busy host. A neighbour on the same core slows every call down for seconds at a
+//! time, and no statistic can remove that afterwards.
+
+use crate::sys::signals;
+use crate::workload::control::CALM;
+use serde::{Deserialize, Serialize};
+use std::time::{Duration, Instant};
+
+/// A run waits for at most this many times as long as it measures. A default sweep then takes about a minute.
+const PATIENCE: u32 = 2;
+/// This many quick loops in a row end a wait. Fewer are often just a gap in the neighbour's work.
+const CALM_LOOPS: u32 = 16;
+
+/// What a run has seen of its host. It goes to the worker and back with each case.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Watch {
+    /// The control loop's least time so far.
+    pub least_ns: Option<u64>,
+    is_busy: bool,
+    pub measured: Duration,
+    pub waited: Duration,
+}
+
+impl Watch {
+    /// Takes in one time of the control loop.
+    pub fn see(&mut self, ns: u64) {
+        let least = *self.least_ns.insert(self.least_ns.unwrap_or(ns).min(ns));
+        self.is_busy = ns as f64 > least as f64 * CALM;
+    }
+
+    /// It spins, because a CPU that has slept is slow for that reason alone.
+    pub fn await_calm(&mut self, mut time_loop: impl FnMut() -> u64) {
+        if !self.is_busy {
+            return;
+        }
+        let patience = (self.measured * PATIENCE).saturating_sub(self.waited);
+        let (started, mut in_a_row) = (Instant::now(), 0);
+        while in_a_row < CALM_LOOPS && started.elapsed() < patience && !signals::interrupted() {
+            self.see(time_loop());
+            in_a_row = if self.is_busy { 0 } else { in_a_row + 1 };
+        }
+        self.waited += started.elapsed();
+    }
+
+    /// What to tell the user of a long wait. `spread` is the loop's median over its least time.
+    pub fn note(&self, spread: Option<f64>) -> Option<String> {
+        let seconds = self.waited.as_secs();
+        let outcome = if spread? > CALM {
+            "It stayed busy, so the medians are higher than on a calm host"
+        } else {
+            "--no-wait measures at once, and is noisier"
+        };
+        (seconds > 0).then(|| format!("waited {seconds} s for a busy host. {outcome}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many loops a wait makes. After `seen` they take `coming`, and then 100 ns.
+    fn loops(measured: Duration, seen: &[u64], coming: &[u64]) -> usize {
+        let mut watch = Watch {
+            measured,
+            ..Watch::default()
+        };
+        seen.iter().for_each(|&ns| watch.see(ns));
+        let mut made = 0;
+        watch.await_calm(|| {
+            made += 1;
+            coming.get(made - 1).copied().unwrap_or(100)
+        });
+        made
+    }
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    #[test]
+    fn a_calm_host_is_not_waited_for() {
+        for seen in [&[][..], &[100, 114], &[100, 130, 100], &[130, 130], &[0, 0]] {
+            assert_eq!(loops(HOUR, seen, &[]), 0);
+        }
+    }
+
+    #[test]
+    fn a_gap_in_a_busy_period_does_not_end_the_wait() {
+        assert_eq!(loops(HOUR, &[100, 130], &[130, 100, 100, 130]), 4 + 16);
+    }
+
+    #[test]
+    fn a_wait_learns_what_calm_is() {
+        let coming = [[100].as_slice(), &[120; 20]].concat();
+        assert_eq!(loops(HOUR, &[120, 150], &coming), 21 + 16);
+    }
+
+    #[test]
+    fn the_note_says_whether_waiting_helped() {
+        let note = |ms, spread| {
+            let watch = Watch {
+                waited: Duration::from_millis(ms),
+                ..Watch::default()
+            };
+            watch.note(Some(spread)).unwrap_or_default()
+        };
+        assert_eq!(note(900, 1.3), "");
+        assert!(note(30_000, 1.1).starts_with("waited 30 s for a busy host. --no-wait"));
+        assert!(note(30_000, 1.3).contains("stayed busy"));
+    }
+
+    #[test]
+    fn a_host_that_stays_busy_uses_the_patience_up() {
+        let mut watch = Watch {
+            measured: Duration::from_millis(1),
+            ..Watch::default()
+        };
+        [100, 130].into_iter().for_each(|ns| watch.see(ns));
+        watch.await_calm(|| 130);
+        assert!(watch.waited >= Duration::from_millis(2));
+        watch.await_calm(|| unreachable!("no patience is left"));
+    }
+}
