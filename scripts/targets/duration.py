@@ -27,7 +27,9 @@ def main() -> int:
     runner = ["--config", f"target.'cfg(all())'.runner = {lab}"] if in_lab else []
     with tempfile.TemporaryDirectory() as name:
         cli, criterion = Path(name, "cli"), Path(name, "criterion-run")
-        quick, peak = measure("mrbench sweep", [*lab, MRBENCH, "-o", str(cli)], cli, 300 if in_lab else 20)
+        quick, peak = measure(
+            "mrbench sweep", [*lab, MRBENCH, "--no-wait", "-o", str(cli)], cli, 300 if in_lab else 20
+        )
         met = [
             quick,
             measure("cargo bench", ["cargo", "bench", *runner], criterion, 600 if in_lab else 240)[0],

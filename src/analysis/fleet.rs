@@ -102,6 +102,13 @@ pub fn rank(
                     member.set_ratios(&found);
                     member.findings = if is_regression {
                         describe(&found)
+                    } else if found.judged.doubts_large_sizes {
+                        // Here it does not matter whether the host is the cause.
+                        member.outlier = true;
+                        vec![
+                            "sizes over 32 MiB are slower, perhaps from the state of its memory"
+                                .into(),
+                        ]
                     } else {
                         Vec::new()
                     };
@@ -110,7 +117,7 @@ pub fn rank(
                     member.findings = vec!["it has measured nothing that most hosts have".into()]
                 }
             }
-            member.outlier = is_regression
+            member.outlier |= is_regression
                 || member.incomplete
                 || member.missing_cells > 0
                 || member.lost_device.is_some();

@@ -307,6 +307,12 @@ fn fleet_flags_whatever_compare_would() {
         flagged(&job(1, |row| scale(row, EVERY_CALL, 47.0)), ""),
         odd
     );
+    let large = |row: &mut Row| {
+        if number(row, "size_bytes") > 32.0 * 1048576.0 {
+            scale(row, EVERY_CALL, 2.5)
+        }
+    };
+    assert_eq!(flagged(&job(1, large), ""), odd);
     assert_eq!(
         flagged(&job(3, |row| scale(row, &["p99_ns"], 20.0)), ""),
         odd
