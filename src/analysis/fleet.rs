@@ -94,30 +94,22 @@ pub fn rank(
             let mut member = Member::of(&host.run);
             member.lost_device = loss(&host.run).map(|_| best.device().into());
             let found = compare(&median, host, criteria);
-            let is_regression = found
-                .as_ref()
-                .map_or(true, |found| found.verdict == Verdict::Regression);
-            match found {
-                Ok(found) => {
-                    member.set_ratios(&found);
-                    member.findings = if is_regression {
-                        describe(&found)
-                    } else if found.judged.doubts_large_sizes {
-                        // Here it does not matter whether the host is the cause.
-                        member.outlier = true;
-                        vec![
-                            "sizes over 32 MiB are slower, perhaps from the state of its memory"
-                                .into(),
-                        ]
-                    } else {
-                        Vec::new()
-                    };
-                }
-                Err(_) => {
-                    member.findings = vec!["it has measured nothing that most hosts have".into()]
-                }
+            // A host is an outlier even if its own state is why its largest sizes are slow.
+            let is_worse = found.as_ref().map_or(true, |found| {
+                found.verdict == Verdict::Regression || found.judged.doubts_large_sizes
+            });
+            member.findings = match &found {
+                Err(_) => vec!["it has measured nothing that most hosts have".into()],
+                Ok(found) if found.verdict == Verdict::Regression => describe(found),
+                Ok(_) if is_worse => vec![
+                    "sizes over 32 MiB are slower, perhaps from the state of its memory".into(),
+                ],
+                Ok(_) => Vec::new(),
+            };
+            if let Ok(found) = &found {
+                member.set_ratios(found);
             }
-            member.outlier |= is_regression
+            member.outlier = is_worse
                 || member.incomplete
                 || member.missing_cells > 0
                 || member.lost_device.is_some();

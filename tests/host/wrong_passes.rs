@@ -72,6 +72,7 @@ fn what_a_busy_host_may_have_hidden_or_caused_is_too_noisy() {
         ([130, 100], [100, 100], 1.0, 3),
         ([130, 130], [100, 100], 1.0, 3),
         ([100, 130], [100, 100], 1.17, 3),
+        ([100, 130], [100, 100], 1.2, 3),
         ([100, 130], [100, 100], 1.0, 0),
         ([100, 130], [100, 100], 2.0, 1),
         // Turbo steps that both sides meet alike hide nothing.
@@ -95,15 +96,17 @@ fn what_a_busy_host_may_have_hidden_or_caused_is_too_noisy() {
     }
 }
 
+/// Makes every call slower at the sizes over so many MiB.
+fn above(mebibytes: f64, factor: f64) -> impl Fn(&mut Row) {
+    move |row| {
+        if number(row, "size_bytes") > mebibytes * 1048576.0 {
+            scale(row, EVERY_CALL, factor)
+        }
+    }
+}
+
 #[test]
 fn a_rise_of_the_largest_sizes_alone_may_be_the_hosts_but_never_passes() {
-    let above = |size: f64, factor: f64| {
-        move |row: &mut Row| {
-            if number(row, "size_bytes") > size * 1048576.0 {
-                scale(row, EVERY_CALL, factor)
-            }
-        }
-    };
     for (size, factor, code) in [
         (32.0, 1.12, 3),
         (32.0, 1.5, 3),
@@ -307,12 +310,7 @@ fn fleet_flags_whatever_compare_would() {
         flagged(&job(1, |row| scale(row, EVERY_CALL, 47.0)), ""),
         odd
     );
-    let large = |row: &mut Row| {
-        if number(row, "size_bytes") > 32.0 * 1048576.0 {
-            scale(row, EVERY_CALL, 2.5)
-        }
-    };
-    assert_eq!(flagged(&job(1, large), ""), odd);
+    assert_eq!(flagged(&job(1, above(32.0, 2.5)), ""), odd);
     assert_eq!(
         flagged(&job(3, |row| scale(row, &["p99_ns"], 20.0)), ""),
         odd
