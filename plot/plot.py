@@ -8,7 +8,7 @@
 import csv
 import math
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,16 +21,19 @@ from tempfile import TemporaryDirectory
 from matplotlib import rc
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 Row = dict[str, str]
 Points = list[tuple[float, float]]
 # Okabe and Ito's palette, safe for colour-blind readers. Markers go with it, for print in grey.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
-MARKERS, DASHES = "os^Dv<>", ["-", "--", ":", "-."]
+MARKERS, DASHES = "os^Dv<>", ["-", "--", ":", "-.", (0, (7, 2)), (0, (4, 1, 1, 1, 1, 1))]
 CELL = ["workload", "mode", "size_bytes", "offset", "threads", "held", "op"]
 STATISTICS = ["mean_ns", "median_ns", "min_ns", "p99_ns"]
 AXES = {"size_bytes": "size", "threads": "threads", "held": "regions held", "elapsed_ns": "elapsed"}
+SHADING = "minimum to 99th percentile"
+MOST_SHADED = 3  # The shading of more lines would hide them.
 
 
 @dataclass
@@ -57,23 +60,24 @@ def find(path: Path) -> Iterator[Run]:
         yield Run(name, file.parent, [row for row in rows if row["status"] in ("ok", "failed")])
 
 
-def series_of(run: Run) -> str | None:
+def recorded(run: Run, key: str) -> str | None:
     record = run.folder / "environment.csv"
-    keys = {row["key"]: row["value"] for row in read(record, "key", "value")} if record.exists() else {}
-    return keys.get("series")
+    rows = read(record, "key", "value") if record.exists() else []
+    return next((row["value"] for row in rows if row["key"] == key), None)
 
 
 def combined(runs: list[Run]) -> Iterator[Run]:
     """The runs of one `--runs` as one, with the median of each figure. Single calls are the first run's."""
     groups = defaultdict(list)
     for number, run in enumerate(runs):
-        groups[run.folder.parent, series_of(run) or number].append(run)
+        groups[run.folder.parent, recorded(run, "series") or number].append(run)
     for group in groups.values():
         cells = defaultdict(list)
         for row in (row for run in group for row in run.rows):
             cells[tuple(row[key] for key in CELL)].append(row)
-        name = group[0].folder.resolve().parent.name
-        yield group[0] if len(group) == 1 else Run(name, group[0].folder, list(map(middle, cells.values())))
+        first = group[0]
+        name = recorded(first, "label") or (first.folder.resolve().parent.name if group[1:] else first.name)
+        yield Run(name, first.folder, list(map(middle, cells.values())) if group[1:] else first.rows)
 
 
 def middle(rows: list[Row]) -> Row:
@@ -124,8 +128,11 @@ def points(run: Run, rows: list[Row], base: Run, x: str, args: Namespace) -> Poi
         own = [row for row in windows if all(row[key] == first[key] for key in ("mode", "size_bytes"))]
         return [(float(row[x]), figure_of(row, f"{first['op']}_median_ns")) for row in own]
     if args.ratio:
-        before = {tuple(row[key] for key in CELL): figure_of(row, args.column) for row in base.rows}
-        divisors = [before.get(tuple(row[key] for key in CELL), math.nan) for row in rows]
+        # Two runs of one offset each are matched whatever those offsets are.
+        one_each = all(len({row["offset"] for row in side.rows}) == 1 for side in (base, run))
+        keys = [key for key in CELL if not (key == "offset" and one_each)]
+        before = {tuple(row[key] for key in keys): figure_of(row, args.column) for row in base.rows}
+        divisors = [before.get(tuple(row[key] for key in keys), math.nan) for row in rows]
         return [(float(r[x]), figure_of(r, args.column) / by) for r, by in zip(rows, divisors, strict=True)]
     return [(float(row[x]), figure_of(row, args.column)) for row in rows]
 
@@ -133,6 +140,8 @@ def points(run: Run, rows: list[Row], base: Run, x: str, args: Namespace) -> Poi
 def lines_of(rows: list[Row], x: str) -> dict[str, list[Row]]:
     """One op's rows, under a name for each line: the mode, and whatever else varies besides x."""
     varied = [key for key in CELL[2:6] if key != x and len({row[key] for row in rows}) > 1]
+    if "offset" not in varied and any(row["offset"] != "0" for row in rows):
+        varied.append("offset")
     lines = defaultdict(list)
     for row in sorted(rows, key=lambda row: float(row.get(x, 0))):
         # One region for each thread, as startup has, goes without saying.
@@ -144,20 +153,26 @@ def lines_of(rows: list[Row], x: str) -> dict[str, list[Row]]:
 
 
 def draw_lines(axes: Axes, runs: list[Run], op: str, x: str, modes: list[str], args: Namespace) -> None:
-    """Colour and marker are the mode. Dashes are the run or, with one run, the line."""
+    """Colour and marker are the mode. Dashes tell runs and offsets apart or, with one of each, modes."""
     drawn = runs[1:] if args.ratio else runs
-    for place, run in enumerate(drawn):
-        lines = lines_of([row for row in run.rows if row["op"] == op], x)
+    by_run = [lines_of([row for row in run.rows if row["op"] == op], x) for run in drawn]
+    all_lines = [
+        (run.name, name, rows) for run, own in zip(drawn, by_run, strict=True) for name, rows in own.items()
+    ]
+    variants = list(dict.fromkeys((run, name.partition(", ")[2]) for run, name, _ in all_lines))
+    is_shaded = len(all_lines) <= MOST_SHADED if args.shading is None else args.shading
+    for run, lines in zip(drawn, by_run, strict=True):
         for number, (name, rows) in enumerate(lines.items()):
             pen = modes.index(rows[0]["mode"]) % len(COLOURS)
-            dash = DASHES[(place if len(drawn) > 1 else number) % len(DASHES)]
+            place = variants.index((run.name, name.partition(", ")[2]))
+            dash = DASHES[(place if len(variants) > 1 else number) % len(DASHES)]
             name += f", {run.name}" if len(runs) > 1 else ""
             xs, ys = zip(*points(run, rows, runs[0], x, args) or [(math.nan, math.nan)], strict=True)
             (line,) = axes.plot(xs, ys, linestyle=dash, color=COLOURS[pen], marker=MARKERS[pen], label=name)
             line.set(markevery=math.ceil(len(xs) / 16), fillstyle="none" if place else "full")
             if args.cdf or x == "elapsed_ns":
                 continue
-            if not args.ratio:
+            if is_shaded and not args.ratio:
                 low, high = ([figure_of(row, key) for row in rows] for key in ("min_ns", "p99_ns"))
                 axes.fill_between(xs, low, high, color=COLOURS[pen], alpha=0.15, linewidth=0)
             if failed := [float(row[x]) for row in rows if row["status"] == "failed"]:
@@ -225,20 +240,47 @@ def choose(runs: list[Run], args: Namespace) -> list[Run]:
     if unknown := set(args.modes.split(",") if args.modes else []) - modes:
         raise ValueError(f"no run has the mode {min(unknown)}; there are: {', '.join(sorted(modes))}")
     workload, names = args.workload or workloads[0], [run.name for run in runs]
+    if args.names and len(args.names) != len(runs):
+        raise ValueError(f"give --names one name for each of these runs: {', '.join(names)}")
+    names = args.names or names
     chosen = []
-    for number, run in enumerate(runs, 1):
+    for number, (run, name) in enumerate(zip(runs, names, strict=True), 1):
         rows = [row for row in run.rows if row["workload"] == workload]
         rows = [row for row in rows if is_wanted(row, args)]
         if not any(row["status"] == "ok" for row in rows):
             lacking = workload + (" at those sizes and modes" if args.cdf or args.sizes or args.modes else "")
             raise ValueError(f"{run.folder} has no figure of {lacking}; there are: {', '.join(workloads)}")
-        chosen.append(Run(run.name + (f" ({number})" if names.count(run.name) > 1 else ""), run.folder, rows))
+        chosen.append(Run(name + (f" ({number})" if names.count(name) > 1 else ""), run.folder, rows))
     return chosen
 
 
 def source(row: Row) -> str:
     profiled = ", profiled" if "profiled" in row.get("note", "") else ""
     return f"{row['device']}, kernel {row['kernel']}, {row['clock']} clock{profiled}"
+
+
+def add_legend(figure: Figure, strip: Axes) -> None:
+    """Name every line, in as many columns as fit."""
+    strip.set_axis_off()
+    keys = {
+        name: line
+        for axes in figure.axes
+        for line, name in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    if any(axes.collections for axes in figure.axes):
+        keys[SHADING] = Patch(color="grey", alpha=0.3, linewidth=0)
+    for columns in range(min(len(keys), 4), 0, -1):
+        legend = strip.legend(
+            list(keys.values()),
+            list(keys),
+            loc="upper center",
+            ncols=columns,
+            fontsize="small",
+            frameon=False,
+            handlelength=3,
+        )
+        if legend.get_window_extent().width < 0.82 * figure.bbox.width:
+            break
 
 
 def draw(runs: list[Run], args: Namespace) -> Figure:
@@ -261,8 +303,9 @@ def draw(runs: list[Run], args: Namespace) -> Figure:
     modes = list(dict.fromkeys(["plain", "odp", "contiguous", *(row["mode"] for row in rows)]))
     across = 1 if args.paper else min(len(ops), 2)
     down = math.ceil(len(ops) / across)
-    size = (3.33, 0.7 + 1.7 * down) if args.paper else (5.5 * across + 1, 1 + 3.6 * down)
-    figure = Figure(figsize=size, layout="constrained")
+    figure = Figure(
+        figsize=(3.33, 2.4 * down) if args.paper else (5.5 * across + 1, 4 * down), layout="constrained"
+    )
     grid = figure.add_gridspec(down + 1, across, height_ratios=[1] * down + [0.001])
     sizes = {int(row["size_bytes"]) for row in rows}
     at = f" at {size_label(*sizes)}" if len(sizes) == 1 and x != "size_bytes" else ""
@@ -274,22 +317,7 @@ def draw(runs: list[Run], args: Namespace) -> Figure:
             draw_lines(axes, runs, op, x, modes, args)
             label_axes(axes, [row for row in rows if row["op"] == op], x, args)
             axes.grid(alpha=0.3)
-    keys = {
-        name: line
-        for axes in figure.axes
-        for line, name in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
-    if keys:
-        strip = figure.add_subplot(grid[down, :])
-        strip.set_axis_off()
-        strip.legend(
-            list(keys.values()),
-            list(keys),
-            loc="upper center",
-            ncols=across if args.paper and len(runs) > 1 else 2 * across,
-            fontsize="small",
-            frameon=False,
-        )
+    add_legend(figure, figure.add_subplot(grid[down, :]))
     sources = dict.fromkeys(map(source, rows))
     provenance = "\n".join([*sources, *([f"relative to {runs[0].name}"] if args.ratio else [])])
     if args.paper or args.title:
@@ -298,6 +326,10 @@ def draw(runs: list[Run], args: Namespace) -> Figure:
         figure.suptitle(provenance, fontsize="small")
     if args.title:
         figure.suptitle(args.title)
+    # The legend and the headings get height of their own, so that they take none from the curves.
+    texts = [*figure.texts, *filter(None, [figure.axes[-1].get_legend()])]
+    extra = sum(text.get_window_extent().height for text in texts) / figure.dpi
+    figure.set_figheight(figure.get_figheight() + extra)
     return figure
 
 
@@ -322,6 +354,16 @@ def main() -> int:
     parser.add_argument("--op", help="draw only this call, such as reg")
     parser.add_argument("--modes", help="draw only these modes, such as plain,odp")
     parser.add_argument("-s", "--sizes", type=size_ranges, help="draw only these, such as 4K,1M or 4K..16M")
+    parser.add_argument(
+        "--names",
+        type=lambda text: text.split(","),
+        help="what the legend calls the runs, such as before,after",
+    )
+    parser.add_argument(
+        "--shading",
+        action=BooleanOptionalAction,
+        help=f"shade from the {SHADING} (default: up to {MOST_SHADED} lines)",
+    )
     parser.add_argument("--title", help="a heading; the device and clock then go in a caption")
     parser.add_argument(
         "--mean",

@@ -6,8 +6,7 @@ use super::declaration::{Declaration, Role};
 use crate::device::Info;
 use crate::model::units::{GIB, MIB};
 use crate::model::{Cell, Error, Measurement, Mode, Op, Result, State};
-use crate::sys::cpus;
-use itertools::Itertools;
+use crate::sys::{cpus, pages};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::time::Duration;
@@ -75,7 +74,7 @@ impl Case {
     /// How long the case may go without progress. Each term is many times what the slowest device needs.
     pub fn patience(&self) -> Duration {
         let (bytes, regions) = self.workload.footprint(self);
-        let seconds = 30.0 * bytes as f64 / GIB as f64 + 0.005 * regions as f64;
+        let seconds = 30.0 * (self.offset + bytes) as f64 / GIB as f64 + 0.005 * regions as f64;
         Self::LEAST_PATIENCE + Duration::from_secs(seconds as u64)
     }
 
@@ -90,17 +89,21 @@ impl Case {
             .ops
             .iter()
             .filter(|op| self.workload.has_op(op, &context));
-        ops.map(|op| Cell {
-            workload: declaration.name.into(),
+        ops.map(|op| self.cell(op)).collect()
+    }
+
+    pub fn cell(&self, op: &Op) -> Cell {
+        let mut cell = Cell {
+            workload: self.workload.declaration().name.into(),
             mode: self.mode.clone(),
             size: self.size,
             offset: self.offset,
             threads: self.threads,
             held: self.held,
             op: op.clone(),
-        })
-        .update(|cell| self.workload.relabel(cell))
-        .collect()
+        };
+        self.workload.relabel(&mut cell);
+        cell
     }
 
     /// Measures this case into `out`, which also takes the error, if there is one.
@@ -202,8 +205,13 @@ impl Case {
             && counted::allows_shared_buffers()
     }
 
-    /// The bytes from the start of the first page to the end of the data.
+    /// The bytes from the start of the buffer to the end of the data.
     pub fn span(&self) -> u64 {
         self.offset + self.size
+    }
+
+    /// The bytes from the page boundary at or below the data to the end of the data.
+    pub fn region_bytes(&self) -> u64 {
+        self.offset % pages::page_size() + self.size
     }
 }

@@ -59,7 +59,7 @@ fn the_chart_is_well_formed_and_marks_failures() {
     dir.mrbench("report base native --out both.html").exits(0);
     dir.mrbench("report base --out chart.png")
         .exits(2)
-        .says(".html or .svg");
+        .says(".html, .svg or .csv");
 }
 
 #[test]
@@ -237,6 +237,15 @@ chosen = draw(kernels, "--mean", "--modes", "plain", "-s", "4K..1M", "--title", 
 assert all(text in chosen for text in ("A $title", "mean instructions", "counted clock"))
 assert "scattered" not in chosen and "1 GiB" not in chosen
 assert "ratio of median instructions" in draw(kernels, "--ratio")
+assert plot.SHADING in draw(kernels, "--modes", "plain") and plot.SHADING in draw(kernels, "--shading")
+assert plot.SHADING not in draw(kernels) + draw(kernels, "--modes", "plain", "--no-shading")
+assert "plain, after" in draw(kernels, "--names", "before,after")
+saved = []
+plot.Figure.savefig, save = (lambda figure, *rest, **named: saved.append(figure) or save(figure, *rest, **named)), plot.Figure.savefig
+draw(kernels, "--paper", "--op", "reg", out="out.png")
+saved[0].draw_without_rendering()
+curves = saved[0].axes[0]
+assert curves.get_position().height > 0.45 and curves.yaxis.label.get_window_extent().height < curves.bbox.height
 paper = draw(kernels, "--paper", out="out.pdf")
 assert "/FontFile2" in paper and "/Type3" not in paper and "/MediaBox [ 0 0 239.76 " in paper
 print(len(kinds))
@@ -257,4 +266,52 @@ fn the_script_draws_a_series_of_runs_as_one_line() {
     Done::of(script.args(["before", "after", "--ratio", "-o", "ratio.svg"])).exits(0);
     let figure = dir.read("ratio.svg");
     assert!(figure.contains("plain, after") && figure.contains("relative to before"));
+
+    std::fs::rename(dir.path("after"), dir.path("it's $(new)")).unwrap();
+    let recorded = format!("{ROOT}/results/recorded/io-uring");
+    let mut gnuplot = dir.command("gnuplot");
+    gnuplot.args(["-c", &format!("{ROOT}/plot/plot.gp")]);
+    Done::of(gnuplot.args(["before", "it's $(new)", &recorded, "all.svg"])).exits(0);
+    let figure = dir.read("all.svg");
+    assert!(
+        ["plain, before", "$(new)", "contiguous, io-uring", ">1 GiB<"]
+            .iter()
+            .all(|text| figure.contains(text))
+    );
+}
+
+#[test]
+fn the_rows_of_all_runs_make_one_table() {
+    let dir = Scratch::new();
+    let runs = runs_in(&format!("{ROOT}/tests/busy-sweeps/held-out"));
+    dir.copy_runs(&runs[..2], "=side", |_| ());
+    dir.copy_run(&runs[2], "one", |_| ());
+    dir.mrbench("report =side one one --out all.csv").exits(0);
+    let header = |name| dir.read(name).lines().next().unwrap().to_owned();
+    assert_eq!(
+        header("all.csv"),
+        format!("run,{}", header("one/summary.csv"))
+    );
+    let mut rows = dir.table("all.csv").into_iter();
+    for (folder, name) in [
+        ("=side/0", "'=side/0"),
+        ("=side/1", "'=side/1"),
+        ("one", "one"),
+    ] {
+        for stored in dir.rows(folder, "") {
+            let row = rows.next().unwrap();
+            assert_eq!(row["run"], name);
+            assert!(
+                ["size_bytes", "op", "status", "mean_ns", "median_ns"]
+                    .iter()
+                    .all(|&key| row[key] == stored[key])
+            );
+        }
+    }
+    assert!(rows.next().is_none());
+    let before = dir.read("one/summary.csv");
+    dir.mrbench("report =side --out one/summary.csv")
+        .exits(2)
+        .says("would replace");
+    assert_eq!(dir.read("one/summary.csv"), before);
 }

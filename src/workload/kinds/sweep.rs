@@ -4,7 +4,7 @@ use super::copy;
 use crate::device::{self, Dmabuf, Region};
 use crate::model::units::MIB;
 use crate::model::{Cell, Clock, Measurement, Mode, Op, Registration, Result, State};
-use crate::sys::host;
+use crate::sys::{host, signals};
 use crate::workload::buffer::Buffer;
 use crate::workload::case::{OpContext, Workload};
 use crate::workload::request::Command;
@@ -37,6 +37,21 @@ pub struct Flags {
     no_wait: bool,
 }
 
+impl Flags {
+    /// The cases that register. Finding them opens no device.
+    pub fn cases(&self) -> Result<Vec<Case>> {
+        let selection = &self.request.selection;
+        let mut usual = modes::defaults_in(selection.state);
+        if selection.device.iter().any(|name| device::has_cache(name)) {
+            usual.push(Mode {
+                registration: Registration::Cached,
+                ..usual[0].clone()
+            });
+        }
+        self.request.cases_in(&usual, Sweep, "1..1G")
+    }
+}
+
 impl Command for Flags {
     const EXAMPLE: &str = "-d mlx5_0 --modes plain,odp -s 4K..1G -o before";
 
@@ -44,16 +59,7 @@ impl Command for Flags {
         if self.cold {
             self.request.selection.state = State::Cold;
         }
-        let selection = &mut self.request.selection;
-        if selection.modes.is_empty() && selection.device.iter().any(|name| device::has_cache(name))
-        {
-            selection.modes = modes::defaults_in(selection.state);
-            selection.modes.push(Mode {
-                registration: Registration::Cached,
-                ..selection.modes[0].clone()
-            });
-        }
-        let mut cases = cases(&self.request)?;
+        let mut cases = self.cases()?;
         if !self.no_copy {
             cases.extend(copy::cases_beside(&cases));
         }
@@ -77,11 +83,7 @@ fn skips_round(case: &Case, round: u64) -> bool {
     }
 }
 
-pub fn cases(request: &Request) -> Result<Vec<Case>> {
-    request.cases(Sweep, "1..1G")
-}
-
-/// Those that it times in this mode, on a device that has them all.
+/// The ops that the sweep times in this mode, on a device that has them all.
 pub fn ops_in(mode: &Mode) -> &'static [Op] {
     if mode.registration.exports() {
         DECLARATION.ops
@@ -111,38 +113,36 @@ impl Workload for Sweep {
 
     fn measure(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()> {
         let mut prepared = Prepared::new(bench, case, out)?;
-        prepared.pause = counted::pause;
         let repetitions = counted::paused_repetitions(
-            bench.settings.repetitions.for_span(case.span()),
+            bench.settings.repetitions.for_span(case.region_bytes()),
             &prepared.buffer,
         );
-        let mut once = |_| prepared.once(out).map(drop);
-        if bench.settings.takes_turns {
-            repetitions
-                .in_turns(bench.parent.end_turn)
-                .try_for_each(&mut once)?;
+        if bench.settings.in_batches {
+            prepared.in_batches(out)?;
+        } else if bench.settings.takes_turns {
+            let mut iterations = repetitions.in_turns(bench.parent.end_turn);
+            iterations.try_for_each(|_| prepared.once(out))?;
         } else {
-            repetitions.iterations().try_for_each(&mut once)?;
+            let mut iterations = repetitions.iterations();
+            iterations.try_for_each(|_| prepared.once(out))?;
         }
         prepared.buffer.hand_on(bench, case);
         Ok(())
     }
 }
 
-/// A case that is ready to be timed. `cargo bench` drives one of these too.
-pub struct Prepared<'a> {
+/// A case that is ready to be timed.
+struct Prepared<'a> {
     bench: &'a Bench,
     region: Region<'a>,
     buffer: Buffer,
-    /// Comes before each call.
-    pause: fn(),
     iterations: u64,
-    /// Those of the last iteration.
+    /// The times of the last iteration, in the order of the ops.
     times: Vec<(Op, u64)>,
 }
 
 impl<'a> Prepared<'a> {
-    pub fn new(bench: &'a Bench, case: &'a Case, out: &mut Measurement) -> Result<Self> {
+    fn new(bench: &'a Bench, case: &'a Case, out: &mut Measurement) -> Result<Self> {
         let device = bench.device(&case.mode)?;
         let buffer = Buffer::in_state(bench, case, out)?;
         let largest = device.info().can.largest_buffer.unwrap_or(u64::MAX);
@@ -157,23 +157,36 @@ impl<'a> Prepared<'a> {
             bench,
             region: Region::unexported(device, buffer.to_register, memory, access)?,
             buffer,
-            pause: || (),
             iterations: 0,
             times: Vec::with_capacity(DECLARATION.ops.len()),
         })
     }
 
-    /// Makes one call of each op, adds their times to `out`, and returns them too.
-    pub fn once(&mut self, out: &mut Measurement) -> Result<&[(Op, u64)]> {
-        timed::cycle(
-            self.pause,
-            &mut self.region,
-            &self.bench.stopwatch,
-            &mut self.times,
-        )?;
+    /// Makes one call of each op, and adds their times to `out`.
+    fn once(&mut self, out: &mut Measurement) -> Result<()> {
+        timed::cycle(&mut self.region, &self.bench.stopwatch, &mut self.times)?;
         self.buffer.restore(self.iterations, out)?;
         self.iterations += 1;
-        out.add(&self.times)?;
-        Ok(&self.times)
+        out.add(&self.times)
+    }
+
+    /// Makes the first call, and then each batch that the parent asks for.
+    fn in_batches(&mut self, out: &mut Measurement) -> Result<()> {
+        self.once(out)?;
+        let mut totals = Vec::new();
+        while let Some(batch) = (self.bench.parent.next_batch)(totals) {
+            if batch.starts_afresh {
+                out.series.iter_mut().for_each(|it| it.repeated.clear());
+            }
+            totals = vec![0; self.times.len()];
+            for _ in 0..batch.calls {
+                signals::check()?;
+                self.once(out)?;
+                for (total, (_, ns)) in totals.iter_mut().zip(&self.times) {
+                    *total += ns;
+                }
+            }
+        }
+        Ok(())
     }
 }

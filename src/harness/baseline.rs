@@ -1,0 +1,98 @@
+//! Criterion's baselines. Beside each one, mrbench keeps the run that it needs for a verdict.
+
+use super::arguments::Arguments;
+use crate::analysis::gate::compare::compare;
+use crate::analysis::{Criteria, PooledRuns};
+use crate::model::{Context, Error, Result, Run};
+use crate::render;
+use crate::store::read::{self, Detail};
+use crate::store::{ENVIRONMENT, SUMMARY};
+use crate::sys::{console, files};
+use std::collections::HashSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+pub struct Baseline<'a> {
+    /// Criterion's folder.
+    home: &'a Path,
+    pub name: &'a str,
+    /// False for the baseline that criterion uses when it is given none.
+    is_named: bool,
+    /// Whether this run replaces it.
+    pub is_saved: bool,
+}
+
+impl<'a> Baseline<'a> {
+    pub fn of(arguments: &'a Arguments, home: &'a Path) -> Self {
+        let kept = arguments.value(&["-b", "--baseline", "--baseline-lenient"]);
+        let named = kept.or(arguments.value(&["-s", "--save-baseline"]));
+        Self {
+            home,
+            name: named.unwrap_or("base"),
+            is_named: named.is_some(),
+            is_saved: kept.is_none() && !arguments.has("--discard-baseline"),
+        }
+    }
+
+    /// Those of `ids` that the baseline of this name has. It is an error if there is none.
+    pub fn ids_in(&self, name: &str, ids: &HashSet<String>) -> Result<HashSet<String>> {
+        let mut ids = ids.clone();
+        ids.retain(|id| self.home.join(id).join(name).is_dir());
+        if ids.is_empty() {
+            let home = self.home.display();
+            return Err(Error::new(format!(
+                "{home} has no baseline '{name}' of these benchmarks"
+            ))
+            .hint("make one with: cargo bench -- --save-baseline NAME"));
+        }
+        Ok(ids)
+    }
+
+    pub fn folder_of(&self, name: &str) -> PathBuf {
+        self.home.join("mrbench").join(name)
+    }
+
+    pub fn save(&self, run: &Run) -> Result<()> {
+        let folder = self.folder_of(self.name);
+        fs::create_dir_all(&folder).tried_on("create", &folder)?;
+        [SUMMARY, ENVIRONMENT].into_iter().try_for_each(|name| {
+            let source = run.path.join(name);
+            files::replace(
+                &folder.join(name),
+                fs::read(&source).tried_on("read", &source)?,
+            )
+        })
+    }
+
+    /// Prints the verdict on the run in the folder `new`, or why there is none.
+    pub fn judge(&self, new: &Path) {
+        let (name, folder) = (self.name, self.folder_of(self.name));
+        if folder.exists() {
+            if let Err(error) = self.print_verdict(&folder, new) {
+                console::say(format!("no verdict against the baseline '{name}': {error}"));
+            }
+        } else if self.is_named && !self.is_saved {
+            console::say(format!(
+                "no verdict: mrbench has no run of the baseline '{name}'; save it again"
+            ));
+        }
+    }
+
+    fn print_verdict(&self, base: &Path, new: &Path) -> Result<()> {
+        let side = |path| PooledRuns::single(path, read::load(path, Detail::Summary)?);
+        let sides = [side(base)?, side(new)?];
+        let criteria = Criteria::new(Criteria::DEFAULT_THRESHOLD, None);
+        let comparison = compare(&sides[0], &sides[1], &criteria)?;
+        let paths = [base, new].map(Path::to_string_lossy);
+        let words = ["mrbench", "compare", &paths[0], &paths[1]];
+        let mut screen = render::Document::default();
+        screen.heading(format!("Against the baseline '{}'", self.name));
+        screen.paragraph(
+            "Act on this verdict, and not on criterion's \"change\" lines, which mistake the host's \
+             noise for a change. For the tables, and for an exit code to gate on:",
+        );
+        screen.command(shlex::try_join(words).unwrap_or_default());
+        console::print(format!("\n{}\n", screen.text()))?;
+        console::print(render::comparison_headline(&comparison).text())
+    }
+}

@@ -1,0 +1,75 @@
+//! A run in which criterion says how many calls to make. It has a round for each op.
+
+use super::active::ActiveRun;
+use super::order;
+use super::progress::Progress;
+use super::recording::Recording;
+use crate::model::{Cell, Op, Result, Run};
+use crate::sys::signals;
+use crate::workload::{Batch, Plan};
+
+/// Makes a batch of calls, and returns the time spent in the cell's op. Returns `None` if a call
+/// failed or hung, or if a signal came.
+pub type NextBatch<'a> = &'a mut dyn FnMut(Batch) -> Option<u64>;
+
+pub struct BatchedRun<'a> {
+    active: ActiveRun<'a>,
+    progress: Progress,
+    random: fastrand::Rng,
+    round: u64,
+}
+
+impl<'a> BatchedRun<'a> {
+    /// `plan` has one device. `cells` is how many cells the progress is to expect.
+    pub fn begin(plan: &'a Plan, cells: usize, shows_progress: bool) -> Result<Self> {
+        signals::catch()?;
+        let recording = Recording::begin_all(plan)?.remove(0);
+        Ok(Self {
+            active: ActiveRun::new(plan, &plan.devices[0], recording),
+            progress: Progress::new(cells as u64, !shows_progress),
+            random: fastrand::Rng::with_seed(plan.seed),
+            round: 0,
+        })
+    }
+
+    /// Calls `drive` for each wanted cell of `op` whose first call works. The other wanted cells
+    /// get a row with the reason.
+    pub fn round(
+        &mut self,
+        op: &Op,
+        is_wanted: impl Fn(&Cell) -> bool,
+        mut drive: impl FnMut(&Cell, NextBatch),
+    ) -> Result<()> {
+        self.round += 1;
+        let (plan, device) = (self.active.plan, self.active.device);
+        for index in order::of_cases(plan, 1, &mut self.random) {
+            let cells = plan.cases[index].cells(device, &self.active.settings);
+            let Some(at) = cells.iter().position(|it| it.op == *op && is_wanted(it)) else {
+                continue;
+            };
+            self.progress.counted_step(&cells[at].to_string());
+            self.active.begin(index, None)?;
+            if let Some(worker) = &mut self.active.worker {
+                if worker.remaining.is_some() {
+                    drive(&cells[at], &mut |batch| Some(worker.batch(batch)?[at]));
+                }
+                if worker.remaining.is_some() {
+                    worker.resume();
+                }
+                // Each batch calls every op, but criterion has seen only one of them.
+                let series = worker.outcome.measurement.series.iter_mut();
+                series
+                    .filter(|it| it.cell.op != *op)
+                    .for_each(|it| it.repeated.clear());
+            }
+            self.active.store(index, self.round, &mut self.progress)?;
+            signals::check()?;
+        }
+        self.active.end_round()
+    }
+
+    pub fn finish(self, is_done: bool) -> Run {
+        drop(self.progress);
+        self.active.finish(is_done)
+    }
+}
