@@ -3,6 +3,7 @@
 
 packages: the tarball and the .deb: on Debian 11 and 13, on glibc 2.28 with rdma-core 28, with no libibverbs.
 source: `cargo install --git` in a bare Debian with only the packages that docs/install.md lists.
+crate: the same for what `cargo package` makes, which then sweeps on Soft-RoCE too.
 qemu: explain's plugin, as the tarball has it, in this system's QEMU and in Debian 13's.
 aarch64: `cargo check` for it.
 """
@@ -12,6 +13,8 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from common import ROOT, mrbench, output, run_part, summary, verdict
@@ -113,21 +116,38 @@ def qemu(folder: Path) -> list[bool]:
     return met
 
 
-def source(folder: Path) -> list[bool]:
-    listed = re.findall(r"apt-get install (build.*)", (ROOT / "docs/install.md").read_text())[0]
-    root = debian("bookworm", folder / "root", "essential", *listed.split())
+def installed(root: Path, line: int, put_source: Callable[[], object], origin: str) -> bool:
+    """Install into a bare Debian that has only the packages of docs/install.md, up to this apt-get line."""
+    lines = re.findall(r"apt-get install ([a-z].*)", (ROOT / "docs/install.md").read_text())
+    listed = " ".join(lines[:line]).split()
+    debian("bookworm", root, "essential", *listed)
+    put_source()
     toolchain, cargo = Path(output("rustc", "--print", "sysroot").strip()), Path.home() / ".cargo"
-    output("git", "clone", "--quiet", ROOT, root / "source")
     # Rust, and the way to the crates, are this system's.
     chroot(
         root,
         f"export PATH={toolchain}/bin:/opt/bin:/usr/bin CARGO_HOME={cargo};"
-        f"cargo install --locked --git file:///source --root /opt; mrbench {SWEEP} -o run",
+        f"cargo install --locked {origin} --root /opt; timeout 60 mrbench {SWEEP} -o run",
         toolchain,
         cargo / "registry",
         Path("/etc/ssl/certs"),
     )
-    return [measured(f"cargo install --git with {listed.strip()}", root / "run", "io_uring")]
+    return measured(f"cargo install {origin} with {' '.join(listed)}", root / "run", "io_uring")
+
+
+def source(folder: Path) -> list[bool]:
+    root = folder / "root"
+    clone = partial(output, "git", "clone", "--quiet", ROOT, root / "source")
+    return [installed(root, 1, clone, "--git file:///source")]
+
+
+def crate(folder: Path) -> list[bool]:
+    root = folder / "root"
+    output("cargo", "package", "--quiet", "--no-verify", "--allow-dirty", "--target-dir", folder)
+    (archive,) = (folder / "package").glob("mrbench-*.crate")
+    unpack = partial(output, "tar", "-xf", archive, "-C", root)
+    works = installed(root, 2, unpack, f"--path /{archive.stem}")
+    return [works, in_lab("packaged", folder, root / "opt/bin/mrbench")]
 
 
 def aarch64(_folder: Path) -> list[bool]:
@@ -139,4 +159,4 @@ def aarch64(_folder: Path) -> list[bool]:
 
 
 if __name__ == "__main__":
-    sys.exit(run_part(__doc__, packages, qemu, source, aarch64))
+    sys.exit(run_part(__doc__, packages, qemu, source, crate, aarch64))

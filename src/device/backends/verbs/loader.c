@@ -43,10 +43,16 @@ int ibv_dontfork_range(void *base, size_t size);
 	X(int, modify_qp, (struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask), (qp, attr, mask)) \
 	X(int, destroy_qp, (struct ibv_qp *qp), (qp))
 
+/*
+ * The packaged crate is built with the published ibverbs-sys, which names libibverbs to the linker. The linker would
+ * then export these functions, and the search below would find them in place of the real ones.
+ */
+#define OWN __attribute__((visibility("hidden")))
+
 /* The brackets keep the header's macros of the same names out. */
 #define FORWARD(result, name, parameters, arguments) \
 	static result(*real_##name) parameters; \
-	result(ibv_##name) parameters { return real_##name arguments; }
+	OWN result(ibv_##name) parameters { return real_##name arguments; }
 VERBS(FORWARD)
 
 static __typeof__(ibv_get_device_list) *real_get_device_list;
@@ -79,7 +85,7 @@ const char *mrbench_load_verbs(void)
 	return *problem ? problem : NULL;
 }
 
-struct ibv_device **ibv_get_device_list(int *count)
+OWN struct ibv_device **ibv_get_device_list(int *count)
 {
 	if (!mrbench_load_verbs())
 		return real_get_device_list(count);
@@ -88,13 +94,13 @@ struct ibv_device **ibv_get_device_list(int *count)
 }
 
 /* From rdma-core 30. */
-int ibv_get_device_index(struct ibv_device *device)
+OWN int ibv_get_device_index(struct ibv_device *device)
 {
 	return real_get_device_index ? real_get_device_index(device) : -1;
 }
 
 /* From rdma-core 34. */
-struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova, int fd, int access)
+OWN struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova, int fd, int access)
 {
 	if (real_reg_dmabuf_mr)
 		return real_reg_dmabuf_mr(pd, offset, length, iova, fd, access);
@@ -103,7 +109,7 @@ struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t leng
 }
 
 /* From rdma-core 35. */
-enum ibv_fork_status ibv_is_fork_initialized(void)
+OWN enum ibv_fork_status ibv_is_fork_initialized(void)
 {
 	return real_is_fork_initialized ? real_is_fork_initialized() : IBV_FORK_DISABLED;
 }
