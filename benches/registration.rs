@@ -1,47 +1,116 @@
-//! The criterion sweep. Settings come from the `MRBENCH_*` variables; see docs/sweep.md.
+//! The criterion sweep. Settings come from the `MRBENCH_*` variables; see docs/cargo-bench.md.
 
+use criterion::measurement::{Measurement, ValueFormatter, WallTime};
+use criterion::{AxisScale, PlotConfiguration, PlottingBackend};
 use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput};
-use mrbench::harness;
+use mrbench::harness::{self, Batch, Driver, Offer};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-/// Criterion also runs `main` to list benchmarks, test them, profile them or reload old results.
-fn measuring() -> bool {
-    let has = |flag: &str| {
-        std::env::args_os().any(|word| word.to_string_lossy().split('=').next() == Some(flag))
-    };
-    has("--bench")
-        && !["--list", "--test", "--profile-time", "--load-baseline"]
-            .into_iter()
-            .any(has)
-}
-
 fn main() -> ExitCode {
+    if harness::is_worker() {
+        return mrbench::main();
+    }
     // Criterion's defaults would take 25 minutes. Its own flags override these.
-    let (milliseconds, samples, resamples) = if harness::emulated() {
-        (50, 10, 1001)
+    let (milliseconds, samples) = if harness::is_emulated() {
+        (30, 10)
     } else {
-        (500, 20, 2000)
+        (160, 20)
     };
+    let in_target = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("criterion");
+    let home = std::env::var_os("CRITERION_HOME").map_or(in_target, PathBuf::from);
     let mut criterion = Criterion::default()
-        .without_plots()
+        .with_measurement(CallTime)
+        .output_directory(&home)
+        // Gnuplot, the default where it is installed, takes minutes longer.
+        .plotting_backend(PlottingBackend::Plotters)
         .warm_up_time(Duration::from_millis(milliseconds / 10))
         .measurement_time(Duration::from_millis(milliseconds))
         .sample_size(samples)
-        .nresamples(resamples)
-        .configure_from_args();
-    harness::run(measuring(), |benchmark, routine| {
-        criterion
-            .benchmark_group(benchmark.op)
+        .nresamples(1001);
+    if harness::is_emulated() {
+        criterion = criterion.without_plots();
+    }
+    criterion = criterion.configure_from_args();
+    if !harness::keeps_samples() {
+        criterion = criterion.without_plots();
+    }
+    harness::run(&mut Sweep(Some(criterion)), &home)
+}
+
+/// It is `None` only while a builder method has the value.
+struct Sweep(Option<Criterion<CallTime>>);
+
+impl Driver for Sweep {
+    fn keep_baseline(&mut self, name: &str) {
+        self.0 = self
+            .0
+            .take()
+            .map(|it| it.retain_baseline(name.into(), false));
+    }
+
+    fn group(&mut self, op: &str, fill: &mut dyn FnMut(Offer)) {
+        let Some(criterion) = &mut self.0 else { return };
+        let mut group = criterion.benchmark_group(op);
+        group
             .sampling_mode(SamplingMode::Flat)
-            .throughput(Throughput::Bytes(benchmark.bytes))
-            .bench_function(
-                BenchmarkId::new(benchmark.mode, benchmark.size),
-                |bencher| {
-                    // Criterion plans by the wall time of iter_custom, which must not include the set-up.
-                    routine(0);
-                    bencher.iter_custom(&mut *routine);
-                },
-            );
-    })
+            .plot_config(PlotConfiguration::default().summary_scale(AxisScale::Logarithmic));
+        fill(&mut |benchmark, routine| {
+            PHASE.store(0, Relaxed);
+            let mut last_phase = 0;
+            let mut batch = |calls| {
+                let phase = PHASE.load(Relaxed);
+                routine(Batch {
+                    calls,
+                    starts_afresh: std::mem::replace(&mut last_phase, phase) != phase,
+                    is_warm_up: phase == 1,
+                })
+            };
+            let id = BenchmarkId::new(&benchmark.mode, &benchmark.size);
+            group
+                .throughput(Throughput::Bytes(benchmark.bytes))
+                .bench_function(id, |bencher| bencher.iter_custom(&mut batch));
+        });
+    }
+
+    fn finish(&mut self) {
+        self.0.iter().for_each(Criterion::final_summary);
+    }
+}
+
+/// 1 during a benchmark's warm-up, and 2 during its samples.
+static PHASE: AtomicU64 = AtomicU64::new(0);
+
+/// The time inside the calls, which mrbench measures. Criterion does not tell a routine when the
+/// warm-up is over, but it asks for a zero at the start of each phase.
+struct CallTime;
+
+impl Measurement for CallTime {
+    type Intermediate = ();
+    type Value = Duration;
+
+    fn zero(&self) -> Duration {
+        PHASE.fetch_add(1, Relaxed);
+        Duration::ZERO
+    }
+
+    fn start(&self) {}
+
+    fn end(&self, (): ()) -> Duration {
+        unreachable!("iter_custom reads no clock of criterion's")
+    }
+
+    fn add(&self, a: &Duration, b: &Duration) -> Duration {
+        WallTime.add(a, b)
+    }
+
+    fn to_f64(&self, time: &Duration) -> f64 {
+        WallTime.to_f64(time)
+    }
+
+    fn formatter(&self) -> &dyn ValueFormatter {
+        WallTime.formatter()
+    }
 }

@@ -1,7 +1,7 @@
 //! mrbench measures what RDMA memory registration costs.
 //!
 //! The interface is the `mrbench` command and the files that it writes. This library exists so
-//! that the command and `cargo bench` share one timed loop and one writer: [`main`] is the first,
+//! that the command and `cargo bench` share one sweep: [`main`] is the first,
 //! and [`harness`] serves the second.
 //!
 //! The modules are layers; docs/development.md draws them.

@@ -2,6 +2,7 @@
 """How far mrbench's medians lie from the bare C loop's, when the two take turns.
 
 private, shared: in instructions, within one counted boot.
+criterion: like private, for the program that `cargo bench` runs.
 cuda: in time, on a host with a GPU. There it needs only target/release/mrbench and target/bare.
 """
 
@@ -13,7 +14,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from common import BARE, MIB, MRBENCH, build, mrbench, output, provenance, summary, verdict
+from common import BARE, MIB, MRBENCH, build, harness, mrbench, output, provenance, summary, verdict
 
 
 @dataclass
@@ -23,11 +24,15 @@ class Part:
     sizes: list[int]
     repeats: int
     target: float
+    under_criterion: bool = False
 
 
 SIZES = [4096, MIB, 16 * MIB]
 PARTS = {
     "private": Part("rxe0", [(mode, "touched") for mode in ("plain", "odp", "contiguous")], SIZES, 5, 0.005),
+    "criterion": Part(
+        "rxe0", [(mode, "touched") for mode in ("plain", "odp", "contiguous")], SIZES, 3, 0.005, True
+    ),
     "shared": Part("rxe0", [("shm", "touched"), ("shm", "attached")], SIZES, 5, 0.01),
     "cuda": Part("cuda", [("plain", "touched")], [4096, MIB, 1024 * MIB], 9, 0.05),
 }
@@ -47,7 +52,13 @@ def script(part: Part) -> str:
                     f"-d {part.device} --modes {mode} --state {state} -s {size} -n 31 --rounds 1 --no-copy"
                 )
                 lines.append(f'{variables}"$1" {part.device} {mode} {size} 31 > {name}.bare')
-                lines.append(f'"$2" -q {flags} -o {name} > /dev/null')
+                if part.under_criterion:
+                    settings = (
+                        f"MRBENCH_MODES={mode} MRBENCH_SIZES={size} MRBENCH_OUT={name} CRITERION_HOME=."
+                    )
+                    lines.append(f'{settings} "$2" --bench --discard-baseline > /dev/null 2>&1')
+                else:
+                    lines.append(f'"$2" -q {flags} -o {name} > /dev/null')
     return "\n".join(lines)
 
 
@@ -79,7 +90,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "turns.sh").write_text(script(part))
-        command = ["sh", "-e", "turns.sh", BARE, MRBENCH]
+        command = ["sh", "-e", "turns.sh", BARE, harness() if part.under_criterion else MRBENCH]
         if part.device == "rxe0":
             mrbench("lab", "--counted", "--", *command, folder=folder)
         else:

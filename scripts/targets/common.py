@@ -27,6 +27,13 @@ def build() -> None:
     output("cc", "-O2", "-shared", "-fPIC", "scripts/targets/stretch.c", "-o", STRETCH, "-ldl")
 
 
+def harness() -> str:
+    """Build the program that `cargo bench` runs, and return its path."""
+    lines = output("cargo", "bench", "--quiet", "--no-run", "--message-format", "json").splitlines()
+    built = (json.loads(line) for line in lines)
+    return next(str(it["executable"]) for it in built if it.get("target", {}).get("kind") == ["bench"])
+
+
 def output(*command: str | Path, folder: Path = ROOT) -> str:
     """Run a command that must succeed, and return what it printed."""
     return subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout

@@ -24,16 +24,19 @@ def main() -> int:
     build()
     subprocess.run(["cargo", "bench", "--no-run", "--quiet"], cwd=ROOT, check=True)
     lab = [MRBENCH, "lab", "--"] if in_lab else []
-    runner = ["--config", f"target.'cfg(all())'.runner = {lab}"] if in_lab else []
     with tempfile.TemporaryDirectory() as name:
-        cli, criterion = Path(name, "cli"), Path(name, "criterion-run")
+        cli = Path(name, "cli")
         quick, peak = measure(
             "mrbench sweep", [*lab, MRBENCH, "--no-wait", "-o", str(cli)], cli, 300 if in_lab else 20
         )
-        met = [
-            quick,
-            measure("cargo bench", ["cargo", "bench", *runner], criterion, 600 if in_lab else 240)[0],
-        ]
+        limits = {"scripts/bench": 120} if in_lab else {"cargo bench": 90, "cargo bench -- --noplot": 60}
+        met = [quick]
+        for line, limit in limits.items():
+            run = Path(name, str(limit))
+            met.append(measure(line, line.split(), run, limit)[0])
+        if in_lab:
+            rows = sum((row["status"], row["device"]) == ("ok", "rxe0") for row in summary(run))
+            met.append(verdict(f"186 ok rows on rxe0 ({rows})", rows == 186))
     if not in_lab:
         extra = peak / MIB - 1024
         met.append(

@@ -22,7 +22,7 @@ pub use gate::device::DeviceLoss;
 pub use gate::estimate::{Estimate, Interval, Method};
 pub use gate::judge::Judgement;
 pub use gate::judged::{BandRatio, CellRatio, Judged};
-pub use gate::pairing::{ModePair, Unpaired};
+pub use gate::pairing::{Matching, ModePair, OffsetPair, Unpaired};
 
 pub use gate::verdict::{Change, Criteria, Verdict};
 pub use runs::{Difference, PooledRuns, caveat, differences, group_by_options};

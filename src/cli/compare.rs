@@ -1,6 +1,6 @@
 use crate::analysis::gate::compare::{Comparison, compare};
-use crate::analysis::{Criteria, ModePair, PooledRuns, Verdict};
-use crate::model::{Error, Result};
+use crate::analysis::{Criteria, Matching, ModePair, OffsetPair, PooledRuns, Verdict};
+use crate::model::{Error, Result, units};
 use crate::render::{self, ComparisonFormat as Format};
 use crate::store::read::{self, Detail};
 use crate::sys::console;
@@ -22,6 +22,9 @@ pub struct Args {
     /// Compare only these modes; plain:contiguous compares BASE's first with NEW's second
     #[arg(long, value_name = "A[:B],...", value_delimiter = ',')]
     modes: Vec<String>,
+    /// Compare only these offsets; 0:8K compares BASE's first with NEW's second [default: each with itself, or BASE's only one with NEW's]
+    #[arg(long, value_name = "A[:B],...", value_delimiter = ',', value_parser = offset_pair)]
+    offset: Vec<OffsetPair>,
     #[command(flatten)]
     judging: Judging,
     #[arg(long, default_value = "table")]
@@ -89,11 +92,20 @@ impl Args {
             .map(|text| mode_pair(text))
             .unique()
             .collect();
+        let offsets = self.offset.iter().copied().unique().collect_vec();
+        if !offsets.iter().map(|pair| pair.new).all_unique() {
+            return Err(
+                Error::new("--offset sets one offset of NEW against several of BASE")
+                    .hint("swap the sides, as in --offset 0:64,0:8K, or compare twice"),
+            );
+        }
         let [base, new] = match &self.new {
             Some(new) => [side(&self.base)?, side(new)?],
             None => PooledRuns::two(&self.base, read::load(&self.base, Detail::Rounds)?)?,
         };
-        let comparison = self.judging.compare(&base, &new, modes)?;
+        let comparison = self
+            .judging
+            .compare(&base, &new, Matching { modes, offsets })?;
         print(&comparison, self.format)?;
         Ok(self.judging.exit_code(comparison.verdict))
     }
@@ -104,6 +116,14 @@ fn mode_pair(text: &str) -> ModePair {
     let (base, new) = text.split_once(':').unwrap_or((text, text));
     let [base, new] = [base, new].map(|name| name.trim().to_lowercase().into());
     ModePair { base, new }
+}
+
+fn offset_pair(text: &str) -> Result<OffsetPair> {
+    let (base, new) = text.split_once(':').unwrap_or((text, text));
+    Ok(OffsetPair {
+        base: units::parse_bytes(base)?,
+        new: units::parse_bytes(new)?,
+    })
 }
 
 pub fn side(path: &Path) -> Result<PooledRuns> {
@@ -125,10 +145,10 @@ impl Judging {
         &self,
         base: &'a PooledRuns,
         new: &'a PooledRuns,
-        modes: Vec<ModePair>,
+        matching: Matching,
     ) -> Result<Comparison<'a>> {
         let criteria = Criteria {
-            modes,
+            matching,
             ..self.gate.criteria()
         };
         compare(base, new, &criteria)

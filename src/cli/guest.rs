@@ -35,7 +35,7 @@ pub struct Guest {
     /// Stop the command after this long
     #[arg(long, value_name = "SECONDS", value_parser = units::parse_seconds)]
     timeout: Option<Duration>,
-    /// Give up on a guest that has not come up after this long
+    /// Give up on a guest that has not come up after this long, not counting its waits for a CPU
     #[arg(long, value_name = "SECONDS", default_value = "180", value_parser = units::parse_seconds)]
     boot_timeout: Duration,
     /// The Debian mirror for kernels [default: the one in this machine's apt sources]

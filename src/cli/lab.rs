@@ -90,7 +90,7 @@ impl Args {
             let pooled: Vec<_> = sides.iter().map(Side::pooled).try_collect()?;
             let comparisons: Vec<_> = pooled[1..]
                 .iter()
-                .map(|new| self.judging.compare(&pooled[0], new, Vec::new()))
+                .map(|new| self.judging.compare(&pooled[0], new, Default::default()))
                 .try_collect()?;
             let verdicts = comparisons.iter().map(|comparison| comparison.verdict);
             let doubted = verdicts

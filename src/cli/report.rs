@@ -1,10 +1,12 @@
 use super::compare::Threshold;
 use super::stored;
 use crate::model::units::{self, Sizes};
-use crate::model::{Error, Result};
+use crate::model::{Error, Result, Run};
 use crate::render::{report, trace};
+use crate::store;
 use crate::store::read::{self, Detail};
 use crate::sys::{console, files};
+use itertools::Itertools;
 use std::path::{Path, PathBuf};
 
 /// As many as there are colours and kinds of dash.
@@ -15,7 +17,7 @@ pub struct Args {
     /// Run folders, files of results, or folders of runs; the later ones are compared with the first. Or traces
     #[arg(required = true, value_name = "RUN")]
     runs: Vec<PathBuf>,
-    /// An .html file for the whole report, or an .svg file for its main chart
+    /// An .html file for the whole report, an .svg file for its main chart, or a .csv file for the rows of all the runs
     #[arg(short, long, value_name = "FILE", default_value = "report.html")]
     out: PathBuf,
     /// The sizes whose single calls are drawn, as a CDF and in order [default: 4K and the largest]
@@ -30,13 +32,16 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<u8> {
+        if has_extension(&self.out, "csv") {
+            return self.write_rows().map(|()| 0);
+        }
         let is_svg = has_extension(&self.out, "svg");
         if !is_svg && !is_html(&self.out) {
             return Err(Error::new(format!(
                 "unsupported file extension in {}",
                 self.out.display()
             ))
-            .hint("end --out in .html or .svg; plot/plot.py draws PNG and PDF"));
+            .hint("end --out in .html, .svg or .csv; plot/plot.py draws PNG and PDF"));
         }
         if self.runs.iter().all(|path| read::holds_only_traces(path)) {
             let traces = read::traces(&self.runs)?;
@@ -84,6 +89,27 @@ impl Args {
         };
         write(&self.out, &text).map(|()| 0)
     }
+
+    /// Runs are not combined here, so that the table holds every stored figure.
+    fn write_rows(&self) -> Result<()> {
+        let mut runs = Vec::new();
+        for path in &self.runs {
+            runs.extend(read::load(path, Detail::Summary)?);
+        }
+        let place = |path: &Path| path.canonicalize().ok();
+        let is_read = |run: &Run| place(&run.path) == place(&self.out);
+        if self.out.exists() && (runs.iter().any(is_read) || store::is_part_of_a_run(&self.out)) {
+            return Err(Error::new(format!(
+                "{} holds results, which the table would replace",
+                self.out.display()
+            ))
+            .hint("give --out another name"));
+        }
+        let runs = runs
+            .into_iter()
+            .unique_by(|run| (place(&run.path), run.provenance()));
+        write(&self.out, store::tidy_table(&runs.collect_vec()))
+    }
 }
 
 fn has_extension(path: &Path, wanted: &str) -> bool {
@@ -95,7 +121,7 @@ pub fn is_html(path: &Path) -> bool {
     has_extension(path, "html") || has_extension(path, "htm")
 }
 
-pub fn write(path: &Path, text: &str) -> Result<()> {
+pub fn write(path: &Path, text: impl AsRef<[u8]>) -> Result<()> {
     files::replace(path, text)?;
     console::say(format!("wrote {}", path.display()));
     Ok(())

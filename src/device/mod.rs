@@ -14,7 +14,7 @@ mod selection;
 pub mod traced;
 
 pub use backend::{Device, GET_VERBS, Lifecycle};
-pub use backends::{ALL, layer::choose_cache, verbs};
+pub use backends::{ALL, verbs};
 pub use info::{Access, Class, Dmabuf, Info, Kind, VERBS_CALLS};
 
 pub use region::Region;

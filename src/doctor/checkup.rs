@@ -201,7 +201,7 @@ fn register_a_page(device: &dyn Device, mode: &Mode, options: &Options) -> Resul
     let mapping = Mapping::touched(memory, page_size())?;
     let mut region =
         Region::unexported(device, mapping.extent().part(0, page_size()), memory, &[])?;
-    timed::cycle(|| (), &mut region, &Stopwatch::default(), &mut Vec::new())?;
+    timed::cycle(&mut region, &Stopwatch::default(), &mut Vec::new())?;
     Ok(mapping.remark())
 }
 

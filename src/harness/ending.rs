@@ -1,21 +1,20 @@
-//! The screen on which `cargo bench` ends: the table, the chart, and what to try next.
+//! The screen on which `cargo bench` ends: the table, and where to find the rest.
 
-use super::log::Log;
 use crate::analysis::PooledRuns;
 use crate::model::{Clock, Result, Run};
 use crate::render::{self, report};
 use crate::run;
 use crate::store::CHART;
 use crate::sys::{console, files};
+use std::path::Path;
 
-pub fn show(run: &Run, log: &Log) -> Result<()> {
+/// `log` is the file with criterion's lines, and `pages` is the index of its HTML report.
+pub fn show(run: &Run, log: Option<&Path>, pages: Option<&Path>) -> Result<()> {
     let mut document = render::run_in_brief(run);
-    let place = log
-        .path()
-        .map_or("above".into(), |path| format!("in {}", path.display()));
+    let place = log.map_or("above".into(), |path| format!("in {}", path.display()));
     document.paragraph(format!(
-        "These are medians. Criterion's figures {place} are means of the same calls, which slow \
-         ones pull up. summary.csv has both, for every size."
+        "These are medians. Criterion's times {place} are means, which slow calls pull up. \
+         summary.csv has both, for every size."
     ));
     console::print(document.text())?;
     run::announce(run);
@@ -27,6 +26,9 @@ pub fn show(run: &Run, log: &Log) -> Result<()> {
         let path = run.path.join(CHART);
         files::replace(&path, svg)?;
         console::say(format!("its chart is {}", path.display()));
+    }
+    if let Some(pages) = pages {
+        console::say(format!("criterion's report is {}", pages.display()));
     }
     let kernel = if run.clock() == Clock::Native {
         ""

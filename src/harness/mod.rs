@@ -1,245 +1,248 @@
-//! What the criterion harness in `benches/` needs: the sweep's cases, its timed loop and its writer.
+//! `cargo bench`: the sweep, with criterion choosing the benchmarks and the number of calls.
+//!
+//! `benches/registration.rs` holds all that touches criterion. The measuring is in `run`, and is the
+//! same as that of `mrbench sweep`.
 
+mod arguments;
+mod baseline;
 mod ending;
 mod log;
 mod variables;
 
-use crate::device::Info;
-use crate::model::{self, Clock, Measurement, Op, Result, Tally, units};
-use crate::run::{self, Progress, Recording};
-use crate::sys::{console, cpus, host, signals};
-use crate::workload::kinds::sweep::{self, Prepared};
-use crate::workload::{Bench, Case, Parent, counted};
+pub use crate::workload::Batch;
+
+use crate::model::{self, Cell, Clock, Error, Op, Result, units};
+use crate::run::{self, BatchedRun, NextBatch};
+use crate::sys::scratch::Scratch;
+use crate::sys::{console, host, signals};
+use crate::workload::kinds::sweep;
+use crate::workload::{Case, Command, Plan};
+use arguments::Arguments;
+use baseline::Baseline;
+use itertools::Itertools;
 use log::Log;
-use std::cell::OnceCell;
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::panic::{self, AssertUnwindSafe};
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
-use variables::request;
 
-/// One op of one case.
-#[non_exhaustive]
-pub struct Benchmark<'a> {
-    /// `reg` or `dereg`; for a dma-buf also `export` or `close`.
-    pub op: &'a str,
-    /// Such as `plain`.
-    pub mode: &'a str,
+/// One op of one case. Its id is `op/mode/size`.
+pub struct Benchmark {
+    op: Op,
+    /// Such as `plain` or, in a run with several offsets, `plain@8KiB`.
+    pub mode: String,
     /// Such as `4KiB`.
-    pub size: &'a str,
+    pub size: String,
     /// The size in bytes.
     pub bytes: u64,
 }
 
-/// Makes this many calls and returns the time spent in the benchmark's op. Its first use also
-/// opens the device and maps the buffer.
-pub type Routine<'a> = &'a mut dyn FnMut(u64) -> Duration;
+impl Benchmark {
+    fn new(cell: &Cell, names_offset: bool) -> Self {
+        let offset = (names_offset && cell.offset > 0).then(|| units::compact_size(cell.offset));
+        Self {
+            op: cell.op.clone(),
+            mode: [cell.mode.to_string()].into_iter().chain(offset).join("@"),
+            size: units::compact_size(cell.size),
+            bytes: cell.size,
+        }
+    }
+
+    fn id(&self) -> String {
+        format!("{}/{}/{}", self.op, self.mode, self.size)
+    }
+}
+
+/// Makes a batch of calls, and returns the time spent in the benchmark's op. If a call fails, it
+/// unwinds out of criterion, which has no other way to leave a benchmark without a figure.
+pub type Routine<'a> = &'a mut dyn FnMut(Batch) -> Duration;
+
+/// Hands one benchmark to criterion.
+pub type Offer<'a> = &'a mut dyn FnMut(&Benchmark, Routine);
+
+/// What the harness needs from criterion.
+pub trait Driver {
+    /// Compares with this baseline wherever it has the benchmark, and leaves the baseline as it is.
+    fn keep_baseline(&mut self, name: &str);
+    /// Opens the group of this op, in which `fill` offers the benchmarks.
+    fn group(&mut self, op: &str, fill: &mut dyn FnMut(Offer));
+    /// Writes the index of the HTML report.
+    fn finish(&mut self);
+}
+
+/// Whether this process was started to measure for another. It must then call [`crate::main`].
+pub fn is_worker() -> bool {
+    std::env::args_os().nth(1) == Some(run::SERVE_COMMAND.into())
+}
 
 /// Whether this process runs in an emulator, where everything but the timed calls should be cut short.
-pub fn emulated() -> bool {
+pub fn is_emulated() -> bool {
     host::clock() != Clock::Native
 }
 
-/// Offers `each` every benchmark that the `MRBENCH_*` variables select. Nothing is opened or mapped
-/// until a routine is called, and a run folder is written only if `keep` is set. A routine that
-/// cannot measure unwinds out of `each`, so that no number is reported in its name.
-pub fn run(keep: bool, mut each: impl FnMut(&Benchmark, Routine)) -> ExitCode {
-    ExitCode::from(sweep(keep, &mut each).unwrap_or_else(|error| {
+/// Whether criterion keeps its samples. It cannot draw its curves without them.
+pub fn keeps_samples() -> bool {
+    !Arguments::of_this_process().has("--discard-baseline")
+}
+
+/// Runs the sweep that the `MRBENCH_*` variables and criterion's flags ask for. `home` is criterion's folder.
+pub fn run(driver: &mut dyn Driver, home: &Path) -> ExitCode {
+    ExitCode::from(sweep(driver, home).unwrap_or_else(|error| {
         console::say(format!("error: {error}"));
-        2
+        signals::exit_code().unwrap_or(2)
     }))
 }
 
-/// What exists once the first routine has been called.
-struct Opened {
-    bench: Bench,
-    device: Info,
-}
-
-/// Unwinds out of criterion, which has no other way to abandon a benchmark.
-struct Abandon;
-
-fn abandon() -> ! {
-    panic::resume_unwind(Box::new(Abandon))
-}
-
-fn sweep(keep: bool, each: &mut dyn FnMut(&Benchmark, Routine)) -> Result<u8> {
-    let cases = sweep::cases(&request()?)?;
-    let opened = OnceCell::new();
-    let mut recording = None;
-    let log = Log::requested(keep)?;
-    let mut progress = Progress::new(cases.len() as u64, log.path().is_none());
-    let mut outcome = Ok(());
-    for (index, case) in cases.iter().enumerate() {
-        if opened.get().is_some() {
-            progress.counted_stage(
-                index,
-                cases.len(),
-                &format!("{}, {}", case.mode, units::size(case.size)),
-            );
-        }
-        let measured = measure(
-            case,
-            &mut || opened.get_or_init(|| log.aside(|| open(&cases, keep, &mut recording))),
-            &mut |benchmark, routine| log.around(|| each(benchmark, routine)),
-        );
-        progress.step();
-        if let Some(Err(error)) = opened.get() {
-            return Err(error.clone());
-        }
-        if let Some(measurement) = measured {
-            measurement
-                .error
-                .iter()
-                .for_each(|error| progress.failure(error));
-            if let Some(recording) = &mut recording {
-                outcome = recording.add(index, 1, &measurement);
-            }
-        }
-        outcome = outcome.and_then(|()| signals::check());
-        if outcome.is_err() {
-            break;
-        }
+fn sweep(driver: &mut dyn Driver, home: &Path) -> Result<u8> {
+    let (arguments, flags) = (Arguments::of_this_process(), variables::flags()?);
+    let cases = flags.cases()?;
+    if arguments.has("--list") {
+        offer_unmeasured(driver, &cases, |_| true);
+        return Ok(0);
     }
-    drop(progress);
-    let Some(recording) = recording else {
-        return Ok(signals::exit_code().unwrap_or(0));
-    };
-    let runs = [recording.finish(outcome.inspect_err(|error| console::say(error)).is_ok())];
-    ending::show(&runs[0], &log)?;
-    Ok(run::exit_code(&runs))
-}
+    let mut ids = arguments.chosen_ids(home)?;
+    if ids.is_empty() {
+        console::say("no benchmark matches the filter; cargo bench -- --list shows them all");
+        return Ok(0);
+    }
+    let baseline = Baseline::of(&arguments, home);
+    if let Some(name) = arguments
+        .value(&["-b", "--baseline"])
+        .filter(|_| arguments.wants_results())
+    {
+        // Criterion would panic at the first benchmark that the baseline lacks.
+        baseline.ids_in(name, &ids)?;
+        driver.keep_baseline(name);
+    }
+    if let Some(loaded) = arguments
+        .value(&["--load-baseline"])
+        .filter(|_| arguments.wants_results())
+    {
+        ids = baseline.ids_in(loaded, &ids)?;
+        offer_unmeasured(driver, &cases, |id| ids.contains(id));
+        driver.finish();
+        leave_stdout_to_criterion(&arguments);
+        baseline.judge(&baseline.folder_of(loaded));
+        return Ok(0);
+    }
 
-fn open(cases: &[Case], keep: bool, recording: &mut Option<Recording>) -> Result<Opened> {
-    crate::device::choose_cache(
-        cases
-            .first()
-            .is_some_and(|case| case.mode.registration.is_cached()),
-    );
-    let mut plan = request()?.plan(cases.to_vec(), 1)?;
+    let mut plan = flags.plan()?;
+    if plan.devices.len() > 1 {
+        return Err(Error::new("cargo bench measures one device")
+            .hint("name one in MRBENCH_DEVICE, or use mrbench sweep -d A,B"));
+    }
+    plan.settings.in_batches = true;
     plan.facts.set("front", "criterion");
-    plan.facts.set("seed", "");
-    signals::catch()?;
-    if keep {
-        *recording = Recording::begin_all(&plan)?.pop();
+    if !arguments.wants_results() {
+        let scratch = Scratch::inside(&std::env::temp_dir())?;
+        plan.storage.out = Some(scratch.path.clone());
+        return Ok(run::exit_code(&[measure(
+            driver, &plan, &ids, &arguments, None,
+        )?]));
     }
-    let device = plan.devices.remove(0);
-    console::say(format!(
-        "measuring {}",
-        model::provenance(&device.name, &host::kernel(), host::clock())
-    ));
-    Ok(Opened {
-        bench: Bench::new(
-            device.name.clone(),
-            plan.settings_for(&device),
-            Parent::NONE,
-        )?,
-        device,
-    })
+    let log = if arguments.is_for_a_program() {
+        None
+    } else {
+        Log::requested()?
+    };
+    let pages = home.join("report/index.html");
+    let written = || pages.metadata().and_then(|file| file.modified()).ok();
+    let written_before = written();
+    let run = measure(driver, &plan, &ids, &arguments, log.as_ref())?;
+    let code = run::exit_code(std::slice::from_ref(&run));
+
+    leave_stdout_to_criterion(&arguments);
+    let pages = Some(&*pages).filter(|_| written() != written_before);
+    ending::show(&run, log.as_ref().map(|log| &*log.path), pages)?;
+    if run.is_stored() && !signals::interrupted() {
+        baseline.judge(&run.path);
+        if baseline.is_saved && code <= 1 {
+            baseline.save(&run)?;
+        }
+    }
+    Ok(code)
 }
 
-/// Offers each op of a case, on one buffer. None if criterion's filter wants none of them.
-fn measure<'a>(
-    case: &'a Case,
-    open: &mut dyn FnMut() -> &'a Result<Opened>,
-    each: &mut dyn FnMut(&Benchmark, Routine),
-) -> Option<Measurement> {
-    let (mode, size) = (case.mode.to_string(), units::compact_size(case.size));
-    let mut under_way = None;
-    // Each benchmark makes every call, but only the op that criterion saw is stored.
-    let mut stored = HashMap::new();
-    for op in sweep::ops_in(&case.mode) {
-        let mut called = false;
-        let mut routine = |calls: u64| {
-            let Ok(opened) = open() else { abandon() };
-            let case = under_way.get_or_insert_with(|| CaseUnderWay::begin(opened, case));
-            // A device may lack some of the mode's ops.
-            let Ok(series) = case.measurement.series_mut(op) else {
-                abandon()
-            };
-            if !std::mem::replace(&mut called, true) {
-                series.repeated = Tally::preallocated();
+fn leave_stdout_to_criterion(arguments: &Arguments) {
+    if arguments.is_for_a_program() {
+        let _ = rustix::stdio::dup2_stdout(std::io::stderr());
+    }
+}
+
+/// Each op of the cases, with its benchmarks.
+fn benchmarks(cases: &[Case]) -> impl Iterator<Item = (Op, Vec<Benchmark>)> {
+    let all = cases.iter().flat_map(|case| {
+        let cells = sweep::ops_in(&case.mode).iter().map(|op| case.cell(op));
+        cells.map(|cell| Benchmark::new(&cell, has_several_offsets(cases)))
+    });
+    model::group_by(all, |benchmark| benchmark.op.clone()).into_iter()
+}
+
+fn has_several_offsets(cases: &[Case]) -> bool {
+    !cases.iter().map(|case| case.offset).all_equal()
+}
+
+/// For criterion to list the benchmarks, or to load their stored samples.
+fn offer_unmeasured(driver: &mut dyn Driver, cases: &[Case], is_wanted: impl Fn(&str) -> bool) {
+    for (op, benchmarks) in benchmarks(cases) {
+        driver.group(op.name(), &mut |offer| {
+            for benchmark in benchmarks.iter().filter(|it| is_wanted(&it.id())) {
+                offer(benchmark, &mut |_| unreachable!("criterion makes no call"));
             }
-            Duration::from_nanos(case.repeat(op, calls))
-        };
-        let benchmark = Benchmark {
-            op: op.name(),
-            mode: &mode,
-            size: &size,
-            bytes: case.size,
-        };
-        let result = panic::catch_unwind(AssertUnwindSafe(|| each(&benchmark, &mut routine)));
-        if let (true, Some(case)) = (called, &mut under_way)
-            && let Ok(series) = case.measurement.series_mut(op)
-        {
-            stored.insert(op, std::mem::take(&mut series.repeated));
-        }
-        let has_failed = under_way
-            .as_ref()
-            .is_none_or(|case| case.measurement.error.is_some());
-        match result {
-            Err(cause) if !cause.is::<Abandon>() => panic::resume_unwind(cause),
-            Err(_) if has_failed || signals::interrupted() => break,
-            _ => {}
-        }
+        });
     }
-    let CaseUnderWay {
-        bench,
-        mut measurement,
-        ..
-    } = under_way?;
-    for series in &mut measurement.series {
-        series.repeated = stored.remove(&series.cell.op).unwrap_or_default();
-    }
-    bench.collect_findings(&mut measurement);
-    measurement.cpus.insert(cpus::current());
-    Some(measurement)
 }
 
-struct CaseUnderWay<'a> {
-    bench: &'a Bench,
-    prepared: Result<Prepared<'a>>,
-    measurement: Measurement,
-}
+/// The payload with which a [`Routine`] unwinds.
+struct Abandoned;
 
-impl<'a> CaseUnderWay<'a> {
-    /// Maps the buffer and makes the first call, which criterion never sees.
-    fn begin(Opened { bench, device }: &'a Opened, case: &'a Case) -> Self {
-        let mut measurement = Measurement::new(case.cells(device, &bench.settings));
-        case.annotate(&bench.settings, &mut measurement);
-        measurement.cpus.insert(cpus::current());
-        counted::settle();
-        let prepared = Prepared::new(bench, case, &mut measurement)
-            .and_then(|mut prepared| prepared.once(&mut measurement).map(drop).map(|()| prepared));
-        Self {
-            bench,
-            prepared,
-            measurement,
-        }
-    }
-
-    /// Returns the total time of the op, or abandons the benchmark.
-    fn repeat(&mut self, op: &Op, calls: u64) -> u64 {
-        match self.try_to_repeat(op, calls) {
-            _ if signals::interrupted() => abandon(),
-            Ok(total) => total,
-            Err(error) => {
-                self.measurement.error = Some(error);
-                abandon()
+fn measure(
+    driver: &mut dyn Driver,
+    plan: &Plan,
+    ids: &HashSet<String>,
+    arguments: &Arguments,
+    log: Option<&Log>,
+) -> Result<model::Run> {
+    let mut run = BatchedRun::begin(plan, ids.len(), log.is_some() && !plan.storage.quiet)?;
+    let provenance = model::provenance(&plan.devices[0].name, &host::kernel(), host::clock());
+    console::say(format!("measuring {provenance}"));
+    let names_offset = has_several_offsets(&plan.cases);
+    let is_wanted = |cell: &Cell| ids.contains(&Benchmark::new(cell, names_offset).id());
+    let to_log = |on| log.iter().for_each(|log| log.direct(on));
+    let drive = |offer: Offer, cell: &Cell, next_batch: NextBatch| {
+        let mut routine = |batch: Batch| match next_batch(batch) {
+            Some(ns) => Duration::from_nanos(ns),
+            None => {
+                // Criterion has begun this benchmark's line, and the next one's must not join it.
+                if arguments.is_for_a_program() && !batch.is_warm_up {
+                    let _ = console::print("FAILED\n");
+                }
+                panic::resume_unwind(Box::new(Abandoned))
             }
+        };
+        let benchmark = Benchmark::new(cell, names_offset);
+        to_log(true);
+        let offered = panic::catch_unwind(AssertUnwindSafe(|| offer(&benchmark, &mut routine)));
+        to_log(false);
+        if let Some(cause) = offered.err().filter(|cause| !cause.is::<Abandoned>()) {
+            log.inspect(|log| {
+                console::say(format!("criterion stopped; see {}", log.path.display()))
+            });
+            panic::resume_unwind(cause);
         }
+    };
+    let mut outcome = Ok(());
+    for (op, _) in benchmarks(&plan.cases) {
+        driver.group(op.name(), &mut |offer| {
+            if outcome.is_ok() {
+                outcome = run.round(&op, is_wanted, |cell, next| drive(offer, cell, next));
+            }
+            // Criterion prints as it closes the group.
+            to_log(true);
+        });
+        to_log(false);
     }
-
-    fn try_to_repeat(&mut self, op: &Op, calls: u64) -> Result<u64> {
-        let prepared = self.prepared.as_mut().map_err(|error| error.clone())?;
-        let mut total = 0;
-        for _ in (0..calls).take_while(|_| !signals::interrupted()) {
-            let times = prepared.once(&mut self.measurement)?;
-            total += times
-                .iter()
-                .find(|(timed, _)| timed == op)
-                .map_or(0, |(_, ns)| *ns);
-        }
-        Ok(total)
-    }
+    driver.finish();
+    Ok(run.finish(outcome.inspect_err(|error| console::say(error)).is_ok()))
 }

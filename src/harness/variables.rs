@@ -1,53 +1,49 @@
-//! The `MRBENCH_*` variables, which stand in for flags under `cargo bench`.
+//! The sweep's flags under `cargo bench`, whose command line is criterion's: `--cpu 4` is `MRBENCH_CPU=4`.
 
-use crate::model::{Error, Result, State, units};
-use crate::workload::{self, Request, modes};
-use clap::ValueEnum;
+use crate::model::{Error, Result};
+use crate::workload::kinds::sweep::Flags;
+use clap::builder::FalseyValueParser;
+use clap::{Arg, Args, Command, FromArgMatches};
 
-fn variable<T>(name: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
-    let Some(value) = std::env::var_os(name).filter(|value| !value.is_empty()) else {
-        return Ok(None);
-    };
-    parse(&value.to_string_lossy())
-        .map(Some)
-        .map_err(|error| Error::new(format!("{name}: {error}")))
+/// Flags of the sweep that criterion's own replace.
+const CRITERIONS: [&str; 2] = ["iters", "rounds"];
+
+fn variable(flag: &str) -> String {
+    format!("MRBENCH_{}", flag.to_uppercase().replace('-', "_"))
 }
 
-fn switch(name: &str) -> bool {
-    std::env::var_os(name).is_some_and(|value| !value.is_empty() && value != "0")
+/// An empty variable is not set.
+fn is_set(variable: &str) -> bool {
+    std::env::var_os(variable).is_some_and(|value| !value.is_empty())
 }
 
-pub fn request() -> Result<Request> {
-    let mut request = Request::default();
-    let Request {
-        selection,
-        repetition,
-        storage,
-    } = &mut request;
-    selection
-        .device
-        .extend(variable("MRBENCH_DEVICE", |name| Ok(name.to_owned()))?);
-    selection.modes = variable("MRBENCH_MODES", |list| {
-        list.split(',').map(modes::parse).collect()
-    })?
-    .unwrap_or_default();
-    selection.sizes = variable("MRBENCH_SIZES", units::parse_sizes)?;
-    selection.offset = variable("MRBENCH_OFFSET", workload::parse_offset)?.unwrap_or(0);
-    selection.state = variable("MRBENCH_STATE", |name| {
-        State::from_str(name, true).map_err(|_| Error::new("choose from: touched, cold, attached"))
-    })?
-    .unwrap_or_default();
-    selection.memory.path = variable("MRBENCH_PATH", |path| Ok(path.to_owned()))?;
-    selection.memory.gpu = variable("MRBENCH_GPU", |number| {
-        number
-            .parse()
-            .map_err(|_| Error::new("give a GPU number, such as 0"))
-    })?;
-    storage.label = variable("MRBENCH_LABEL", |label| Ok(label.to_owned()))?;
-    storage.out = std::env::var_os("MRBENCH_OUT")
-        .filter(|path| !path.is_empty())
-        .map(Into::into);
-    storage.force = switch("MRBENCH_FORCE");
-    repetition.no_numa = switch("MRBENCH_NO_NUMA");
-    Ok(request)
+fn from_its_variable(arg: Arg) -> Arg {
+    match arg.get_long().map(variable).filter(|name| is_set(name)) {
+        Some(name) if arg.get_action().takes_values() => arg.env(name),
+        Some(name) => arg.env(name).value_parser(FalseyValueParser::new()),
+        None => arg,
+    }
+}
+
+pub fn flags() -> Result<Flags> {
+    if let Some(name) = CRITERIONS.map(variable).iter().find(|name| is_set(name)) {
+        return Err(Error::new(format!(
+            "{name} does not apply, because criterion chooses the calls"
+        ))
+        .hint("use cargo bench -- --sample-size N --measurement-time SECONDS"));
+    }
+    let command = Flags::augment_args(Command::new("")).mut_args(from_its_variable);
+    let matches = command.try_get_matches_from(["", "--no-copy"]);
+    let flags = matches.and_then(|matches| Flags::from_arg_matches(&matches));
+    flags.map_err(|error| {
+        // Clap's message names the flag, as in '--sizes <SIZES>'.
+        let text = error.to_string();
+        let message = text.split("\n\n").next().unwrap_or_default();
+        let parts = message.trim_start_matches("error: ").split('\'');
+        let parts = parts.map(|part| match part.strip_prefix("--") {
+            Some(usage) => variable(usage.split(' ').next().unwrap_or_default()),
+            None => part.into(),
+        });
+        Error::new(parts.collect::<Vec<_>>().join("'"))
+    })
 }

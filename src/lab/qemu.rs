@@ -7,7 +7,7 @@ use crate::model::Clock;
 use crate::model::units::MIB;
 use crate::model::{Context, Error, Result};
 use crate::sys::scratch::Scratch;
-use crate::sys::{console, files, host, signals};
+use crate::sys::{console, cpus, files, host, signals};
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -223,7 +223,9 @@ impl Machine {
                 return Err(broken(Error::new(format!(
                     "the guest stopped before {when}; its console ends:"
                 ))));
-            } else if started.is_none() && launched.elapsed() > self.boot_timeout {
+            } else if started.is_none()
+                && launched.elapsed() > self.boot_timeout + cpus::time_starved(qemu.id())
+            {
                 let fix = if self.kvm {
                     "KVM hangs on some nested hosts: try without --kvm"
                 } else {

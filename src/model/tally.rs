@@ -49,6 +49,16 @@ impl Tally {
         self.kept = Some(Vec::new());
     }
 
+    /// Forgets every call so far. The buffer stays resident.
+    pub fn clear(&mut self) {
+        self.pending.clear();
+        *self = Self {
+            pending: std::mem::take(&mut self.pending),
+            kept: self.kept.as_ref().map(|_| Vec::new()),
+            ..Self::default()
+        };
+    }
+
     #[inline]
     pub fn add(&mut self, ns: u64) {
         if self.pending.len() == EXACT {

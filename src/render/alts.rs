@@ -4,7 +4,7 @@ use crate::model::{Op, Row, Run, Status, group_by};
 use crate::workload::{self, Role};
 use itertools::Itertools;
 
-/// Per mode, a `#` line that says what was measured, then averages in whole microseconds.
+/// For each mode and offset, a `#` line that says what was measured, then averages in whole microseconds.
 pub fn alts(run: &Run) -> String {
     let unit = if run.clock().is_time() {
         "microseconds"
@@ -16,8 +16,8 @@ pub fn alts(run: &Run) -> String {
         .iter()
         .filter(|row| workload::declared(&row.cell.workload).role == Role::Core);
     let mut text = String::new();
-    for (mode, rows) in group_by(core, |&row| &row.cell.mode) {
-        let offset = match rows[0].cell.offset {
+    for ((mode, offset), rows) in group_by(core, |&row| (&row.cell.mode, row.cell.offset)) {
+        let offset = match offset {
             0 => String::new(),
             offset => format!(", offset {offset}"),
         };

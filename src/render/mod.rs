@@ -26,7 +26,10 @@ pub mod trace;
 
 pub use advice::advice;
 pub use alts::alts;
-pub use comparison::{ComparisonFormat, comparison, in_brief as comparison_in_brief, regressions};
+pub use comparison::{
+    ComparisonFormat, comparison, headline as comparison_headline, in_brief as comparison_in_brief,
+    regressions,
+};
 pub use document::Document;
 pub use explanation::{Explanation, ExplanationFormat};
 pub use fleet::fleet;

@@ -5,6 +5,7 @@ use super::pivot::{Sizes, pivot_sizes};
 use super::table::Table;
 use super::{Format, findings, pretty, recipe_code, startup};
 use crate::analysis::caveat;
+use crate::analysis::cost::fit::SMALLEST as PAGE;
 use crate::analysis::cost::layers::LayerCost;
 use crate::analysis::cost::startup::{Ranking, is_recipe};
 use crate::analysis::findings::Findings;
@@ -165,7 +166,12 @@ pub fn findings(run: &Run, document: &mut Document) {
 fn is_alike(small: &Row, page: &Row) -> bool {
     let declared = workload::declared(&small.cell.workload);
     match (small.typical(), page.typical()) {
-        _ if small.status != page.status || small.cell.offset > 0 || declared.moves_data => false,
+        _ if small.status != page.status
+            || !small.cell.offset.is_multiple_of(PAGE)
+            || declared.moves_data =>
+        {
+            false
+        }
         (Some(a), Some(b)) if declared.role != Role::Control => a.max(b) < 4.0 * a.min(b),
         _ => true,
     }

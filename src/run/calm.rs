@@ -48,7 +48,7 @@ impl Watch {
         let outcome = if spread? > CALM {
             "It stayed busy, so the medians are higher than on a calm host"
         } else {
-            "--no-wait measures at once, and is noisier"
+            "--no-wait (cargo bench: MRBENCH_NO_WAIT=1) measures at once, and is noisier"
         };
         (seconds > 0).then(|| format!("waited {seconds} s for a busy host. {outcome}"))
     }

@@ -1,5 +1,7 @@
 //! Carrying out a plan: rounds in fresh processes, stored as they arrive.
 
+mod active;
+mod batches;
 mod calm;
 mod destination;
 mod environment;
@@ -15,10 +17,10 @@ mod serve;
 pub mod trace;
 mod worker;
 
+pub use batches::{BatchedRun, NextBatch};
 pub use destination::{LAB_RUNS_VARIABLE, LAB_SUBFOLDER_VARIABLE};
 pub use environment::{LAB_APPEND_VARIABLE, LAB_COMMAND_VARIABLE, LAB_SIDE_VARIABLE, command_line};
-pub use progress::Progress;
-pub use recording::{Recording, STORED_CALLS, announce};
+pub use recording::{STORED_CALLS, announce};
 pub use rounds::{execute, execute_sides};
 pub use series::execute_series;
 pub use serve::{SERVE_COMMAND, serve};

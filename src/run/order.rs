@@ -23,7 +23,7 @@ pub fn of_cases(plan: &Plan, round: u64, random: &mut fastrand::Rng) -> Vec<usiz
     let mut families = families.into_values().collect_vec();
     random.shuffle(&mut families);
     for family in &mut families {
-        family.sort_by_key(|&index| Reverse(plan.cases[index].size));
+        family.sort_by_key(|&index| Reverse(plan.cases[index].span()));
     }
     families.sort_by_key(|family| !plan.cases[family[0]].workload.comes_first());
     families.concat()

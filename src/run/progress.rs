@@ -34,13 +34,15 @@ impl Progress {
         self.bar.set_message(text);
     }
 
-    /// For many short stages, of which a log gets every tenth or so.
-    pub fn counted_stage(&self, done: usize, all: usize, text: &str) {
+    /// For many short steps, each named as it begins. A log gets every tenth or so.
+    pub fn counted_step(&self, text: &str) {
+        let (done, all) = (self.bar.position(), self.bar.length().unwrap_or(1));
         if !self.bar.is_hidden() {
             self.stage(text.into());
         } else if done.is_multiple_of(all.div_ceil(10)) {
             self.stage(format!("{:3}% done; now {text}", 100 * done / all));
         }
+        self.step();
     }
 
     pub fn step(&self) {

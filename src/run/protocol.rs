@@ -5,7 +5,7 @@
 
 use super::calm::Watch;
 use crate::model::{Cell, Environment, Measurement};
-use crate::workload::{Case, Remaining, Settings};
+use crate::workload::{Batch, Case, Remaining, Settings};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -15,8 +15,9 @@ pub const ANSWER_MARK: &str = "\u{1e}";
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     Measure(Box<Order>),
-    /// Go on with the case for one more turn.
+    /// Go on with the case for one more turn. A case that is measured in batches ends.
     Resume,
+    Batch(Batch),
     DescribeLibraries,
 }
 
@@ -39,6 +40,8 @@ pub enum Answer {
     /// A long case is still making progress. The worker goes on by itself.
     Alive,
     TurnOver(Remaining),
+    /// The total time of each op in the batch. It is empty after the first call.
+    BatchOver(Vec<u64>),
     Finished(Outcome),
     /// As `Finished`, from a worker that a signal has told to stop.
     Interrupted(Outcome),

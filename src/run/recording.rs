@@ -30,7 +30,7 @@ pub struct Recording {
 
 impl Recording {
     /// Claims a folder for each of the plan's devices, and starts a run in it, marked incomplete.
-    pub fn begin_all(plan: &Plan) -> Result<Vec<Self>> {
+    pub(super) fn begin_all(plan: &Plan) -> Result<Vec<Self>> {
         let folders = plan.devices.iter().zip(destination::claim(plan)?);
         folders
             .map(|(device, folder)| Self::begin(plan, device, folder))
@@ -114,7 +114,6 @@ impl Recording {
             return Ok(());
         };
         self.control_loop.add(ns);
-        self.watch.see(ns);
         self.folder.append_control(round, &series.cell, ns)
     }
 

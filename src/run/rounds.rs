@@ -1,37 +1,20 @@
 //! The parent's loop: for each round, a fresh worker for each run, and every case in shuffled order.
 
+use super::active::ActiveRun;
 use super::destination;
 use super::order::{self, Rotation};
 use super::progress::Progress;
-use super::protocol::Order;
 use super::recording::{Recording, announce};
 use super::worker::Worker;
-use crate::device::Info;
-use crate::model::{Environment, Error, Result, Run};
+use crate::model::{Environment, Result, Run};
 use crate::sys::{console, cpus, signals};
-use crate::workload::{Plan, Remaining, Settings};
+use crate::workload::{Plan, Remaining};
 use itertools::Itertools;
 use std::collections::HashMap;
 use std::time::Instant;
 
 /// Overtime ends here at the latest.
 const MOST_ROUNDS: u64 = 200;
-
-/// A run that is under way: one device's share of a plan.
-struct ActiveRun<'a> {
-    plan: &'a Plan,
-    device: &'a Info,
-    settings: Settings,
-    recording: Recording,
-    /// The round's process, once it has been needed.
-    worker: Option<Worker>,
-    /// A library's cache is on or off for a whole process, so the other setting has a process of its own.
-    other_worker: Option<Worker>,
-    worker_has_cache: bool,
-    /// Cases that are not tried again, because they failed or are unsupported.
-    dropped: Vec<bool>,
-    crashed: bool,
-}
 
 /// Returns a run for each device. Once measuring has begun, trouble marks the runs incomplete.
 pub fn execute(plan: &Plan) -> Result<Vec<Run>> {
@@ -70,14 +53,7 @@ fn carry_out(mut active_runs: Vec<ActiveRun>) -> Vec<Run> {
     let finished = rounds(&mut active_runs)
         .inspect_err(|error| console::say(error))
         .is_ok();
-    let runs = active_runs.into_iter().map(|active| {
-        let watch = active.recording.watch;
-        let run = active.recording.finish(finished && !active.crashed);
-        if let Some(note) = watch.note(run.facts.control_spread).filter(|_| !quiet) {
-            console::say(note);
-        }
-        run
-    });
+    let runs = active_runs.into_iter().map(|it| it.finish(finished));
     let runs = runs.collect_vec();
     runs.iter()
         .filter(|run| !quiet || run.is_incomplete())
@@ -160,10 +136,7 @@ fn one_round(
         signals::check()?;
         together[0].check_step_with_peer(index, round)?;
     }
-    together.iter_mut().try_for_each(|active| {
-        (active.worker, active.other_worker) = (None, None);
-        active.recording.save()
-    })
+    together.iter_mut().try_for_each(ActiveRun::end_round)
 }
 
 /// Those that take turns share a CPU. But NICs on different NUMA nodes get one each, since the
@@ -195,77 +168,4 @@ fn give_turns(together: &mut [ActiveRun], order: &[usize], remaining: Remaining)
         }
     }
     given
-}
-
-impl<'a> ActiveRun<'a> {
-    fn new(plan: &'a Plan, device: &'a Info, recording: Recording) -> Self {
-        Self {
-            plan,
-            device,
-            settings: plan.settings_for(device),
-            recording,
-            worker: None,
-            other_worker: None,
-            worker_has_cache: false,
-            dropped: vec![false; plan.cases.len()],
-            crashed: false,
-        }
-    }
-
-    /// `cpu` is where to run, unless the plan says.
-    fn begin(&mut self, index: usize, cpu: Option<usize>) -> Result<()> {
-        if self.dropped[index] {
-            return Ok(());
-        }
-        let case = &self.plan.cases[index];
-        let mut settings = self.settings.clone();
-        settings.cpu = settings.cpu.or(cpu);
-        if case.mode.registration.is_cached() != self.worker_has_cache {
-            std::mem::swap(&mut self.worker, &mut self.other_worker);
-            self.worker_has_cache ^= true;
-        }
-        let worker = match &mut self.worker {
-            Some(worker) => worker,
-            none => none.insert(Worker::start(&self.plan.variables)?),
-        };
-        worker.begin(Order {
-            device: self.device.name.clone(),
-            cells: case.cells(self.device, &settings),
-            stuck_after: self.plan.stuck_after.unwrap_or_else(|| case.patience()),
-            case: case.clone(),
-            settings,
-            watch: self.recording.watch,
-            // Those that take turns meet the same noise, and need not avoid it.
-            waits_for_calm: self.plan.waits_for_calm && !self.settings.takes_turns,
-        });
-        Ok(())
-    }
-
-    fn store(&mut self, index: usize, round: u64, progress: &mut Progress) -> Result<()> {
-        let Some(worker) = self.worker.as_mut().filter(|_| !self.dropped[index]) else {
-            return Ok(());
-        };
-        let mut outcome = std::mem::take(&mut worker.outcome);
-        self.crashed |= self.worker.take_if(|worker| worker.has_died).is_some();
-        if signals::interrupted() {
-            // Being cut short is not the case's failure.
-            outcome.measurement.error = None;
-        }
-        if let Some(error) = &outcome.measurement.error {
-            self.dropped[index] = true;
-            progress.failure(error);
-        }
-        self.recording.add(index, round, &outcome.measurement)?;
-        self.recording.add_control(round, &outcome)
-    }
-
-    fn check_step_with_peer(&self, index: usize, round: u64) -> Result<()> {
-        let is_last = (round, index + 1) == (self.plan.rounds, self.plan.cases.len());
-        if self.plan.in_step_with_peer && self.dropped[index] && !is_last {
-            return Err(Error::new(
-                "the two ends are out of step, so the remaining sizes and modes are left out",
-            ));
-        }
-        Ok(())
-    }
 }

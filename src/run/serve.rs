@@ -1,11 +1,12 @@
 //! The process that measures one round.
 
+use super::calm::Watch;
 use super::protocol::{ANSWER_MARK, Answer, Order, Outcome, Request};
 use crate::device;
 use crate::model::{Context, Measurement, Result};
 use crate::sys::{console, signals};
-use crate::workload::{Bench, Parent, control, counted};
-use std::cell::Cell;
+use crate::workload::{Batch, Bench, Parent, control, counted};
+use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
 /// The hidden subcommand that runs [`serve`].
@@ -15,11 +16,51 @@ pub const SERVE_COMMAND: &str = "internal-round";
 const PARENT: Parent = Parent {
     checkpoint: |measurement| drop(send(&Answer::Checkpoint(measurement.condensed()))),
     end_turn: |remaining| drop(send(&Answer::TurnOver(remaining)).and_then(|()| receive())),
+    next_batch,
 };
 
 thread_local! {
     /// When the parent last heard from this process, and how long it may wait for the next word.
     static SILENCE: Cell<(Instant, Duration)> = Cell::new((Instant::now(), Duration::MAX));
+    /// What the case under way has seen of the host.
+    static HOST: RefCell<Host> = RefCell::default();
+}
+
+#[derive(Default)]
+struct Host {
+    watch: Watch,
+    waits_for_calm: bool,
+    /// The control loop's time right after the latest calls.
+    control_ns: Option<u64>,
+    calls_began: Option<Instant>,
+}
+
+impl Host {
+    fn before_calls(&mut self, may_wait: bool) {
+        if may_wait && self.waits_for_calm {
+            self.watch.await_calm(control::time_loop);
+        }
+        self.calls_began = Some(Instant::now());
+    }
+
+    fn after_calls(&mut self) {
+        if let Some(began) = self.calls_began.take() {
+            self.watch.measured += began.elapsed();
+            self.control_ns = counted::needs_control_loop().then(control::time_loop);
+            self.control_ns.inspect(|&ns| self.watch.see(ns));
+        }
+    }
+}
+
+/// The host is watched between batches as it is between cases.
+fn next_batch(totals: Vec<u64>) -> Option<Batch> {
+    HOST.with_borrow_mut(Host::after_calls);
+    send(&Answer::BatchOver(totals)).ok()?;
+    let Request::Batch(batch) = receive().ok()?? else {
+        return None;
+    };
+    HOST.with_borrow_mut(|host| host.before_calls(!batch.is_warm_up));
+    Some(batch)
 }
 
 /// Most cases are over long before this says anything.
@@ -51,7 +92,7 @@ pub fn serve(parent: u32) -> Result<()> {
                 })?;
             }
             Request::DescribeLibraries => send(&Answer::Libraries(device::library_facts()))?,
-            Request::Resume => unreachable!("only a case that has ended its turn is resumed"),
+            Request::Resume | Request::Batch(_) => unreachable!("no case is under way"),
         }
     }
     Ok(())
@@ -60,25 +101,27 @@ pub fn serve(parent: u32) -> Result<()> {
 /// `bench` lives from one case to the next.
 fn measure(bench: &mut Option<Result<Bench>>, order: Order) -> Outcome {
     SILENCE.set((Instant::now(), order.stuck_after));
-    let mut outcome = Outcome {
-        measurement: Measurement::new(order.cells),
-        control_ns: None,
+    HOST.set(Host {
         watch: order.watch,
-    };
+        waits_for_calm: order.waits_for_calm,
+        ..Host::default()
+    });
+    let mut measurement = Measurement::new(order.cells);
     match bench.get_or_insert_with(|| Bench::new(order.device, order.settings, PARENT)) {
         Ok(bench) => {
-            if order.waits_for_calm {
-                outcome.watch.await_calm(control::time_loop);
-            }
-            let started = Instant::now();
+            HOST.with_borrow_mut(|host| host.before_calls(true));
             counted::settle();
-            order.case.measure(bench, &mut outcome.measurement);
-            outcome.watch.measured += started.elapsed();
-            outcome.control_ns = counted::needs_control_loop().then(control::time_loop);
+            order.case.measure(bench, &mut measurement);
+            HOST.with_borrow_mut(Host::after_calls);
         }
-        Err(error) => outcome.measurement.error = Some(error.clone()),
+        Err(error) => measurement.error = Some(error.clone()),
     }
-    outcome
+    let host = HOST.take();
+    Outcome {
+        measurement,
+        control_ns: host.control_ns,
+        watch: host.watch,
+    }
 }
 
 fn receive() -> Result<Option<Request>> {

@@ -3,8 +3,8 @@
 use super::protocol::{ANSWER_MARK, Answer, Order, Outcome, Request};
 use super::serve::SERVE_COMMAND;
 use crate::model::{Context, Environment, Error, Measurement, Result};
-use crate::sys::{console, signals};
-use crate::workload::{Case, Remaining, counted};
+use crate::sys::{console, cpus, signals};
+use crate::workload::{Batch, Case, Remaining, counted};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process};
 use std::io::{self, BufRead, BufReader, Write};
@@ -28,6 +28,8 @@ pub struct Worker {
     pub has_died: bool,
     /// That of its latest case.
     stuck_after: Duration,
+    /// Its waits for a CPU that have been added to a deadline so far.
+    starved: Duration,
 }
 
 impl Worker {
@@ -49,6 +51,7 @@ impl Worker {
             remaining: None,
             has_died: false,
             stuck_after: Case::LEAST_PATIENCE,
+            starved: Duration::ZERO,
         })
     }
 
@@ -61,7 +64,7 @@ impl Worker {
         }
     }
 
-    /// Returns when the case is over or, where it is measured in turns, ready for its first call.
+    /// Returns when the case is over or, where it is measured in turns or batches, when it waits for one.
     pub fn begin(&mut self, order: Order) {
         self.stuck_after = order.stuck_after;
         self.outcome = Outcome {
@@ -77,10 +80,20 @@ impl Worker {
         self.advance(&Request::Resume);
     }
 
-    fn advance(&mut self, request: &Request) {
+    /// Returns the total time of each op, or `None` if the case has ended in trouble.
+    pub fn batch(&mut self, batch: Batch) -> Option<Vec<u64>> {
+        self.advance(&Request::Batch(batch))
+    }
+
+    /// Returns the totals of a batch, if that is the answer.
+    fn advance(&mut self, request: &Request) -> Option<Vec<u64>> {
         self.remaining = None;
         match self.ask(request) {
             Ok(Answer::TurnOver(remaining)) => self.remaining = Some(remaining),
+            Ok(Answer::BatchOver(totals)) => {
+                self.remaining = Some(Remaining::Calls);
+                return Some(totals);
+            }
             Ok(Answer::Finished(outcome)) => self.outcome = outcome,
             Ok(Answer::Interrupted(outcome)) => {
                 (self.outcome, self.has_died) = (outcome, true);
@@ -104,6 +117,7 @@ impl Worker {
                 });
             }
         }
+        None
     }
 
     /// None if the process does not end, because it is stuck inside the kernel.
@@ -161,7 +175,15 @@ impl Worker {
             let mut output = [PollFd::new(self.answers.get_ref(), PollFlags::IN)];
             match poll(&mut output, Timespec::try_from(step).ok().as_ref()) {
                 Ok(0) if step < left => left -= step,
-                Ok(0) if told || has_really_passed() => return Err(io::ErrorKind::TimedOut.into()),
+                Ok(0) if told || has_really_passed() => {
+                    let earlier =
+                        std::mem::replace(&mut self.starved, cpus::time_starved(self.child.id()));
+                    left = self.starved.saturating_sub(earlier);
+                    // A process that hangs asleep gains nothing here. One that spins gains less each time.
+                    if left < STEP / 100 {
+                        return Err(io::ErrorKind::TimedOut.into());
+                    }
+                }
                 Ok(0) | Err(rustix::io::Errno::INTR) => {}
                 ready => return ready.map(drop).map_err(Into::into),
             }

@@ -121,6 +121,13 @@ impl EarlierRun {
     }
 }
 
+/// Whether mrbench wrote this file, as part of the run in its folder.
+pub fn is_part_of_a_run(file: &Path) -> bool {
+    let file = file.canonicalize().unwrap_or(file.into());
+    let run = file.parent().and_then(EarlierRun::at);
+    run.is_some_and(|run| run.names.contains(&files::name(&file)))
+}
+
 /// A folder in which a new run may be written. Nothing has been changed in it yet.
 pub struct Vacancy {
     pub(super) path: PathBuf,

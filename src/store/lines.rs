@@ -1,7 +1,7 @@
 //! The columns of the files in a run folder.
 
-use super::table::{Nanoseconds, Rounded};
-use crate::model::{Cell, Clock, Mode, Row};
+use super::table::{self, Nanoseconds, Rounded};
+use crate::model::{Cell, Clock, Mode, Row, Run};
 use crate::workload;
 use serde::Serialize;
 
@@ -55,6 +55,22 @@ impl<'a> SummaryLine<'a> {
             stalled: row.stats.is_stalled(),
         }
     }
+}
+
+/// The rows of several runs as one CSV file: `run`, and then the columns of summary.csv.
+pub fn tidy_table(runs: &[Run]) -> Vec<u8> {
+    #[derive(Default, Serialize)]
+    struct Line<'a> {
+        run: String,
+        #[serde(flatten)]
+        row: SummaryLine<'a>,
+    }
+    table::csv(runs.iter().flat_map(|run| {
+        run.rows.iter().map(|row| Line {
+            run: run.path.display().to_string(),
+            row: SummaryLine::of(row),
+        })
+    }))
 }
 
 #[derive(Default, Serialize)]

@@ -9,9 +9,9 @@ pub mod read;
 mod symbols;
 pub mod table;
 
-pub use claim::{Contents, Vacancy};
+pub use claim::{Contents, Vacancy, is_part_of_a_run};
 pub use folder::Folder;
-pub use lines::{Placement, SummaryLine};
+pub use lines::{Placement, SummaryLine, tidy_table};
 
 use std::path::{Path, PathBuf};
 
@@ -21,7 +21,7 @@ pub const FORMAT: u32 = 1;
 pub const SUMMARY: &str = "summary.csv";
 pub const CHART: &str = "chart.svg";
 const SAMPLES: &str = "samples.csv";
-const ENVIRONMENT: &str = "environment.csv";
+pub const ENVIRONMENT: &str = "environment.csv";
 const CONTROL: &str = "control.csv";
 const PLACEMENT: &str = "placement.csv";
 const PROFILE: &str = "profile.csv";

@@ -4,7 +4,9 @@ use super::ranges::{self, Set};
 use super::{files, nodes};
 use crate::model::{Error, Result};
 use itertools::Itertools;
-use procfs::process::Status;
+use procfs::FromRead;
+use procfs::process::{Schedstat, Status};
+use std::time::Duration;
 
 const FOLDER: &str = "/sys/devices/system/cpu";
 
@@ -17,6 +19,14 @@ pub fn allowed() -> Result<Set> {
     let mut cpus = ranges::of(list);
     cpus.retain(|cpu| online.is_empty() || online.contains(cpu));
     Ok(cpus)
+}
+
+/// How long the process's most starved thread has been ready to run, but without a CPU. A deadline
+/// leaves that time out, so that a loaded host is not taken for a hang.
+pub fn time_starved(pid: u32) -> Duration {
+    let threads = files::entries(format!("/proc/{pid}/task")).into_iter();
+    let waits = threads.filter_map(|thread| Schedstat::from_file(thread.join("schedstat")).ok());
+    Duration::from_nanos(waits.map(|it| it.run_delay).max().unwrap_or(0))
 }
 
 /// The CPUs to run on: the one asked for, else those allowed on `node`, else all that are allowed.

@@ -2,7 +2,7 @@
 
 use super::buffer::Leftover;
 use super::counted;
-use super::repetitions::{Remaining, Repetitions};
+use super::repetitions::{Batch, Remaining, Repetitions};
 use crate::device::{self, Access, Device, Region};
 use crate::memory::{self, Extent, Mapping, Memory, placement};
 use crate::model::{Environment, Measurement, Mode, Note, Op, Profiler, Result, State};
@@ -32,6 +32,8 @@ pub struct Settings {
     pub raw: bool,
     /// Whether this process shares its CPU with others that measure the same case, a turn each.
     pub takes_turns: bool,
+    /// Whether the parent asks for the calls in batches, as criterion does. `repetitions` is then unused.
+    pub in_batches: bool,
 }
 
 impl Settings {
@@ -98,13 +100,9 @@ pub struct Parent {
     pub checkpoint: fn(&Measurement),
     /// Sleeps until this process's next turn.
     pub end_turn: fn(Remaining),
-}
-
-impl Parent {
-    pub const NONE: Self = Self {
-        checkpoint: |_| (),
-        end_turn: |_| (),
-    };
+    /// Reports the total time of each op in the last batch, and sleeps until the parent asks for
+    /// another. Returns `None` when the case is over.
+    pub next_batch: fn(Vec<u64>) -> Option<Batch>,
 }
 
 pub struct Bench {

@@ -112,7 +112,8 @@ impl Buffer {
         let to_register = if bench.settings.unaligned {
             data
         } else {
-            mapping.extent().part(0, case.span())
+            let length = case.region_bytes();
+            mapping.extent().part(case.span() - length, length)
         };
         Ok(Self {
             mapping,
@@ -140,7 +141,7 @@ impl Buffer {
     pub fn prove_registered(&mut self, iteration: u64, out: &mut Measurement) -> Result<()> {
         if self.mode.registration.defers_faults() && self.is_huge() {
             // The proof is then of what the first use would get.
-            self.mapping.populate(self.mapping.extent())?;
+            self.mapping.populate(self.used_pages())?;
         }
         self.prove_fresh(iteration, out)
     }
@@ -148,10 +149,18 @@ impl Buffer {
     /// For a buffer of which only parts have been registered, and which is to stay as it is.
     pub fn prove_with_gaps(&mut self) -> Result<()> {
         if self.state != State::Touched && self.is_huge() {
-            self.mapping.populate(self.mapping.extent())?;
-            self.mapping.prove()?;
+            self.mapping.populate(self.used_pages())?;
+            self.mapping.prove_first(self.used_pages().length)?;
         }
         Ok(())
+    }
+
+    /// The mapping without the whole pages that an offset skips. Only a touched buffer has those.
+    fn used_pages(&self) -> Extent {
+        let all = self.mapping.extent();
+        let offset = self.data.address - all.address;
+        let skipped = offset - offset % self.mapping.page_size();
+        all.part(skipped, all.length - skipped)
     }
 
     fn is_huge(&self) -> bool {
@@ -161,7 +170,7 @@ impl Buffer {
     /// Checks the backing of pages that are resident, and puts it in `out`.
     pub fn prove(&self, out: &mut Measurement) -> Result<()> {
         self.mapping
-            .prove()
+            .prove_first(self.used_pages().length)
             .map(|huge_percent| self.describe(huge_percent, out))
     }
 

@@ -27,5 +27,5 @@ pub use case::Case;
 pub use declaration::{Axis, Declaration, Ends, Faults, Figure, Finding, Role, Shortcut};
 pub use kinds::{declared, gib_per_s};
 pub use plan::{Plan, Storage};
-pub use repetitions::{Remaining, Repetitions};
-pub use request::{Request, parse_offset};
+pub use repetitions::{Batch, Remaining, Repetitions};
+pub use request::{Command, Request};

@@ -73,7 +73,7 @@ impl Plan {
         };
         let largest = group_by(&self.cases, |case| &case.mode.memory).into_values();
         let mut largest =
-            largest.filter_map(|cases| cases.into_iter().max_by_key(|case| case.size));
+            largest.filter_map(|cases| cases.into_iter().max_by_key(|case| case.span()));
         counted::allows_turns() && largest.all(fits)
     }
 

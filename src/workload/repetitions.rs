@@ -30,6 +30,16 @@ pub enum Remaining {
     Teardown,
 }
 
+/// Calls that criterion has asked for in one go.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Batch {
+    pub calls: u64,
+    /// Whether to forget the earlier batches, because criterion does.
+    pub starts_afresh: bool,
+    /// Criterion plans its samples from the wall time of a warm-up, so a warm-up never waits for calm.
+    pub is_warm_up: bool,
+}
+
 impl Repetitions {
     pub fn exactly(repetitions: u64) -> Self {
         Self {

@@ -2,13 +2,13 @@
 
 use super::bench::Settings;
 use super::case::{Case, Workload};
+use super::declaration::Role;
 use super::plan::{Plan, Storage};
 use super::repetitions::Repetitions;
 use super::{counted, modes};
 use crate::device::{self, Access, GET_VERBS, Info};
 use crate::model::units::{self, Sizes};
 use crate::model::{Clock, DeviceChoice, Environment, Error, Mode, Result, State};
-use crate::sys::pages::page_size;
 use crate::sys::ranges::Set;
 use crate::sys::{console, cpus, host, nodes};
 use crate::{memory, probe};
@@ -51,9 +51,9 @@ pub struct Selection {
     /// A list (4K,3000,1.5GiB) or a doubling range (1..1G); K, KB and KiB all mean 1024
     #[arg(short, long, alias = "size", value_parser = units::parse_sizes, allow_negative_numbers = true)]
     pub sizes: Option<Sizes>,
-    /// Start the data this many bytes into a page; the region starts at the page's boundary
-    #[arg(long, value_name = "N", default_value = "0", value_parser = parse_offset, allow_negative_numbers = true)]
-    pub offset: u64,
+    /// Start the data this far into its buffer, and the region at the page boundary at or below it; the sweep takes a list (0,64,8K)
+    #[arg(long, value_name = "BYTES", default_value = "0", value_delimiter = ',', value_parser = units::parse_bytes, allow_negative_numbers = true)]
+    pub offset: Vec<u64>,
     /// Start the region at the data, not at the page's boundary
     #[arg(long)]
     pub unaligned: bool,
@@ -103,17 +103,6 @@ pub struct Request {
     pub storage: Storage,
 }
 
-pub fn parse_offset(text: &str) -> Result<u64> {
-    let offset = units::parse_bytes(text)?;
-    if offset >= page_size() {
-        return Err(Error::new(format!(
-            "an offset lies within a page: 0 to {}",
-            page_size() - 1
-        )));
-    }
-    Ok(offset)
-}
-
 impl Repetition {
     pub fn cpus(&self) -> Result<Set> {
         self.numa_node.into_iter().try_for_each(nodes::check)?;
@@ -153,14 +142,18 @@ impl Request {
             .map_or_else(|| units::parse_sizes(sizes), Ok)?;
         let workload: Arc<dyn Workload> = Arc::new(workload);
         let smallest = sizes.iter().min();
-        let points = iproduct!(modes.iter().unique(), &sizes).filter(|&(mode, size)| {
-            workload.declaration().depends_on_size(mode) || Some(size) == smallest
-        });
-        let cases = points.map(|(mode, &size)| Case {
+        let (declared, offsets) = (workload.declaration(), rising(offset.clone()));
+        if offsets.len() > 1 && declared.role != Role::Core {
+            return Err(Error::new(format!("{} takes one --offset", declared.name))
+                .hint("make a run for each offset, and set them against each other with mrbench compare"));
+        }
+        let points = iproduct!(modes.iter().unique(), &offsets, &sizes)
+            .filter(|&(mode, _, size)| declared.depends_on_size(mode) || Some(size) == smallest);
+        let cases = points.map(|(mode, &offset, &size)| Case {
             workload: workload.clone(),
             mode: mode.clone(),
             size,
-            offset: *offset,
+            offset,
             threads: 1,
             held: 0,
         });
@@ -187,7 +180,7 @@ impl Request {
         facts.set("front", "cli");
         facts.set(DeviceChoice::KEY, choice.name());
         facts.set_or_empty("iters", repetition.iters);
-        facts.set_option("offset", selection.offset);
+        facts.set_option("offset", rising(selection.offset.clone()).iter().join(" "));
         Ok(Plan {
             settings: Settings {
                 repetitions: repetition
@@ -204,6 +197,7 @@ impl Request {
                 profiler: None,
                 raw: storage.raw,
                 takes_turns: false,
+                in_batches: false,
             },
             devices,
             cases,

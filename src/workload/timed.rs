@@ -1,5 +1,6 @@
 //! One turn of the timed loop. The clock is read in `sys/stopwatch.rs`, around a direct call.
 
+use super::counted;
 use crate::device::Region;
 use crate::model::{Op, Result};
 use crate::sys::stopwatch::Stopwatch;
@@ -9,17 +10,13 @@ pub fn pair(region: &mut Region, stopwatch: &Stopwatch, held: u64) -> Result<[(O
     pair_after(|| (), region, stopwatch, held)
 }
 
-/// As `pair_after`, between the export and the close in the modes that have those. It replaces `times`.
-pub fn cycle(
-    pause: fn(),
-    region: &mut Region,
-    stopwatch: &Stopwatch,
-    times: &mut Vec<(Op, u64)>,
-) -> Result<()> {
+/// Like `pair`, with the counted clock's pauses, and between the export and the close in the modes
+/// that have those. It replaces `times`.
+pub fn cycle(region: &mut Region, stopwatch: &Stopwatch, times: &mut Vec<(Op, u64)>) -> Result<()> {
     times.clear();
     times.extend(region.export(stopwatch)?.map(|ns| (Op::EXPORT, ns)));
     if region.can_register() {
-        times.extend(pair_after(pause, region, stopwatch, 0)?);
+        times.extend(pair_after(counted::pause, region, stopwatch, 0)?);
     }
     times.extend(region.close(stopwatch).map(|ns| (Op::CLOSE, ns)));
     Ok(())

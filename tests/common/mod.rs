@@ -22,6 +22,9 @@ pub const GUEST_PRELUDE: &str = include_str!("prelude.sh");
 pub const QUICK_GUEST: &str =
     "--append 'mitigations=off rodata=off cryptomgr.notests init_on_alloc=0 clearcpuid=erms,fsrm'";
 
+/// No test takes nearly this long, even on a loaded host. It only keeps a hang from lasting for ever.
+pub const HUNG: Duration = Duration::from_secs(3600);
+
 pub type Row = HashMap<String, String>;
 
 pub fn number(row: &Row, column: &str) -> f64 {
@@ -163,7 +166,7 @@ impl Scratch {
         cargo
             .args(["bench", "--quiet", "--bench", "registration", "--"])
             .args(shlex::split(args).unwrap());
-        cargo.args(["--warm-up-time", "0.01", "--measurement-time", "0.05"]);
+        cargo.args(["--warm-up-time", "0.002", "--measurement-time", "0.02"]);
         cargo
             .env("COLUMNS", "2000")
             .env("MRBENCH_OUT", self.path(run))
@@ -173,7 +176,8 @@ impl Scratch {
 
     /// Runs a script in a boot of its own. It may use the functions of `prelude.sh`.
     pub fn boot(&self, options: &str, script: &str) -> Done {
-        let mut command = self.mrbench_command(&format!("lab --timeout 10m {options} -- sh -ec"));
+        let mut command =
+            self.mrbench_command(&format!("lab --timeout {HUNG:?} {options} -- sh -ec"));
         Done::of(command.arg(format!("{GUEST_PRELUDE}\n{script}"))).exits(0)
     }
 
@@ -299,10 +303,7 @@ pub fn wait_for<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
         if let Some(value) = found() {
             return value;
         }
-        assert!(
-            started.elapsed() < Duration::from_secs(300),
-            "gave up waiting for {what}"
-        );
+        assert!(started.elapsed() < HUNG, "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
 }

@@ -213,3 +213,17 @@ fn a_long_file_is_read_whole_and_its_errors_have_the_right_line() {
         .exits(2)
         .says("line 160002: ns 'soon'");
 }
+
+#[test]
+fn the_loader_finds_the_real_verbs_when_libibverbs_is_linked_too() {
+    let dir = Scratch::new();
+    let main = "int main(void) { ibv_get_device_list(NULL); return real_get_device_list == ibv_get_device_list; }";
+    let loader = include_str!("../../src/device/backends/verbs/loader.c");
+    // Without optimisation, a function that finds itself overflows its stack and does not spin.
+    dir.build_program(
+        "linked",
+        &format!("{loader}\n{main}"),
+        "-Wl,--no-as-needed -libverbs -ldl -lpthread",
+    );
+    Done::of(&mut dir.command(dir.path("linked"))).exits(0);
+}

@@ -14,6 +14,7 @@ mod history;
 mod interruptions;
 mod losses;
 mod memory;
+mod offsets;
 mod pictures;
 mod ranks;
 mod rates;

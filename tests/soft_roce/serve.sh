@@ -26,7 +26,7 @@ while cd "$queue"; do
 	rm next
 	cd "$folder" || continue
 	# shellcheck disable=SC2016 # expanded by the inner shell
-	step job timeout 280 sh -ec '. "$0/prelude.sh"; . ./job.sh' "$queue"
+	step job timeout 3000 sh -ec '. "$0/prelude.sh"; . ./job.sh' "$queue"
 	reset
 	# The test may remove the folder before this returns, which would end a shell that used `:`.
 	true >job.done

@@ -24,9 +24,11 @@ fn every_mode_registers_and_nothing_is_left_behind() {
         watch="env WATCH=1 mrbench -q -s 3000 --offset 100 --rounds 1 -n 1"
         step aligned $watch --modes plain,odp
         step unaligned $watch --modes contiguous --unaligned --access remote-read
+        step skipping env WATCH=1 mrbench -q -s 3000 --offset 8292 --rounds 1 -n 1 --modes plain
         step busy env FAIL_DEREG=6 mrbench -q --no-copy --modes plain -s 4K -n 9 -o busy
     "#,
     );
+    dir.step("skipping").exits(0).says("region 0 3100 ");
     dir.step("all")
         .exits(0)
         .prints("rxe0, kernel")

@@ -128,6 +128,10 @@ impl<'a> Figures<'a> {
                 _ => {}
             }
         }
+        figures.core = figures
+            .core
+            .into_iter()
+            .min_set_by_key(|row| row.cell.offset);
         figures
     }
 

@@ -6,9 +6,10 @@ use crate::memory;
 use crate::model::units::{GIB, MIB};
 use crate::model::{Mode, Op, Registration, Run, group_by};
 use crate::workload::{self, Role};
+use itertools::Itertools;
 use serde::Serialize;
 
-/// The costs are those of registering in `mode`, which is plain if the run has it.
+/// The costs are those of registering in `mode`, which is plain if the run has it, at the smallest offset.
 #[derive(Serialize)]
 pub struct CostSummary<'a> {
     pub mode: &'a Mode,
@@ -40,6 +41,7 @@ impl<'a> CostSummary<'a> {
                 && !row.cell.mode.registration.is_cached()
                 && row.typical().is_some()
         });
+        let rows = rows.min_set_by_key(|row| row.cell.offset);
         let modes = group_by(rows, |&row| &row.cell.mode);
         let (&mode, rows) = modes.get_key_value(&Mode::REFERENCE).or(modes.first())?;
         let fit = Fit::of_rows(rows.iter().copied(), true)?;

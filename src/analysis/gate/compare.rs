@@ -3,14 +3,15 @@
 use super::capacity::CapacityPair;
 use super::device::{DeviceLoss, device_loss};
 use super::judged::{CellRatio, Judged};
-use super::pairing::{self, ModePair, Pairing, Unpaired, is_control};
+use super::pairing::{self, Matching, Pairing, Unpaired, is_control};
 use super::verdict::{Change, Criteria, Verdict};
 use crate::analysis::runs::PooledRuns;
 use crate::analysis::runs::{Difference, differences, option_differences};
-use crate::model::{Cell, Clock, Environment, Error, Mode, Result, Run, group_by, stats, units};
+use crate::model::{Cell, Clock, Environment, Error, Result, Run, group_by, stats, units};
 use crate::workload::{self, Role};
 use itertools::Itertools;
 use serde::Serialize;
+use std::fmt::Display;
 
 /// The geometric mean of the ratios of one workload, mode and op.
 #[derive(Serialize)]
@@ -83,7 +84,6 @@ impl Comparison<'_> {
     pub fn means(&self) -> Vec<Mean> {
         let groups = group_by(&self.judged.cells, |CellRatio { pair, .. }| {
             Cell {
-                offset: 0,
                 threads: 1,
                 held: 0,
                 ..pair.cell.clone()
@@ -145,13 +145,27 @@ pub fn compare<'a>(
     criteria: &Criteria,
 ) -> Result<Comparison<'a>> {
     let mut warnings = Vec::from_iter(check_clocks(base, new)?);
-    check_modes(&base.run, &new.run, &criteria.modes)?;
+    let Matching { modes, offsets } = &criteria.matching;
+    let modes = modes.iter().map(|it| (&it.base, &it.new));
+    check_named("--modes", &base.run, &new.run, modes, |cell| &cell.mode)?;
+    let offsets = offsets.iter().map(|it| (&it.base, &it.new));
+    check_named("--offset", &base.run, &new.run, offsets, |cell| {
+        &cell.offset
+    })?;
+    let matching = criteria.matching.clone().completed(&base.run, &new.run);
+    let moved = matching.offsets.iter().filter(|it| it.base != it.new);
+    warnings.extend(moved.map(|it| {
+        format!(
+            "BASE at offset {} is set against NEW at offset {}",
+            it.base, it.new
+        )
+    }));
     let Pairing {
         pairs,
         capacities,
         unpaired,
         sets_mean_against_median,
-    } = pairing::pair_up(&base.run, &new.run, &criteria.modes);
+    } = pairing::pair_up(&base.run, &new.run, &matching);
     if sets_mean_against_median {
         warnings.push(
             "one run has only means and the other only medians, and those are compared".into(),
@@ -203,6 +217,8 @@ fn warnings_of_sides(base: &PooledRuns, new: &PooledRuns) -> Vec<String> {
         warnings.extend(
             option_differences(&base.run, &new.run)
                 .iter()
+                // Each cell has its own offset, by which it is matched.
+                .filter(|difference| difference.key != "offset")
                 .map(option_warning),
         );
     }
@@ -235,26 +251,27 @@ fn check_clocks(base: &PooledRuns, new: &PooledRuns) -> Result<Option<String>> {
     }
 }
 
-/// A misspelt mode would otherwise be compared with nothing, and pass.
-fn check_modes(base: &Run, new: &Run, modes: &[ModePair]) -> Result<()> {
-    let has = |run: &Run, mode: &Mode| run.rows.iter().any(|row| row.cell.mode == *mode);
-    for pair in modes {
-        // If BASE has a mode and NEW does not, NEW has lost it. That is a finding.
-        let unknown = if !has(base, &pair.base) {
-            Some(("BASE", base, &pair.base))
+/// A misspelt mode or offset would otherwise be compared with nothing, and pass.
+fn check_named<'a, T: PartialEq + Display + 'a>(
+    flag: &str,
+    base: &Run,
+    new: &Run,
+    pairs: impl Iterator<Item = (&'a T, &'a T)>,
+    of: fn(&Cell) -> &T,
+) -> Result<()> {
+    let has = |run: &Run, value: &T| run.rows.iter().any(|row| of(&row.cell) == value);
+    for (in_base, in_new) in pairs {
+        // If BASE has a value and NEW does not, NEW has lost it. That is a finding.
+        let unknown = if !has(base, in_base) {
+            Some(("BASE", base, in_base))
         } else {
-            (!has(new, &pair.new) && !has(base, &pair.new)).then_some(("NEW", new, &pair.new))
+            (!has(new, in_new) && !has(base, in_new)).then_some(("NEW", new, in_new))
         };
-        if let Some((role, run, mode)) = unknown {
-            let known = run
-                .rows
-                .iter()
-                .map(|row| &row.cell.mode)
-                .unique()
-                .join(", ");
+        if let Some((role, run, value)) = unknown {
+            let known = run.rows.iter().map(|row| of(&row.cell).to_string());
             return Err(
-                Error::new(format!("--modes names {mode}, which {role} does not have"))
-                    .hint(format!("{role} has: {known}")),
+                Error::new(format!("{flag} names {value}, which {role} does not have"))
+                    .hint(format!("{role} has: {}", known.unique().join(", "))),
             );
         }
     }
@@ -265,7 +282,7 @@ fn nothing_shared(base: &PooledRuns, new: &PooledRuns) -> Error {
     Error::new("BASE and NEW have measured nothing in common")
         .hint(format!("BASE has {}", contents(&base.run)))
         .hint(format!("NEW has {}", contents(&new.run)))
-        .hint("measure the same sizes and offset, and check --modes (plain:contiguous compares two modes)")
+        .hint("measure the same sizes; --modes plain:contiguous compares two modes, and --offset 0:8K two offsets")
 }
 
 fn contents(run: &Run) -> String {

@@ -5,6 +5,7 @@ use crate::model::{Cell, Figures, Mode, Row, Run, Statistic, Status, group_by};
 use crate::workload::{self, Role};
 use indexmap::IndexMap;
 use itertools::Itertools;
+use std::hash::Hash;
 
 /// A mode of BASE, and the mode of NEW to set against it.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -139,22 +140,83 @@ pub struct Pairing {
     pub sets_mean_against_median: bool,
 }
 
-/// With no `modes`, each mode is set against itself. But runs that took turns are set against each
-/// other as they did so, even where their modes or offsets differ.
-pub fn pair_up(base: &Run, new: &Run, modes: &[ModePair]) -> Pairing {
-    let in_turns = base.took_turns_with(new);
-    let modes = if in_turns && modes.is_empty() {
-        &modes_in_turns(base, new)
-    } else {
-        modes
-    };
-    let offset = new
-        .rows
-        .first()
-        .filter(|_| in_turns)
-        .map(|row| row.cell.offset);
-    let in_base = by_cell(base, modes, |pair| &pair.base, offset);
-    let in_new = by_cell(new, modes, |pair| &pair.new, offset);
+/// An offset of BASE, and the offset of NEW to set against it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct OffsetPair {
+    pub base: u64,
+    pub new: u64,
+}
+
+/// Which cells are set against which. An empty list sets each mode or offset against itself.
+#[derive(Clone, Default)]
+pub struct Matching {
+    pub modes: Vec<ModePair>,
+    pub offsets: Vec<OffsetPair>,
+}
+
+impl Matching {
+    /// Adds what goes without saying. Runs that took turns are matched as they did so, and two runs
+    /// of one offset each are matched whatever those offsets are.
+    pub fn completed(mut self, base: &Run, new: &Run) -> Self {
+        let in_turns = base.took_turns_with(new);
+        if in_turns && self.modes.is_empty() {
+            let modes = in_order(base, new, |cell| cell.mode.clone());
+            self.modes = modes.map(|(base, new)| ModePair { base, new }).collect();
+        }
+        let offsets = in_order(base, new, |cell| cell.offset);
+        if self.offsets.is_empty() && (in_turns || offsets.len() == 1) {
+            self.offsets = offsets
+                .map(|(base, new)| OffsetPair { base, new })
+                .collect();
+        }
+        self
+    }
+
+    /// The cells under which a row of BASE, or else of NEW, is matched. They have NEW's offset.
+    fn keys(&self, cell: &Cell, is_base: bool) -> Vec<Cell> {
+        let modes = self
+            .modes
+            .iter()
+            .filter(|it| cell.mode == *if is_base { &it.base } else { &it.new });
+        let modes = modes
+            .map(ModePair::label)
+            .chain(self.modes.is_empty().then(|| cell.mode.clone()));
+        let offsets = self
+            .offsets
+            .iter()
+            .filter(|it| cell.offset == if is_base { it.base } else { it.new });
+        let offsets = offsets
+            .map(|it| it.new)
+            .chain(self.offsets.is_empty().then_some(cell.offset));
+        let keys = modes.cartesian_product(offsets).map(|(mode, offset)| Cell {
+            mode,
+            offset,
+            ..capacity::without_result(cell)
+        });
+        keys.collect()
+    }
+}
+
+/// Each value of BASE with that of NEW in the same place. Empty unless they differ, and are as many.
+fn in_order<T: Clone + Eq + Hash>(
+    base: &Run,
+    new: &Run,
+    of: fn(&Cell) -> T,
+) -> std::vec::IntoIter<(T, T)> {
+    let [base, new] = [base, new].map(|run| {
+        run.rows
+            .iter()
+            .map(|row| of(&row.cell))
+            .unique()
+            .collect_vec()
+    });
+    let corresponds = base != new && base.len() == new.len();
+    let pairs = base.into_iter().zip(new).filter(|_| corresponds);
+    pairs.collect_vec().into_iter()
+}
+
+pub fn pair_up(base: &Run, new: &Run, matching: &Matching) -> Pairing {
+    let (in_base, in_new) = (by_cell(base, matching, true), by_cell(new, matching, false));
     let mut found = Pairing::default();
     for cell in in_base.keys().chain(in_new.keys()).unique() {
         let (base, new) = (in_base.get(cell).copied(), in_new.get(cell).copied());
@@ -198,48 +260,12 @@ pub fn pair_up(base: &Run, new: &Run, modes: &[ModePair]) -> Pairing {
     found
 }
 
-/// Empty unless the two runs have different modes, as many each.
-fn modes_in_turns(base: &Run, new: &Run) -> Vec<ModePair> {
-    let [base, new] = [base, new].map(|run| {
-        run.rows
-            .iter()
-            .map(|row| row.cell.mode.clone())
-            .unique()
-            .collect_vec()
+/// A run's rows under the cells by which they are matched.
+fn by_cell<'a>(run: &'a Run, matching: &Matching, is_base: bool) -> IndexMap<Cell, &'a Row> {
+    let rows = run.rows.iter().flat_map(|row| {
+        let keys = matching.keys(&row.cell, is_base).into_iter();
+        keys.map(move |key| (key, row))
     });
-    if base == new || base.len() != new.len() {
-        return Vec::new();
-    }
-    base.into_iter()
-        .zip(new)
-        .map(|(base, new)| ModePair { base, new })
-        .collect()
-}
-
-/// A run's rows under the cells by which they are matched. `offset` stands in for their own.
-fn by_cell<'a>(
-    run: &'a Run,
-    modes: &[ModePair],
-    own: fn(&ModePair) -> &Mode,
-    offset: Option<u64>,
-) -> IndexMap<Cell, &'a Row> {
-    let key = |row: &Row, mode: Mode| Cell {
-        mode,
-        offset: offset.unwrap_or(row.cell.offset),
-        ..capacity::without_result(&row.cell)
-    };
-    let mut rows = Vec::new();
-    if modes.is_empty() {
-        rows.extend(
-            run.rows
-                .iter()
-                .map(|row| (key(row, row.cell.mode.clone()), row)),
-        );
-    }
-    for pair in modes {
-        let of_mode = run.rows.iter().filter(|row| row.cell.mode == *own(pair));
-        rows.extend(of_mode.map(|row| (key(row, pair.label()), row)));
-    }
     let cells = group_by(rows, |(cell, _)| cell.clone()).into_iter();
     cells
         .map(|(cell, rows)| {

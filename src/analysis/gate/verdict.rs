@@ -1,6 +1,6 @@
 //! What a comparison can conclude, and how much it takes. docs/compare.md has the rules.
 
-use super::pairing::ModePair;
+use super::pairing::Matching;
 use crate::model::Clock;
 
 /// From best to worst.
@@ -89,8 +89,7 @@ pub struct Criteria {
     pub rule_out: f64,
     /// Whether it is a regression for NEW to lack something.
     pub strict: bool,
-    /// Empty to compare each mode with itself.
-    pub modes: Vec<ModePair>,
+    pub matching: Matching,
 }
 
 impl Criteria {
@@ -101,7 +100,7 @@ impl Criteria {
             threshold,
             rule_out: rule_out.unwrap_or(threshold + (2.0 * threshold).clamp(1.0, 10.0)),
             strict: false,
-            modes: Vec::new(),
+            matching: Matching::default(),
         }
     }
 

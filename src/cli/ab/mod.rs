@@ -86,7 +86,7 @@ pub fn run(matches: &ArgMatches) -> Result<u8> {
         ));
     }
     let (a, b) = (compare::side(&runs[0].path)?, compare::side(&runs[1].path)?);
-    let comparison = args.judging.compare(&a, &b, Vec::new())?;
+    let comparison = args.judging.compare(&a, &b, Default::default())?;
     compare::print(&comparison, args.format)?;
     Ok(args.judging.exit_code(comparison.verdict))
 }
@@ -95,6 +95,11 @@ pub fn run(matches: &ArgMatches) -> Result<u8> {
 fn check_correspondence(a: &Plan, b: &Plan) -> Result<()> {
     let [a_sizes, b_sizes] =
         [a, b].map(|plan| plan.cases.iter().map(|case| case.size).collect_vec());
+    let offsets = [a, b].map(|plan| plan.cases.iter().unique_by(|case| case.offset).count());
+    if offsets[0] != offsets[1] {
+        return Err(Error::new("the sides' offsets cannot be paired")
+            .hint("give both the same number, as in: --a '--offset 0' --b '--offset 8K'"));
+    }
     let [a, b] = [a, b].map(|plan| {
         plan.cases
             .iter()

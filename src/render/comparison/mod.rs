@@ -34,9 +34,15 @@ pub fn comparison(comparison: &Comparison, format: ComparisonFormat) -> Vec<u8> 
     }
 }
 
-fn document(comparison: &Comparison, sizes: Sizes) -> Document {
+/// The verdict and its reasons, without the tables.
+pub fn headline(comparison: &Comparison) -> Document {
     let mut document = Document::default();
     sentences::headline(comparison, &mut document);
+    document
+}
+
+fn document(comparison: &Comparison, sizes: Sizes) -> Document {
+    let mut document = headline(comparison);
     details(comparison, sizes, &mut document);
     environment(
         comparison.differences.as_deref(),

@@ -3,7 +3,7 @@
 use super::palette::{Palette, subtitles};
 use crate::analysis::PooledRuns;
 use crate::analysis::cost::fit::SMALLEST;
-use crate::model::{Op, Row, Weighted, units};
+use crate::model::{Op, Row, Weighted, group_by, units};
 use crate::render::chart::{Chart, Line, Panel, Point, Quantity, Style, Unit};
 use crate::run::STORED_CALLS;
 use crate::workload::{self, Finding};
@@ -49,7 +49,7 @@ pub fn charts(
             .filter(|(_, row)| row.cell.size == size)
             .rev();
         let mut own = own
-            .unique_by(|&(side, row)| (side, &row.cell.mode))
+            .unique_by(|&(side, row)| (side, &row.cell.mode, row.cell.offset))
             .collect_vec();
         own.reverse();
         chart(sides, palette, &own)
@@ -77,6 +77,9 @@ fn chart(sides: &[&PooledRuns], palette: &Palette, rows: &[(usize, &Row)]) -> Ch
         &workload::declared(&cell.workload).figure.quantity(clock),
         Unit::Cost(clock),
     );
+    let offsets = rows.iter().map(|(_, row)| row.cell.offset);
+    let offsets = offsets.sorted().dedup().collect_vec();
+    let variant = |row: &Row| offsets.partition_point(|&offset| offset < row.cell.offset);
     let lines = |style, points: fn(&Row) -> Vec<Point>| {
         let lines = rows.iter().map(|&(side, row)| Line {
             name: palette.name(
@@ -87,7 +90,7 @@ fn chart(sides: &[&PooledRuns], palette: &Palette, rows: &[(usize, &Row)]) -> Ch
                 sides[side],
             ),
             colour: palette.colour(&row.cell.mode),
-            dash: side,
+            dash: variant(row) * sides.len() + side,
             style,
             points: points(row),
         });
@@ -110,14 +113,18 @@ fn chart(sides: &[&PooledRuns], palette: &Palette, rows: &[(usize, &Row)]) -> Ch
             "A dot is a stored call. To see every call in order, measure with --raw.",
         ),
     };
-    // Dots have no dashes, so each run gets a panel.
+    // Dots have no dashes, so each run and offset gets a panel.
     let dots = lines(Style::Dots, if is_ordered { in_order } else { by_round });
-    for (side, lines) in &dots.into_iter().chunk_by(|line| line.dash) {
+    for (dash, lines) in group_by(dots, |line| line.dash) {
+        let what = match &offsets[..] {
+            [_] => what.into(),
+            _ => format!("{what}, offset {}", offsets[dash / sides.len()]),
+        };
         panels.push(Panel {
-            title: palette.name(what, sides[side]),
+            title: palette.name(&what, sides[dash % sides.len()]),
             x: Quantity::new(along, Unit::Ordinal),
             y: cost.clone(),
-            lines: lines.collect(),
+            lines,
         });
     }
     Chart {

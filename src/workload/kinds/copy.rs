@@ -7,6 +7,7 @@ use crate::workload::buffer::Buffer;
 use crate::workload::case::Workload;
 use crate::workload::transfer::Endpoint;
 use crate::workload::{Bench, Case, Declaration, Role, counted};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
@@ -23,11 +24,12 @@ const LARGEST: u64 = 32 * MIB;
 /// Larger data goes through in pieces, as it does through a library's bounce buffer.
 const BOUNCE: u64 = MIB;
 
-/// A copy to set against each of these cases that can have one.
+/// A copy for each size among these cases that can have one, at its first offset.
 pub fn cases_beside(cases: &[Case]) -> Vec<Case> {
     let copied = cases
         .iter()
-        .filter(|case| case.mode == Mode::REFERENCE && case.size <= LARGEST);
+        .filter(|case| case.mode == Mode::REFERENCE && case.size <= LARGEST)
+        .unique_by(|case| case.size);
     copied
         .map(|case| Case {
             workload: Arc::new(Copying),

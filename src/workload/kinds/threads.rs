@@ -66,13 +66,13 @@ impl Command for Flags {
         let given = rising(self.chunk);
         let chunks = given.iter().copied().map(Some).pad_using(1, |_| None);
         for (case, chunk) in iproduct!(self.request.cases(Threads { chunk: GIB }, "1G")?, chunks) {
-            let chunk = chunk.unwrap_or_else(|| even_chunk(case.span(), most));
+            let chunk = chunk.unwrap_or_else(|| even_chunk(case.region_bytes(), most));
             check_chunk(case.size, chunk)?;
             let case = Case {
                 workload: Arc::new(Threads { chunk }),
                 // Several chunks need a column that tells their cells apart.
                 held: if given.len() > 1 {
-                    case.span().div_ceil(chunk)
+                    case.region_bytes().div_ceil(chunk)
                 } else {
                     0
                 },

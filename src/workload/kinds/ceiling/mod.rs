@@ -58,7 +58,7 @@ impl Command for Flags {
         } = &self.request;
         let sizes = selection.sizes.as_ref().map(|sizes| sizes.0.len());
         if sizes > Some(1)
-            || selection.offset > 0
+            || selection.offset != [0]
             || selection.unaligned
             || repetition.iters.is_some()
         {

@@ -150,8 +150,8 @@ impl Command for Flags {
 impl Flags {
     fn question(&self) -> Result<Question> {
         let selection = &self.request.selection;
-        let (Some(Sizes(sizes)), 0, false) =
-            (&selection.sizes, selection.offset, selection.unaligned)
+        let (Some(Sizes(sizes)), [0], false) =
+            (&selection.sizes, &selection.offset[..], selection.unaligned)
         else {
             return Err(Error::new(
                 "a start-up takes a --size, and no --offset or --unaligned",
