@@ -33,6 +33,7 @@ CELL = ["workload", "mode", "size_bytes", "offset", "threads", "held", "op"]
 STATISTICS = ["mean_ns", "median_ns", "min_ns", "p99_ns"]
 AXES = {"size_bytes": "size", "threads": "threads", "held": "regions held", "elapsed_ns": "elapsed"}
 SHADING = "minimum to 99th percentile"
+CALM = 1.10  # As in mrbench compare.
 MOST_SHADED = 3  # The shading of more lines would hide them.
 
 
@@ -67,13 +68,14 @@ def recorded(run: Run, key: str) -> str | None:
 
 
 def combined(runs: list[Run]) -> Iterator[Run]:
-    """The runs of one `--runs` as one, with the median of each figure. Single calls are the first run's."""
+    """The runs of one `--runs` as one, with medians over its calm runs. Single calls are the first run's."""
     groups = defaultdict(list)
     for number, run in enumerate(runs):
         groups[run.folder.parent, recorded(run, "series") or number].append(run)
     for group in groups.values():
         cells = defaultdict(list)
-        for row in (row for run in group for row in run.rows):
+        calm = [run for run in group if float(recorded(run, "control_spread") or 1) <= CALM] or group
+        for row in (row for run in group for row in run.rows if run in calm or row["status"] == "failed"):
             cells[tuple(row[key] for key in CELL)].append(row)
         first = group[0]
         name = recorded(first, "label") or (first.folder.resolve().parent.name if group[1:] else first.name)

@@ -2,9 +2,8 @@
 
 use super::cost::summary::CostSummary;
 use super::gate::judge::change_within_a_run;
-use super::gate::pairing::Pair;
 use super::gate::verdict::Change;
-use crate::model::{Cell, Figures, Mode, Op, Row, Run, Statistic, Window, group_by};
+use crate::model::{Cell, Mode, Op, Row, Run, Window, group_by};
 use crate::workload::{self, Declaration, Ends, Figure, Finding, Shortcut};
 use itertools::Itertools;
 use serde::Serialize;
@@ -262,22 +261,14 @@ fn speed_up(run: &Run, row: &Row) -> Option<SpeedUp> {
 
 fn drift_change(run: &Run, cell: &Cell) -> Option<Change> {
     let row = row_of(run, cell.clone())?;
-    let (mut early, mut late) = (row.clone(), row.clone());
-    (early.by_run, late.by_run) = (Vec::new(), Vec::new());
+    let (mut early, mut late) = (Vec::new(), Vec::new());
     for round in Window::rounds(&run.timeline).filter(|round| round[0].is_of(cell)) {
-        let medians = round[1..].iter().map(|window| {
-            Figures::new(|statistic| {
-                window
-                    .median(&cell.op)
-                    .filter(|_| statistic == Statistic::Median)
-            })
-        });
+        let medians = round[1..].iter().map(|window| window.median(&cell.op));
         let quarter = medians.len() / 4;
-        early.by_run.extend(medians.clone().take(quarter));
-        late.by_run.extend(medians.rev().take(quarter));
+        early.extend(medians.clone().take(quarter).flatten());
+        late.extend(medians.rev().take(quarter).flatten());
     }
-    let pair = Pair::of(cell, &early, &late).filter(|_| early.by_run.len() > 1)?;
-    Some(change_within_a_run(pair, row.clock))
+    (row.is_ok() && early.len() > 1).then(|| change_within_a_run(&early, &late, row.clock))
 }
 
 fn creep<'a>(run: &Run, cell: &Cell, ends: &'a [Ends]) -> Creep<'a> {

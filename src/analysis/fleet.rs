@@ -1,22 +1,14 @@
-//! Many hosts' runs against their own median.
+//! Many hosts' runs against their own median. `compare` decides; this only chooses its sides.
 
 use crate::analysis::gate::capacity::{self, is_capacity};
 use crate::analysis::gate::compare::{Comparison, compare};
 use crate::analysis::gate::device::{DeviceLoss, device_loss};
-use crate::analysis::gate::pairing::is_control;
 use crate::analysis::gate::verdict::{Change, Criteria, Verdict};
 use crate::analysis::runs::{Difference, PooledRuns, differing_keys};
-use crate::model::units::MIB;
-use crate::model::{Cell, Clock, Error, Result, Row, Run, group_by, stats};
+use crate::model::{Clock, Error, Result, Row, Run, group_by, stats, units};
 use crate::sys::files;
-use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::{Serialize, Serializer};
-
-/// How many robust standard deviations above the median make an outlier (Iglewicz and Hoaglin's rule).
-const FAR: f64 = 3.5;
-/// With fewer runs, the fleet's noise is unknown.
-const FEWEST: usize = 3;
 
 #[derive(Default, Serialize)]
 pub struct Member {
@@ -28,25 +20,24 @@ pub struct Member {
     pub clock: Clock,
     /// The geometric mean of its cells over the fleet's medians.
     pub ratio: Option<f64>,
-    /// The part in which it stands out, or else its slowest.
+    /// The band that has the highest ratio.
     pub worst: Option<PartRatio>,
     /// Cells that it failed or lacks the support for, and that most of the fleet measured.
     pub missing_cells: usize,
     pub outlier: bool,
     /// A figure is too high for a pass, but its runs cannot rule out noise.
     pub looks_slower: bool,
+    /// That figure is an average of a whole band, so one stall cannot explain it.
+    pub too_noisy: bool,
     pub incomplete: bool,
     pub differs: Vec<Deviation>,
     /// What `compare` holds against it, in sentences.
     pub findings: Vec<String>,
     /// The device that it should have had.
     pub lost_device: Option<String>,
-    /// Each part's ratio to the fleet's medians.
-    #[serde(skip)]
-    parts: IndexMap<String, f64>,
 }
 
-/// A part is one line's small sizes, or its large ones.
+/// A part is a band of sizes of one line, or a ceiling.
 pub struct PartRatio {
     pub part: String,
     pub ratio: f64,
@@ -65,7 +56,7 @@ pub struct Deviation {
     pub majority: String,
 }
 
-/// Outliers first, then from slowest to fastest. `describe` puts a regression into words.
+/// Outliers first, then from slowest to fastest. `describe` says why a host did not pass.
 pub fn rank(
     hosts: &[PooledRuns],
     criteria: &Criteria,
@@ -94,29 +85,16 @@ pub fn rank(
             let mut member = Member::of(&host.run);
             member.lost_device = loss(&host.run).map(|_| best.device().into());
             let found = compare(&median, host, criteria);
-            // A host is an outlier even if its own state is why its largest sizes are slow.
-            let is_worse = found.as_ref().map_or(true, |found| {
-                found.verdict == Verdict::Regression || found.judged.doubts_large_sizes
-            });
-            member.findings = match &found {
-                Err(_) => vec!["it has measured nothing that most hosts have".into()],
-                Ok(found) if found.verdict == Verdict::Regression => describe(found),
-                Ok(_) if is_worse => vec![
-                    "sizes over 32 MiB are slower, perhaps from the state of its memory".into(),
-                ],
-                Ok(_) => Vec::new(),
-            };
-            if let Ok(found) = &found {
-                member.set_ratios(found);
+            match &found {
+                Ok(found) => member.set_findings(found, &describe),
+                Err(_) => {
+                    member.findings = vec!["it has measured nothing that most hosts have".into()]
+                }
             }
-            member.outlier = is_worse
-                || member.incomplete
-                || member.missing_cells > 0
-                || member.lost_device.is_some();
+            member.outlier |= found.is_err() || member.incomplete || member.lost_device.is_some();
             member
         })
         .collect_vec();
-    flag_slow_parts(&mut members, criteria.margin());
     find_deviations(&mut members, hosts);
     members.sort_by(|a, b| {
         b.outlier
@@ -185,15 +163,12 @@ fn median_host(runs: &[&Run]) -> PooledRuns {
                 .map(|(_, row)| row)
                 .sorted_by(|a, b| cost(a).total_cmp(&cost(b)))
                 .collect_vec();
-            let mut middle = rows[(rows.len() - 1) / 2].clone();
-            if middle.by_run.is_empty() {
-                middle.by_run = vec![middle.figures()];
-            }
-            middle.stats.median = stats::median(rows.iter().filter_map(|row| row.stats.median));
-            middle
+            rows[(rows.len() - 1) / 2].clone()
         });
     let mut host = PooledRuns::pool("".as_ref(), &[Run::default()]);
     host.run.rows = rows.collect();
+    let loops = stats::sorted(runs.iter().filter_map(|run| run.facts.control_ns));
+    host.run.facts.control_ns = loops.get(loops.len().saturating_sub(1) / 2).copied();
     host
 }
 
@@ -215,62 +190,42 @@ impl Member {
         }
     }
 
-    fn set_ratios(&mut self, found: &Comparison) {
-        let lost = found
-            .unpaired
-            .iter()
-            .filter(|it| it.now_fails() || it.is_lost());
-        self.missing_cells = lost.filter(|it| it.new.is_some()).count();
+    fn set_findings(&mut self, found: &Comparison, describe: impl Fn(&Comparison) -> Vec<String>) {
         let judged = &found.judged;
+        self.outlier = found.verdict == Verdict::Regression;
+        self.too_noisy = !self.outlier && judged.has_risen();
+        if self.outlier || self.too_noisy {
+            self.findings = describe(found);
+        }
+        self.missing_cells = found.unpaired.iter().filter(|it| it.now_fails()).count();
         let mut changes = judged.bands.iter().map(|it| judged.summary_of(it).change);
         self.looks_slower = changes.contains(&Change::Unsure);
-        let pairs = found
-            .judged
-            .cells
-            .iter()
-            .map(|it| &it.pair)
-            .filter(|pair| !is_control(&pair.cell));
-        let times = pairs.map(|pair| (part_name(&pair.cell), pair.new / pair.base));
-        let capacities = found
-            .capacities
-            .iter()
-            .map(|pair| (pair.line.clone(), pair.ratio().recip()));
-        let ratios = times.chain(capacities).collect_vec();
-        let mean = |ratios: &[(String, f64)]| {
-            stats::geometric_mean(&ratios.iter().map(|it| it.1).collect_vec())
-        };
-        self.ratio = (!ratios.is_empty()).then(|| mean(&ratios));
-        let parts = group_by(ratios, |(part, _)| part.clone()).into_iter();
-        self.parts = parts.map(|(part, ratios)| (part, mean(&ratios))).collect();
-    }
-}
 
-/// Many hosts show the noise that one run cannot, so a host that stands out from them is flagged too.
-fn flag_slow_parts(members: &mut [Member], margin: f64) {
-    let logs = members
-        .iter()
-        .flat_map(|member| &member.parts)
-        .map(|(part, ratio)| (part.clone(), ratio.ln()));
-    let bars: IndexMap<_, _> = logs
-        .into_group_map()
-        .into_iter()
-        .map(|(part, logs)| (part, bar(&logs).max(margin)))
-        .collect();
-    for member in members {
-        let parts = member.parts.iter().map(|(part, &ratio)| {
-            (
-                ratio > bars[part],
-                PartRatio {
-                    part: part.clone(),
-                    ratio,
-                },
-            )
+        let ceilings = found.capacities.iter().map(|pair| PartRatio {
+            part: pair.line.clone(),
+            ratio: pair.ratio().recip(),
         });
-        let worst = parts.min_by(|(a_is_over, a), (b_is_over, b)| {
-            b_is_over.cmp(a_is_over).then(b.ratio.total_cmp(&a.ratio))
+        let cells = judged.bands.iter().flat_map(|band| judged.cells_of(band));
+        let ratios = cells.map(|it| it.judgement.main.ratio);
+        let ratios = ratios
+            .chain(ceilings.clone().map(|it| it.ratio))
+            .collect_vec();
+        self.ratio = (!ratios.is_empty()).then(|| stats::geometric_mean(&ratios));
+        let bands = judged.bands.iter().map(|band| {
+            let cells = judged.cells_of(band);
+            let [first, last] = [&cells[0].pair, &cells[cells.len() - 1].pair];
+            PartRatio {
+                part: format!(
+                    "{}, {}",
+                    first.line,
+                    units::size_range(first.cell.size, last.cell.size)
+                ),
+                ratio: band.judgement.main.ratio,
+            }
         });
-        member.outlier |= matches!(worst, Some((true, _)));
-        member.worst = worst.map(|(_, part)| part);
+        self.worst = bands
+            .chain(ceilings)
+            .min_by(|a, b| b.ratio.total_cmp(&a.ratio));
     }
 }
 
@@ -300,35 +255,10 @@ fn find_deviations(members: &mut [Member], hosts: &[PooledRuns]) {
     }
 }
 
-/// Small and large sizes are judged apart, because a slow call and a slow page have different
-/// causes, and either would be lost in the mean of both.
-fn part_name(cell: &Cell) -> String {
-    format!(
-        "{}, {}",
-        cell.line(),
-        if cell.size < MIB {
-            "under 1 MiB"
-        } else {
-            "from 1 MiB"
-        }
-    )
-}
-
-/// The ratio that is [`FAR`] from the fleet's, by the fleet's own noise in this part.
-fn bar(logs: &[f64]) -> f64 {
-    if logs.len() < FEWEST {
-        return f64::INFINITY;
-    }
-    let centre = stats::median(logs.iter().copied()).unwrap_or(0.0);
-    let deviation =
-        1.4826 * stats::median(logs.iter().map(|log| (log - centre).abs())).unwrap_or(0.0);
-    (centre + FAR * deviation).exp()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Stats, Status};
+    use crate::model::{Cell, Stats, Status};
 
     /// Each host has a cost at 4 KiB and one at 1 GiB, where 0 is no figure. Returns those flagged.
     fn outliers(hosts: &[[f64; 2]]) -> Vec<String> {
@@ -370,22 +300,19 @@ mod tests {
     fn slow_pages_are_not_hidden_by_fast_calls() {
         assert_eq!(
             outliers(&[[10.0, 10.0], [10.0, 10.0], [5.0, 14.0]]),
-            ["2: plain reg, from 1 MiB"]
+            ["2: plain reg, 1 GiB"]
         );
     }
 
     #[test]
-    fn an_outlier_is_past_both_the_threshold_and_the_fleets_scatter() {
+    fn an_outlier_is_past_the_threshold() {
         assert!(outliers(&[[10.0; 2], [10.0; 2], [12.0; 2]]).is_empty());
-        assert!(outliers(&[[6.0; 2], [8.0; 2], [10.0; 2], [12.0; 2], [15.0; 2]]).is_empty());
+        assert_eq!(outliers(&[[10.0; 2], [15.0; 2]]).len(), 1);
     }
 
     #[test]
     fn two_hosts_are_enough_and_a_cell_counts_if_half_have_it() {
-        assert_eq!(
-            outliers(&[[10.0; 2], [99.0; 2]]),
-            ["1: plain reg, under 1 MiB"]
-        );
+        assert_eq!(outliers(&[[10.0; 2], [99.0; 2]]), ["1: plain reg, 4 KiB"]);
         assert_eq!(outliers(&[[10.0; 2], [10.0; 2], [10.0, 0.0]]).len(), 1);
         assert!(outliers(&[[10.0; 2], [10.0, 0.0], [10.0, 0.0]]).is_empty());
     }

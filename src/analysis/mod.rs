@@ -20,6 +20,7 @@ pub mod trace;
 pub use gate::capacity::CapacityPair;
 pub use gate::device::DeviceLoss;
 pub use gate::estimate::{Estimate, Interval, Method};
+pub use gate::host::Load;
 pub use gate::judge::Judgement;
 pub use gate::judged::{BandRatio, CellRatio, Judged};
 pub use gate::pairing::{Matching, ModePair, OffsetPair, Unpaired};

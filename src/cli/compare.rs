@@ -36,7 +36,7 @@ pub struct Threshold {
     /// The smallest change that counts, in percent
     #[arg(long, value_name = "PERCENT", default_value_t = Criteria::DEFAULT_THRESHOLD, value_parser = parse_percent, allow_negative_numbers = true)]
     threshold: f64,
-    /// Pass only if a slow-down of this many percent is ruled out [default: 3 times the threshold,
+    /// Pass only if no average rose by more than this many percent in any range of sizes [default: 3 times the threshold,
     /// and at most 10 above it]
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent, allow_negative_numbers = true)]
     rule_out: Option<f64>,
@@ -52,7 +52,7 @@ impl Threshold {
 pub struct Gate {
     #[command(flatten)]
     threshold: Threshold,
-    /// Also call it a regression if NEW is incomplete, or lacks anything that BASE measured
+    /// Also call it a regression if NEW is incomplete, or was asked for less than BASE
     #[arg(long)]
     strict: bool,
 }

@@ -1,5 +1,5 @@
-use super::compare::parse_percent;
-use crate::analysis::{Criteria, PooledRuns, caveat, fleet};
+use super::compare::{exit_code, parse_percent};
+use crate::analysis::{Criteria, PooledRuns, Verdict, caveat, fleet};
 use crate::model::{Error, Result};
 use crate::render::{self, Format};
 use crate::store::read::{self, Detail};
@@ -9,10 +9,10 @@ use std::path::PathBuf;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Exit codes: 0 no outlier; 1 outliers, or runs that could not be read; 2 bad request."
+    after_help = "Exit codes: 0 no outlier; 1 outliers, or runs that could not be read; 2 bad request; 3 a host looks slower, and is too noisy to tell."
 )]
 pub struct Args {
-    /// Folders of runs, such as the --out of a job under srun or mpirun
+    /// Folders of runs, such as the --out of a job under srun or mpirun; or CSV files, or a folder of them
     #[arg(required = true, value_name = "DIR")]
     folders: Vec<PathBuf>,
     /// The smallest slowdown that can make an outlier, in percent
@@ -74,8 +74,14 @@ impl Args {
             unreadable.iter().for_each(console::warn);
         }
         console::print(render::fleet(&members, &caveats, &unreadable, self.format))?;
-        Ok(u8::from(
-            members.iter().any(|member| member.outlier) || !unreadable.is_empty(),
-        ))
+        Ok(
+            if members.iter().any(|member| member.outlier) || !unreadable.is_empty() {
+                exit_code(Verdict::Regression)
+            } else if members.iter().any(|member| member.too_noisy) {
+                exit_code(Verdict::TooNoisy)
+            } else {
+                0
+            },
+        )
     }
 }

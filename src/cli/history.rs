@@ -4,7 +4,7 @@ use crate::analysis::{PooledRuns, Verdict};
 use crate::model::{Error, Result, Run};
 use crate::render::{self, Prose};
 use crate::store::read::{self, Detail};
-use crate::sys::console;
+use crate::sys::{console, files};
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
                   3 the newest run cannot be read, or is too noisy to tell."
 )]
 pub struct Args {
-    /// A folder of runs, such as one from each night
+    /// A folder of runs, such as one from each night; or of CSV files with dates in their names
     #[arg(value_name = "DIR")]
     folder: PathBuf,
     #[command(flatten)]
@@ -72,7 +72,7 @@ impl Args {
         };
         console::print(view.show(self.format))?;
         if let Some(out) = &self.out {
-            super::report::write(out, &view.page())?;
+            super::report::write(out, view.page())?;
         }
         Ok(super::compare::exit_code(verdict))
     }
@@ -91,12 +91,22 @@ impl Found {
     /// One night's damaged folder must not hide the others.
     fn in_folder(folder: &Path) -> Result<Self> {
         let mut found = Self::default();
-        for path in read::locate(folder)? {
-            match dated_runs(&path) {
+        let paths = read::locate(folder)?;
+        // Dates in names and times of writing do not mix: old files may have been copied today.
+        let by_name = paths.iter().all(|path| date_in_name(path).is_some());
+        if !by_name && paths[0].is_file() {
+            console::warn(
+                "these files are ordered by when they were last written; put a date such as 2026-01-31 in each name",
+            );
+        }
+        for path in paths {
+            match dated_runs(&path, if by_name { date_in_name } else { written }) {
                 Ok(runs) => found.runs.extend(runs),
                 Err(error) => {
-                    let written = || path.metadata().ok()?.modified().ok()?.try_into().ok();
-                    let time = read::facts_of(&path).time.or_else(written);
+                    let time = read::facts_of(&path)
+                        .time
+                        .or_else(|| date_in_name(&path))
+                        .or_else(|| written(&path));
                     found.latest_unread = found.latest_unread.max(time);
                     found.passed_over.push(error.one_line());
                 }
@@ -106,8 +116,23 @@ impl Found {
     }
 }
 
-fn dated_runs(path: &Path) -> Result<Vec<Run>> {
-    let runs = read::folder(path, Detail::Summary)?;
+fn written(path: &Path) -> Option<Timestamp> {
+    path.metadata().ok()?.modified().ok()?.try_into().ok()
+}
+
+/// The start of the first day that the name has, as in `nightly-2026-01-31.csv`.
+fn date_in_name(path: &Path) -> Option<Timestamp> {
+    let name = files::name(path);
+    let date = (0..name.len()).find_map(|at| name.get(at..at + 10)?.parse::<Date>().ok())?;
+    Some(date.to_zoned(TimeZone::UTC).ok()?.timestamp())
+}
+
+/// A bare file has no record, so `date_of_file` dates it.
+fn dated_runs(path: &Path, date_of_file: fn(&Path) -> Option<Timestamp>) -> Result<Vec<Run>> {
+    let mut runs = read::folder(path, Detail::Summary)?;
+    for run in runs.iter_mut().filter(|_| path.is_file()) {
+        run.facts.time = run.facts.time.or_else(|| date_of_file(path));
+    }
     let first = runs
         .first()
         .ok_or_else(|| Error::new(format!("{} holds no measurements", path.display())))?;

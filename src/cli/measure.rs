@@ -116,14 +116,13 @@ pub fn carry_out(plan: Plan, matches: &ArgMatches) -> Result<u8> {
     let format = matches
         .get_one::<String>("format")
         .and_then(|name| Format::from_str(name, false).ok());
+    let sides = PooledRuns::split("".as_ref(), runs.clone());
+    let warnings: Vec<_> = sides.iter().filter_map(render::unfit_baseline).collect();
     if matches.contains_id("runs") && format != Some(Format::Json) {
         console::say(
-            "the figures below combine the runs: each is the median over the runs, except min and max",
+            "the figures below combine the runs: each is the median over the calm runs (or all, if none was calm), except min and max",
         );
-        runs = PooledRuns::split("".as_ref(), runs)
-            .into_iter()
-            .map(|pooled| pooled.run)
-            .collect();
+        runs = sides.into_iter().map(|pooled| pooled.run).collect();
     }
     // The lab is about to compare this run with another, and its verdict should not be buried.
     let is_compared = std::env::var_os(run::LAB_SUBFOLDER_VARIABLE).is_some();
@@ -132,6 +131,10 @@ pub fn carry_out(plan: Plan, matches: &ArgMatches) -> Result<u8> {
         Some(format) => console::print(render::runs(&runs, format))?,
         None => console::print(runs.iter().map(render::alts).collect::<String>())?,
     }
+    warnings
+        .iter()
+        .filter(|_| code <= 1)
+        .for_each(console::warn);
     Ok(code)
 }
 

@@ -39,6 +39,17 @@ pub struct Facts {
     pub options: IndexMap<String, String>,
 }
 
+impl Facts {
+    /// A run was calm if its control loop's median is within this factor of the loop's least time.
+    pub const CALM: f64 = 1.10;
+
+    /// A run that does not say is taken to be calm.
+    pub fn is_calm(&self) -> bool {
+        self.control_spread
+            .is_none_or(|spread| spread <= Self::CALM)
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct TraceFacts {
     pub host: Option<String>,

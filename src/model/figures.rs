@@ -1,7 +1,8 @@
 //! The statistics by which two runs are compared.
 
 use super::stats;
-use super::tally::Weighted;
+use super::tally::{Weighted, trimmed_mean};
+use itertools::Itertools;
 use serde::Serialize;
 
 /// Each is named after its column in summary.csv.
@@ -10,16 +11,33 @@ use serde::Serialize;
 pub enum Statistic {
     Min,
     Median,
+    #[serde(rename = "trimmed_mean")]
+    TrimmedMean,
     Mean,
     P99,
     First,
 }
 
 impl Statistic {
-    pub const ALL: [Self; 5] = [Self::Min, Self::Median, Self::Mean, Self::P99, Self::First];
+    const ALL: [Self; 6] = [
+        Self::Min,
+        Self::Median,
+        Self::TrimmedMean,
+        Self::Mean,
+        Self::P99,
+        Self::First,
+    ];
+    /// The statistics that can end a pass. The minimum is only a witness.
+    pub const JUDGED: [Self; 5] = [
+        Self::Median,
+        Self::TrimmedMean,
+        Self::Mean,
+        Self::P99,
+        Self::First,
+    ];
 
     pub fn name(self) -> &'static str {
-        ["min", "median", "mean", "p99", "first"][self as usize]
+        ["min", "median", "trimmed_mean", "mean", "p99", "first"][self as usize]
     }
 
     /// For a sentence.
@@ -27,6 +45,7 @@ impl Statistic {
         match self {
             Self::Min => "the fastest call",
             Self::Median => "the median call",
+            Self::TrimmedMean => "the trimmed mean",
             Self::Mean => "the mean",
             Self::P99 => "the 99th percentile",
             Self::First => "the first call",
@@ -55,6 +74,10 @@ impl Figures {
         Self::new(|statistic| match statistic {
             Statistic::Min => times.first().copied(),
             Statistic::Median => stats::median(times.iter().copied()),
+            Statistic::TrimmedMean => (weight > 0.0).then(|| {
+                let rising: Vec<_> = calls.iter().copied().sorted().collect();
+                trimmed_mean(&rising, weight as u64)
+            }),
             Statistic::Mean => Some(sum / weight),
             Statistic::P99 => times
                 .get((times.len() * 99).div_ceil(100).checked_sub(1)?)

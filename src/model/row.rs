@@ -43,7 +43,9 @@ pub struct Row {
     pub huge_percent: Option<f64>,
     /// The physically contiguous pieces of the buffer, in the last round.
     pub segments: Option<u64>,
-    /// The figures of each run, or of each boot if they are counts. Empty unless runs were pooled.
+    /// How many runs measured the cell, or how many boots if they are counts. 0 unless runs were pooled.
+    pub runs: usize,
+    /// The figures of those runs that `stats` is the median of. Empty unless runs were pooled.
     pub by_run: Vec<Figures>,
     /// Empty unless the samples have been read.
     pub by_round: BTreeMap<u64, Figures>,
@@ -70,6 +72,7 @@ impl Row {
         Figures::new(|statistic| match statistic {
             Statistic::Min => self.stats.min,
             Statistic::Median => self.stats.median,
+            Statistic::TrimmedMean => self.stats.trimmed_mean,
             Statistic::Mean => self.stats.mean,
             Statistic::P99 => self.stats.p99,
             Statistic::First => self.first,

@@ -196,7 +196,7 @@ fn condense(group: &[Weighted]) -> Weighted {
 }
 
 /// At least one call goes from each end, if that leaves any.
-fn trimmed_mean(ranks: &[Weighted], count: u64) -> f64 {
+pub(super) fn trimmed_mean(ranks: &[Weighted], count: u64) -> f64 {
     let cut = count.div_ceil(20).min((count - 1) / 2);
     let inside = |rank: u64| rank.clamp(cut, count - cut);
     let (mut passed, mut sum) = (0, 0.0);

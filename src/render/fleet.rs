@@ -43,8 +43,16 @@ fn document(members: &[Member], caveats: &[String], unreadable: &[String]) -> Do
     let mut document = Document::default();
     let outliers = members.iter().filter(|member| member.outlier).collect_vec();
     let hosts = members.iter().unique_by(|member| &member.host).count();
+    let noisy = members
+        .iter()
+        .filter(|member| member.too_noisy && !member.outlier)
+        .collect_vec();
+    let unsettled = match noisy.len() {
+        0 => String::new(),
+        count => format!("; too noisy to tell: {count}"),
+    };
     document.heading(format!(
-        "Outliers: {} of {} runs; hosts: {hosts}",
+        "Outliers: {} of {} runs{unsettled}; hosts: {hosts}",
         outliers.len(),
         members.len()
     ));
@@ -63,11 +71,13 @@ fn document(members: &[Member], caveats: &[String], unreadable: &[String]) -> Do
             .chain(sides)
             .chain(skipped),
     );
-    for member in outliers {
+    for member in outliers.into_iter().chain(noisy) {
         document.heading(format!("{} ({})", name(member), member.folder));
         document.list(reasons(member));
     }
     document.heading("Cost over the fleet's median, slowest first");
+    let names = members.iter().map(name).counts();
+    let line = |member| ranking_line(member, names[&name(member)] > 1);
     let mut table = Table::new(
         &[
             "host",
@@ -78,7 +88,7 @@ fn document(members: &[Member], caveats: &[String], unreadable: &[String]) -> Do
             "overall",
         ],
         4,
-        members.iter().map(ranking_line),
+        members.iter().map(line),
     );
     if members.iter().map(|member| &member.device).all_equal() {
         table.remove_column(1);
@@ -133,7 +143,7 @@ fn reasons(member: &Member) -> Vec<String> {
     lines
 }
 
-fn ranking_line(member: &Member) -> Vec<String> {
+fn ranking_line(member: &Member, shares_its_name: bool) -> Vec<String> {
     let differences = format!("differs in {}", differing_keys(member));
     let flags = [
         member.outlier.then_some("outlier"),
@@ -143,7 +153,11 @@ fn ranking_line(member: &Member) -> Vec<String> {
     ];
     let worst = member.worst.as_ref();
     vec![
-        name(member),
+        if shares_its_name {
+            format!("{} ({})", name(member), member.folder)
+        } else {
+            name(member)
+        },
         member.device.clone(),
         flags.into_iter().flatten().join("; "),
         worst.map_or(String::new(), |worst| worst.part.clone()),

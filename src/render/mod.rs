@@ -28,7 +28,7 @@ pub use advice::advice;
 pub use alts::alts;
 pub use comparison::{
     ComparisonFormat, comparison, headline as comparison_headline, in_brief as comparison_in_brief,
-    regressions,
+    regressions, unfit_baseline,
 };
 pub use document::Document;
 pub use explanation::{Explanation, ExplanationFormat};

@@ -95,12 +95,15 @@ impl<'a> ActiveRun<'a> {
 
     /// `is_done` is false if the plan was given up.
     pub fn finish(self, is_done: bool) -> Run {
-        let watch = self.recording.watch;
-        let run = self.recording.finish(is_done && !self.crashed);
-        let note = watch.note(run.facts.control_spread);
-        note.filter(|_| !self.plan.storage.quiet)
-            .inspect(|note| console::say(note));
-        run
+        if let Some(note) = self
+            .recording
+            .watch
+            .note()
+            .filter(|_| !self.plan.storage.quiet)
+        {
+            console::say(note);
+        }
+        self.recording.finish(is_done && !self.crashed)
     }
 
     pub fn check_step_with_peer(&self, index: usize, round: u64) -> Result<()> {

@@ -2,7 +2,7 @@
 //! time, and no statistic can remove that afterwards.
 
 use crate::sys::signals;
-use crate::workload::control::CALM;
+use crate::workload::control::BUSY;
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, Instant};
 
@@ -25,7 +25,7 @@ impl Watch {
     /// Takes in one time of the control loop.
     pub fn see(&mut self, ns: u64) {
         let least = *self.least_ns.insert(self.least_ns.unwrap_or(ns).min(ns));
-        self.is_busy = ns as f64 > least as f64 * CALM;
+        self.is_busy = ns as f64 > least as f64 * BUSY;
     }
 
     /// It spins, because a CPU that has slept is slow for that reason alone.
@@ -42,15 +42,12 @@ impl Watch {
         self.waited += started.elapsed();
     }
 
-    /// What to tell the user of a long wait. `spread` is the loop's median over its least time.
-    pub fn note(&self, spread: Option<f64>) -> Option<String> {
+    /// What to tell the user of a long wait.
+    pub fn note(&self) -> Option<String> {
         let seconds = self.waited.as_secs();
-        let outcome = if spread? > CALM {
-            "It stayed busy, so the medians are higher than on a calm host"
-        } else {
-            "--no-wait (cargo bench: MRBENCH_NO_WAIT=1) measures at once, and is noisier"
-        };
-        (seconds > 0).then(|| format!("waited {seconds} s for a busy host. {outcome}"))
+        (seconds > 0).then(|| {
+            format!("waited {seconds} s for a busy host. --no-wait (cargo bench: MRBENCH_NO_WAIT=1) measures at once, and is noisier")
+        })
     }
 }
 
@@ -94,17 +91,16 @@ mod tests {
     }
 
     #[test]
-    fn the_note_says_whether_waiting_helped() {
-        let note = |ms, spread| {
+    fn only_a_long_wait_is_mentioned() {
+        let note = |ms| {
             let watch = Watch {
                 waited: Duration::from_millis(ms),
                 ..Watch::default()
             };
-            watch.note(Some(spread)).unwrap_or_default()
+            watch.note().unwrap_or_default()
         };
-        assert_eq!(note(900, 1.3), "");
-        assert!(note(30_000, 1.1).starts_with("waited 30 s for a busy host. --no-wait"));
-        assert!(note(30_000, 1.3).contains("stayed busy"));
+        assert_eq!(note(900), "");
+        assert!(note(30_000).starts_with("waited 30 s for a busy host. --no-wait"));
     }
 
     #[test]

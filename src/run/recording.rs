@@ -7,13 +7,10 @@ use super::record::Record;
 use super::{destination, environment};
 use crate::device::Info;
 use crate::model::{Environment, Measurement, Result, Row, Run, Tally, Window};
-use crate::store::{FORMAT, Folder, read};
+use crate::store::{FORMAT, Folder, STORED_CALLS, read};
 use crate::sys::{console, host};
 use crate::workload::Plan;
 use std::time::Instant;
-
-/// Calls stored per cell and round. Odd, so that the round's median is among them.
-pub const STORED_CALLS: u64 = 51;
 
 pub struct Recording {
     folder: Folder,

@@ -18,6 +18,9 @@ use std::path::{Path, PathBuf};
 /// The version of the run folder's layout.
 pub const FORMAT: u32 = 1;
 
+/// Calls stored per cell and round. Odd, so that the round's median is among them.
+pub const STORED_CALLS: u64 = 51;
+
 pub const SUMMARY: &str = "summary.csv";
 pub const CHART: &str = "chart.svg";
 const SAMPLES: &str = "samples.csv";

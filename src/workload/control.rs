@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 /// Its name in control.csv.
 pub const NAME: &str = "atomics";
 
-/// The host is calm while the loop is within this factor of its least time. A CPU's turbo steps stay
+/// The sweep waits while the loop takes over this factor of its least time. A CPU's turbo steps stay
 /// below it, and a neighbour on the same core goes above it.
-pub const CALM: f64 = 1.15;
+pub const BUSY: f64 = 1.15;
 
 static COUNTERS: [AtomicU64; 8192] = [const { AtomicU64::new(0) }; 8192];
 

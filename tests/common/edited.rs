@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 pub const EVERY_CALL: &[&str] = &[
     "mean_ns",
     "median_ns",
+    "trimmed_mean_ns",
     "min_ns",
     "p99_ns",
     "max_ns",
@@ -29,7 +30,7 @@ pub fn runs_in(folder: &str) -> Vec<PathBuf> {
 /// Multiplies the figures in these columns, in a row that has some.
 pub fn scale(row: &mut Row, columns: &[&str], factor: f64) {
     for column in columns {
-        if let Ok(ns) = row[*column].parse::<f64>() {
+        if let Some(Ok(ns)) = row.get(*column).map(|text| text.parse::<f64>()) {
             row.insert(column.to_string(), format!("{:.1}", ns * factor));
         }
     }

@@ -130,7 +130,7 @@ fn a_fleet_flags_slow_and_failing_hosts_and_survives_a_damaged_one() {
     dir.mrbench("fleet fleet")
         .exits(1)
         .prints("Outliers: 2 of 10")
-        .prints("plain reg, from 1 MiB: 1.6")
+        .prints("plain reg, 64 MiB to 1 GiB: 1.6")
         .prints("iommu is DMA; on most it is off")
         .prints("here alone: 1")
         .prints("Left out: fleet/damaged");

@@ -91,7 +91,7 @@ fn noise_and_drift_are_not_called_but_a_change_far_beyond_them_is() {
 }
 
 #[test]
-fn one_run_shows_only_a_gross_change_unless_it_is_counted() {
+fn one_run_shows_a_large_change_and_counts_show_a_small_one() {
     let once = || Synthetic {
         rounds: 1,
         noise: 0.005,
@@ -105,9 +105,8 @@ fn one_run_shows_only_a_gross_change_unless_it_is_counted() {
         },
         "",
     )
-    .exits(3)
-    .prints("sweep --runs 3")
-    .prints("looks slower");
+    .exits(1)
+    .prints("sweep --runs 3");
     compare(
         once(),
         Synthetic {

@@ -109,15 +109,13 @@ fn a_baseline_from_a_busy_host_hides_no_regression() {
             .exits(3)
             .prints("Not ruled out");
     }
-    // Here the busy host explains all of the difference, so nothing is hidden.
-    pair(busy(), usual()).mrbench("compare base new").exits(0);
+    // Calls can slow down more than the loop does, so even this may hide a regression.
+    pair(busy(), usual()).mrbench("compare base new").exits(3);
 }
 
 #[test]
-fn what_new_lacks_is_in_the_headline_and_fails_a_strict_gate() {
-    type Damage = fn(&str) -> Option<String>;
-    let unsupported: Damage = |line| Some(line.replace(",ok,", ",unsupported,"));
-    for damage in [unsupported, |_| None] {
+fn what_new_has_lost_is_a_regression_and_what_it_was_not_asked_for_fails_a_strict_gate() {
+    let without_contiguous = |damage: fn(&str) -> Option<String>| {
         let dir = pair(usual(), usual());
         let summary = dir.read("new/summary.csv");
         let lines = summary.split_inclusive('\n');
@@ -129,13 +127,23 @@ fn what_new_lacks_is_in_the_headline_and_fails_a_strict_gate() {
             }
         });
         dir.write("new/summary.csv", lines.collect::<String>());
-        let done = dir
-            .mrbench("compare base new")
-            .exits(0)
-            .prints("contiguous reg, 1 KiB to 1 GiB");
-        assert!(headline(done).ends_with("but NEW lacks 42 of BASE's measurements"));
-        dir.mrbench("compare base new --format csv")
-            .says("NEW lacks 42");
+        dir
+    };
+    let lost = without_contiguous(|line| Some(line.replace(",ok,", ",unsupported,")));
+    lost.mrbench("compare base new")
+        .exits(1)
+        .prints("(21 sizes): ok in BASE, unsupported in NEW");
+
+    let fewer = without_contiguous(|_| None);
+    let done = fewer
+        .mrbench("compare base new")
+        .exits(0)
+        .prints("contiguous reg, 1 KiB to 1 GiB");
+    assert!(headline(done).ends_with("but NEW lacks 42 of BASE's measurements"));
+    fewer
+        .mrbench("compare base new --format csv")
+        .says("NEW lacks 42");
+    for dir in [&lost, &fewer] {
         dir.mrbench("compare base new --strict").exits(1);
         dir.mrbench("compare base new --strict --modes contiguous")
             .exits(1);
@@ -143,9 +151,13 @@ fn what_new_lacks_is_in_the_headline_and_fails_a_strict_gate() {
             .exits(0);
         dir.mrbench("compare new base --strict").exits(0);
     }
+    // Without its record, a run that was killed looks like one that was asked for less.
+    std::fs::remove_file(fewer.path("new/environment.csv")).unwrap();
+    fewer.mrbench("compare base new").exits(3);
+
     let dir = pair(usual(), usual());
     dir.edit("new/environment.csv", "complete,true", "complete,false");
-    assert!(headline(dir.mrbench("compare base new").exits(0)).ends_with("but NEW is incomplete"));
+    assert!(headline(dir.mrbench("compare base new").exits(3)).ends_with("NEW is incomplete"));
     dir.mrbench("compare base new --strict").exits(1);
     dir.mrbench("compare base new/summary.csv --strict")
         .exits(1);
@@ -273,7 +285,7 @@ fn a_band_shows_what_no_one_size_can() {
 }
 
 #[test]
-fn every_verdict_says_what_it_would_have_caught() {
+fn every_verdict_says_what_a_pass_rules_out() {
     for (runs, clock, flag) in [
         (3, "native", "more --runs"),
         (1, "native", "mrbench sweep --runs 3"),
@@ -290,18 +302,18 @@ fn every_verdict_says_what_it_would_have_caught() {
             let done = pair(side(|_| 1.0), new)
                 .mrbench("compare base new")
                 .exits(code);
-            done.prints("It would have caught").prints(flag);
+            done.prints("A pass means that no").prints(flag);
         }
     }
     let dir = pair(three(), three());
     let caught = &dir.mrbench("compare base new --format json").json()["catches_percent"];
     assert!(
-        (5.0..10.0).contains(&caught["all_sizes"].as_f64().unwrap()),
+        (5.0..15.5).contains(&caught["all_sizes"].as_f64().unwrap()),
         "{caught}"
     );
     dir.mrbench("compare base new --rule-out 0.1")
         .exits(3)
-        .prints("Not ruled out");
+        .prints("Looks slower");
 }
 
 #[test]

@@ -122,7 +122,7 @@ fn the_newest_run_alone_can_be_a_regression() {
         .prints("failed in NEW (ENOMEM)");
     last(3, slower)
         .mrbench("history nights")
-        .exits(3)
+        .exits(1)
         .prints("sweep --runs 3");
 
     let dir = nights(10, |_| Synthetic {

@@ -7,6 +7,7 @@ mod ab;
 mod advice;
 mod compare;
 mod criterion;
+mod defaults;
 mod docs;
 mod explain;
 mod gate;

@@ -27,7 +27,7 @@ fn is_plain_reg(row: &Row) -> bool {
 fn a_regression_that_spares_the_fastest_call_is_found_and_named() {
     for (columns, factor, words) in [
         (&["mean_ns"][..], 4.6, "(the mean)"),
-        (&["median_ns"], 4.0, "(the median call)"),
+        (&["median_ns"], 4.0, "4.00 times slower\n"),
         (&["p99_ns"], 10.0, "(the 99th percentile)"),
         (&["first_ns"], 50.0, "(the first call)"),
     ] {
@@ -74,12 +74,15 @@ fn what_a_busy_host_may_have_hidden_or_caused_is_too_noisy() {
         ([100, 130], [100, 100], 1.17, 3),
         ([100, 130], [100, 100], 1.2, 3),
         ([100, 130], [100, 100], 1.0, 0),
-        ([100, 130], [100, 100], 2.0, 1),
+        // Identical sweeps of a host as busy as this have differed by a factor of 2.2.
+        ([100, 130], [100, 100], 2.0, 3),
+        ([100, 130], [100, 100], 4.0, 1),
         // Turbo steps that both sides meet alike hide nothing.
         ([110, 110], [100, 100], 1.0, 0),
         ([110, 110], [100, 100], 1.1, 1),
-        // A loop that is slower even at its best excuses nothing.
-        ([100, 130], [100, 130], 1.1, 1),
+        // A steady neighbour slows the loop down even at its best.
+        ([100, 130], [100, 130], 1.1, 3),
+        ([100, 130], [100, 130], 2.0, 1),
     ] {
         let dir = edited(3, |row| scale(row, EVERY_CALL, factor));
         for ((side, median, best), run) in
@@ -254,8 +257,11 @@ fn history_judges_what_its_newest_run_lacks_as_compare_does() {
             row.clear()
         }
     });
-    for (dir, words) in [(incomplete, "is incomplete"), (lost_mode, "absent in NEW")] {
-        dir.mrbench("history nights").exits(0).prints(words);
+    for (dir, code, words) in [
+        (incomplete, 3, "is incomplete"),
+        (lost_mode, 0, "absent in NEW"),
+    ] {
+        dir.mrbench("history nights").exits(code).prints(words);
         dir.mrbench("history nights --strict").exits(1);
     }
 
@@ -426,7 +432,7 @@ fn one_unlucky_counted_call_is_ignored_and_a_slow_first_call_at_every_size_is_no
 fn one_old_run_among_the_new_ones_does_not_make_a_pass() {
     let dir = edited(3, |row| scale(row, EVERY_CALL, 1.3));
     dir.copy_run(&sweeps()[0], "new/old", |_| {});
-    dir.mrbench("compare base new").exits(3);
+    dir.mrbench("compare base new").exits(1);
 }
 
 #[test]

@@ -52,6 +52,12 @@ impl Comparison<'_> {
             || self.device_loss.is_some()
     }
 
+    /// Whether NEW may have been stopped before it had measured all that it was asked to.
+    pub fn may_be_cut_short(&self) -> bool {
+        self.new.run.is_incomplete()
+            || (self.new.has_lost_a_record && self.lost_cells().next().is_some())
+    }
+
     /// The sweep's cell that has slowed down the most.
     pub fn worst_of_the_sweep(&self) -> Option<&Cell> {
         let judged = &self.judged;
@@ -93,10 +99,7 @@ impl Comparison<'_> {
         let means = groups.into_iter().map(|(of, cells)| Mean {
             of,
             ratio: stats::geometric_mean(
-                &cells
-                    .iter()
-                    .map(|it| it.judgement.typical.ratio)
-                    .collect_vec(),
+                &cells.iter().map(|it| it.judgement.main.ratio).collect_vec(),
             ),
             cells: cells.len(),
         });
@@ -131,7 +134,10 @@ impl Comparison<'_> {
         let by_figures = changes.map(|change| change.verdict()).max();
         if self.is_broken() || by_figures == Some(Verdict::Regression) {
             Verdict::Regression
-        } else if by_figures == Some(Verdict::TooNoisy) || !judged.blind_spots.is_empty() {
+        } else if by_figures == Some(Verdict::TooNoisy)
+            || judged.blind_spots().next().is_some()
+            || self.may_be_cut_short()
+        {
             Verdict::TooNoisy
         } else {
             Verdict::NoRegression

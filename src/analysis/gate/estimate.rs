@@ -1,12 +1,9 @@
-//! NEW over BASE for one statistic, and how far noise may have moved that ratio.
+//! NEW over BASE for one statistic, and how far the sides' runs, boots or rounds disagree about it.
 
-use super::host::{Host, SLOW_PERIOD};
 use super::pairing::Pair;
 use crate::model::{Figures, Statistic, stats};
 use itertools::Itertools;
 
-/// The noise that is assumed when a side has only one run, and so cannot show its own.
-const USUAL_NOISE: f64 = 1.05;
 /// The chance of any false alarm in a comparison of runs that took turns.
 const FALSE_ALARMS: f64 = 0.05;
 
@@ -23,11 +20,20 @@ impl Interval {
         Some(Self { low, high })
     }
 
-    fn widened(self, factor: f64) -> Self {
-        Self {
-            low: self.low / factor,
-            high: self.high * factor,
-        }
+    /// From NEW's fastest figure over BASE's slowest, to the reverse. `strays` says how many of a
+    /// side's figures to leave out at each end.
+    pub fn between(base: &[f64], new: &[f64], strays: fn(usize) -> usize) -> Option<Self> {
+        let [base, new] = [base, new].map(|figures| {
+            let (all, cut) = (
+                stats::sorted(figures.iter().copied()),
+                strays(figures.len()),
+            );
+            Self::around(all[cut..all.len() - cut].iter().copied())
+        });
+        Some(Self {
+            low: new?.low / base?.high,
+            high: new?.high / base?.low,
+        })
     }
 }
 
@@ -53,27 +59,22 @@ impl Method {
 #[derive(Clone, Copy, Debug)]
 pub struct Estimate {
     pub statistic: Statistic,
-    /// The two figures. For a band, they are those of its largest size.
+    /// The two figures, as tables show them. For a band, they are those of its largest size.
     pub base: f64,
     pub new: f64,
+    /// Of the figures that tables show.
     pub ratio: f64,
-    /// The factor in that ratio for which a busier host may account.
-    pub of_the_host: f64,
     /// A change is reported only if all of this range shows it.
     pub range: Interval,
-    /// The greatest ratio that the usual noise may be hiding.
+    /// The greatest ratio that the figures leave possible, apart from what the host may have added.
     pub worst_case: f64,
-    /// False if the range rests on assumed noise.
-    pub noise_is_measured: bool,
+    /// Whether each side has several runs, boots or rounds in `range`.
+    pub is_repeated: bool,
 }
 
 impl Estimate {
-    pub fn beyond_the_host(&self) -> f64 {
-        self.ratio / self.of_the_host
-    }
-
     pub fn measured_range(&self) -> Option<Interval> {
-        self.noise_is_measured.then_some(self.range)
+        self.is_repeated.then_some(self.range)
     }
 }
 
@@ -81,154 +82,110 @@ pub struct Estimator {
     pub method: Method,
     /// The step between the times that the coarser side can hold.
     pub resolution_ns: f64,
-    pub host: Host,
     /// How many estimates the comparison makes. Each is a chance for a false alarm.
     pub estimates: usize,
 }
 
 impl Estimator {
-    /// For one cell, or for a band as the geometric mean of its cells. None if a side lacks the statistic.
+    /// For one cell or for a band. Returns `None` if a side lacks the statistic.
     pub fn estimate(&self, pairs: &[Pair], statistic: Statistic) -> Option<Estimate> {
         let cells = pairs
             .iter()
-            .filter_map(|pair| self.of_cell(pair, statistic))
-            .collect_vec();
+            .filter_map(|pair| self.of_cell(pair, statistic));
+        let cells = cells.collect_vec();
         let largest = *cells.last()?;
-        if self.method == Method::Turns
-            && let Some(estimate) = self.of_rounds(pairs, largest)
-        {
-            return Some(estimate);
-        }
-        let mean = |part: fn(&Estimate) -> f64| {
-            stats::geometric_mean(&cells.iter().map(part).collect_vec())
+        // One stall can raise one size's tail by any factor, and one boot can be unlucky at one size.
+        let is_tail = pairs[0].is_tail(statistic);
+        let sum_up = |by_middle: bool, part: fn(&Estimate) -> f64| {
+            let parts = stats::sorted(cells.iter().map(part));
+            match by_middle {
+                true => parts[(parts.len() - 1) / 2],
+                false => stats::geometric_mean(&parts),
+            }
         };
-        Some(Estimate {
-            ratio: mean(|cell| cell.ratio),
-            of_the_host: mean(|cell| cell.of_the_host),
+        let has_accidents = is_tail || self.method.is_counted();
+        let ratio = sum_up(is_tail, |cell| cell.ratio);
+        let whole = Estimate {
+            ratio,
             range: Interval {
-                low: mean(|cell| cell.range.low),
-                high: mean(|cell| cell.range.high),
+                low: sum_up(has_accidents, |cell| cell.range.low).min(ratio),
+                high: sum_up(has_accidents, |cell| cell.range.high).max(ratio),
             },
-            worst_case: mean(|cell| cell.worst_case),
-            noise_is_measured: cells.iter().all(|cell| cell.noise_is_measured),
+            worst_case: sum_up(is_tail, |cell| cell.worst_case),
+            is_repeated: cells.iter().all(|cell| cell.is_repeated),
             ..largest
-        })
+        };
+        let of_rounds = (self.method == Method::Turns).then(|| self.of_rounds(pairs, whole));
+        of_rounds.flatten().or(Some(whole))
     }
 
     fn of_cell(&self, pair: &Pair, statistic: Statistic) -> Option<Estimate> {
-        let rising =
-            |runs: &[Figures]| stats::sorted(runs.iter().filter_map(|run| run.get(statistic)));
-        let (base, new) = (rising(&pair.base_runs), rising(&pair.new_runs));
-        if base.is_empty() || new.is_empty() {
-            None
-        } else if self.method.is_counted() {
-            Some(of_boots(statistic, &base, &new))
-        } else {
-            Some(self.of_runs(statistic, pair.cell.size, &base, &new))
-        }
-    }
-
-    /// Noise only ever adds time, so each side is represented by its best run.
-    fn of_runs(&self, statistic: Statistic, size: u64, base: &[f64], new: &[f64]) -> Estimate {
-        let gap = |runs: &[f64]| Some(runs.get(1)? / runs[0]);
-        let measured = gap(base).zip(gap(new)).map(|(base, new)| base.max(new));
-        let noise = measured.unwrap_or(slow_period(base.len().max(new.len())));
-        let rounding =
-            (1.0 + self.resolution_ns / 2.0 / base[0]) * (1.0 + self.resolution_ns / 2.0 / new[0]);
-        // The best of 3 runs is set against the 2nd best of 6, because more runs find a lower best.
-        let matched =
-            |runs: &[f64], other: &[f64]| runs[(runs.len() / other.len()).saturating_sub(1)];
-        let of_the_host = self.host.added_to_new(statistic, size);
-        let range = Interval {
-            low: new[0] / matched(base, new) / of_the_host,
-            high: matched(new, base) / base[0] * self.host.added_to_base,
+        let (base, new) = (
+            pair.base.shown.get(statistic)?,
+            pair.new.shown.get(statistic)?,
+        );
+        let each = |runs: &[Figures]| {
+            runs.iter()
+                .filter_map(|run| run.get(statistic))
+                .collect_vec()
         };
-        let ratio = new[0] / base[0];
-        // One run may be older than the change. So of three or more, NEW's best cannot pass alone.
-        let of_second_best = base
-            .get(1)
-            .filter(|_| new.len() > 2)
-            .map_or(0.0, |base| new[1] / base);
-        Estimate {
+        let (base_runs, new_runs) = (each(&pair.base.runs), each(&pair.new.runs));
+        let is_counted = self.method.is_counted();
+        let strays = if is_counted { stray_boots } else { stray_runs };
+        let Interval { low, high } = Interval::between(&base_runs, &new_runs, strays)?;
+        let rounding =
+            (1.0 + self.resolution_ns / 2.0 / base) * (1.0 + self.resolution_ns / 2.0 / new);
+        let ratio = new / base;
+        Some(Estimate {
             statistic,
-            base: base[0],
-            new: new[0],
+            base,
+            new,
             ratio,
-            of_the_host,
-            range: range.widened(noise * rounding),
-            worst_case: (ratio * gap(base).unwrap_or(USUAL_NOISE)).max(of_second_best)
-                * rounding
-                * self.host.added_to_base,
-            noise_is_measured: measured.is_some(),
-        }
+            range: Interval {
+                low: low.min(ratio) / rounding,
+                high: high.max(ratio) * rounding,
+            },
+            worst_case: if is_counted { high.max(ratio) } else { ratio } * rounding,
+            is_repeated: base_runs.len().min(new_runs.len()) > 1,
+        })
     }
 
-    /// The median of the ratios within rounds, with the range that a sign test gives.
-    fn of_rounds(&self, pairs: &[Pair], largest: Estimate) -> Option<Estimate> {
+    /// Adds the range that a sign test gives for the ratios within rounds. Returns `None` if there are too few rounds.
+    fn of_rounds(&self, pairs: &[Pair], whole: Estimate) -> Option<Estimate> {
         let within = pairs
             .iter()
-            .flat_map(|pair| pair.ratios_by_round(largest.statistic));
+            .flat_map(|pair| pair.ratios_by_round(whole.statistic));
         let by_round = within.into_group_map().into_values();
         let ratios = stats::sorted(by_round.map(|ratios| stats::geometric_mean(&ratios)));
-        let ratio = stats::median(ratios.iter().copied())?;
-        let range = |chance, assumed_noise| {
-            let outside = sign_test(ratios.len(), chance);
-            let skipped = outside.unwrap_or(0);
-            let range = Interval {
-                low: ratios[skipped],
-                high: ratios[ratios.len() - 1 - skipped],
-            };
-            range.widened(if outside.is_some() {
-                1.0
-            } else {
-                assumed_noise
-            })
+        let range = |chance| {
+            let skipped = sign_test(ratios.len(), chance)?;
+            Interval::around([
+                ratios[skipped],
+                whole.ratio,
+                ratios[ratios.len() - 1 - skipped],
+            ])
         };
         Some(Estimate {
-            ratio,
-            range: range(
-                FALSE_ALARMS / self.estimates as f64,
-                slow_period(ratios.len()),
-            ),
-            worst_case: range(FALSE_ALARMS, USUAL_NOISE).high,
-            noise_is_measured: sign_test(ratios.len(), FALSE_ALARMS / self.estimates as f64)
-                .is_some(),
-            ..largest
+            range: range(FALSE_ALARMS / self.estimates as f64)?,
+            worst_case: range(FALSE_ALARMS)?.high,
+            is_repeated: true,
+            ..whole
         })
     }
 }
 
-/// The more runs there are, the less likely it is that a slow period has passed unseen.
-fn slow_period(runs: usize) -> f64 {
-    SLOW_PERIOD.powf(1.0 / runs as f64)
+/// Without this, each added run could only widen the range.
+pub fn stray_runs(runs: usize) -> usize {
+    runs / 4
 }
 
-/// Counts have no noise, but a boot can have an accident. Of three boots or more, the highest and
-/// the lowest are left out.
-fn of_boots(statistic: Statistic, base: &[f64], new: &[f64]) -> Estimate {
-    let noise_is_measured = base.len().min(new.len()) > 1;
-    let [(base, base_low, base_high), (new, new_low, new_high)] = [base, new].map(|boots| {
-        let (last, left_out) = (boots.len() - 1, usize::from(boots.len() > 2));
-        (boots[last / 2], boots[left_out], boots[last - left_out])
-    });
-    let range = Interval {
-        low: new_low / base_high,
-        high: new_high / base_low,
-    };
-    Estimate {
-        statistic,
-        base,
-        new,
-        ratio: new / base,
-        of_the_host: 1.0,
-        range,
-        worst_case: range.high,
-        noise_is_measured,
-    }
+/// Counts have no noise, but a boot can have an accident.
+fn stray_boots(boots: usize) -> usize {
+    usize::from(boots > 2)
 }
 
-/// The most of `count` values that lie below their true median with at most this chance.
-/// None if even none of them doing so is more likely than that.
+/// The largest number such that, with at most this chance, no more than that many of `count` values
+/// lie below their true median. Returns `None` if there are too few values to reach this chance.
 fn sign_test(count: usize, chance: f64) -> Option<usize> {
     // As a logarithm, because 0.5 to the power of a few thousand rounds is 0.
     let (mut ln_exactly, mut at_most) = (count as f64 * 0.5f64.ln(), 0.0);
@@ -258,12 +215,11 @@ mod tests {
         fn swapping_the_sides_inverts_the_range(
             base in prop::collection::vec(1.0..9.0, 1..9), new in prop::collection::vec(1.0..9.0, 1..9),
         ) {
-            let estimator = Estimator { method: Method::SeveralRuns, resolution_ns: 0.1, host: Host::STEADY, estimates: 1 };
-            let (base, new) = (stats::sorted(base), stats::sorted(new));
-            let both = |a: &[f64], b: &[f64]| [estimator.of_runs(Statistic::Min, 1, a, b), of_boots(Statistic::Min, a, b)];
-            for (forth, back) in both(&base, &new).into_iter().zip(both(&new, &base)) {
-                prop_assert!((forth.range.low * back.range.high - 1.0).abs() < 1e-9);
-                prop_assert!(forth.range.low <= forth.ratio && forth.ratio <= forth.range.high.min(forth.worst_case));
+            let ratio = stats::median(new.clone()).unwrap() / stats::median(base.clone()).unwrap();
+            for strays in [stray_runs, stray_boots] {
+                let (forth, back) = (Interval::between(&base, &new, strays).unwrap(), Interval::between(&new, &base, strays).unwrap());
+                prop_assert!((forth.low * back.high - 1.0).abs() < 1e-9);
+                prop_assert!(forth.low <= ratio && ratio <= forth.high);
             }
         }
     }

@@ -1,62 +1,57 @@
-//! What a busy host may have added to each side's times, as the control loop shows it.
+//! What the control loop says of the host on each side.
 
-use super::bands::outgrows_the_caches;
-use crate::model::{Facts, Statistic};
-use crate::workload::control::CALM;
+use crate::model::Facts;
 
-/// A slow period of a shared host has raised the minima of a whole run by this factor.
-pub const SLOW_PERIOD: f64 = 1.75;
+/// Two sides met the same host if their control loops took the same time, within this factor.
+const SAME_SPEED: f64 = 1.05;
+/// On a busy host, calls slow down by up to this power of the control loop's slow-down.
+const POWER: i32 = 3;
 
+/// How far the host may have slowed one side down, compared with the other side.
 #[derive(Clone, Copy)]
-pub struct Host {
-    /// NEW's time for the loop over BASE's. None if a side does not record it.
+pub struct Load {
+    /// False for another tool's file or an old run, which is taken at its word.
+    pub is_recorded: bool,
+    /// The control loop's median over its least time, if the side was not calm.
+    pub spread: Option<f64>,
+    /// The control loop's time over the other side's, if it was clearly longer.
     pub drift: Option<f64>,
-    /// The loop's median over its least time, on the busier of the sides that never became calm.
-    pub restless: Option<f64>,
-    /// At least 1, as is what `added_to_new` returns.
-    pub added_to_base: f64,
-    new_spread: f64,
 }
 
-impl Host {
-    /// For counts, and for sides that met the same noise.
-    pub const STEADY: Self = Self {
+impl Load {
+    /// For counts, and for sides that took turns and so met the same noise.
+    pub const NONE: Self = Self {
+        is_recorded: true,
+        spread: None,
         drift: None,
-        restless: None,
-        added_to_base: 1.0,
-        new_spread: 1.0,
     };
 
-    pub fn of(base: &Facts, new: &Facts) -> Self {
-        let times = new.control_ns.zip(base.control_ns);
-        let Some(drift) = times
-            .map(|(new, base)| new / base)
-            .filter(|it| it.is_normal())
-        else {
-            return Self::STEADY;
-        };
-        let [base, new] = [base, new].map(|side| side.control_spread.unwrap_or(1.0));
-        let restless = |spread: f64| (spread > CALM).then_some(spread);
+    pub fn of(own: &Facts, other: &Facts) -> Self {
         Self {
-            drift: Some(drift),
-            restless: restless(base.max(new)),
-            // Without calm, calls slow down more than the loop, so an equally busy NEW proves nothing.
-            added_to_base: restless(base).unwrap_or(1.0).max(drift.recip()),
-            new_spread: new,
+            is_recorded: own.control_ns.is_some(),
+            spread: own.control_spread.filter(|_| !own.is_calm()),
+            drift: drift(other, own).filter(|&drift| drift > SAME_SPEED),
         }
     }
 
-    pub fn added_to_new(&self, statistic: Statistic, size: u64) -> f64 {
-        // If even the loop's best time is higher, the cause is the change under test or another CPU.
-        let busier = self.drift.unwrap_or(1.0).clamp(1.0, self.new_spread);
-        if outgrows_the_caches(size) {
-            // Neighbours also take the shared cache, which the loop cannot compare between the sides.
-            self.new_spread
-        } else if statistic == Statistic::Min {
-            // It is of the calmest moment, and rises about half as much as the loop's median.
-            busier.sqrt()
-        } else {
-            busier
-        }
+    pub fn is_steady(&self) -> bool {
+        self.spread.or(self.drift).is_none()
     }
+
+    /// The factor that a side which was not calm may owe to that. It is 1 for a calm side.
+    pub fn of_being_busy(&self) -> f64 {
+        self.spread
+            .map_or(1.0, |spread| (spread / Facts::CALM).powi(POWER))
+    }
+
+    /// The most that the host may have added to the side's figures, as a factor.
+    pub fn at_most(&self) -> f64 {
+        self.of_being_busy()
+            .max(self.drift.unwrap_or(1.0).powi(POWER))
+    }
+}
+
+/// NEW's time for the control loop over BASE's.
+pub fn drift(base: &Facts, new: &Facts) -> Option<f64> {
+    Some(new.control_ns? / base.control_ns?).filter(|drift| drift.is_normal())
 }

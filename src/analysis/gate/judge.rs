@@ -1,206 +1,114 @@
-//! The one rule that says whether a cell or a band has changed.
+//! The one rule that says whether a cell or a band has changed. docs/compare.md works an example by hand.
 
-use super::estimate::{Estimate, Estimator, Interval, Method};
-use super::host::Host;
+use super::bands::{band_of, outgrows_the_caches};
+use super::estimate::{Estimate, Estimator, Interval, Method, stray_runs};
+use super::host::Load;
 use super::pairing::Pair;
 use super::verdict::{Change, Criteria};
-use crate::model::{Clock, Statistic, stats};
+use crate::model::{Clock, Statistic};
 use itertools::Itertools;
-use std::ops::Range;
 
-/// Identical runs differ by these factors more than their bands' minima do: first in a band, then
-/// at one size alone. They multiply both the threshold and the slow-down that ends a pass.
-fn allowances(statistic: Statistic) -> (f64, f64) {
-    match statistic {
-        Statistic::Min => (1.0, 1.25),
-        Statistic::Median => (1.3, 2.0),
-        Statistic::Mean => (1.3, 2.4),
-        Statistic::P99 => (2.5, 5.0),
-        Statistic::First => (2.0, 5.0),
-    }
-}
+/// How far two identical runs of a steady host may differ.
+const NOISE: f64 = 1.10;
+/// How far they may differ if the host was not steady, or in sizes that outgrow the caches.
+const WIDE_NOISE: f64 = 1.75;
+/// Factors on the threshold and on the rule-out, for figures that vary more than a band's averages.
+const SLACK: f64 = 1.3;
+const WIDE_SLACK: f64 = 2.5;
 
 /// What is believed of one cell or band.
 pub struct Judgement {
-    /// Of the statistic that is judged sharply.
+    /// Of the figure that tables and charts show: the median, or else the mean.
     pub main: Estimate,
     /// Of the statistic that `change` is about. It is `main` unless another looks worse.
     pub deciding: Estimate,
-    /// Of the figures that results show, which are usually medians.
-    pub typical: Estimate,
     pub change: Change,
-    /// The least factor on all of NEW's calls that would end a pass.
-    pub(super) headroom: f64,
+    /// The ratio of the trimmed means, if both sides have them.
+    pub trimmed: Option<f64>,
+    /// The greater ratio of the two averages.
+    pub rise: f64,
+    /// The greatest true ratio of an average that BASE leaves possible.
+    pub worst_case: f64,
+    /// What `worst_case` may be in a pass.
+    pub limit: f64,
 }
 
 impl Judgement {
-    /// The smallest slow-down that is sure to end a pass, however the noise fell.
-    pub(super) fn caught_with(&self, headroom: f64) -> f64 {
-        let by_luck = if self.change == Change::Faster {
-            0.0
-        } else {
-            1.0
-        };
-        headroom * self.main.worst_case.max(by_luck)
-    }
-
+    /// The least factor on all of NEW's calls that would end a pass.
     pub fn caught(&self) -> f64 {
-        self.caught_with(self.headroom)
+        (self.limit / self.worst_case).max(1.0)
     }
 }
 
 /// Whether the cost has changed between the early and the late medians of one long run.
-pub fn change_within_a_run(pair: Pair, clock: Clock) -> Change {
-    let pairs = [pair];
-    let estimator = Estimator {
-        method: method(clock, false, &pairs),
-        resolution_ns: 0.0,
-        host: Host::STEADY,
-        estimates: 1,
-    };
-    let judge = Judge {
-        criteria: &Criteria::new(Criteria::DEFAULT_THRESHOLD, None),
-        estimator,
-    };
-    let allowance = if clock.is_time() {
-        allowances(Statistic::Median).0
-    } else {
-        1.0
-    };
-    let estimate = judge.estimator.estimate(&pairs, Statistic::Median);
-    estimate.map_or(Change::Unsettled, |estimate| {
-        judge.change(&estimate, allowance)
-    })
-}
-
-pub(super) fn method(clock: Clock, took_turns: bool, pairs: &[Pair]) -> Method {
-    let is_repeated = pairs.iter().all(Pair::is_repeated);
-    match (clock.is_time(), is_repeated) {
-        (true, _) if took_turns && pairs.iter().any(Pair::has_rounds) => Method::Turns,
-        (true, true) => Method::SeveralRuns,
-        (true, false) => Method::OneRun,
-        (false, true) => Method::SeveralBoots,
-        (false, false) => Method::OneBoot,
+pub fn change_within_a_run(early: &[f64], late: &[f64], clock: Clock) -> Change {
+    let margin = Criteria::new(Criteria::DEFAULT_THRESHOLD, None).margin();
+    let bar = margin * if clock.is_time() { SLACK } else { 1.0 };
+    match Interval::between(early, late, stray_runs) {
+        Some(range) if range.low > bar => Change::Slower,
+        Some(range) if range.high < 1.0 / bar => Change::Faster,
+        Some(range) if is_within(range, margin) => Change::None,
+        _ => Change::Unsettled,
     }
 }
 
-/// The sizes just below and above `at` in its line.
-fn next_sizes(pairs: &[Pair], at: usize) -> impl Iterator<Item = &Pair> {
-    let beside = [at.wrapping_sub(1), at + 1].into_iter();
-    beside.filter_map(move |other| pairs.get(other).filter(|it| it.line == pairs[at].line))
+fn is_within(range: Interval, margin: f64) -> bool {
+    range.low >= 1.0 / margin && range.high <= margin
 }
 
 pub(super) struct Judge<'a> {
     pub criteria: &'a Criteria,
     pub estimator: Estimator,
+    pub base: Load,
+    pub new: Load,
 }
 
 impl Judge<'_> {
-    pub fn cells(&self, pairs: &[Pair], band: Range<usize>) -> Vec<Judgement> {
-        let statistics = Statistic::ALL
-            .into_iter()
-            .filter(|_| self.estimator.method == Method::SeveralRuns);
-        let of_band = statistics
-            .filter_map(|it| self.estimator.estimate(&pairs[band.clone()], it))
-            .collect_vec();
-        band.map(|at| self.cell(pairs, at, &of_band)).collect()
+    pub fn band(&self, pairs: &[Pair]) -> Judgement {
+        // The tails of a single size are judged with that size.
+        let is_judged = |statistic| pairs.len() > 1 || !pairs[0].is_tail(statistic);
+        self.judge(pairs, true, |statistic| {
+            self.estimator
+                .estimate(pairs, statistic)
+                .filter(|_| is_judged(statistic))
+        })
     }
 
-    pub fn cell(&self, pairs: &[Pair], at: usize, of_band: &[Estimate]) -> Judgement {
-        let mut judgement = self.judge(&pairs[at..=at], false, |statistic| {
-            let mut own = self.estimator.estimate(&pairs[at..=at], statistic)?;
-            // Two runs can agree by chance at one size, so a size has at least the noise of its band.
-            if let Some(band) = of_band.iter().find(|it| it.statistic == statistic) {
-                own.range.low = own.range.low.min(own.ratio * band.range.low / band.ratio);
-                own.range.high = own.range.high.max(own.ratio * band.range.high / band.ratio);
-            }
-            self.confirmed(own, pairs, at..at + 1)
+    /// `line` has the cells of one mode and op, by size.
+    pub fn cell(&self, line: &[Pair], at: usize) -> Judgement {
+        let mut judgement = self.judge(&line[at..=at], false, |statistic| {
+            self.confirmed(line, at, statistic)
         });
-        if pairs[at].state_differs.is_some() {
+        if line[at].state_differs.is_some() {
             judgement.change = Change::Unsettled;
         }
         judgement
     }
 
-    /// One boot can have an accident at one size, and one stall can move a mean or a tail by any
-    /// amount. So a size next to the one that moves `own` most must show such a change too.
-    fn confirmed(
-        &self,
-        mut own: Estimate,
-        pairs: &[Pair],
-        places: Range<usize>,
-    ) -> Option<Estimate> {
-        let feels_a_stall = !matches!(own.statistic, Statistic::Min | Statistic::Median);
+    /// One run can have a stall at one size, and one boot an accident. So the next size must show the change too.
+    fn confirmed(&self, line: &[Pair], at: usize, statistic: Statistic) -> Option<Estimate> {
+        let estimate = |at: usize| self.estimator.estimate(line.get(at..=at)?, statistic);
+        let (mut own, is_tail) = (estimate(at)?, line[at].is_tail(statistic));
+        let beside = [at.wrapping_sub(1), at + 1]
+            .into_iter()
+            .filter(|&other| other < line.len());
         let is_counted = self.estimator.method.is_counted();
-        if own.noise_is_measured || !(feels_a_stall || is_counted) {
+        let band = |at: usize| band_of(line[at].cell.size);
+        let has_no_witness = match is_tail {
+            true => line.len() == 1 && !is_counted,
+            false => beside.clone().all(|other| band(other) != band(at)),
+        };
+        if own.is_repeated || has_no_witness {
             return Some(own);
         }
-        let pull = |at| {
-            Some((
-                self.ratio(&pairs[at], own.statistic)?.ln() * own.ratio.ln(),
-                at,
-            ))
-        };
-        let (_, at) = places.filter_map(pull).max_by(|a, b| a.0.total_cmp(&b.0))?;
-        let ratios = next_sizes(pairs, at)
-            .filter_map(|other| self.ratio(other, own.statistic))
-            .collect_vec();
-        let shared = Interval::around(ratios.iter().copied().chain([1.0]))?;
+        let shared = Interval::around(beside.filter_map(estimate).map(|it| it.ratio).chain([1.0]))?;
         // Most boots have one call that a timer tick makes several times longer.
-        if feels_a_stall && is_counted && !ratios.is_empty() {
+        if is_tail && is_counted && line.len() > 1 {
             own.ratio = own.ratio.min(shared.high);
         }
-        own.range = Interval {
-            low: own.range.low.min(shared.high),
-            high: own.range.high.max(shared.low),
-        };
+        own.range.low = own.range.low.min(shared.high);
+        own.range.high = own.range.high.max(shared.low);
         Some(own)
-    }
-
-    fn ratio(&self, pair: &Pair, statistic: Statistic) -> Option<f64> {
-        let estimate = self
-            .estimator
-            .estimate(std::slice::from_ref(pair), statistic);
-        estimate.map(|it| it.ratio)
-    }
-
-    pub fn band(&self, all: &[Pair], places: Range<usize>, cells: &mut [Judgement]) -> Judgement {
-        let pairs = &all[places.clone()];
-        let mut band = self.judge(pairs, true, |statistic| {
-            let own = self.estimator.estimate(pairs, statistic)?;
-            if self.estimator.method.is_counted() || next_sizes(all, places.start).count() == 0 {
-                return Some(own);
-            }
-            self.confirmed(own, all, places.clone())
-        });
-        if self.estimator.method.is_counted() {
-            // Counts need no averaging, so the band only sums its cells up.
-            let mut kinds = cells
-                .iter()
-                .map(|cell| (cell.change, cell.deciding.statistic));
-            let (change, statistic) = kinds
-                .all_equal_value()
-                .unwrap_or((Change::None, band.main.statistic));
-            band.change = change;
-            band.deciding = self
-                .estimator
-                .estimate(pairs, statistic)
-                .unwrap_or(band.main);
-        } else {
-            band.headroom = band
-                .headroom
-                .min(self.criteria.band_limit() / band.main.worst_case);
-            // The band has shown the change, so its sizes need no allowance of their own.
-            for cell in cells {
-                if matches!(band.change, Change::Slower | Change::Faster)
-                    && self.change(&cell.main, 1.0) == band.change
-                    && cell.change < band.change
-                {
-                    (cell.change, cell.deciding) = (band.change, cell.main);
-                }
-            }
-        }
-        band
     }
 
     fn judge(
@@ -209,76 +117,143 @@ impl Judge<'_> {
         is_band: bool,
         estimate: impl Fn(Statistic) -> Option<Estimate>,
     ) -> Judgement {
-        let method = self.estimator.method;
-        // The minimum is the steadiest between runs. Counts and turns have no such noise to avoid.
-        let uses_minima = matches!(method, Method::OneRun | Method::SeveralRuns);
-        let statistics = Statistic::ALL.into_iter().skip(usize::from(!uses_minima));
-        let estimates = statistics.filter_map(estimate).collect_vec();
+        let estimates = Statistic::JUDGED
+            .into_iter()
+            .filter_map(estimate)
+            .collect_vec();
         let main = *estimates
             .first()
             .expect("every pair has a median or a mean");
-        let main_allowance = if is_band || method.is_counted() {
-            1.0
-        } else {
-            allowances(Statistic::Min).1
-        };
-        let (mut change, mut deciding) = (self.change(&main, main_allowance), main);
+        let fastest = self.estimator.estimate(pairs, Statistic::Min);
+        let change = |it: &Estimate| self.change(pairs, is_band, it, fastest.map(|it| it.ratio));
+        let (mut found, mut deciding) = (change(&main), main);
         for other in &estimates[1..] {
-            let (in_band, alone) = allowances(other.statistic);
-            // The noise of a mean falls with the square root of the number of sizes in it.
-            let allowance = in_band.max(alone.powf((pairs.len() as f64).sqrt().recip()));
-            let found = self.change(other, allowance);
-            if found > change.max(Change::Larger) {
-                (change, deciding) = (found, *other);
+            if change(other) > found.max(Change::Larger) {
+                (found, deciding) = (change(other), *other);
             }
         }
-        let (bar, limit) = self.bars(&main, main_allowance);
+        let limits = |it: &Estimate| self.limits(pairs, is_band, it.statistic).1;
+        let averages = || {
+            estimates
+                .iter()
+                .filter(|it| limits(it) == limits(&main) && !pairs[0].is_tail(it.statistic))
+        };
         Judgement {
             main,
             deciding,
-            typical: self.typical(pairs).unwrap_or(main),
-            change,
-            headroom: (bar / main.range.low).min(limit / main.beyond_the_host()),
+            change: found,
+            trimmed: estimates
+                .iter()
+                .find(|it| it.statistic == Statistic::TrimmedMean)
+                .map(|it| it.ratio),
+            rise: averages().map(|it| it.ratio).fold(0.0, f64::max),
+            worst_case: averages().map(|it| it.worst_case).fold(0.0, f64::max)
+                * self.base.at_most(),
+            limit: limits(&main),
         }
     }
 
-    fn typical(&self, pairs: &[Pair]) -> Option<Estimate> {
-        let mut estimate = [Statistic::Median, Statistic::Mean]
-            .into_iter()
-            .find_map(|it| self.estimator.estimate(pairs, it))?;
-        if self.estimator.method != Method::Turns {
-            estimate.ratio =
-                stats::geometric_mean(&pairs.iter().map(|pair| pair.new / pair.base).collect_vec());
-            estimate.range =
-                Interval::around([estimate.range.low, estimate.ratio, estimate.range.high])?;
-        }
-        Some(estimate)
-    }
-
-    /// The factor that the whole range must pass for a change, and the ratio that ends a pass.
-    fn bars(&self, estimate: &Estimate, allowance: f64) -> (f64, f64) {
+    /// The smallest ratio that counts as a change, and the ratio that ends a pass.
+    fn limits(&self, pairs: &[Pair], is_band: bool, statistic: Statistic) -> (f64, f64) {
         let (margin, limit) = (self.criteria.margin(), self.criteria.limit());
-        match self.estimator.method {
-            // The sign test has already allowed for this statistic's noise.
-            Method::Turns if estimate.noise_is_measured => (margin, limit * allowance),
-            Method::OneBoot | Method::SeveralBoots => (margin * allowance, margin * allowance),
-            _ => (margin * allowance, limit * allowance),
+        if self.estimator.method.is_counted() && !is_band && statistic == pairs[0].typical() {
+            return (margin, margin.min(limit));
         }
+        let (in_band, alone) = match statistic {
+            _ if !pairs[0].is_tail(statistic) => (1.0, SLACK),
+            Statistic::Mean => (SLACK, WIDE_SLACK),
+            _ => (WIDE_SLACK, WIDE_SLACK * WIDE_SLACK),
+        };
+        let slack = if is_band { in_band } else { alone };
+        (margin * slack, limit * slack)
     }
 
-    fn change(&self, estimate: &Estimate, allowance: f64) -> Change {
-        let ((bar, limit), margin) = (self.bars(estimate, allowance), self.criteria.margin());
-        let Interval { low, high } = estimate.range;
-        if low > bar {
+    /// `fastest` is the ratio of the fastest calls.
+    fn change(
+        &self,
+        pairs: &[Pair],
+        is_band: bool,
+        estimate: &Estimate,
+        fastest: Option<f64>,
+    ) -> Change {
+        let limits = self.limits(pairs, is_band, estimate.statistic);
+        let (Interval { low, high }, margin) = (estimate.range, self.criteria.margin());
+        let rise = self.rise(
+            pairs,
+            estimate,
+            limits,
+            self.new,
+            [estimate.ratio, low],
+            fastest,
+        );
+        let inverse = [estimate.ratio, high].map(f64::recip);
+        let fall = self.rise(
+            pairs,
+            estimate,
+            limits,
+            self.base,
+            inverse,
+            fastest.map(f64::recip),
+        );
+        let knows_its_noise =
+            estimate.is_repeated || self.estimator.method.is_counted() || !self.new.is_recorded;
+        if rise == Rise::Proven {
             Change::Slower
-        } else if estimate.beyond_the_host() > limit.max(margin) {
+        } else if estimate.ratio > limits.1 || (is_band && rise == Rise::MayBeTheHosts) {
             Change::Unsure
-        } else if high < 1.0 / bar {
+        } else if fall == Rise::Proven {
             Change::Faster
-        } else if low >= 1.0 / margin && high <= margin {
+        } else if knows_its_noise && is_within(estimate.range, margin) {
             Change::None
         } else {
             Change::Unsettled
         }
     }
+
+    /// Whether `side` is the slower one. `ratio` is its figure over the other side's, and `low` is the least that their runs give.
+    fn rise(
+        &self,
+        pairs: &[Pair],
+        estimate: &Estimate,
+        (least, limit): (f64, f64),
+        side: Load,
+        [ratio, low]: [f64; 2],
+        fastest: Option<f64>,
+    ) -> Rise {
+        let margin = self.criteria.margin();
+        let proven_above = |bar| if low > bar { Rise::Proven } else { Rise::None };
+        match self.estimator.method {
+            method if method.is_counted() => return proven_above(least),
+            // The sign test has already allowed for this statistic's noise.
+            Method::Turns if estimate.is_repeated => return proven_above(margin),
+            _ if !side.is_recorded && !estimate.is_repeated => {
+                return proven_above(limit.max(least));
+            }
+            _ => {}
+        }
+        let runs = pairs.iter().map(Pair::runs).min().unwrap_or(1);
+        let beyond_noise = margin * NOISE.powf(1.0 / runs as f64);
+        let bar = beyond_noise.max(least);
+        // Noise spares the fastest call, and seldom falls on every run.
+        let has_witness = fastest.is_none_or(|fastest| fastest > beyond_noise);
+        let is_shown =
+            ratio > bar && low > least && (has_witness || (estimate.is_repeated && low > bar));
+        let is_large = side.is_recorded && outgrows_the_caches(pairs[0].cell.size);
+        if (is_shown && side.is_steady() && !is_large)
+            || low > least * WIDE_NOISE * side.of_being_busy()
+        {
+            Rise::Proven
+        } else if is_shown {
+            Rise::MayBeTheHosts
+        } else {
+            Rise::None
+        }
+    }
+}
+
+#[derive(PartialEq)]
+enum Rise {
+    None,
+    MayBeTheHosts,
+    Proven,
 }

@@ -1,9 +1,9 @@
-//! All cells and bands of a comparison: what they rule out together, and what they would have caught.
+//! All cells and bands of a comparison, each with its judgement.
 
-use super::bands::{band_of, outgrows_the_caches};
+use super::bands::band_of;
 use super::estimate::{Estimator, Method};
-use super::host::{Host, SLOW_PERIOD};
-use super::judge::{Judge, Judgement, method};
+use super::host::Load;
+use super::judge::{Judge, Judgement};
 use super::pairing::{Pair, is_control};
 use super::verdict::{Change, Criteria};
 use crate::model::{Run, Statistic};
@@ -23,91 +23,99 @@ pub struct BandRatio {
     pub judgement: Judgement,
 }
 
-/// Cells in which too large a slow-down may be hiding for a pass to mean anything.
+/// Cells in which BASE was not measured well enough for a pass.
 pub struct BlindSpot {
     pub cells: Range<usize>,
     /// None if the two counts are of different kernel states.
     pub worst_case: Option<f64>,
 }
 
-/// The smallest slow-downs of every call that would have ended a pass, as factors.
-pub struct Caught {
-    /// Of all sizes of one mode and op.
-    pub all_sizes: f64,
-    pub one_band: f64,
-    pub one_size: f64,
-}
-
 pub struct Judged {
     /// Sorted by line, then size, with the controls last.
     pub cells: Vec<CellRatio>,
     pub bands: Vec<BandRatio>,
-    pub blind_spots: Vec<BlindSpot>,
-    /// None if there is no cell to judge.
-    pub caught: Option<Caught>,
     pub method: Method,
-    pub host: Host,
-    /// Whether only the largest sizes of some line are slower, by no more than the host can cause.
-    pub doubts_large_sizes: bool,
+    pub base_load: Load,
+    pub new_load: Load,
 }
 
 impl Judged {
     /// `pairs` is sorted by line, then size.
     pub fn of(base: &Run, new: &Run, pairs: Vec<Pair>, criteria: &Criteria) -> Self {
-        let (controls, pairs): (Vec<_>, Vec<_>) =
+        let (controls, mut pairs): (Vec<_>, Vec<_>) =
             pairs.into_iter().partition(|it| is_control(&it.cell));
-        let method = method(new.clock(), base.took_turns_with(new), &pairs);
-        let host = if method == Method::Turns {
-            Host::STEADY
-        } else {
-            Host::of(&base.facts, &new.facts)
+        let method = method(base, new, &pairs);
+        let [base_load, new_load] = match method {
+            Method::OneRun | Method::SeveralRuns => {
+                [(base, new), (new, base)].map(|(own, other)| Load::of(&own.facts, &other.facts))
+            }
+            _ => [Load::NONE; 2],
         };
-        let ranges = band_ranges(&pairs);
+        let in_one_line = |a: &Pair, b: &Pair| a.line == b.line;
+        let in_one_band =
+            |a: &Pair, b: &Pair| a.line == b.line && band_of(a.cell.size) == band_of(b.cell.size);
         let judge = Judge {
             criteria,
             estimator: Estimator {
                 method,
                 resolution_ns: base.resolution_ns.max(new.resolution_ns),
-                host,
-                estimates: (pairs.len() + ranges.len()) * Statistic::ALL.len(),
+                estimates: (pairs.len() + pairs.chunk_by(in_one_band).count())
+                    * Statistic::JUDGED.len(),
             },
+            base: base_load,
+            new: new_load,
         };
-        let mut of_cells = ranges
-            .iter()
-            .flat_map(|band| judge.cells(&pairs, band.clone()))
-            .collect_vec();
-        let bands = ranges.into_iter().map(|cells| BandRatio {
-            judgement: judge.band(&pairs, cells.clone(), &mut of_cells[cells.clone()]),
-            cells,
-        });
-        let mut judged = Self {
-            bands: bands.collect(),
-            cells: pairs
-                .into_iter()
-                .zip(of_cells)
+        let judge_line = |line| {
+            (0..<[_]>::len(line))
+                .map(|at| judge.cell(line, at))
+                .collect::<Vec<_>>()
+        };
+        let mut of_cells: Vec<_> = pairs.chunk_by(in_one_line).flat_map(judge_line).collect();
+        let mut bands = Vec::<BandRatio>::new();
+        for band in pairs.chunk_by(in_one_band) {
+            let start = bands.last().map_or(0, |last| last.cells.end);
+            let (cells, mut judgement) = (start..start + band.len(), judge.band(band));
+            let own = &mut of_cells[cells.clone()];
+            if !method.is_counted() {
+                // The band below may have shown that a change of these sizes is not the host's.
+                let below = bands
+                    .last()
+                    .filter(|last| pairs[last.cells.start].line == band[0].line);
+                judgement.change = match (below.map(|it| it.judgement.change), judgement.change) {
+                    (Some(Change::Slower), Change::Unsure) => Change::Slower,
+                    (Some(Change::Faster), Change::Unsettled)
+                        if judgement.main.range.high < 1.0 / criteria.limit() =>
+                    {
+                        Change::Faster
+                    }
+                    (_, own) => own,
+                };
+                mark_sizes(&judgement, own, criteria.margin());
+            } else if judgement.deciding.statistic == judgement.main.statistic {
+                // Each size's median count speaks for itself, and the band only sums them up.
+                let changes = || own.iter().map(|cell| cell.change);
+                judgement.change = changes().all_equal_value().unwrap_or(Change::Unsettled);
+            }
+            if band.iter().any(|pair| pair.state_differs.is_some()) {
+                judgement.change = Change::Unsettled;
+            }
+            bands.push(BandRatio { cells, judgement });
+        }
+        of_cells.extend(controls.chunks(1).map(|control| Judgement {
+            change: Change::Control,
+            ..judge.cell(control, 0)
+        }));
+        pairs.extend(controls);
+        let cells = pairs.into_iter().zip(of_cells);
+        Self {
+            cells: cells
                 .map(|(pair, judgement)| CellRatio { pair, judgement })
                 .collect(),
-            blind_spots: Vec::new(),
-            caught: None,
+            bands,
             method,
-            host,
-            doubts_large_sizes: false,
-        };
-        if matches!(method, Method::OneRun | Method::SeveralRuns) {
-            judged.doubt_large_sizes();
+            base_load,
+            new_load,
         }
-        judged.blind_spots = judged.find_blind_spots(criteria);
-        judged.caught = judged.find_caught(criteria);
-        judged
-            .cells
-            .extend(controls.into_iter().map(|pair| CellRatio {
-                judgement: Judgement {
-                    change: Change::Control,
-                    ..judge.cell(std::slice::from_ref(&pair), 0, &[])
-                },
-                pair,
-            }));
-        judged
     }
 
     pub fn cells_of(&self, band: &BandRatio) -> &[CellRatio] {
@@ -124,113 +132,64 @@ impl Judged {
             .unwrap_or(&band.judgement)
     }
 
-    /// The largest sizes feel the order of free pages and the shared cache. Those states last for
-    /// many minutes, so all of a side's runs can agree on a change that is the host's.
-    fn doubt_large_sizes(&mut self) {
-        for at in 0..self.bands.len() {
-            let places = self.bands[at].cells.clone();
-            let pair = &self.cells[places.start].pair;
-            if !outgrows_the_caches(pair.cell.size) {
-                continue;
-            }
-            let below = self.bands[..at].last();
-            let below = below.filter(|band| self.cells[band.cells.start].pair.line == pair.line);
-            let below = below.map(|band| band.judgement.change);
-            let cells = self.cells[places].iter_mut().map(|it| &mut it.judgement);
-            for it in cells.chain([&mut self.bands[at].judgement]) {
-                it.change = match it.change {
-                    shared if Some(shared) == below => shared,
-                    Change::Slower if it.deciding.range.low <= SLOW_PERIOD => {
-                        self.doubts_large_sizes = true;
-                        Change::Unsure
-                    }
-                    Change::Faster if it.deciding.range.high >= 1.0 / SLOW_PERIOD => {
-                        Change::Unsettled
-                    }
-                    other => other,
-                };
-            }
-        }
+    /// Whether an average of some band has risen by more than a pass allows.
+    pub fn has_risen(&self) -> bool {
+        self.bands
+            .iter()
+            .any(|band| band.judgement.rise > band.judgement.limit)
     }
 
-    /// The bands of each mode and op.
-    fn lines(&self) -> impl Iterator<Item = &[BandRatio]> {
-        let line = |band: &BandRatio| &self.cells[band.cells.start].pair.line;
-        self.bands.chunk_by(move |a, b| line(a) == line(b))
-    }
-
-    fn find_blind_spots(&self, criteria: &Criteria) -> Vec<BlindSpot> {
-        if self.method.is_counted() {
-            let spots = self
-                .cells
-                .iter()
-                .enumerate()
-                .map(|(at, CellRatio { pair, judgement })| BlindSpot {
-                    cells: at..at + 1,
-                    worst_case: pair
-                        .state_differs
-                        .is_none()
-                        .then_some(judgement.main.worst_case),
-                });
-            return spots
-                .filter(|spot| {
-                    spot.worst_case
-                        .is_none_or(|ratio| ratio > criteria.margin().min(criteria.limit()))
-                })
-                .collect();
-        }
-        let worst_case = |band: &BandRatio| band.judgement.main.worst_case;
-        let blind = self.lines().flat_map(|bands| {
-            // A slow-down of every size is ruled out if any one band rules it out.
-            let is_ruled_out = bands
-                .iter()
-                .any(|band| worst_case(band) <= criteria.limit());
-            bands
-                .iter()
-                .filter(move |band| !is_ruled_out || worst_case(band) > criteria.band_limit())
+    /// Times are ruled out band by band, and counts size by size too.
+    pub fn blind_spots(&self) -> impl Iterator<Item = BlindSpot> {
+        let is_blind = |it: &Judgement| it.worst_case > it.limit && it.change < Change::Unsure;
+        let bands = self
+            .bands
+            .iter()
+            .filter(move |band| is_blind(&band.judgement));
+        let bands = bands.map(|band| BlindSpot {
+            cells: band.cells.clone(),
+            worst_case: Some(band.judgement.worst_case),
         });
-        blind
-            .map(|band| BlindSpot {
-                cells: band.cells.clone(),
-                worst_case: Some(worst_case(band)),
-            })
-            .collect()
-    }
-
-    fn find_caught(&self, criteria: &Criteria) -> Option<Caught> {
-        let of_line = |bands: &[BandRatio]| {
-            let judgements = || bands.iter().map(|band| &band.judgement);
-            let in_one = judgements().map(Judgement::caught).fold(f64::MAX, f64::min);
-            let in_all =
-                judgements().map(|it| it.caught_with(criteria.limit() / it.main.worst_case));
-            in_one.min(in_all.fold(0.0, f64::max))
-        };
-        let weakest = |factors: &mut dyn Iterator<Item = f64>| {
-            Some(factors.reduce(f64::max)?.max(criteria.margin()))
-        };
-        Some(Caught {
-            all_sizes: weakest(&mut self.lines().map(of_line))?,
-            one_band: weakest(&mut self.bands.iter().map(|band| band.judgement.caught()))?,
-            one_size: weakest(
-                &mut self
-                    .bands
-                    .iter()
-                    .flat_map(|band| match self.cells_of(band) {
-                        [_] => vec![band.judgement.caught()],
-                        cells => cells.iter().map(|cell| cell.judgement.caught()).collect(),
-                    }),
-            )?,
-        })
+        let judged = self.bands.last().map_or(0, |band| band.cells.end);
+        let sizes = (0..judged)
+            .filter(|_| self.method.is_counted())
+            .filter_map(move |at| {
+                let CellRatio { pair, judgement } = &self.cells[at];
+                (is_blind(judgement) || pair.state_differs.is_some()).then(|| BlindSpot {
+                    cells: at..at + 1,
+                    worst_case: pair.state_differs.is_none().then_some(judgement.worst_case),
+                })
+            });
+        bands.chain(sizes)
     }
 }
 
-fn band_ranges(pairs: &[Pair]) -> Vec<Range<usize>> {
-    let bands =
-        pairs.chunk_by(|a, b| a.line == b.line && band_of(a.cell.size) == band_of(b.cell.size));
-    let mut end = 0;
-    let ranges = bands.map(|band| {
-        end += band.len();
-        end - band.len()..end
-    });
-    ranges.collect()
+fn method(base: &Run, new: &Run, pairs: &[Pair]) -> Method {
+    let is_repeated = pairs.iter().all(|pair| pair.runs() > 1);
+    match (new.clock().is_time(), is_repeated) {
+        (true, _) if base.took_turns_with(new) && pairs.iter().any(Pair::has_rounds) => {
+            Method::Turns
+        }
+        (true, true) => Method::SeveralRuns,
+        (true, false) => Method::OneRun,
+        (false, true) => Method::SeveralBoots,
+        (false, false) => Method::OneBoot,
+    }
+}
+
+/// Once a band has shown a change of the median, tables mark those of its sizes that are past the threshold.
+fn mark_sizes(band: &Judgement, cells: &mut [Judgement], margin: f64) {
+    for cell in cells
+        .iter_mut()
+        .filter(|_| band.deciding.statistic == band.main.statistic)
+    {
+        let shares_it = match band.change {
+            Change::Slower | Change::Unsure => cell.main.ratio > margin,
+            Change::Faster => cell.main.ratio < 1.0 / margin,
+            _ => false,
+        };
+        if shares_it && cell.change < band.change {
+            (cell.change, cell.deciding) = (band.change, cell.main);
+        }
+    }
 }

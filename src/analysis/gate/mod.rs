@@ -9,4 +9,6 @@ pub mod host;
 pub mod judge;
 pub mod judged;
 pub mod pairing;
+#[cfg(test)]
+mod promise;
 pub mod verdict;

@@ -25,17 +25,44 @@ impl ModePair {
     }
 }
 
+/// What one side has of a cell.
+pub struct Side {
+    /// The figures that tables and charts show.
+    pub(super) shown: Figures,
+    /// The figures of each run that `shown` is the median of, or of each boot for counts. Never empty.
+    pub(super) runs: Vec<Figures>,
+    /// How many runs measured the cell, with those that were left out for being busy.
+    all_runs: usize,
+}
+
+impl Side {
+    /// With `as_mean`, the row's typical figure stands in for a mean, and it has no other.
+    fn of(row: &Row, as_mean: bool) -> Self {
+        let shown = match as_mean {
+            true => {
+                Figures::new(|statistic| row.typical().filter(|_| statistic == Statistic::Mean))
+            }
+            false => row.figures(),
+        };
+        Self {
+            shown,
+            runs: if as_mean || row.by_run.is_empty() {
+                vec![shown]
+            } else {
+                row.by_run.clone()
+            },
+            all_runs: row.runs.max(1),
+        }
+    }
+}
+
 /// A cell that both sides measured.
 pub struct Pair {
     pub cell: Cell,
     /// Pairs with one line differ only in size.
     pub line: String,
-    /// The figures to show: the medians, or the means if a side has no median.
-    pub base: f64,
-    pub new: f64,
-    /// The figures of each run, or of each boot if they are counts. Never empty.
-    pub(super) base_runs: Vec<Figures>,
-    pub(super) new_runs: Vec<Figures>,
+    pub(super) base: Side,
+    pub(super) new: Side,
     /// The number of each round that both sides have, with BASE's figures and NEW's.
     rounds: Vec<(u64, Figures, Figures)>,
     /// Why the two counts are not of the same kernel state, if they are not.
@@ -45,35 +72,42 @@ pub struct Pair {
 impl Pair {
     /// None unless both rows have a figure.
     pub fn of(cell: &Cell, base: &Row, new: &Row) -> Option<Self> {
-        let typical = (base.typical()?, new.typical()?);
-        let medians = base.stats.median.zip(new.stats.median);
-        let like_with_like = medians.or(base.stats.mean.zip(new.stats.mean));
-        let runs = |row: &Row| match like_with_like {
-            None => vec![Figures::new(|statistic| {
-                row.typical().filter(|_| statistic == Statistic::Mean)
-            })],
-            Some(_) if row.by_run.is_empty() => vec![row.figures()],
-            Some(_) => row.by_run.clone(),
-        };
+        base.typical()
+            .zip(new.typical())
+            .filter(|&(base, new)| base > 0.0 && new > 0.0)?;
+        let as_mean = has_only_unlike_averages(base, new);
         let rounds = base
             .by_round
             .iter()
             .filter_map(|(round, own)| Some((*round, *own, *new.by_round.get(round)?)));
-        let (base_ns, new_ns) = like_with_like.unwrap_or(typical);
-        (base_ns > 0.0 && new_ns > 0.0).then(|| Self {
+        Some(Self {
             cell: cell.clone(),
             line: cell.line(),
-            base: base_ns,
-            new: new_ns,
-            base_runs: runs(base),
-            new_runs: runs(new),
+            base: Side::of(base, as_mean),
+            new: Side::of(new, as_mean),
             rounds: rounds.collect(),
             state_differs: state_difference(base, new),
         })
     }
 
-    pub(super) fn is_repeated(&self) -> bool {
-        self.base_runs.len().min(self.new_runs.len()) > 1
+    /// The statistic that tables show: the median if both sides have one, else the mean.
+    pub(super) fn typical(&self) -> Statistic {
+        let medians = [&self.base, &self.new].map(|side| side.shown.get(Statistic::Median));
+        if medians.contains(&None) {
+            Statistic::Mean
+        } else {
+            Statistic::Median
+        }
+    }
+
+    /// Whether a few slow calls can move the statistic. If there is no median, the mean has to serve as the average.
+    pub(super) fn is_tail(&self, statistic: Statistic) -> bool {
+        statistic != self.typical() && statistic != Statistic::TrimmedMean
+    }
+
+    /// The runs or boots of the side that has fewer.
+    pub(super) fn runs(&self) -> usize {
+        self.base.all_runs.min(self.new.all_runs)
     }
 
     pub(super) fn has_rounds(&self) -> bool {
@@ -85,6 +119,15 @@ impl Pair {
             Some((*round, new.get(statistic)? / base.get(statistic)?))
         })
     }
+}
+
+/// Whether one row has only a mean, and the other only a median.
+fn has_only_unlike_averages(base: &Row, new: &Row) -> bool {
+    let (base, new) = (&base.stats, &new.stats);
+    base.median
+        .and(new.median)
+        .or(base.mean.and(new.mean))
+        .is_none()
 }
 
 /// What one row says of the kernel's state and the other does not.
@@ -106,17 +149,14 @@ pub struct Unpaired {
 }
 
 impl Unpaired {
+    /// BASE measured it. NEW was asked to, and failed or lacks the support.
     pub fn now_fails(&self) -> bool {
-        self.mattered()
-            && self
-                .new
-                .as_ref()
-                .is_some_and(|row| row.status == Status::Failed)
+        self.mattered() && self.new.is_some()
     }
 
-    /// BASE measured it, and in NEW it is unsupported or absent.
+    /// BASE measured it, and NEW has no row for it.
     pub fn is_lost(&self) -> bool {
-        self.mattered() && !self.now_fails()
+        self.mattered() && self.new.is_none()
     }
 
     fn mattered(&self) -> bool {
@@ -228,12 +268,7 @@ pub fn pair_up(base: &Run, new: &Run, matching: &Matching) -> Pairing {
         } else if let (Some(base), Some(new)) = (base, new)
             && let Some(pair) = Pair::of(cell, base, new)
         {
-            let (base, new) = (&base.stats, &new.stats);
-            found.sets_mean_against_median |= base
-                .median
-                .and(new.median)
-                .or(base.mean.and(new.mean))
-                .is_none();
+            found.sets_mean_against_median |= has_only_unlike_averages(base, new);
             found.pairs.push(pair);
         } else if base
             .into_iter()

@@ -109,13 +109,8 @@ impl Criteria {
         1.0 + self.threshold / 100.0
     }
 
-    /// What a pass must rule out for each mode and op, as a factor.
+    /// What a pass must rule out in each band, as a factor.
     pub fn limit(&self) -> f64 {
         1.0 + self.rule_out / 100.0
-    }
-
-    /// What it must rule out in each band by itself.
-    pub fn band_limit(&self) -> f64 {
-        1.0 + 2.0 * self.rule_out / 100.0
     }
 }

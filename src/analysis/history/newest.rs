@@ -21,16 +21,18 @@ pub struct Sides {
 }
 
 impl Sides {
-    /// The first comparison that finds a regression, or else one whose largest sizes alone are slower,
+    /// The first comparison that finds a regression, or else one in which an average has risen too far,
     /// or else the newest run against those just before it.
     /// `steps` are the places at which the cost changed, rising. None if there is only one run.
     pub fn deciding(runs: &[PooledRuns], steps: &[usize], criteria: &Criteria) -> Option<Self> {
         let count = runs.len();
         let latest_step = steps.last().copied().unwrap_or(0);
-        // The newest run alone shows a large change at once. With the runs before it, it shows a small one.
+        // The newest run alone shows a large change at once. With the runs before it, back to a calm one, it shows a small one.
+        let recent = count.saturating_sub(MOST_NEW_RUNS);
+        let last_calm = runs.iter().rposition(|it| it.run.facts.is_calm());
         let splits = [
             count - 1,
-            latest_step.max(count.saturating_sub(MOST_NEW_RUNS)),
+            latest_step.max(recent.min(last_calm.unwrap_or(recent))),
         ];
         let ranges = splits.into_iter().flat_map(|split| {
             // A regression lasts until it is fixed, so the start of every earlier level is a BASE too.
@@ -51,7 +53,7 @@ impl Sides {
         for (base, new) in ranges.unique() {
             let sides = Self::of(runs, base, new, criteria);
             let found = sides.comparison().ok();
-            match found.map(|it| (it.verdict, it.judged.doubts_large_sizes)) {
+            match found.map(|it| (it.verdict, it.judged.has_risen())) {
                 Some((Verdict::Regression, _)) => return Some(sides),
                 Some((_, true)) => doubtful.get_or_insert(sides),
                 _ => first.get_or_insert(sides),

@@ -78,7 +78,9 @@ impl Trend {
         };
         let (runs, medians) = series(|figures| &figures.medians);
         let (runs_with_minima, minima) = series(|figures| &figures.minima);
-        let follows_minima = runs == runs_with_minima;
+        // Minima place a step best on a busy host, but a slow-down can spare the fastest calls.
+        let count = |values: &[f64]| levels::levels(values, margin.ln()).len();
+        let follows_minima = runs == runs_with_minima && count(&minima) >= count(&medians);
         let mut values = if follows_minima { minima } else { medians };
         let mut levels = levels::levels(&values, margin.ln());
         let first = levels[0].value;

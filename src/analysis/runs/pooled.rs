@@ -18,6 +18,8 @@ pub struct PooledRuns {
     /// The runs as one. Each row keeps the figures of every run.
     pub run: Run,
     pub count: usize,
+    /// How many of the runs give no figures, because they were busy and another was calm.
+    pub left_out: usize,
     /// Whether mrbench made one of the runs, and its environment.csv is gone. It may be incomplete.
     pub has_lost_a_record: bool,
     mixes_options: bool,
@@ -96,7 +98,7 @@ impl PooledRuns {
 
     /// Pools any runs of one clock, which were found at `path`. There must be some.
     pub fn pool(path: &Path, runs: &[Run]) -> Self {
-        let cells = group_by(numbered_rows(runs), |&(row, _)| &row.cell);
+        let cells = group_by(numbered_rows(runs), |source| &source.row.cell);
         let mut pooled = Run {
             // The lab keeps a run's later boots inside its folder.
             path: if runs[0].facts.series.is_none()
@@ -140,6 +142,7 @@ impl PooledRuns {
             },
             run: pooled,
             count: runs.len(),
+            left_out: runs.len() - calmest(runs).count(),
             has_lost_a_record: runs.iter().any(|run| {
                 run.facts.complete.is_none() && run.rows.iter().any(|row| row.rounds.is_some())
             }),
@@ -206,9 +209,9 @@ impl PooledRuns {
             .find_map(|rows| {
                 let (fewest, most) = rows
                     .into_iter()
-                    .minmax_by_key(|row| row.by_run.len())
+                    .minmax_by_key(|row| row.runs)
                     .into_option()?;
-                (fewest.by_run.len() < most.by_run.len()).then_some(&fewest.cell)
+                (fewest.runs < most.runs).then_some(&fewest.cell)
             })
     }
 
@@ -259,6 +262,13 @@ fn lacks_runs(runs: &[Run]) -> bool {
     found.iter().any(|(series, &count)| count < series.runs)
 }
 
+/// The facts of the calm runs or, if none was calm, of all the runs.
+fn calmest(runs: &[Run]) -> impl Iterator<Item = &Facts> {
+    let facts = runs.iter().map(|run| &run.facts);
+    let none_is_calm = !facts.clone().any(Facts::is_calm);
+    facts.filter(move |facts| facts.is_calm() || none_is_calm)
+}
+
 /// The first run's, with the options of all. One run that is incomplete makes the whole so.
 fn pool_facts(runs: &[Run]) -> Facts {
     let facts = || runs.iter().map(|run| &run.facts);
@@ -272,12 +282,8 @@ fn pool_facts(runs: &[Run]) -> Facts {
             .flat_map(|facts| facts.options.clone())
             .collect(),
         series: None,
-        control_ns: facts()
-            .filter_map(|facts| facts.control_ns)
-            .reduce(f64::min),
-        control_spread: facts()
-            .filter_map(|facts| facts.control_spread)
-            .reduce(f64::min),
+        control_ns: stats::median(calmest(runs).filter_map(|facts| facts.control_ns)),
+        control_spread: stats::median(calmest(runs).filter_map(|facts| facts.control_spread)),
         pairing: facts()
             .map(|facts| facts.pairing.clone())
             .all_equal_value()
@@ -299,13 +305,15 @@ fn pool_environments(runs: &[Run]) -> Environment {
     pooled
 }
 
-fn pool_rows(sources: &[Numbered]) -> Row {
-    // A count in the usual state of the kernel outweighs one in another.
-    let is_usual = |row: &Row| row.states().next().is_none();
-    let any_is_usual = sources.iter().any(|(row, _)| row.is_ok() && is_usual(row));
-    let counts = |(row, _): &Numbered| !row.is_ok() || is_usual(row) || !any_is_usual;
-    let sources = &sources.iter().copied().filter(counts).collect_vec();
-    let rows = sources.iter().map(|&(row, _)| row).collect_vec();
+fn pool_rows(all_sources: &[Source]) -> Row {
+    // A calm run outweighs busy ones, and a count in the usual state of the kernel one in another.
+    let is_usual = |it: &Source| it.is_calm && it.row.states().next().is_none();
+    let any_is_usual = all_sources.iter().any(|it| it.row.is_ok() && is_usual(it));
+    let counts = |it: &Source| !it.row.is_ok() || is_usual(it) || !any_is_usual;
+    let sources = &all_sources.iter().copied().filter(counts).collect_vec();
+    let rows = sources.iter().map(|it| it.row).collect_vec();
+    let measured = all_sources.iter().filter(|it| it.row.is_ok());
+    let measured = measured.filter(|it| counts(it) || !it.is_calm);
     let good = rows.iter().copied().filter(|row| row.is_ok()).collect_vec();
     // A failure anywhere must show; otherwise what was measured outweighs what was not.
     let lead = rows
@@ -333,6 +341,10 @@ fn pool_rows(sources: &[Numbered]) -> Row {
             .iter()
             .filter_map(|row| row.samples)
             .reduce(u64::saturating_add),
+        runs: measured
+            .unique_by(|it| it.number)
+            .map(|it| it.row.runs.max(1))
+            .sum(),
         by_run: figures_by_run(sources),
         profile: Profile::mean(good.iter().map(|row| &row.profile)),
         calls: good.iter().flat_map(|row| row.calls.clone()).collect(),
@@ -340,31 +352,40 @@ fn pool_rows(sources: &[Numbered]) -> Row {
     }
 }
 
-/// A row, and the number of the run or boot that it came from.
-type Numbered<'a> = (&'a Row, u64);
+/// A row of one of the runs that are pooled.
+#[derive(Clone, Copy)]
+struct Source<'a> {
+    row: &'a Row,
+    /// The number of its run or boot.
+    number: u64,
+    is_calm: bool,
+}
 
 /// Counted runs of one boot share its luck, so they share a number.
-fn numbered_rows(runs: &[Run]) -> impl Iterator<Item = Numbered<'_>> {
+fn numbered_rows(runs: &[Run]) -> impl Iterator<Item = Source<'_>> {
     let sources = group_by(runs.iter().enumerate(), |&(index, run)| {
         let boot = run.facts.boot_id.as_ref();
         boot.filter(|_| !run.clock().is_time()).ok_or(index)
     });
     sources.into_values().zip(0..).flat_map(|(runs, number)| {
-        let rows = runs.into_iter().flat_map(|(_, run)| &run.rows);
-        rows.map(move |row| (row, number))
+        runs.into_iter().flat_map(move |(_, run)| {
+            let is_calm = run.facts.is_calm();
+            run.rows.iter().map(move |row| Source {
+                row,
+                number,
+                is_calm,
+            })
+        })
     })
 }
 
-fn figures_by_run(rows: &[Numbered]) -> Vec<Figures> {
-    let good = rows.iter().filter(|(row, _)| row.is_ok());
-    let sources = group_by(good, |&&(_, source)| source).into_values();
-    let figures = sources.flat_map(|rows| match &rows[..] {
-        [(pooled, _)] if !pooled.by_run.is_empty() => pooled.by_run.clone(),
+fn figures_by_run(sources: &[Source]) -> Vec<Figures> {
+    let good = sources.iter().filter(|it| it.row.is_ok());
+    let runs = group_by(good, |it| it.number).into_values();
+    let figures = runs.flat_map(|run| match &run[..] {
+        [pooled] if !pooled.row.by_run.is_empty() => pooled.row.by_run.clone(),
         _ => vec![Figures::new(|statistic| {
-            stats::median(
-                rows.iter()
-                    .filter_map(|(row, _)| row.figures().get(statistic)),
-            )
+            stats::median(run.iter().filter_map(|it| it.row.figures().get(statistic)))
         })],
     });
     figures.collect()

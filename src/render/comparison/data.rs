@@ -2,6 +2,7 @@
 
 use super::{sentences, trust};
 use crate::analysis::gate::compare::Comparison;
+use crate::analysis::gate::host::drift;
 use crate::analysis::{BandRatio, CellRatio, Difference, Judged, PooledRuns, caveat};
 use crate::model::{Cell, Clock, Row, Statistic};
 use crate::store::table::{self, Nanoseconds, Rounded};
@@ -47,14 +48,29 @@ struct Band<'a> {
 
 /// Rounded up, so that it stays true.
 fn percent_of(factor: f64) -> f64 {
-    ((factor - 1.0) * 1000.0 - 1e-6).ceil() / 10.0
+    ((factor - 1.0) * 1000.0 - 1e-6).ceil() / 10.0 + 0.0
+}
+
+/// The smallest slow-downs of NEW's calls that would have ended a pass, wherever they had come.
+fn catches(judged: &Judged) -> Option<Value> {
+    let of_band = |band: &BandRatio| band.judgement.caught();
+    let line = |band: &BandRatio| &judged.cells_of(band)[0].pair.line;
+    let lines = judged.bands.chunk_by(|a, b| line(a) == line(b));
+    let lines = lines.filter_map(|bands| bands.iter().map(of_band).reduce(f64::min));
+    let sizes = judged.bands.iter().flat_map(|band| judged.cells_of(band));
+    let sizes = sizes.map(|cell| cell.judgement.limit / cell.judgement.rise);
+    Some(json!({
+        "all_sizes": percent_of(lines.reduce(f64::max)?),
+        "one_band": percent_of(judged.bands.iter().map(of_band).reduce(f64::max)?),
+        "one_size": percent_of(sizes.fold(1.0, f64::max)),
+    }))
 }
 
 fn band<'a>(judged: &'a Judged, band: &BandRatio) -> Band<'a> {
     let (cells, summary) = (judged.cells_of(band), judged.summary_of(band));
     let (ratio, interval) = (
-        band.judgement.typical.ratio,
-        band.judgement.typical.measured_range(),
+        band.judgement.main.ratio,
+        band.judgement.main.measured_range(),
     );
     Band {
         of: &cells[0].pair.line,
@@ -83,12 +99,12 @@ fn lines<'a>(comparison: &'a Comparison) -> Vec<Line<'a>> {
     };
     let mut lines = Vec::new();
     for CellRatio { pair, judgement } in &comparison.judged.cells {
-        let interval = judgement.typical.measured_range();
+        let interval = judgement.main.measured_range();
         lines.push(Line {
             cell: pair.cell.clone(),
-            base_ns: Rounded(Some(pair.base)),
-            new_ns: Rounded(Some(pair.new)),
-            ratio: Rounded(Some(judgement.typical.ratio)),
+            base_ns: Rounded(Some(judgement.main.base)),
+            new_ns: Rounded(Some(judgement.main.new)),
+            ratio: Rounded(Some(judgement.main.ratio)),
             ratio_low: Rounded(interval.map(|interval| interval.low)),
             ratio_high: Rounded(interval.map(|interval| interval.high)),
             call: judgement.change.name(),
@@ -149,11 +165,7 @@ pub fn json(comparison: &Comparison) -> Value {
         "rule_out_percent": comparison.criteria.rule_out,
         "strict": comparison.criteria.strict,
         "headline": sentences::verdict(comparison),
-        "catches_percent": judged.caught.as_ref().map(|caught| json!({
-            "all_sizes": percent_of(caught.all_sizes),
-            "one_band": percent_of(caught.one_band),
-            "one_size": percent_of(caught.one_size),
-        })),
+        "catches_percent": catches(judged),
         "base": side(comparison.base),
         "new": side(comparison.new),
         "changes": sentences::changes(comparison),
@@ -161,7 +173,7 @@ pub fn json(comparison: &Comparison) -> Value {
         "doubts": trust::doubts(comparison),
         "warnings": comparison.warnings,
         "method": trust::method(comparison),
-        "host_drift": judged.host.drift.map(|drift| [drift.min(1.0), drift.max(1.0)]),
+        "host_drift": drift(&comparison.base.run.facts, &comparison.new.run.facts).map(|drift| [drift.min(1.0), drift.max(1.0)]),
         "geometric_means": comparison.means(),
         "bands": judged.bands.iter().map(|it| band(judged, it)).collect::<Vec<_>>(),
         "environment_differences": differences,

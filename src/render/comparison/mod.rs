@@ -8,7 +8,7 @@ mod trust;
 
 pub use sentences::{changes, grounds, in_brief, lacks, regressions, verdict};
 pub use tables::{details, environment};
-pub use trust::{doubts, method};
+pub use trust::{doubts, method, unfit_baseline};
 
 use super::document::Document;
 use super::pivot::Sizes;

@@ -51,10 +51,14 @@ pub fn grounds(comparison: &Comparison) -> Vec<String> {
 }
 
 fn title(side: &PooledRuns) -> String {
-    if side.count > 1 {
-        format!("{}, {} runs combined", side.title(), side.count)
-    } else {
-        side.title()
+    match (side.count, side.left_out) {
+        (1, _) => side.title(),
+        (count, 0) => format!("{}, {count} runs combined", side.title()),
+        (count, busy) => format!(
+            "{}, {} of {count} runs combined (the host was busy in the rest)",
+            side.title(),
+            count - busy
+        ),
     }
 }
 
@@ -162,9 +166,14 @@ pub fn changes(comparison: &Comparison) -> Vec<String> {
     .concat()
 }
 
-/// All that can make a regression.
+/// All that can keep a comparison from passing.
 pub fn regressions(comparison: &Comparison) -> Vec<String> {
-    [worse(comparison), lacks(comparison)].concat()
+    [
+        worse(comparison),
+        lacks(comparison),
+        trust::doubts(comparison),
+    ]
+    .concat()
 }
 
 fn changed(comparison: &Comparison, in_size: Change, in_time: Change) -> Vec<String> {
@@ -197,7 +206,7 @@ fn worse(comparison: &Comparison) -> Vec<String> {
 }
 
 /// A sentence for each stretch of sizes that has this change, as in "plain reg, 1 MiB to 1 GiB:
-/// 24 to 32% slower". A band speaks for its sizes where they do not all show the change by themselves.
+/// 24 to 32% slower". The largest change comes first. A band speaks for its sizes where they do not all show the change by themselves.
 pub fn stretches(comparison: &Comparison, change: Change) -> Vec<String> {
     let judged = &comparison.judged;
     let mut found = Vec::new();
@@ -232,12 +241,14 @@ pub fn stretches(comparison: &Comparison, change: Change) -> Vec<String> {
             _ => change_in_words(ratios, comparison.clock()),
         };
         let which = match statistic(&stretch[0].1)? {
-            Statistic::Median if judged.method.is_counted() => String::new(),
+            Statistic::Median => String::new(),
             statistic => format!(" ({})", statistic.words()),
         };
-        Some(format!("{}, {sizes}: {amount}{which}", first.line))
+        let extent = ratios.high.max(ratios.low.recip());
+        Some((extent, format!("{}, {sizes}: {amount}{which}", first.line)))
     });
-    sentences.collect()
+    let largest_first = sentences.sorted_by(|(a, _), (b, _)| b.total_cmp(a));
+    largest_first.map(|(_, sentence)| sentence).collect()
 }
 
 fn capacity(pair: &CapacityPair) -> String {

@@ -7,7 +7,7 @@ use crate::analysis::{
 };
 use crate::model::{Clock, group_by, units};
 use crate::render::document::Document;
-use crate::render::phrases::{percent_at_least, ratio, span};
+use crate::render::phrases::{ratio, span};
 use crate::render::pivot::{Sizes, pivot_sizes};
 use crate::render::table::Table;
 
@@ -83,14 +83,7 @@ fn is_alike(small: &CellRatio, page: &CellRatio) -> bool {
 
 fn bands(judged: &Judged, clock: Clock) -> Table {
     let header = [
-        "what",
-        "sizes",
-        "finding",
-        "ratio",
-        "with noise",
-        "BASE",
-        "NEW",
-        "would catch",
+        "what", "sizes", "finding", "ratio", "trimmed", "range", "BASE", "NEW",
     ];
     let lines = judged
         .bands
@@ -103,7 +96,14 @@ fn bands(judged: &Judged, clock: Clock) -> Table {
     if judged
         .bands
         .iter()
-        .all(|band| !band.judgement.main.noise_is_measured)
+        .all(|band| !band.judgement.main.is_repeated)
+    {
+        table.remove_column(5);
+    }
+    if judged
+        .bands
+        .iter()
+        .all(|band| band.judgement.trimmed.is_none())
     {
         table.remove_column(4);
     }
@@ -127,10 +127,10 @@ fn band_line(judged: &Judged, band: &BandRatio, clock: Clock) -> Vec<String> {
         sentences::sizes(cells),
         call,
         ratio(main.ratio),
+        band.judgement.trimmed.map_or("-".into(), ratio),
         main.measured_range().map_or("-".into(), interval),
         clock.figure(main.base),
         clock.figure(main.new),
-        percent_at_least(band.judgement.caught()),
     ]
 }
 

@@ -2,23 +2,25 @@
 
 use super::sentences::{sizes, stretches};
 use crate::analysis::gate::compare::Comparison;
-use crate::analysis::{Change, Method, Verdict};
-use crate::model::units;
+use crate::analysis::gate::{bands::outgrows_the_caches, host};
+use crate::analysis::{Change, Load, Method, PooledRuns, Verdict};
+use crate::model::{Clock, Facts, Run, units};
 use crate::render::phrases::{REP_CAVEAT, percent_at_least, signed_percent};
 use itertools::Itertools;
 
 /// More than this many are counted, and not named.
 const MOST_NAMED: usize = 3;
 
-/// Why there is no verdict.
+/// What could not be settled, and why.
 pub fn doubts(comparison: &Comparison) -> Vec<String> {
     let Comparison {
         judged, verdict, ..
     } = comparison;
     if *verdict != Verdict::TooNoisy {
-        return Vec::new();
+        let unsure = stretches(comparison, Change::Unsure);
+        return Vec::from_iter(some_of("Also looks slower, but may be noise", unsure));
     }
-    let blind = judged.blind_spots.iter().map(|spot| {
+    let blind = judged.blind_spots().map(|spot| {
         let cells = &judged.cells[spot.cells.clone()];
         let amount = spot.worst_case.map_or("any change".into(), |ratio| {
             percent_at_least(ratio) + " slower"
@@ -29,24 +31,88 @@ pub fn doubts(comparison: &Comparison) -> Vec<String> {
         "Looks slower, but may be noise",
         stretches(comparison, Change::Unsure),
     );
-    let busy = judged.host.restless.map(|spread| {
-        format!(
-            "The host was busy: a control loop that registers nothing ran {} slower than its best. \
-             Measure on a quieter host, or use mrbench ab or mrbench lab --counted.",
-            percent_at_least(spread)
-        )
-    });
-    let large = judged.doubts_large_sizes.then(|| {
-        "Only sizes over 32 MiB are slower, and the state of the host's memory can cause that. \
+    let unsure = judged
+        .bands
+        .iter()
+        .filter(|band| judged.summary_of(band).change == Change::Unsure);
+    let mut is_large =
+        unsure.map(|band| outgrows_the_caches(judged.cells_of(band)[0].pair.cell.size));
+    let large = (is_large.all_equal_value() == Ok(true)
+        && matches!(judged.method, Method::OneRun | Method::SeveralRuns))
+    .then(|| {
+        "Only sizes over 32 MiB look slower, and the state of the host's memory can cause that. \
          Measure both sides soon after a boot, or use mrbench ab or mrbench lab --counted."
             .into()
     });
-    looks_slower
+    let cut_short = comparison.may_be_cut_short().then(|| {
+        "NEW may have been stopped before its end, so it cannot pass. Measure it again.".into()
+    });
+    let loads = [
+        ("BASE", "NEW", judged.base_load),
+        ("NEW", "BASE", judged.new_load),
+    ];
+    cut_short
         .into_iter()
+        .chain(looks_slower)
         .chain(large)
         .chain(some_of("Not ruled out", blind.collect()))
-        .chain(busy)
+        .chain(
+            loads
+                .into_iter()
+                .filter_map(|(own, other, load)| busy(own, other, load)),
+        )
         .collect()
+}
+
+fn busy(own: &str, other: &str, load: Load) -> Option<String> {
+    let (factor, than) = match load.spread {
+        Some(spread) => (spread, "its own best".into()),
+        None => (load.drift?, format!("in {other}")),
+    };
+    Some(format!(
+        "The host was busy or slow during {own}: a control loop that registers nothing ran {} slower than {than}.",
+        percent_at_least(factor)
+    ))
+}
+
+/// A warning for a run that has just ended, if the host was too busy for the run to be a good BASE.
+pub fn unfit_baseline(side: &PooledRuns) -> Option<String> {
+    let Run {
+        facts, environment, ..
+    } = &side.run;
+    let is_judged_alone = side.clock() == Clock::Native && facts.pairing.is_none();
+    let spread = facts
+        .control_spread
+        .filter(|_| is_judged_alone && !facts.is_calm())?;
+    let mut text = format!(
+        "this is too noisy to be a good baseline: a control loop ran {} slower than its own best, and over {} is not calm",
+        percent_at_least(spread),
+        percent_at_least(Facts::CALM)
+    );
+    if let Some(governor) = environment
+        .get("governor")
+        .filter(|&name| name != "performance")
+    {
+        text += &format!(
+            "\n  the CPU governor, {governor}, may be the cause; as root: cpupower frequency-set -g performance"
+        );
+    }
+    let mut command = facts.command.clone()?;
+    if facts.made_by_cargo_bench {
+        return Some(
+            text + "\n  before you change the host, repeat this cargo bench, or run: mrbench sweep --runs 3",
+        );
+    }
+    let words = shlex::split(&command).unwrap_or_default();
+    for (flag, value) in [("--runs", " 3"), ("--force", "")] {
+        if !words
+            .iter()
+            .any(|word| word.split('=').next() == Some(flag))
+        {
+            command += &format!(" {flag}{value}");
+        }
+    }
+    Some(text + &format!("\n  before you change the host, run: {command}"))
 }
 
 pub fn cleared_page(comparison: &Comparison) -> Option<String> {
@@ -72,7 +138,7 @@ fn some_of(lead: &str, items: Vec<String>) -> Option<String> {
     })
 }
 
-/// The smallest slow-down that would have been caught, and how to detect a smaller one.
+/// What a pass rules out, and how to detect a smaller change.
 pub fn sensitivity(
     Comparison {
         judged,
@@ -81,35 +147,28 @@ pub fn sensitivity(
         ..
     }: &Comparison,
 ) -> Vec<String> {
-    let Some(caught) = &judged.caught else {
+    let Some(band) = judged.bands.first() else {
         return vec![if capacities.is_empty() {
-            "BASE and NEW share no figure, so no slow-down would have been caught.".into()
+            "BASE and NEW share no figure.".into()
         } else {
             format!(
-                "It would have caught any loss of over {}%. Lower --threshold to detect a smaller one.",
+                "A pass means that no ceiling fell by over {}%. Lower --threshold to detect a smaller loss.",
                 criteria.threshold
             )
         }];
     };
-    let [all_sizes, one_band, one_size] =
-        [caught.all_sizes, caught.one_band, caught.one_size].map(percent_at_least);
-    let mut sentence =
-        format!("It would have caught a slow-down of {all_sizes} at all sizes of any one mode");
-    if one_band != all_sizes {
-        sentence += &format!(", or of {one_band} in one range of sizes");
-    }
-    if one_size != one_band {
-        sentence += &format!(", or of {one_size} at one size alone");
-    }
-    if judged.method.is_counted() {
-        sentence = format!(
-            "It would have caught any rise of over {}%",
-            criteria.threshold
-        );
-    }
+    let [in_band, at_one_size] =
+        [&band.judgement, &judged.cells_of(band)[0].judgement].map(|it| percent_at_least(it.limit));
+    let sentence = if judged.method.is_counted() {
+        format!("A pass means that no median rose by over {at_one_size} at any size")
+    } else {
+        format!(
+            "A pass means that no average rose by over {in_band} in any range of sizes, or by over {at_one_size} at one size"
+        )
+    };
     let advice = match judged.method {
         Method::OneRun => {
-            "A side has only one run, which cannot tell a small change from a slow period of the host. To settle that, measure each side with: mrbench sweep --runs 3"
+            "A side has only one run. To detect smaller changes, measure each side with: mrbench sweep --runs 3"
         }
         Method::SeveralRuns => {
             "To detect smaller changes, use more --runs and a quiet --cpu, or count instructions with mrbench lab --counted."
@@ -122,15 +181,49 @@ pub fn sensitivity(
         }
         Method::SeveralBoots => "To detect smaller changes, lower --threshold, down to 2.",
     };
-    vec![sentence + ".", advice.into()]
+    let trusted = match (judged.base_load.is_recorded, judged.new_load.is_recorded) {
+        (true, true) => None,
+        (false, true) => Some("BASE records no control loop, so its figures"),
+        (true, false) => Some("NEW records no control loop, so its figures"),
+        (false, false) => Some("Neither side records a control loop, so the figures"),
+    };
+    let trusted = trusted.map(|whose| format!("{whose} are taken at their word."));
+    [sentence + ".", advice.into()]
+        .into_iter()
+        .chain(trusted)
+        .collect()
 }
 
 pub fn method(comparison: &Comparison) -> Vec<String> {
-    let drift = comparison.judged.host.drift.map(|drift| {
+    let drift = host::drift(&comparison.base.run.facts, &comparison.new.run.facts).map(|drift| {
         format!(
             "A control loop that registers nothing changed by {} between the runs.",
             signed_percent(drift)
         )
     });
     sensitivity(comparison).into_iter().chain(drift).collect()
+}
+
+#[test]
+fn a_baseline_from_a_busy_host_names_the_governor_and_the_command() {
+    let warning = |spreads: &[f64], governor: &str, command: &str| {
+        let runs = spreads.iter().map(|&spread| {
+            let mut run = Run::default();
+            run.rows.push(crate::model::Row {
+                clock: Clock::Native,
+                ..Default::default()
+            });
+            run.environment.set("governor", governor);
+            (run.facts.control_spread, run.facts.command) = (Some(spread), Some(command.into()));
+            run
+        });
+        unfit_baseline(&PooledRuns::pool("".as_ref(), &runs.collect_vec()))
+    };
+    assert_eq!(warning(&[1.3, 1.05], "powersave", "mrbench"), None);
+    let text = warning(&[1.3], "powersave", "mrbench -o a").unwrap();
+    assert!(
+        text.contains("governor, powersave,") && text.ends_with("mrbench -o a --runs 3 --force")
+    );
+    let text = warning(&[1.3, 1.2], "performance", "mrbench --runs=2").unwrap();
+    assert!(!text.contains("governor") && text.ends_with("mrbench --runs=2 --force"));
 }

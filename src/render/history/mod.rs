@@ -101,7 +101,7 @@ impl HistoryView<'_> {
             .iter()
             .any(|trend| trend.follows_minima)
             .then(|| {
-                "The trends follow each run's fastest calls, which a busy host disturbs least."
+                "The trends follow each run's fastest calls, which a busy host disturbs least, unless the medians show more steps."
                     .to_owned()
             });
         let method = series

@@ -121,7 +121,7 @@ impl<'a> Costs<'a> {
             .flat_map(Panel::points)
             .any(|point| point.band.is_some())
         {
-            key += ", and for ratios over the range of the noise";
+            key += ", and for ratios over the range that the runs give";
         }
         panels.extend(ratios);
         self.chart(&quantity, &(key + "."), panels)
@@ -134,8 +134,8 @@ impl<'a> Costs<'a> {
             for comparison in comparisons {
                 let pairs = comparison.judged.cells.iter().map(|it| Mark {
                     cell: &it.pair.cell,
-                    y: Some(it.judgement.typical.ratio),
-                    band: it.judgement.typical.measured_range(),
+                    y: Some(it.judgement.main.ratio),
+                    band: it.judgement.main.measured_range(),
                 });
                 let failing = comparison.unpaired.iter().filter(|it| it.now_fails());
                 let marks = pairs.chain(failing.map(|it| Mark {

@@ -5,7 +5,7 @@ use crate::analysis::PooledRuns;
 use crate::analysis::cost::fit::SMALLEST;
 use crate::model::{Op, Row, Weighted, group_by, units};
 use crate::render::chart::{Chart, Line, Panel, Point, Quantity, Style, Unit};
-use crate::run::STORED_CALLS;
+use crate::store::STORED_CALLS;
 use crate::workload::{self, Finding};
 use itertools::Itertools;
 

@@ -40,15 +40,6 @@ pub enum Detail {
 
 /// The runs at `path`, which is a run folder, a file of results, or a folder of runs. Never empty.
 pub fn load(path: &Path, detail: Detail) -> Result<Vec<Run>> {
-    if !path.metadata().tried_on("read", path)?.is_dir() {
-        let record = path
-            .ends_with(SUMMARY)
-            .then(|| environment(&path.with_file_name(ENVIRONMENT)));
-        return measured(
-            path,
-            with_record(path, record.transpose()?.unwrap_or_default())?,
-        );
-    }
     let mut folders = locate(path)?;
     if path.join(SUMMARY).is_file() {
         let own: Vec<_> = later_boots(path).chain([path.into()]).collect();
@@ -117,9 +108,19 @@ fn folders_below(path: PathBuf, depth: usize, is_wanted: fn(&Path) -> bool) -> V
         .collect()
 }
 
-/// The run folders at or below `path`, without traces. Never empty.
+/// The run folders at or below `path`, without traces. Failing that, the CSV files in it, or `path`
+/// itself if it is a file. Never empty.
 pub fn locate(path: &Path) -> Result<Vec<PathBuf>> {
-    path.metadata().tried_on("read", path)?;
+    if !path.metadata().tried_on("read", path)?.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let mut tables = files::entries(path);
+    tables.retain(|file| {
+        file.is_file()
+            && file
+                .extension()
+                .is_some_and(|it| it.eq_ignore_ascii_case("csv"))
+    });
     let found = each_once(folders_below(path.into(), DEPTH, |folder| {
         is_run(folder) && !is_trace(folder)
     }));
@@ -131,12 +132,14 @@ pub fn locate(path: &Path) -> Result<Vec<PathBuf>> {
             path.display()
         ))
         .hint("read it with mrbench trace, or measure it with mrbench replay"))
+    } else if !tables.is_empty() {
+        Ok(each_once(tables))
     } else {
         Err(Error::new(format!(
             "there is no {SUMMARY} in or below {}",
             path.display()
         ))
-        .hint("name a run folder or a folder of runs"))
+        .hint("name a run folder, a folder of runs, or a folder of CSV files"))
     }
 }
 
@@ -174,8 +177,14 @@ pub fn traces(paths: &[PathBuf]) -> Result<Vec<Trace>> {
     Ok(traces)
 }
 
-/// One run folder. Empty if the run was stopped before its first row.
+/// One of the paths that [`locate`] gives. Empty if the run was stopped before its first row.
 pub fn folder(path: &Path, detail: Detail) -> Result<Vec<Run>> {
+    if !path.is_dir() {
+        let record = path
+            .ends_with(SUMMARY)
+            .then(|| environment(&path.with_file_name(ENVIRONMENT)));
+        return with_record(path, record.transpose()?.unwrap_or_default());
+    }
     let mut runs = with_record(&path.join(SUMMARY), environment(&path.join(ENVIRONMENT))?)?;
     runs.iter_mut().for_each(|run| run.path = path.into());
     if let [run] = &mut runs[..] {

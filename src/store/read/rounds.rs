@@ -1,8 +1,8 @@
 //! What a run folder knows of its rounds: samples.csv and timeline.csv.
 
 use super::lines::{Written, each_line};
-use crate::model::{Cell, Figures, Result, Row, Run, Statistic, Weighted, Window};
-use crate::store::{SAMPLES, TIMELINE, table};
+use crate::model::{Cell, Figures, Result, Row, Run, Weighted, Window};
+use crate::store::{SAMPLES, STORED_CALLS, TIMELINE, table};
 use crate::sys::console;
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
@@ -19,22 +19,21 @@ pub fn attach(run: &mut Run, keep_calls: bool) -> Result<()> {
         .filter(|row| row.stats.median.is_some() && path.exists())
     {
         let calls = cells.remove(&row.cell).unwrap_or_default();
-        let rounds = calls
-            .iter()
-            .map(|(&round, calls)| (round, Figures::of_calls(calls)))
-            .collect();
-        if !agree(row, &rounds) {
+        if !is_whole(row, &calls) {
             strays += 1;
             continue;
         }
-        row.by_round = rounds;
+        let rounds = calls
+            .iter()
+            .map(|(&round, calls)| (round, Figures::of_calls(calls)));
+        row.by_round = rounds.collect();
         if keep_calls {
             row.calls = calls.into_values().collect();
         }
     }
     if strays > 0 {
         console::warn(format!(
-            "{} is cut short or disagrees with the summary in {strays} rows, for which only the summary is used",
+            "{} is cut short: it lacks calls of {strays} rows, for which only the summary is used",
             path.display()
         ));
     }
@@ -65,17 +64,16 @@ fn samples(path: &Path) -> Result<HashMap<Cell, CallsByRound>> {
     Ok(cells)
 }
 
-/// The samples have every round of the summary, and the median of all calls lies among the rounds' medians.
-fn agree(row: &Row, rounds: &BTreeMap<u64, Figures>) -> bool {
-    let median = row.stats.median.unwrap_or(0.0);
-    let medians = || {
-        rounds
-            .values()
-            .filter_map(|round| round.get(Statistic::Median))
+/// Whether the samples stand for all the rounds and calls that the summary counts.
+fn is_whole(row: &Row, rounds: &CallsByRound) -> bool {
+    let calls = rounds.values().flatten().map(|call| call.weight);
+    let calls = calls.fold(0, u64::saturating_add);
+    // A file without weights does not say how many calls a long round's stored ones stand for.
+    let is_thinned = |round: &Vec<Weighted>| {
+        round.len() as u64 == STORED_CALLS && round.iter().all(|call| call.weight == 1)
     };
-    medians().count() as u64 >= row.rounds.unwrap_or(0)
-        && medians().any(|ns| ns <= median * 1.02)
-        && medians().any(|ns| ns >= median / 1.02)
+    rounds.len() as u64 >= row.rounds.unwrap_or(1)
+        && (calls >= row.samples.unwrap_or(0) || rounds.values().any(is_thinned))
 }
 
 pub fn timeline(folder: &Path) -> Result<Vec<Window>> {
