@@ -31,7 +31,7 @@ SIZES = [4096, MIB, 16 * MIB]
 PARTS = {
     "private": Part("rxe0", [(mode, "touched") for mode in ("plain", "odp", "contiguous")], SIZES, 5, 0.005),
     "criterion": Part(
-        "rxe0", [(mode, "touched") for mode in ("plain", "odp", "contiguous")], SIZES, 3, 0.005, True
+        "rxe0", [(mode, "touched") for mode in ("plain", "odp", "contiguous")], SIZES, 5, 0.005, True
     ),
     "shared": Part("rxe0", [("shm", "touched"), ("shm", "attached")], SIZES, 5, 0.01),
     "cuda": Part("cuda", [("plain", "touched")], [4096, MIB, 1024 * MIB], 9, 0.05),

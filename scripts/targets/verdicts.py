@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Whether verdicts on time can be trusted. Run it on an idle machine.
 
-sweeps: makes a default sweep each minute for half an hour, and runs the tests of error rates on them.
+sweeps: makes a default run each minute for 32 minutes, every fourth with `cargo bench`, and runs the tests
+        of error rates on them.
 ab: 2% slower and identical, beside a busy loop.
 history: the time to read 1,000 runs.
 """
@@ -22,6 +23,7 @@ from common import (
     as_json,
     busy_loop,
     cost_of,
+    harness,
     provenance,
     run_part,
     stretched,
@@ -39,12 +41,26 @@ def sweep(run: Path) -> float:
 
 
 def sweeps(folder: Path) -> list[bool]:
-    for minute in range(33):
-        time.sleep(max(0, 60 - sweep(folder / f"{minute:02}")))
-    print(provenance(summary(folder / "00")[0]))
-    tests = ["cargo", "test", "--release", "--test", "host", "rates::", "--", "--nocapture"]
-    done = subprocess.run(tests, cwd=ROOT, env=os.environ | {"MRBENCH_TEST_SWEEPS": str(folder)}, check=False)
-    return [verdict("the error rates that tests/host/rates.rs asserts", done.returncode == 0)]
+    bench = [harness(), "--bench"]
+    for minute in range(32):
+        if minute % 4 == 3:
+            variables = {
+                "MRBENCH_OUT": f"{folder}/cargo-bench/{minute:02}",
+                "CRITERION_HOME": f"{folder}/pages",
+            }
+            seconds = cost_of(bench, variables).seconds
+        else:
+            seconds = sweep(folder / f"sweep/{minute:02}")
+        print(f"minute {minute}: {seconds:.0f} s", flush=True)
+        time.sleep(max(0, 60 - seconds))
+    print(provenance(summary(folder / "sweep/00")[0]))
+    tests = ["cargo", "test", "--release", "--test", "host", "rates::", "--", "--show-output"]
+    met = []
+    for name in ("sweep", "cargo-bench"):
+        variables = {"MRBENCH_TEST_SWEEPS": str(folder / name)}
+        done = subprocess.run(tests, cwd=ROOT, env=os.environ | variables, check=False)
+        met.append(verdict(f"{name}: the error rates that tests/host/rates.rs asserts", done.returncode == 0))
+    return met
 
 
 def ab(folder: Path) -> list[bool]:

@@ -24,6 +24,8 @@ pub struct Member {
     pub worst: Option<PartRatio>,
     /// Cells that it failed or lacks the support for, and that most of the fleet measured.
     pub missing_cells: usize,
+    /// Cells that most of the fleet measured, and that it was not asked for.
+    pub absent_cells: usize,
     pub outlier: bool,
     /// A figure is too high for a pass, but its runs cannot rule out noise.
     pub looks_slower: bool,
@@ -198,6 +200,7 @@ impl Member {
             self.findings = describe(found);
         }
         self.missing_cells = found.unpaired.iter().filter(|it| it.now_fails()).count();
+        self.absent_cells = found.lost_cells().count();
         let mut changes = judged.bands.iter().map(|it| judged.summary_of(it).change);
         self.looks_slower = changes.contains(&Change::Unsure);
 

@@ -52,23 +52,26 @@ impl<'a> Baseline<'a> {
         self.home.join("mrbench").join(name)
     }
 
-    pub fn save(&self, run: &Run) -> Result<()> {
-        let folder = self.folder_of(self.name);
-        fs::create_dir_all(&folder).tried_on("create", &folder)?;
-        [SUMMARY, ENVIRONMENT].into_iter().try_for_each(|name| {
-            let source = run.path.join(name);
-            files::replace(
-                &folder.join(name),
-                fs::read(&source).tried_on("read", &source)?,
-            )
-        })
+    /// Stores `run` as this baseline. Returns the folder to which the baseline's earlier run has
+    /// moved, so that a command on the screen still compares with that run.
+    pub fn replace(&self, run: &Run) -> Result<PathBuf> {
+        let (folder, aside) = (
+            self.folder_of(self.name),
+            self.home.join("mrbench-replaced").join(self.name),
+        );
+        if folder.exists() {
+            copy_run(&folder, &aside)?;
+        } else {
+            let _ = fs::remove_file(aside.join(SUMMARY));
+        }
+        copy_run(&run.path, &folder).map(|()| aside)
     }
 
     /// Prints the verdict on the run in the folder `new`, or why there is none.
-    pub fn judge(&self, new: &Path) {
-        let (name, folder) = (self.name, self.folder_of(self.name));
-        if folder.exists() {
-            if let Err(error) = self.print_verdict(&folder, new) {
+    pub fn judge(&self, base: &Path, new: &Path) {
+        let name = self.name;
+        if base.join(SUMMARY).exists() {
+            if let Err(error) = self.print_verdict(base, new) {
                 console::say(format!("no verdict against the baseline '{name}': {error}"));
             }
         } else if self.is_named && !self.is_saved {
@@ -95,4 +98,13 @@ impl<'a> Baseline<'a> {
         console::print(format!("\n{}\n", screen.text()))?;
         console::print(render::comparison_headline(&comparison).text())
     }
+}
+
+/// Copies the two files that a verdict needs.
+fn copy_run(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir_all(to).tried_on("create", to)?;
+    [SUMMARY, ENVIRONMENT].into_iter().try_for_each(|name| {
+        let source = from.join(name);
+        files::replace(&to.join(name), fs::read(&source).tried_on("read", &source)?)
+    })
 }

@@ -38,9 +38,5 @@ pub fn show(run: &Run, log: Option<&Path>, pages: Option<&Path>) -> Result<()> {
     console::say(format!(
         "next: cargo install --locked --path .   then, to see where the time goes:\n      mrbench explain{kernel}"
     ));
-    sides
-        .iter()
-        .filter_map(render::unfit_baseline)
-        .for_each(console::warn);
     Ok(())
 }

@@ -11,7 +11,9 @@ mod variables;
 
 pub use crate::workload::Batch;
 
+use crate::analysis::PooledRuns;
 use crate::model::{self, Cell, Clock, Error, Op, Result, units};
+use crate::render;
 use crate::run::{self, BatchedRun, NextBatch};
 use crate::sys::scratch::Scratch;
 use crate::sys::{console, host, signals};
@@ -27,7 +29,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-/// One op of one case. Its id is `op/mode/size`.
+/// One timed call, in one mode and at one size. Its id is `op/mode/size`.
 pub struct Benchmark {
     op: Op,
     /// Such as `plain` or, in a run with several offsets, `plain@8KiB`.
@@ -71,7 +73,7 @@ pub trait Driver {
     fn finish(&mut self);
 }
 
-/// Whether this process was started to measure for another. It must then call [`crate::main`].
+/// Whether this process was started to make the calls for the process that runs criterion. It must then call [`crate::main`].
 pub fn is_worker() -> bool {
     std::env::args_os().nth(1) == Some(run::SERVE_COMMAND.into())
 }
@@ -123,7 +125,10 @@ fn sweep(driver: &mut dyn Driver, home: &Path) -> Result<u8> {
         offer_unmeasured(driver, &cases, |id| ids.contains(id));
         driver.finish();
         leave_stdout_to_criterion(&arguments);
-        baseline.judge(&baseline.folder_of(loaded));
+        baseline.judge(
+            &baseline.folder_of(baseline.name),
+            &baseline.folder_of(loaded),
+        );
         return Ok(0);
     }
 
@@ -156,10 +161,16 @@ fn sweep(driver: &mut dyn Driver, home: &Path) -> Result<u8> {
     let pages = Some(&*pages).filter(|_| written() != written_before);
     ending::show(&run, log.as_ref().map(|log| &*log.path), pages)?;
     if run.is_stored() && !signals::interrupted() {
-        baseline.judge(&run.path);
+        let mut base = baseline.folder_of(baseline.name);
         if baseline.is_saved && code <= 1 {
-            baseline.save(&run)?;
+            base = baseline.replace(&run)?;
+            let sides = PooledRuns::split(&run.path, vec![run.clone()]);
+            sides
+                .iter()
+                .filter_map(render::unfit_baseline)
+                .for_each(console::warn);
         }
+        baseline.judge(&base, &run.path);
     }
     Ok(code)
 }

@@ -1,12 +1,42 @@
 //! The sweep's flags under `cargo bench`, whose command line is criterion's: `--cpu 4` is `MRBENCH_CPU=4`.
 
 use crate::model::{Error, Result};
+use crate::sys::console;
 use crate::workload::kinds::sweep::Flags;
-use clap::builder::FalseyValueParser;
+use clap::builder::BoolishValueParser;
 use clap::{Arg, Args, Command, FromArgMatches};
+use itertools::Itertools;
 
 /// Flags of the sweep that criterion's own replace.
 const CRITERIONS: [&str; 2] = ["iters", "rounds"];
+
+/// How the names of mrbench's other variables begin, after `MRBENCH_`.
+const OTHERS: [&str; 6] = [
+    "CRITERION_LOG",
+    "LAB_",
+    "MIRROR",
+    "PROBES",
+    "TEST_",
+    "TRACE",
+];
+
+fn warn_of_typos(command: &Command) {
+    let known = command
+        .get_arguments()
+        .filter_map(Arg::get_long)
+        .map(variable)
+        .collect_vec();
+    for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
+        let rest = name
+            .strip_prefix("MRBENCH_")
+            .filter(|_| !known.contains(&name));
+        if rest.is_some_and(|rest| !OTHERS.iter().any(|other| rest.starts_with(other))) {
+            console::warn(format!(
+                "{name} is ignored, because mrbench sweep has no such flag"
+            ));
+        }
+    }
+}
 
 fn variable(flag: &str) -> String {
     format!("MRBENCH_{}", flag.to_uppercase().replace('-', "_"))
@@ -20,7 +50,7 @@ fn is_set(variable: &str) -> bool {
 fn from_its_variable(arg: Arg) -> Arg {
     match arg.get_long().map(variable).filter(|name| is_set(name)) {
         Some(name) if arg.get_action().takes_values() => arg.env(name),
-        Some(name) => arg.env(name).value_parser(FalseyValueParser::new()),
+        Some(name) => arg.env(name).value_parser(BoolishValueParser::new()),
         None => arg,
     }
 }
@@ -33,6 +63,7 @@ pub fn flags() -> Result<Flags> {
         .hint("use cargo bench -- --sample-size N --measurement-time SECONDS"));
     }
     let command = Flags::augment_args(Command::new("")).mut_args(from_its_variable);
+    warn_of_typos(&command);
     let matches = command.try_get_matches_from(["", "--no-copy"]);
     let flags = matches.and_then(|matches| Flags::from_arg_matches(&matches));
     flags.map_err(|error| {
@@ -44,6 +75,6 @@ pub fn flags() -> Result<Flags> {
             Some(usage) => variable(usage.split(' ').next().unwrap_or_default()),
             None => part.into(),
         });
-        Error::new(parts.collect::<Vec<_>>().join("'"))
+        Error::new(parts.collect_vec().join("'"))
     })
 }

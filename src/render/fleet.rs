@@ -145,9 +145,15 @@ fn reasons(member: &Member) -> Vec<String> {
 
 fn ranking_line(member: &Member, shares_its_name: bool) -> Vec<String> {
     let differences = format!("differs in {}", differing_keys(member));
+    let absent = format!("lacks {} measurements", member.absent_cells);
     let flags = [
         member.outlier.then_some("outlier"),
-        (member.looks_slower && !member.outlier).then_some("looks slower"),
+        (member.looks_slower && !member.outlier).then_some(if member.too_noisy {
+            "too noisy to tell"
+        } else {
+            "looks slower"
+        }),
+        (member.absent_cells > 0).then_some(absent.as_str()),
         member.incomplete.then_some("incomplete"),
         (!member.differs.is_empty()).then_some(differences.as_str()),
     ];

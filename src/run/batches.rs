@@ -20,7 +20,7 @@ pub struct BatchedRun<'a> {
 }
 
 impl<'a> BatchedRun<'a> {
-    /// `plan` has one device. `cells` is how many cells the progress is to expect.
+    /// `plan` has one device. `cells` is the number of wanted cells, which sets the length of the progress bar.
     pub fn begin(plan: &'a Plan, cells: usize, shows_progress: bool) -> Result<Self> {
         signals::catch()?;
         let recording = Recording::begin_all(plan)?.remove(0);
@@ -32,8 +32,8 @@ impl<'a> BatchedRun<'a> {
         })
     }
 
-    /// Calls `drive` for each wanted cell of `op` whose first call works. The other wanted cells
-    /// get a row with the reason.
+    /// Calls `drive` for each wanted cell of `op`, after its first call. If that call fails or is
+    /// unsupported, the cell only gets a row with the reason.
     pub fn round(
         &mut self,
         op: &Op,

@@ -138,9 +138,24 @@ fn a_baseline_works_on_a_device_without_odp_and_ends_on_a_verdict() {
     assert!(!dir.path("none").exists());
     // With no name, criterion compares each run with the one before it.
     run("d", "MODES=plain", "").exits(0);
-    run("e", "MODES=plain", "")
+    let again = run("e", "MODES=plain", "")
         .exits(0)
         .prints("Against the baseline 'base'");
+    // The command on the screen must not set the run against itself, now that it is the baseline.
+    let command = again
+        .out
+        .lines()
+        .find_map(|line| line.trim().strip_prefix("mrbench compare "));
+    let sides = shlex::split(command.unwrap()).unwrap();
+    let summary = |folder: &str| dir.read(&format!("{folder}/summary.csv"));
+    assert_eq!(
+        [
+            summary(&sides[0]),
+            summary(&sides[1]),
+            summary("criterion/mrbench/base")
+        ],
+        ["d", "e", "e"].map(summary)
+    );
 }
 
 #[test]
@@ -211,6 +226,8 @@ fn every_flag_of_the_sweep_is_a_variable() {
         ("ACCESS=remote-read", "no access rights"),
         ("ACCESS=all", "MRBENCH_ACCESS"),
         ("CPU=x", "MRBENCH_CPU"),
+        ("UNALIGNED=flase", "MRBENCH_UNALIGNED"),
+        ("OFSET=8K", "MRBENCH_OFSET is ignored"),
         ("ITERS=5", "criterion chooses"),
         ("DEVICE=io_uring,cuda", "cuda"),
         ("FORCE=false", "already holds a run"),

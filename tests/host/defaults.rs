@@ -87,6 +87,18 @@ fn another_tools_table_is_taken_at_its_word() {
 }
 
 #[test]
+fn a_copy_decides_nothing_in_a_file_without_workloads() {
+    let dir = Scratch::new();
+    for (name, copy) in [("a.csv", 100), ("b.csv", 900)] {
+        dir.write(
+            name,
+            format!("size_bytes,mode,op,mean_ns\n4096,plain,reg,500\n4096,plain,copy,{copy}\n"),
+        );
+    }
+    dir.mrbench("compare a.csv b.csv").exits(0);
+}
+
+#[test]
 fn a_run_says_that_it_is_no_baseline_exactly_if_the_host_was_not_calm() {
     let dir = Scratch::new();
     let done = dir

@@ -302,7 +302,7 @@ fn every_verdict_says_what_a_pass_rules_out() {
             let done = pair(side(|_| 1.0), new)
                 .mrbench("compare base new")
                 .exits(code);
-            done.prints("A pass means that no").prints(flag);
+            done.prints("To pass, no median").prints(flag);
         }
     }
     let dir = pair(three(), three());

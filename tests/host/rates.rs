@@ -28,15 +28,29 @@ fn name(sweeps: &[PathBuf]) -> String {
         .into()
 }
 
-fn is_calm(run: &Path) -> bool {
+fn recorded(run: &Path, key: &str) -> Option<String> {
     let record = std::fs::read_to_string(run.join("environment.csv")).unwrap();
-    let spread = record
-        .lines()
-        .find_map(|line| line.strip_prefix("control_spread,"));
-    spread.is_none_or(|spread| spread.parse::<f64>().unwrap() <= 1.10)
+    let mut lines = record.lines();
+    lines.find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(',')?.into()))
 }
 
-/// All pairs of sides with at least three runs between them, each side being runs in a row.
+fn is_calm(run: &Path) -> bool {
+    recorded(run, "control_spread").is_none_or(|spread| spread.parse::<f64>().unwrap() <= 1.10)
+}
+
+/// Whether the runs of two sides are as far apart as a quick reboot would put them.
+fn are_apart(one: &[PathBuf], other: &[PathBuf]) -> bool {
+    let second = |run: &PathBuf| {
+        recorded(run, "time")
+            .unwrap()
+            .parse::<jiff::Timestamp>()
+            .unwrap()
+            .as_second()
+    };
+    iproduct!(one, other).all(|(one, other)| second(one).abs_diff(second(other)) > 210)
+}
+
+/// All pairs of sides that are apart, each side being runs in a row.
 struct Pairs<'a> {
     dir: Scratch,
     sides: Vec<&'a [PathBuf]>,
@@ -55,7 +69,7 @@ impl<'a> Pairs<'a> {
         }
         let all = iproduct!(0..sides.len(), 0..sides.len());
         let all = all
-            .filter(|(base, new)| base.abs_diff(*new) * step >= runs_a_side + 3)
+            .filter(|&(base, new)| are_apart(sides[base], sides[new]))
             .collect();
         Self { dir, sides, all }
     }

@@ -337,6 +337,7 @@ fn fleet_flags_whatever_compare_would() {
         }
     });
     assert!(flagged(&killed, "").is_empty());
+    killed.mrbench("fleet job").prints("lacks 62 measurements");
     assert_eq!(flagged(&killed, "--strict"), odd);
     killed.set_fact("job/odd", "complete", false);
     assert_eq!(flagged(&killed, ""), odd);

@@ -19,7 +19,7 @@ pub struct Load {
 }
 
 impl Load {
-    /// For counts, and for sides that took turns and so met the same noise.
+    /// No allowance for the host. Counts need none, and neither do sides that took turns.
     pub const NONE: Self = Self {
         is_recorded: true,
         spread: None,
@@ -38,7 +38,7 @@ impl Load {
         self.spread.or(self.drift).is_none()
     }
 
-    /// The factor that a side which was not calm may owe to that. It is 1 for a calm side.
+    /// The factor by which a busy host may have slowed the side's calls down. It is 1 for a calm side.
     pub fn of_being_busy(&self) -> f64 {
         self.spread
             .map_or(1.0, |spread| (spread / Facts::CALM).powi(POWER))

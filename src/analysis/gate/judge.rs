@@ -1,4 +1,5 @@
-//! The one rule that says whether a cell or a band has changed. docs/compare.md works an example by hand.
+//! The one rule that says whether a cell (one size) or a band (a range of sizes) has changed.
+//! docs/compare.md works an example by hand.
 
 use super::bands::{band_of, outgrows_the_caches};
 use super::estimate::{Estimate, Estimator, Interval, Method, stray_runs};
@@ -20,14 +21,14 @@ const WIDE_SLACK: f64 = 2.5;
 pub struct Judgement {
     /// Of the figure that tables and charts show: the median, or else the mean.
     pub main: Estimate,
-    /// Of the statistic that `change` is about. It is `main` unless another looks worse.
+    /// Of the statistic that has the worst change. If none is worse than `main`'s, this is `main`.
     pub deciding: Estimate,
     pub change: Change,
     /// The ratio of the trimmed means, if both sides have them.
     pub trimmed: Option<f64>,
     /// The greater ratio of the two averages.
     pub rise: f64,
-    /// The greatest true ratio of an average that BASE leaves possible.
+    /// What `rise` could be, if the host had added nothing to BASE's figures.
     pub worst_case: f64,
     /// What `worst_case` may be in a pass.
     pub limit: f64,
@@ -85,7 +86,7 @@ impl Judge<'_> {
         judgement
     }
 
-    /// One run can have a stall at one size, and one boot an accident. So the next size must show the change too.
+    /// A single run or boot can be unlucky at one size. So a neighbouring size must show the change too.
     fn confirmed(&self, line: &[Pair], at: usize, statistic: Statistic) -> Option<Estimate> {
         let estimate = |at: usize| self.estimator.estimate(line.get(at..=at)?, statistic);
         let (mut own, is_tail) = (estimate(at)?, line[at].is_tail(statistic));
@@ -210,7 +211,7 @@ impl Judge<'_> {
         }
     }
 
-    /// Whether `side` is the slower one. `ratio` is its figure over the other side's, and `low` is the least that their runs give.
+    /// Whether `side` is the slower one. `ratio` is its figure over the other side's, and `low` is its best run over the other side's worst.
     fn rise(
         &self,
         pairs: &[Pair],

@@ -60,7 +60,8 @@ impl Change {
             Self::Faster if !clock.is_time() => "fewer",
             Self::Unsure if !clock.is_time() => "may be more",
             Self::Faster => "faster",
-            Self::Unsettled => "unclear",
+            Self::Unsettled if !clock.is_time() => "unclear",
+            Self::Unsettled => "within noise",
             Self::Unsure => "looks slower",
             other => other.name(),
         }

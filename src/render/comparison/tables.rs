@@ -43,7 +43,7 @@ pub fn details(comparison: &Comparison, sizes: Sizes, document: &mut Document) {
             _ if !comparison.clock().is_time() => {
                 "▲ more instructions, ▽ fewer, = no change, ? may be more"
             }
-            _ => "▲ slower, ▽ faster, = no change, ? looks slower, no mark: unclear",
+            _ => "▲ slower, ▽ faster, = no change, ? looks slower, no mark: within noise",
         };
         document.heading(format!("NEW / BASE of {workload}, size by size ({key})"));
         let entries = cells.into_iter().map(|it| (&it.pair.cell, it)).collect();

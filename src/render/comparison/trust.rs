@@ -5,7 +5,7 @@ use crate::analysis::gate::compare::Comparison;
 use crate::analysis::gate::{bands::outgrows_the_caches, host};
 use crate::analysis::{Change, Load, Method, PooledRuns, Verdict};
 use crate::model::{Clock, Facts, Run, units};
-use crate::render::phrases::{REP_CAVEAT, percent_at_least, signed_percent};
+use crate::render::phrases::{REP_CAVEAT, percent, percent_at_least, signed_percent};
 use itertools::Itertools;
 
 /// More than this many are counted, and not named.
@@ -31,18 +31,22 @@ pub fn doubts(comparison: &Comparison) -> Vec<String> {
         "Looks slower, but may be noise",
         stretches(comparison, Change::Unsure),
     );
+    let is_timed_apart = matches!(judged.method, Method::OneRun | Method::SeveralRuns);
     let unsure = judged
         .bands
         .iter()
         .filter(|band| judged.summary_of(band).change == Change::Unsure);
     let mut is_large =
         unsure.map(|band| outgrows_the_caches(judged.cells_of(band)[0].pair.cell.size));
-    let large = (is_large.all_equal_value() == Ok(true)
-        && matches!(judged.method, Method::OneRun | Method::SeveralRuns))
-    .then(|| {
+    let large = (is_large.all_equal_value() == Ok(true) && is_timed_apart).then(|| {
         "Only sizes over 32 MiB look slower, and the state of the host's memory can cause that. \
          Measure both sides soon after a boot, or use mrbench ab or mrbench lab --counted."
             .into()
+    });
+    let is_unexplained =
+        looks_slower.is_some() && large.is_none() && judged.new_load.is_steady() && is_timed_apart;
+    let unconfirmed = is_unexplained.then(|| {
+        "NEW's host was calm, but the rise is too small for this many runs, or neither the fastest calls nor repeated runs confirm it.".into()
     });
     let cut_short = comparison.may_be_cut_short().then(|| {
         "NEW may have been stopped before its end, so it cannot pass. Measure it again.".into()
@@ -55,6 +59,7 @@ pub fn doubts(comparison: &Comparison) -> Vec<String> {
         .into_iter()
         .chain(looks_slower)
         .chain(large)
+        .chain(unconfirmed)
         .chain(some_of("Not ruled out", blind.collect()))
         .chain(
             loads
@@ -66,12 +71,19 @@ pub fn doubts(comparison: &Comparison) -> Vec<String> {
 
 fn busy(own: &str, other: &str, load: Load) -> Option<String> {
     let (factor, than) = match load.spread {
-        Some(spread) => (spread, "its own best".into()),
-        None => (load.drift?, format!("in {other}")),
+        Some(spread) => (spread, "the loop's least time in that run".into()),
+        None => (load.drift?, format!("that of {other}")),
     };
+    let hidden = (own == "BASE").then(|| {
+        format!(
+            " That may have added {} to BASE's figures.",
+            percent_at_least(load.at_most())
+        )
+    });
     Some(format!(
-        "The host was busy or slow during {own}: a control loop that registers nothing ran {} slower than {than}.",
-        percent_at_least(factor)
+        "The host was busy or slow during {own}: the control loop's median was {}% above {than}.{}",
+        percent(factor - 1.0),
+        hidden.unwrap_or_default()
     ))
 }
 
@@ -85,7 +97,7 @@ pub fn unfit_baseline(side: &PooledRuns) -> Option<String> {
         .control_spread
         .filter(|_| is_judged_alone && !facts.is_calm())?;
     let mut text = format!(
-        "this is too noisy to be a good baseline: a control loop ran {} slower than its own best, and over {} is not calm",
+        "this is too noisy to be a good baseline: the control loop's median was {} above its least time, and a calm host stays within {}",
         percent_at_least(spread),
         percent_at_least(Facts::CALM)
     );
@@ -152,7 +164,7 @@ pub fn sensitivity(
             "BASE and NEW share no figure.".into()
         } else {
             format!(
-                "A pass means that no ceiling fell by over {}%. Lower --threshold to detect a smaller loss.",
+                "To pass, no ceiling may fall by over {}%. Lower --threshold to detect a smaller loss.",
                 criteria.threshold
             )
         }];
@@ -160,10 +172,10 @@ pub fn sensitivity(
     let [in_band, at_one_size] =
         [&band.judgement, &judged.cells_of(band)[0].judgement].map(|it| percent_at_least(it.limit));
     let sentence = if judged.method.is_counted() {
-        format!("A pass means that no median rose by over {at_one_size} at any size")
+        format!("To pass, no median may rise by over {at_one_size} at any size")
     } else {
         format!(
-            "A pass means that no average rose by over {in_band} in any range of sizes, or by over {at_one_size} at one size"
+            "To pass, no median or trimmed mean may rise by over {in_band} in any range of sizes, or by over {at_one_size} at one size"
         )
     };
     let advice = match judged.method {
@@ -187,7 +199,9 @@ pub fn sensitivity(
         (true, false) => Some("NEW records no control loop, so its figures"),
         (false, false) => Some("Neither side records a control loop, so the figures"),
     };
-    let trusted = trusted.map(|whose| format!("{whose} are taken at their word."));
+    let trusted = trusted.map(|whose| {
+        format!("{whose} are taken at their word: no allowance is made for a busy host.")
+    });
     [sentence + ".", advice.into()]
         .into_iter()
         .chain(trusted)

@@ -101,7 +101,7 @@ impl HistoryView<'_> {
             .iter()
             .any(|trend| trend.follows_minima)
             .then(|| {
-                "The trends follow each run's fastest calls, which a busy host disturbs least, unless the medians show more steps."
+                "The trends follow each run's fastest calls, which a busy host disturbs least. A trend follows the medians if only they change."
                     .to_owned()
             });
         let method = series

@@ -9,6 +9,7 @@ use crate::model::units;
 use crate::model::{Cell, Clock, Row, Stats, Status};
 use crate::store::SummaryLine;
 use crate::store::table;
+use crate::workload::{self, Role};
 use std::path::Path;
 
 const WHOLE: [&str; 10] = [
@@ -125,14 +126,22 @@ impl Columns {
 
     pub fn cell(&self, line: &Line) -> Result<Cell> {
         let usual = Cell::default();
+        let op = self.word(line, "op")?;
+        // A sweep's summary that has lost its workload column still holds the copies.
+        let control = op
+            .clone()
+            .filter(|op| workload::declared(op).role == Role::Control);
         Ok(Cell {
             size: self.number(line, "size_bytes", size)?,
-            workload: self.word(line, "workload")?.unwrap_or(usual.workload),
+            workload: self
+                .word(line, "workload")?
+                .or(control)
+                .unwrap_or(usual.workload),
             mode: self.word(line, "mode")?.map_or(usual.mode, Into::into),
             offset: self.whole(line, "offset")?.unwrap_or(usual.offset),
             threads: self.whole(line, "threads")?.unwrap_or(usual.threads),
             held: self.whole(line, "held")?.unwrap_or(usual.held),
-            op: self.word(line, "op")?.map_or(usual.op, Into::into),
+            op: op.map_or(usual.op, Into::into),
         })
     }
 
