@@ -17,7 +17,7 @@ fn main() -> ExitCode {
     let (milliseconds, samples) = if harness::is_emulated() {
         (30, 10)
     } else {
-        (160, 20)
+        (120, 20)
     };
     let in_target = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("criterion");
     let home = std::env::var_os("CRITERION_HOME").map_or(in_target, PathBuf::from);

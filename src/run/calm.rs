@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use std::time::{Duration, Instant};
 
 /// A run waits for at most this many times as long as it measures. A default sweep then takes about a minute.
-const PATIENCE: u32 = 2;
+pub const PATIENCE: f64 = 2.0;
+/// `cargo bench` measures for twice as long as that sweep. With this it also takes a minute at most.
+pub const PATIENCE_IN_BATCHES: f64 = 0.5;
 /// This many quick loops in a row end a wait. Fewer are often just a gap in the neighbour's work.
 const CALM_LOOPS: u32 = 16;
 
@@ -29,11 +31,11 @@ impl Watch {
     }
 
     /// It spins, because a CPU that has slept is slow for that reason alone.
-    pub fn await_calm(&mut self, mut time_loop: impl FnMut() -> u64) {
+    pub fn await_calm(&mut self, patience: f64, mut time_loop: impl FnMut() -> u64) {
         if !self.is_busy {
             return;
         }
-        let patience = (self.measured * PATIENCE).saturating_sub(self.waited);
+        let patience = self.measured.mul_f64(patience).saturating_sub(self.waited);
         let (started, mut in_a_row) = (Instant::now(), 0);
         while in_a_row < CALM_LOOPS && started.elapsed() < patience && !signals::interrupted() {
             self.see(time_loop());
@@ -63,7 +65,7 @@ mod tests {
         };
         seen.iter().for_each(|&ns| watch.see(ns));
         let mut made = 0;
-        watch.await_calm(|| {
+        watch.await_calm(PATIENCE, || {
             made += 1;
             coming.get(made - 1).copied().unwrap_or(100)
         });
@@ -110,8 +112,8 @@ mod tests {
             ..Watch::default()
         };
         [100, 130].into_iter().for_each(|ns| watch.see(ns));
-        watch.await_calm(|| 130);
+        watch.await_calm(PATIENCE, || 130);
         assert!(watch.waited >= Duration::from_millis(2));
-        watch.await_calm(|| unreachable!("no patience is left"));
+        watch.await_calm(PATIENCE, || unreachable!("no patience is left"));
     }
 }

@@ -1,6 +1,6 @@
 //! The process that measures one round.
 
-use super::calm::Watch;
+use super::calm::{PATIENCE, PATIENCE_IN_BATCHES, Watch};
 use super::protocol::{ANSWER_MARK, Answer, Order, Outcome, Request};
 use crate::device;
 use crate::model::{Context, Measurement, Result};
@@ -29,7 +29,8 @@ thread_local! {
 #[derive(Default)]
 struct Host {
     watch: Watch,
-    waits_for_calm: bool,
+    /// `None` if the run does not wait for calm.
+    patience: Option<f64>,
     /// The control loop's time right after the latest calls.
     control_ns: Option<u64>,
     calls_began: Option<Instant>,
@@ -37,8 +38,8 @@ struct Host {
 
 impl Host {
     fn before_calls(&mut self, may_wait: bool) {
-        if may_wait && self.waits_for_calm {
-            self.watch.await_calm(control::time_loop);
+        if let Some(patience) = self.patience.filter(|_| may_wait) {
+            self.watch.await_calm(patience, control::time_loop);
         }
         self.calls_began = Some(Instant::now());
     }
@@ -103,7 +104,13 @@ fn measure(bench: &mut Option<Result<Bench>>, order: Order) -> Outcome {
     SILENCE.set((Instant::now(), order.stuck_after));
     HOST.set(Host {
         watch: order.watch,
-        waits_for_calm: order.waits_for_calm,
+        patience: order
+            .waits_for_calm
+            .then_some(if order.settings.in_batches {
+                PATIENCE_IN_BATCHES
+            } else {
+                PATIENCE
+            }),
         ..Host::default()
     });
     let mut measurement = Measurement::new(order.cells);
