@@ -11,10 +11,13 @@ fn main() {
         .compile("mrbench_verbs");
     build_library("plugin.so", &["src/lab/plugin.c"], &[]);
     build_library("plugin-7.so", &["src/lab/plugin.c"], &["-DAPI_7"]);
-    println!("cargo::rerun-if-changed=src/run/trace/recorder.h");
+    println!("cargo::rerun-if-changed=src/trace/record/recorder.h");
     build_library(
         "recorder.so",
-        &["src/run/trace/interpose.c", "src/run/trace/recorder.c"],
+        &[
+            "src/trace/record/interpose.c",
+            "src/trace/record/recorder.c",
+        ],
         &[
             "-fvisibility=hidden",
             "-fasynchronous-unwind-tables",

@@ -19,6 +19,7 @@ mod render;
 mod run;
 mod store;
 mod sys;
+mod trace;
 mod workload;
 
 #[cfg(test)]

@@ -14,8 +14,6 @@ pub mod gate;
 pub mod history;
 /// What are these runs, and do they belong together?
 mod runs;
-/// What did a program's own registrations cost?
-pub mod trace;
 
 pub use gate::capacity::CapacityPair;
 pub use gate::device::DeviceLoss;
@@ -26,4 +24,4 @@ pub use gate::judged::{BandRatio, CellRatio, Judged};
 pub use gate::pairing::{Matching, ModePair, OffsetPair, Unpaired};
 
 pub use gate::verdict::{Change, Criteria, Verdict};
-pub use runs::{Difference, PooledRuns, caveat, differences, group_by_options};
+pub use runs::{Difference, PooledRuns, caveat, caveat_of, differences, group_by_options};

@@ -1,11 +1,11 @@
 //! A traced program's calls as a workload.
 
 use super::measure;
-use crate::analysis::trace::{self, script::Replay};
 use crate::memory::Headroom;
 use crate::model::{Error, Result, units};
-use crate::store::read;
 use crate::sys::console;
+use crate::trace::files;
+use crate::trace::findings::{self, script::Replay};
 use crate::workload::Request;
 use crate::workload::kinds::replay::{self, Step};
 use clap::{ArgMatches, Args as _, FromArgMatches};
@@ -52,7 +52,7 @@ pub fn run(matches: &ArgMatches) -> Result<u8> {
         ))
         .hint("--fit scales the sizes down, and --touched leaves the page faults out"));
     }
-    let traces = read::traces(std::slice::from_ref(&args.trace))?;
+    let traces = files::load(std::slice::from_ref(&args.trace))?;
     let out = matches
         .get_one::<PathBuf>("out")
         .and_then(|out| out.canonicalize().ok());
@@ -90,7 +90,7 @@ fn announce(replay: &Replay) -> Vec<String> {
         count(replay.script.steps.len()),
         replay.process,
         replay.trace.clock().show(replay.traced_ns as f64),
-        trace::source(replay.trace).unwrap_or_default()
+        findings::source(replay.trace).unwrap_or_default()
     ));
     if replay.unusable > 0 {
         console::say(format!(

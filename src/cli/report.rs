@@ -2,10 +2,11 @@ use super::compare::Threshold;
 use super::stored;
 use crate::model::units::{self, Sizes};
 use crate::model::{Error, Result, Run};
-use crate::render::{report, trace};
+use crate::render::report;
 use crate::store;
 use crate::store::read::{self, Detail};
 use crate::sys::{console, files};
+use crate::trace;
 use itertools::Itertools;
 use std::path::{Path, PathBuf};
 
@@ -44,11 +45,11 @@ impl Args {
             .hint("end --out in .html, .svg or .csv; plot/plot.py draws PNG and PDF"));
         }
         if self.runs.iter().all(|path| read::holds_only_traces(path)) {
-            let traces = read::traces(&self.runs)?;
+            let traces = trace::files::load(&self.runs)?;
             let text = if is_svg {
-                trace::svg(&traces)?
+                trace::screens::svg(&traces)?
             } else {
-                trace::html(&traces)
+                trace::screens::html(&traces)
             };
             return write(&self.out, &text).map(|()| 0);
         }

@@ -1,8 +1,9 @@
-use crate::model::{Error, Result, Trace, units};
-use crate::render::trace::{self as render, Format};
-use crate::run::trace::{Request, record};
-use crate::store::read;
+use crate::model::{Error, Result, units};
 use crate::sys::{console, launcher};
+use crate::trace::Trace;
+use crate::trace::files;
+use crate::trace::record::{Request, record};
+use crate::trace::screens::{self as render, Format};
 use crate::workload::Storage;
 use std::ffi::OsString;
 use std::io::Write;
@@ -44,7 +45,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<u8> {
         if self.command.is_empty() {
-            let traces = read::traces(&self.folders)?;
+            let traces = files::load(&self.folders)?;
             return render::show(&traces, self.format)
                 .try_for_each(console::print)
                 .map(|()| 0);

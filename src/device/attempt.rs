@@ -8,7 +8,7 @@ use crate::sys::process::{Memlock, Process, RdmaCap};
 use crate::sys::{limits, mounts, pages};
 use procfs::process::{MMPermissions, MMapPath, MemoryMap};
 
-pub(super) struct Attempt<'a> {
+pub struct Attempt<'a> {
     pub process: Process,
     pub device: &'a str,
     pub extent: Extent,
@@ -21,7 +21,7 @@ pub(super) struct Attempt<'a> {
 }
 
 /// What stopped a registration.
-pub(super) enum Limit {
+pub enum Limit {
     Memlock {
         limit: Memlock,
         pinned: u64,

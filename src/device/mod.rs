@@ -1,6 +1,6 @@
 //! What registers memory.
 //!
-//! A [`Backend`](backend::Backend) opens a [`Device`], which prepares a [`Region`]. Preparing does all the work that
+//! A [`Backend`] opens a [`Device`], which prepares a [`Region`]. Preparing does all the work that
 //! can be done ahead, so that a timed step is little more than the call itself.
 #![allow(unsafe_code)]
 
@@ -11,9 +11,9 @@ mod info;
 mod refusal;
 mod region;
 mod selection;
-pub mod traced;
 
-pub use backend::{Device, GET_VERBS, Lifecycle};
+pub use attempt::Attempt;
+pub use backend::{Backend, Device, GET_VERBS, Lifecycle};
 pub use backends::{ALL, verbs};
 pub use info::{Access, Class, Dmabuf, Info, Kind, VERBS_CALLS};
 

@@ -16,7 +16,6 @@ mod state;
 pub mod stats;
 mod tally;
 mod timeline;
-mod trace;
 pub mod units;
 
 pub use cell::{Cell, Op};
@@ -35,7 +34,6 @@ pub use state::State;
 pub use stats::Stats;
 pub use tally::{Tally, Weighted};
 pub use timeline::Window;
-pub use trace::{Action, Call, Frame, Origin, Trace, TracedProcess};
 
 /// Groups items by a key, in the order in which the keys first appear.
 pub fn group_by<K: Eq + std::hash::Hash, T>(

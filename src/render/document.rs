@@ -54,11 +54,11 @@ impl Document {
         self.0.push(Block::Code(lines));
     }
 
-    pub(super) fn chart(&mut self, chart: Chart) {
+    pub fn chart(&mut self, chart: Chart) {
         self.picture(chart.html());
     }
 
-    pub(super) fn picture(&mut self, html: String) {
+    pub fn picture(&mut self, html: String) {
         self.0.push(Block::Picture(html));
     }
 
@@ -92,7 +92,7 @@ impl Document {
     }
 
     /// A whole HTML page, which may run no script and load nothing.
-    pub(super) fn page(&self, title: &str) -> String {
+    pub fn page(&self, title: &str) -> String {
         format!(
             "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
              <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\

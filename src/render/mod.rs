@@ -2,18 +2,18 @@
 
 mod advice;
 mod alts;
-mod chart;
+pub mod chart;
 mod comparison;
 mod cost;
 mod document;
 mod escape;
 mod explanation;
 mod findings;
-mod flame;
+pub mod flame;
 mod fleet;
 mod history;
 mod mail;
-mod phrases;
+pub mod phrases;
 mod pivot;
 mod recipe_code;
 pub mod report;
@@ -22,7 +22,6 @@ mod shell;
 mod sources;
 mod startup;
 mod table;
-pub mod trace;
 
 pub use advice::advice;
 pub use alts::alts;
@@ -66,6 +65,6 @@ impl Prose {
     }
 }
 
-fn pretty(value: &Value) -> Vec<u8> {
+pub fn pretty(value: &Value) -> Vec<u8> {
     format!("{value:#}\n").into()
 }

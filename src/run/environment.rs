@@ -170,7 +170,7 @@ fn sysctls(record: &mut Environment) {
     }
 }
 
-pub(super) fn hardware(record: &mut Environment, device: &Info) {
+pub fn hardware(record: &mut Environment, device: &Info) {
     let hardware = device.hardware.clone();
     record.set("device", &device.name);
     record.set("device_kind", device.kind.name);

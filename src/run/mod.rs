@@ -3,8 +3,8 @@
 mod active;
 mod batches;
 mod calm;
-mod destination;
-mod environment;
+pub mod destination;
+pub mod environment;
 mod order;
 mod placements;
 mod progress;
@@ -14,7 +14,6 @@ mod recording;
 mod rounds;
 mod series;
 mod serve;
-pub mod trace;
 mod worker;
 
 pub use batches::{BatchedRun, NextBatch};

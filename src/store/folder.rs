@@ -139,7 +139,7 @@ impl Folder {
     }
 
     /// Writes a file that is too large to wait in memory, and so needs a folder that is stored.
-    pub(super) fn save_large(
+    pub fn save_large(
         &self,
         name: &str,
         write: impl FnOnce(&mut File) -> io::Result<()>,

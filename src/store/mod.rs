@@ -1,12 +1,9 @@
 //! The run folder: its writer, and a reader that also takes other tools' files.
 
-mod calls;
 mod claim;
 mod folder;
 mod lines;
-pub mod raw;
 pub mod read;
-mod symbols;
 pub mod table;
 
 pub use claim::{Contents, Vacancy, is_part_of_a_run};
@@ -29,9 +26,9 @@ const CONTROL: &str = "control.csv";
 const PLACEMENT: &str = "placement.csv";
 const PROFILE: &str = "profile.csv";
 const TIMELINE: &str = "timeline.csv";
-const CALLS: &str = "calls.csv";
-const STACKS: &str = "stacks.csv";
-const PROCESSES: &str = "processes.csv";
+pub const CALLS: &str = "calls.csv";
+pub const STACKS: &str = "stacks.csv";
+pub const PROCESSES: &str = "processes.csv";
 
 /// Starts the name of a folder inside a run's, in which the lab has repeated it after a new boot.
 pub const LATER_BOOT: &str = "boot-";

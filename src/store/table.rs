@@ -40,7 +40,7 @@ fn fields(line: impl Serialize) -> Map<String, Value> {
     }
 }
 
-pub(super) fn guarded(text: &str) -> Cow<'_, str> {
+pub fn guarded(text: &str) -> Cow<'_, str> {
     if is_guarded(text) {
         format!("'{text}").into()
     } else {
@@ -59,7 +59,7 @@ fn text(value: Value) -> String {
 }
 
 /// Lines whose text needs no guard, as it is mrbench's own. This is much faster than [`lines`].
-pub(super) fn plain_lines(lines: impl IntoIterator<Item = impl Serialize>) -> Vec<u8> {
+pub fn plain_lines(lines: impl IntoIterator<Item = impl Serialize>) -> Vec<u8> {
     let mut writer = csv::WriterBuilder::new()
         .has_headers(false)
         .from_writer(Vec::new());
@@ -69,7 +69,7 @@ pub(super) fn plain_lines(lines: impl IntoIterator<Item = impl Serialize>) -> Ve
     writer.into_inner().expect("memory takes any line")
 }
 
-pub(super) fn columns<T: Serialize + Default>() -> Vec<String> {
+pub fn columns<T: Serialize + Default>() -> Vec<String> {
     fields(T::default())
         .into_iter()
         .map(|(name, _)| name)

@@ -10,14 +10,14 @@ mod record;
 mod rounds;
 mod rows;
 mod text;
-mod trace;
 
-pub use record::{environment, facts};
+pub use grid::Line;
+pub use lines::{Written, each_line};
+pub use record::{environment, facts, trace_facts};
+pub use rows::Columns;
 
 use super::{CALLS, Contents, ENVIRONMENT, SUMMARY, later_boots};
-use crate::model::{
-    Context, Environment, Error, Facts, Note, Result, Row, Run, Status, Trace, group_by,
-};
+use crate::model::{Context, Environment, Error, Facts, Note, Result, Row, Run, Status, group_by};
 use crate::sys::{console, files};
 use grid::at;
 use itertools::Itertools;
@@ -150,8 +150,8 @@ pub fn holds_only_traces(path: &Path) -> bool {
     !found.is_empty() && found.iter().all(|folder| is_trace(folder))
 }
 
-/// The traces at or below these paths, such as one for each rank. Never empty.
-pub fn traces(paths: &[PathBuf]) -> Result<Vec<Trace>> {
+/// The folders of the traces at or below these paths, such as one for each rank. Never empty.
+pub fn trace_folders(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let mut folders = Vec::new();
     for path in paths {
         path.metadata().tried_on("read", path)?;
@@ -164,17 +164,7 @@ pub fn traces(paths: &[PathBuf]) -> Result<Vec<Trace>> {
         }
         folders.extend(found);
     }
-    let traces: Vec<_> = each_once(folders)
-        .iter()
-        .map(|folder| trace::trace(folder))
-        .try_collect()?;
-    if !traces.iter().map(Trace::clock).all_equal() {
-        return Err(Error::new(
-            "these traces have different clocks, so their times cannot be added up",
-        )
-        .hint("name the folder of one job"));
-    }
-    Ok(traces)
+    Ok(each_once(folders))
 }
 
 /// One of the paths that [`locate`] gives. Empty if the run was stopped before its first row.

@@ -77,7 +77,7 @@ pub fn facts(record: &Environment) -> Facts {
     facts
 }
 
-pub(super) fn trace_facts(record: &Environment) -> TraceFacts {
+pub fn trace_facts(record: &Environment) -> TraceFacts {
     let text = |key| record.get(key).map(String::from);
     let mut stops = Stop::ALL.into_iter();
     TraceFacts {

@@ -1,8 +1,8 @@
 //! Each process over time: how long it was registering, and how much it held.
 
 use super::sites::Site;
-use crate::device::traced;
-use crate::model::{Call, Trace};
+use crate::trace::diagnosis;
+use crate::trace::{Call, Trace};
 use itertools::Itertools;
 use serde::Serialize;
 use std::collections::HashMap;
@@ -51,7 +51,7 @@ impl Held {
         Self {
             regions: 1,
             pinned_bytes,
-            locked_bytes: if traced::is_cuda(&origin.function) {
+            locked_bytes: if diagnosis::is_cuda(&origin.function) {
                 0
             } else {
                 pinned_bytes

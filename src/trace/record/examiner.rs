@@ -1,8 +1,8 @@
 //! Diagnoses a traced program's failed calls, while their threads wait.
 
-use crate::device::traced::FailedCall;
 use crate::memory::Extent;
 use crate::sys::console;
+use crate::trace::diagnosis::FailedCall;
 use itertools::Itertools;
 use rustix::process::geteuid;
 use std::io::{BufRead, BufReader, Read, Write};

@@ -1,10 +1,11 @@
 //! A trace's report: the summary, a timeline and a flame graph.
 
 use super::sentences;
-use crate::analysis::trace::{Held, ProcessSummary, Summary};
-use crate::model::{Error, Result, Trace};
+use crate::model::{Error, Result};
 use crate::render::chart::{Chart, Line, Panel, Point, Quantity, Style, Unit};
 use crate::render::flame;
+use crate::trace::Trace;
+use crate::trace::findings::{Held, ProcessSummary, Summary};
 use itertools::Itertools;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;

@@ -1,8 +1,9 @@
 //! Writing a trace as CSV.
 
-use super::table::{self, guarded};
-use super::{CALLS, Folder, PROCESSES, STACKS};
-use crate::model::{Error, Result, Trace};
+use crate::model::{Error, Result};
+use crate::store::table::{self, guarded};
+use crate::store::{CALLS, Folder, PROCESSES, STACKS};
+use crate::trace::Trace;
 use serde::Serialize;
 use std::borrow::Cow;
 use std::io::Write;

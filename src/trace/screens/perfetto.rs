@@ -1,7 +1,7 @@
 //! Every call as Trace Event JSON.
 
-use crate::analysis::trace::{Held, source};
-use crate::model::{Call, Trace};
+use crate::trace::findings::{Held, source};
+use crate::trace::{Call, Trace};
 use itertools::Itertools;
 use serde_json::{Value, json};
 

@@ -1,13 +1,11 @@
 //! Reading a trace: its CSV files or, if mrbench never got to write those, the recorder's own file.
 
-use super::grid::Line;
-use super::lines::{Written, each_line};
-use super::record::{environment, trace_facts};
-use super::rows::Columns;
-use crate::model::{Action, Call, Error, Frame, Origin, Result, Trace, TracedProcess};
-use crate::store::calls::{CallLine, FrameLine, ProcessLine};
-use crate::store::raw::RawFile;
+use crate::model::{Error, Result};
+use crate::store::read::{Columns, Line, Written, each_line, environment, trace_facts};
 use crate::store::{CALLS, ENVIRONMENT, PROCESSES, STACKS, table};
+use crate::trace::files::raw::RawFile;
+use crate::trace::files::write::{CallLine, FrameLine, ProcessLine};
+use crate::trace::{Action, Call, Frame, Origin, Trace, TracedProcess};
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;

@@ -1,6 +1,6 @@
 //! Who asked for a registration: the place in the program, and the library that made the call.
 
-use crate::model::{Frame, Trace};
+use crate::trace::{Frame, Trace};
 use serde::Serialize;
 
 /// A library that registers memory for its callers.

@@ -11,10 +11,11 @@ pub use held::{Held, ProcessSummary};
 pub use repeats::Repeats;
 pub use sites::{Owner, Site};
 
+use crate::analysis::caveat_of;
 use crate::analysis::gate::bands::band_of;
-use crate::analysis::runs::caveat_of;
 use crate::device;
-use crate::model::{Action, Call, Clock, Trace, provenance};
+use crate::model::{Clock, provenance};
+use crate::trace::{Action, Call, Trace};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::Serialize;

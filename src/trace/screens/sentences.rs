@@ -1,10 +1,11 @@
 //! A trace's summary for people, with the conclusions first.
 
-use crate::analysis::trace::{Cost, Failure, Owner, ProcessSummary, Repeats, Site, Summary};
 use crate::model::units::{rough_size, several, whole};
-use crate::model::{Stop, Trace, group_by};
+use crate::model::{Stop, group_by};
 use crate::render::phrases::percent;
 use crate::render::{Document, Table};
+use crate::trace::Trace;
+use crate::trace::findings::{Cost, Failure, Owner, ProcessSummary, Repeats, Site, Summary};
 use itertools::Itertools;
 
 /// So many entries of each list fit on one screen.

@@ -1,7 +1,7 @@
 /*
  * The library that `mrbench trace` preloads into a program. It only records.
  *
- * All processes share one file, which src/store/raw.rs describes. Each maps a chunk of it at a time and stores its
+ * All processes share one file, which src/trace/files/raw.rs describes. Each maps a chunk of it at a time and stores its
  * records there, so a record is safe the moment that it is written, whatever then happens to the process.
  */
 #define _GNU_SOURCE

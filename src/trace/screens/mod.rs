@@ -7,10 +7,11 @@ mod sentences;
 pub use pictures::{html, svg};
 pub use sentences::warnings;
 
-use super::pretty;
-use crate::analysis::trace::{Cost, Owner, Summary};
-use crate::model::{Clock, Trace};
+use crate::model::Clock;
+use crate::render::{self, pretty};
 use crate::store::table;
+use crate::trace::Trace;
+use crate::trace::findings::{Cost, Owner, Summary};
 use serde::Serialize;
 use serde_json::json;
 
@@ -26,13 +27,17 @@ pub enum Format {
 /// In pieces, because the events of a large trace would not fit in memory.
 pub fn show(traces: &[Trace], format: Format) -> Box<dyn Iterator<Item = Vec<u8>> + '_> {
     let document = |format| {
-        sentences::summary(traces, &Summary::of(traces), format == super::Format::Table)
-            .show(format)
+        sentences::summary(
+            traces,
+            &Summary::of(traces),
+            format == render::Format::Table,
+        )
+        .show(format)
     };
     Box::new(std::iter::once(match format {
         Format::Perfetto => return Box::new(perfetto::pieces(traces)),
-        Format::Table => document(super::Format::Table),
-        Format::Markdown => document(super::Format::Markdown),
+        Format::Table => document(render::Format::Table),
+        Format::Markdown => document(render::Format::Markdown),
         Format::Csv => csv(&Summary::of(traces)),
         Format::Json => {
             let mut json = json!(Summary::of(traces));

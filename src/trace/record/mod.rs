@@ -4,12 +4,14 @@ mod examiner;
 mod library;
 mod program;
 
-use super::{destination, environment};
-use crate::device::{self, traced};
-use crate::model::{Environment, Error, Result, Stop, Trace, TraceFacts};
-use crate::store::raw::{CHUNK, RawFile, Setup};
+use crate::device;
+use crate::model::{Environment, Error, Result, Stop, TraceFacts};
+use crate::run::{destination, environment};
 use crate::store::{FORMAT, Folder, read};
 use crate::sys::{console, files, limits};
+use crate::trace::Trace;
+use crate::trace::diagnosis;
+use crate::trace::files::raw::{CHUNK, RawFile, Setup};
 use crate::workload::Storage;
 use itertools::Itertools;
 use program::Program;
@@ -142,7 +144,7 @@ fn record_devices(trace: &Trace, record: &mut Environment) {
     let of_verbs = trace
         .origins
         .iter()
-        .filter(|origin| !traced::is_cuda(&origin.function));
+        .filter(|origin| !diagnosis::is_cuda(&origin.function));
     let opened = of_verbs
         .map(|origin| &origin.device)
         .unique()

@@ -1,8 +1,6 @@
 //! The registrations that a user's program made.
 
-use super::clock::Clock;
-use super::environment::Environment;
-use super::facts::TraceFacts;
+use crate::model::{Clock, Environment, TraceFacts};
 use indexmap::IndexSet;
 use std::collections::HashMap;
 use std::ops::Range;

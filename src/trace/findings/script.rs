@@ -1,8 +1,9 @@
 //! From one process of a trace to the steps that `replay` makes.
 
 use crate::model::units::MIB;
-use crate::model::{Action, Call, Error, Result, Trace};
+use crate::model::{Error, Result};
 use crate::sys::pages::{page_size, thp_size};
+use crate::trace::{Action, Call, Trace};
 use crate::workload::kinds::replay::{Script, Step};
 
 use rangemap::RangeSet;

@@ -1,6 +1,6 @@
 //! How much of the registrations' time went on page faults.
 
-use crate::model::{Call, Trace};
+use crate::trace::{Call, Trace};
 use serde::Serialize;
 use std::collections::HashMap;
 

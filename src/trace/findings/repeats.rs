@@ -1,7 +1,7 @@
 //! Registrations of pages that the process had registered before, which a cache would have saved.
 
 use super::sites::Site;
-use crate::model::{Action, Trace};
+use crate::trace::{Action, Trace};
 use rangemap::RangeMap;
 use serde::Serialize;
 use std::collections::HashMap;

@@ -48,7 +48,7 @@ enum shape {
 struct mr_request { size_t length; int access; uint64_t given, iova; void *address; };
 struct umem_request { void *address; size_t length; uint32_t access; };
 enum { ADDRESS_IS_GIVEN = 1 << 1, FILE_IS_GIVEN = 1 << 2, CUDA_NOT_INITIALIZED = 3 };
-/* These two values of `access` are this library's own. src/device/traced.rs knows them too. */
+/* These two values of `access` are this library's own. src/trace/diagnosis.rs knows them too. */
 #define SAME_ACCESS UINT32_MAX
 #define DMABUF (1u << 31)
 

@@ -1,13 +1,13 @@
 //! What the flags and the error codes of a traced program's calls mean.
 
-use super::attempt::Attempt;
-use super::backend::Backend;
-use super::backends::verbs::Verbs;
+use crate::device::verbs::Verbs;
+use crate::device::{Attempt, Backend};
 use crate::memory::Extent;
 use crate::memory::cuda::Status;
-use crate::model::{Error, Origin, errno_text};
+use crate::model::{Error, errno_text};
 use crate::sys::pages::page_size;
 use crate::sys::process::Process;
+use crate::trace::Origin;
 use itertools::Itertools;
 use std::io;
 

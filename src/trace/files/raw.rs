@@ -1,13 +1,14 @@
-//! The file that the recorder writes while a program runs. `run/trace/recorder.c` is the other end.
+//! The file that the recorder writes while a program runs. `trace/record/recorder.c` is the other end.
 //!
 //! It is a row of chunks. The first is the header. Each of the others belongs to one process, and
 //! holds records up to the first whose size is 0. Numbers are in the host's byte order.
 
 use super::symbols::Symbols;
-use crate::device::traced;
 use crate::model::units::KIB;
-use crate::model::{Action, Call, Context, Error, Origin, Result, Stop, Trace, TracedProcess};
+use crate::model::{Context, Error, Result, Stop};
 use crate::sys::files;
+use crate::trace::diagnosis;
+use crate::trace::{Action, Call, Origin, Trace, TracedProcess};
 use itertools::Itertools;
 use std::collections::HashMap;
 use std::fs::File;
@@ -258,14 +259,14 @@ impl Decoder {
         );
         let origin = *self.origins.entry(key).or_insert_with(|| {
             let failure = (record.result != 0).then(|| {
-                let name = traced::failure_name(&site.function, record.result as i32);
+                let name = diagnosis::failure_name(&site.function, record.result as i32);
                 [name]
                     .into_iter()
                     .chain(record.fields())
                     .filter(|part| !part.is_empty())
                     .join("; ")
             });
-            let access = traced::access_names(&site.function, record.access);
+            let access = diagnosis::access_names(&site.function, record.access);
             trace
                 .origins
                 .insert_full(Origin {
