@@ -171,6 +171,8 @@ fn median_host(runs: &[&Run]) -> PooledRuns {
     host.run.rows = rows.collect();
     let loops = stats::sorted(runs.iter().filter_map(|run| run.facts.control_ns));
     host.run.facts.control_ns = loops.get(loops.len().saturating_sub(1) / 2).copied();
+    host.run.facts.control_spread =
+        stats::median(runs.iter().filter_map(|run| run.facts.control_spread));
     host
 }
 

@@ -74,11 +74,18 @@ impl<'a> Pairs<'a> {
         Self { dir, sides, all }
     }
 
-    /// Each side has a calm run.
+    /// Each side has a calm run, and the control loops of the calm runs are within 5% of the other side's.
     fn are_calm(&self, (base, new): (usize, usize)) -> bool {
-        [base, new]
-            .iter()
-            .all(|&side| self.sides[side].iter().any(|run| is_calm(run)))
+        let [base, new] = [base, new].map(|side| {
+            let calm = self.sides[side].iter().filter(|run| is_calm(run));
+            let loops = calm.map(|run| recorded(run, "pacing_ns").unwrap().parse::<f64>().unwrap());
+            let loops = loops.sorted_by(f64::total_cmp).collect_vec();
+            loops
+                .get(loops.len() / 2)
+                .map(|upper| upper.midpoint(loops[(loops.len() - 1) / 2]))
+        });
+        base.zip(new)
+            .is_some_and(|(base, new)| base.max(new) <= 1.05 * base.min(new))
     }
 
     fn compare(&self, pairs: &[(usize, usize)], edit: impl Fn(&mut Row)) -> Vec<Done> {

@@ -316,7 +316,9 @@ fn fleet_flags_whatever_compare_would() {
         flagged(&job(1, |row| scale(row, EVERY_CALL, 47.0)), ""),
         odd
     );
-    assert_eq!(flagged(&job(1, above(32.0, 2.5)), ""), odd);
+    // Identical single runs have differed by this much at these sizes.
+    job(1, above(32.0, 2.5)).mrbench("fleet job").exits(3);
+    assert_eq!(flagged(&job(1, above(32.0, 4.0)), ""), odd);
     assert_eq!(
         flagged(&job(3, |row| scale(row, &["p99_ns"], 20.0)), ""),
         odd

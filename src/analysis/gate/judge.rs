@@ -240,9 +240,18 @@ impl Judge<'_> {
         let is_shown =
             ratio > bar && low > least && (has_witness || (estimate.is_repeated && low > bar));
         let is_large = side.is_recorded && outgrows_the_caches(pairs[0].cell.size);
-        if (is_shown && side.is_steady() && !is_large)
-            || low > least * WIDE_NOISE * side.of_being_busy()
-        {
+        let is_steady = side
+            .drift
+            .or(self.base.spread)
+            .or(self.new.spread)
+            .is_none();
+        // The state of the host's memory can outlast a run, and the control loop does not show it.
+        let wide = match (is_large, estimate.is_repeated) {
+            (false, _) => WIDE_NOISE * side.of_being_busy(),
+            (true, true) => WIDE_NOISE * side.at_most(),
+            (true, false) => WIDE_NOISE * WIDE_NOISE * side.at_most(),
+        };
+        if (is_shown && is_steady && !is_large) || low > least * wide {
             Rise::Proven
         } else if is_shown {
             Rise::MayBeTheHosts

@@ -43,10 +43,13 @@ pub fn doubts(comparison: &Comparison) -> Vec<String> {
          Measure both sides soon after a boot, or use mrbench ab or mrbench lab --counted."
             .into()
     });
-    let is_unexplained =
-        looks_slower.is_some() && large.is_none() && judged.new_load.is_steady() && is_timed_apart;
+    let is_unexplained = looks_slower.is_some()
+        && large.is_none()
+        && judged.new_load.is_steady()
+        && judged.base_load.is_steady()
+        && is_timed_apart;
     let unconfirmed = is_unexplained.then(|| {
-        "NEW's host was calm, but the rise is too small for this many runs, or neither the fastest calls nor repeated runs confirm it.".into()
+        "The host was calm, but the rise is too small for this many runs, or neither the fastest calls nor repeated runs confirm it.".into()
     });
     let cut_short = comparison.may_be_cut_short().then(|| {
         "NEW may have been stopped before its end, so it cannot pass. Measure it again.".into()
