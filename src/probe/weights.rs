@@ -51,6 +51,8 @@ impl Weigher {
     /// Adds the event to `weights` as far as it lies in `call`.
     pub fn weigh(&mut self, event: Event, call: &Range<u64>, weights: &mut Weights) {
         match event {
+            // Sampling resumes just before the kernel reports the return. Such a sample would get the whole wait.
+            Event::Sample { .. } if self.left_at.is_some() => {}
             Event::Sample { time, stack } => {
                 let previous = self.previous.replace(time);
                 if call.contains(&time) {
@@ -87,6 +89,12 @@ fn late_samples_and_sleeps_leave_no_time_out() {
             if random.bool() {
                 let sleep = random.u64(1..5000);
                 weigh(Event::LeftCpu { time: time + 50 });
+                if random.bool() {
+                    weigh(Event::Sample {
+                        time: time + 49 + sleep,
+                        stack: Vec::new(),
+                    });
+                }
                 weigh(Event::BackOnCpu {
                     time: time + 50 + sleep,
                 });

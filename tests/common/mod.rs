@@ -33,9 +33,10 @@ pub fn number(row: &Row, column: &str) -> f64 {
         .unwrap_or_else(|_| panic!("no {column} in {row:?}"))
 }
 
-/// Of one of the `cells` that `explain` gives as JSON.
+/// Of one of the `cells` that `explain` gives as JSON. Time off the CPU is left out: the host's load decides it.
 pub fn largest_stage(cell: &serde_json::Value) -> &str {
     let stages = cell["stages"].as_array().unwrap().iter();
+    let stages = stages.filter(|stage| stage["stage"] != "off the CPU");
     let dearest = stages.max_by_key(|stage| stage["ns"].as_f64().unwrap() as u64);
     dearest.unwrap()["stage"].as_str().unwrap()
 }
