@@ -189,14 +189,15 @@ impl Peer {
         } else {
             self.write(wire::DONE)?;
         }
-        self.is_mrbench = offered.is_some();
-        if self.is_mrbench {
+        if offered.is_some() {
             self.write(format!("{terms}\n").as_bytes())?;
             let theirs = self.read_line("its settings")?;
             if theirs != terms {
                 return Err(Error::new(format!("the peer runs with {theirs}"))
                     .hint(format!("this end runs with {terms}; give both the same")));
             }
+            // Only now: both ends find a mismatch, and the peer's account of it must not replace this end's.
+            self.is_mrbench = true;
         }
         Ok(mtu)
     }
