@@ -183,9 +183,10 @@ fn leave_stdout_to_criterion(arguments: &Arguments) {
 
 /// Each op of the cases, with its benchmarks.
 fn benchmarks(cases: &[Case]) -> impl Iterator<Item = (Op, Vec<Benchmark>)> {
+    let names_offset = has_several_offsets(cases);
     let all = cases.iter().flat_map(|case| {
         let cells = sweep::ops_in(&case.mode).iter().map(|op| case.cell(op));
-        cells.map(|cell| Benchmark::new(&cell, has_several_offsets(cases)))
+        cells.map(|cell| Benchmark::new(&cell, names_offset))
     });
     model::group_by(all, |benchmark| benchmark.op.clone()).into_iter()
 }

@@ -129,8 +129,9 @@ impl Judge<'_> {
         let change = |it: &Estimate| self.change(pairs, is_band, it, fastest.map(|it| it.ratio));
         let (mut found, mut deciding) = (change(&main), main);
         for other in &estimates[1..] {
-            if change(other) > found.max(Change::Larger) {
-                (found, deciding) = (change(other), *other);
+            let of_other = change(other);
+            if of_other > found.max(Change::Larger) {
+                (found, deciding) = (of_other, *other);
             }
         }
         let limits = |it: &Estimate| self.limits(pairs, is_band, it.statistic).1;
