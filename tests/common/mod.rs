@@ -33,6 +33,12 @@ pub fn number(row: &Row, column: &str) -> f64 {
         .unwrap_or_else(|_| panic!("no {column} in {row:?}"))
 }
 
+/// Of what `compare` gives as JSON.
+pub fn every_ratio_is_one(comparison: &serde_json::Value) -> bool {
+    let mut cells = comparison["cells"].as_array().unwrap().iter();
+    cells.all(|cell| cell["ratio"] == 1)
+}
+
 /// Of one of the `cells` that `explain` gives as JSON. Time off the CPU is left out: the host's load decides it.
 pub fn largest_stage(cell: &serde_json::Value) -> &str {
     let stages = cell["stages"].as_array().unwrap().iter();

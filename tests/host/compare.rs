@@ -210,13 +210,7 @@ fn real_runs_read_back_in_every_form() {
             .mrbench(&format!("compare run {side} --format json"))
             .exits(0)
             .json();
-        assert!(
-            json["cells"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .all(|cell| cell["ratio"] == 1)
-        );
+        assert!(every_ratio_is_one(&json));
     }
     let json = dir
         .mrbench("compare run log.txt --format json")

@@ -54,13 +54,7 @@ fn a_busy_run_gives_no_figures_if_its_side_has_a_calm_one() {
         .mrbench("compare base new --format json")
         .exits(0)
         .json();
-    assert!(
-        json["cells"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .all(|cell| cell["ratio"] == 1)
-    );
+    assert!(every_ratio_is_one(&json));
     dir.mrbench("compare base new")
         .prints("1 of 3 runs combined");
     let charts = ["base", "new"].map(|side| {
