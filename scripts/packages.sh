@@ -13,6 +13,7 @@ declare -A DNF_NAMES=(
     ["ibverbs-providers"]=libibverbs ["ibverbs-utils"]=libibverbs-utils ["busybox-static"]=busybox
     ["iproute2"]=iproute ["xz-utils"]=xz ["debian-archive-keyring"]=debian-keyring ["python3-venv"]=python3
     ["gnuplot-nox"]=gnuplot-minimal ["openmpi-bin"]=openmpi ["shellcheck"]=ShellCheck ["libfabric-bin"]=libfabric
+    ["musl-tools"]=musl-gcc ["libc6-i386"]=glibc.i686
 )
 
 # Takes Debian's names.

@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Whether mrbench installs and runs on other systems than the one that built it. It needs root, for chroot.
 
-packages: the tarball and the .deb: on Debian 11 and 13, on glibc 2.28 with rdma-core 28, with no libibverbs.
+packages: the tarball and the .deb: on Debian 11, 12 and 13, on glibc 2.28 with rdma-core 28, with no libibverbs.
+          On each, the tarball and this system's own build also trace two programs.
 source: `cargo install --git` in a bare Debian with only the packages that docs/install.md lists.
 crate: the same for what `cargo package` makes, which then sweeps on Soft-RoCE too.
 qemu: explain's plugin, as the tarball has it, in this system's QEMU and in Debian 13's.
@@ -10,6 +11,7 @@ aarch64: `cargo check` for it.
 
 import json
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -17,7 +19,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from common import ROOT, mrbench, output, run_part, summary, verdict
+from common import MRBENCH, ROOT, mrbench, output, run_part, summary, verdict
 
 SWEEP = "sweep -q -s 4K,1M --modes plain --rounds 1"
 
@@ -49,6 +51,21 @@ def in_lab(name: str, folder: Path, *program: str | Path) -> bool:
     return all(measured(run, folder / run, "rxe0") for run in (name, f"{name}-pingpong"))
 
 
+def traces(name: str, folder: Path, libraries: list[str | Path]) -> bool:
+    """Trace a program that links libibverbs and one that uses dlvsym, with these libraries."""
+    # The last mrbench needs this system's glibc, so only its program gets the other libraries.
+    tracers = {"tarball": (libraries, "bin/mrbench", []), "own build": ([], MRBENCH, libraries)}
+    script, runs = "", []
+    for tracer, (before, program, after) in tracers.items():
+        for traced in ("./awkward pairs", "./traced by-version"):
+            runs.append(f"{name}-{tracer}-{traced[2:]}".replace(" ", "-"))
+            words = [*before, program, "trace", "-q", "-o", runs[-1], "--", *after, *traced.split()]
+            script += shlex.join(map(str, words)) + "\n"
+    mrbench("lab", "-q", "--", "sh", "-ec", script, folder=folder)
+    calls = [re.findall(r",(ibv_\w+),rxe0,.*,ok,", (folder / run / "calls.csv").read_text()) for run in runs]
+    return verdict(f"{name}: {len(runs)} traces", all(own == ["ibv_reg_mr", "ibv_dereg_mr"] for own in calls))
+
+
 def with_libraries(root: Path, *folders: Path) -> list[str | Path]:
     """The start of a command that sees the libraries of another root, and none of this system's."""
     binds = [(root / "etc/libibverbs.d", "/etc/libibverbs.d"), (folders[0], "/usr/lib/x86_64-linux-gnu")]
@@ -61,19 +78,23 @@ def packages(folder: Path) -> list[bool]:
     tarball, deb = (ROOT / line for line in output("scripts/package").split())
     output("tar", "-xf", tarball, "--strip-components", "1", "-C", folder)
     program = folder / "bin/mrbench"
-    met = []
+    old = folder / "old"
+    conda = ["micromamba", "create", "-qy", "--override-channels", "-c", "conda-forge", "-p", str(old)]
+    output(*conda, "sysroot_linux-64=2.28", "rdma-core=28", "libnl")
+    sysroot = old / "x86_64-conda-linux-gnu/sysroot"
+    for name, links in (("awkward", ["-libverbs"]), ("traced", [])):
+        flags = [f"--sysroot={sysroot}", f"-B{sysroot}/usr/lib64", f"-I{old}/include", f"-L{old}/lib"]
+        output("cc", f"tests/common/{name}.c", "-o", folder / name, *flags, *links, "-ldl", "-lpthread")
+
+    systems = {"on-glibc-2.28": with_libraries(old, sysroot / "lib64", old / "lib"), "on-this-system": []}
     for suite in ("bullseye", "trixie"):
         root = debian(suite, folder / suite, "extract", "ibverbs-providers")
         # Debian 11 has not yet moved /lib into /usr.
         shell('[[ -L $1/lib || ! -d $1/lib ]] || cp -a "$1/lib" "$1/usr"', root)
-        libraries = with_libraries(root, root / "usr/lib/x86_64-linux-gnu")
-        met.append(in_lab(f"on-{suite}", folder, *libraries, program))
-
-    old = folder / "old"
-    conda = ["micromamba", "create", "-qy", "--override-channels", "-c", "conda-forge", "-p", str(old)]
-    output(*conda, "sysroot_linux-64=2.28", "rdma-core=28", "libnl")
-    glibc = old / "x86_64-conda-linux-gnu/sysroot/lib64"
-    met.append(in_lab("on-glibc-2.28", folder, *with_libraries(old, glibc, old / "lib"), program))
+        systems[f"on-{suite}"] = with_libraries(root, root / "usr/lib/x86_64-linux-gnu")
+    met = []
+    for name, libraries in systems.items():
+        met += [in_lab(name, folder, *libraries, program), traces(name, folder, libraries)]
 
     root = debian("bookworm", folder / "none", "essential", "libc6")
     shutil.copy(deb, root / "mrbench.deb")

@@ -40,8 +40,9 @@ def counted(folder: Path) -> list[bool]:
         return dict(zip(OPS, map(int, (folder / name).read_text().split()[1:]), strict=True))
 
     bare, met = medians("bare"), []
-    for run, allowed in (("short", 3_000), ("deep", 40_000)):
+    for run in ("short", "deep"):
         for op, seen in medians(f"{run}.out").items():
+            allowed = 10_000 if (run, op) == ("deep", "reg") else 3_000
             recorded = statistics.median(
                 int(call["ns"]) for call in calls_of(folder / run) if call["op"] == op
             )
@@ -63,14 +64,16 @@ def write_trace(run: Path, calls: int) -> None:
     run.mkdir()
     with (run / "calls.csv").open("w", encoding="utf-8") as file:
         file.write(
-            "start_ns,ns,pid,thread,op,function,device,address,size_bytes,access,status,note,faults,stack\n"
+            "start_ns,ns,pid,thread,op,function,device,address,size_bytes,access,status,note,faults,stack,"
         )
+        file.write("process,handle,thread_faults\n")
         for at in range(calls):
             op, region = OPS[at % 2], at // 2 - 1000 * (at % 2)
             pid, address = 100 + region % 4, 0x7F0000000000 + region % 200_000 * 65536
             file.write(
                 f"{at * 9000},{5000 + at % 999},{pid},{pid},{op},ibv_{op}_mr,rxe0,{address:#x},"
-                f"{4096 << region % 4},local-write,ok,,{at % 7 // 6},main;step{region % 50};send\n"
+                f"{4096 << region % 4},local-write,ok,,{at % 7 // 6},main;step{region % 50};send,"
+                f"{region % 4},{0x550000000000 + region % 4096 * 80:#x},{at // 7}\n"
             )
 
 
@@ -83,7 +86,7 @@ def scale(folder: Path) -> list[bool]:
     one, ten = costs
     return [
         verdict(
-            f"a million calls within 5 s and 300 MiB ({one})", one.seconds <= 5 and one.peak <= 300 * MIB
+            f"a million calls within 2 s and 150 MiB ({one})", one.seconds <= 2 and one.peak <= 150 * MIB
         ),
         verdict(
             f"ten million within 12 times that ({ten})", ten.cpu <= 12 * one.cpu and ten.peak <= 12 * one.peak

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 #[derive(clap::Args)]
 #[command(
     override_usage = "mrbench trace [OPTIONS] -- PROGRAM [ARGUMENT]...\n       mrbench trace [--format FORMAT] DIR...",
-    after_help = "With a program, the summary goes to stderr, and the exit code is the program's. \
+    after_help = "With a program, the summary goes to stderr, and mrbench ends as the program did: with its exit code, or by its signal. \
                   With folders, the summary goes to stdout."
 )]
 pub struct Args {
@@ -25,7 +25,7 @@ pub struct Args {
     /// Replace a run that is already in the folder
     #[arg(long)]
     force: bool,
-    /// Record only each call's direct caller, which is much faster
+    /// Record only each call's direct caller, which is a little faster
     #[arg(long)]
     no_stacks: bool,
     /// Stop recording at this size; a call takes 80 bytes
@@ -54,7 +54,7 @@ impl Args {
             return Err(Error::new("--format perfetto is for a stored trace")
                 .hint("record first, then run: mrbench trace DIR --format perfetto"));
         }
-        let (code, trace) = record(&Request {
+        let (ending, trace) = record(&Request {
             command: self.command,
             with_stacks: !self.no_stacks,
             limit: self.max_size,
@@ -72,7 +72,7 @@ impl Args {
                 self.quiet || launcher::rank().is_some_and(|rank| rank > 0),
             );
         }
-        Ok(code)
+        Ok(ending.imitate())
     }
 }
 

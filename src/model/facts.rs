@@ -65,10 +65,33 @@ pub struct TraceFacts {
     /// These two are None if mrbench did not see the program end.
     pub duration_ns: Option<u64>,
     pub exit_code: Option<u8>,
+    /// The signal that ended the program.
+    pub signal: Option<i32>,
     pub stopped: Option<Stop>,
+    pub gaps: Vec<Gap>,
+    /// Calls that were made and could not be stored, before the recording stopped.
+    pub lost_calls: u64,
     /// How many programs loaded the recorder.
     pub programs: Option<u64>,
     pub reached_other_hosts: bool,
+}
+
+/// Something that kept the calls of one process from being recorded.
+#[derive(Clone, Debug)]
+pub struct Gap {
+    /// None if the process's own calls are all there, and those of its children are not.
+    pub pid: Option<u32>,
+    pub sentence: String,
+}
+
+impl Gap {
+    /// Starts a gap's key in a trace's record. A number and the pid follow.
+    pub const KEY: &str = "trace_gap.";
+
+    pub fn key(&self, number: usize) -> String {
+        let pid = self.pid.map(|pid| format!(".{pid}"));
+        format!("{}{number}{}", Self::KEY, pid.unwrap_or_default())
+    }
 }
 
 /// Why a recording ended before its program did.
@@ -92,6 +115,15 @@ impl Stop {
 impl TraceFacts {
     /// The value of `front` in a trace's record.
     pub const FRONT: &str = "trace";
+
+    /// Whether the trace has every call of this process or, without a pid, of all processes.
+    pub fn is_whole(&self, pid: Option<u32>) -> bool {
+        let mut harmed = self.gaps.iter().filter_map(|gap| gap.pid).peekable();
+        let is_loss_unplaced = self.lost_calls > 0 && harmed.peek().is_none();
+        self.stopped.is_none()
+            && !is_loss_unplaced
+            && harmed.all(|own| pid.is_some_and(|pid| pid != own))
+    }
 }
 
 /// The runs that one command made with `--runs`.

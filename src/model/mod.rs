@@ -22,7 +22,7 @@ pub use cell::{Cell, Op};
 pub use clock::Clock;
 pub use environment::Environment;
 pub use error::{Context, Error, ErrorKind, Result, errno_text};
-pub use facts::{DeviceChoice, Facts, LabBoot, Series, Stop, TraceFacts};
+pub use facts::{DeviceChoice, Facts, Gap, LabBoot, Series, Stop, TraceFacts};
 pub use figures::{Figures, Statistic};
 pub use measurement::Measurement;
 pub use mode::{Mode, Registration};

@@ -1,7 +1,7 @@
 //! Choosing the folder for a new run.
 
 use crate::model::{Context, Error, Result};
-use crate::store::{Contents, Folder, Vacancy};
+use crate::store::{self, Contents, Folder, Vacancy};
 use crate::sys::{host, launcher};
 use crate::workload::{Plan, Storage};
 use itertools::Itertools;
@@ -44,7 +44,8 @@ pub fn claim_trace(storage: &Storage, program: &str) -> Result<Folder> {
 }
 
 /// Settles the folder for a series of runs, and makes sure now that each of them has a place there.
-pub fn prepare_series(plan: &mut Plan, runs: u64) -> Result<()> {
+/// No other mrbench can write there while the files that this returns are open.
+pub fn prepare_series(plan: &mut Plan, runs: u64) -> Result<Vec<fs::File>> {
     let devices = plan
         .devices
         .iter()
@@ -58,7 +59,9 @@ pub fn prepare_series(plan: &mut Plan, runs: u64) -> Result<()> {
             Vacancy::find(&out, &path, &Contents::planned(plan), &plan.storage)?;
         }
     }
-    Ok(())
+    let folders = folders_under(&out, plan);
+    let around = folders.iter().filter_map(|run| run.parent());
+    around.map(store::lock).collect()
 }
 
 fn workload(plan: &Plan) -> &'static str {

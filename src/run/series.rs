@@ -18,7 +18,7 @@ pub fn execute_series(mut plan: Plan, count: u64, interval: Duration) -> Result<
         return Err(Error::new("--runs cannot keep two processes in step")
             .hint("repeat the command with -o OUT/1, -o OUT/2 and so on"));
     }
-    destination::prepare_series(&mut plan, count)?;
+    let _locks = destination::prepare_series(&mut plan, count)?;
     // The letter keeps a spreadsheet from taking it for a number.
     plan.facts
         .set(Environment::SERIES, format!("s{:016x}", fastrand::u64(..)));

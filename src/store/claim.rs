@@ -4,12 +4,14 @@
 
 use super::read::{self, Detail};
 use super::{
-    CALLS, CHART, CONTROL, ENVIRONMENT, LATER_BOOT, PLACEMENT, PROCESSES, PROFILE, SAMPLES, STACKS,
-    SUMMARY, TIMELINE, later_boots,
+    CHART, CONTROL, ENVIRONMENT, LATER_BOOT, PLACEMENT, PROFILE, SAMPLES, SUMMARY, TIMELINE,
+    TRACE_FILES, later_boots,
 };
 use crate::model::{Context, Error, Result, Run};
 use crate::sys::files;
 use crate::workload::{self, Axis, Plan, Storage};
+use indexmap::IndexMap;
+use rustix::fs::AtFlags;
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
@@ -59,8 +61,16 @@ impl Contents {
     /// The record comes last, so that a run that is half removed is still known as mrbench's.
     fn names(&self) -> Vec<String> {
         if self.is_trace {
-            let names = [CALLS, STACKS, PROCESSES, ENVIRONMENT].map(String::from);
-            return self.raw_file.iter().cloned().chain(names).collect();
+            // A trace that is still in the recorder's file has written no CSV. Any that is there is the user's.
+            let names = self
+                .raw_file
+                .as_deref()
+                .map_or(TRACE_FILES.into(), |raw| vec![raw]);
+            return names
+                .into_iter()
+                .chain([ENVIRONMENT])
+                .map(String::from)
+                .collect();
         }
         let some = [
             (self.timeline, TIMELINE),
@@ -81,7 +91,16 @@ pub(super) struct EarlierRun {
     path: PathBuf,
     /// Its files are removed through this, in case the path leads to another folder by then.
     folder: File,
-    names: Vec<String>,
+    /// Each of its files, as it was when the folder was claimed.
+    files: IndexMap<String, Option<Stamp>>,
+}
+
+/// Changes when a file is written or replaced.
+type Stamp = (u64, i64, i64);
+
+fn stamp(folder: &File, name: &str) -> Option<Stamp> {
+    let found = rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
+    Some((found.st_ino, found.st_mtime, found.st_mtime_nsec as i64))
 }
 
 impl EarlierRun {
@@ -95,22 +114,25 @@ impl EarlierRun {
             facts: read::facts(&record),
             ..Run::default()
         };
+        let folder = File::open(path).ok()?;
+        let names = Contents::of(&run.unwrap_or_else(without_rows)).names();
         Some(Self {
             path: path.into(),
-            folder: File::open(path).ok()?,
-            names: Contents::of(&run.unwrap_or_else(without_rows)).names(),
+            files: names
+                .iter()
+                .map(|name| (name.clone(), stamp(&folder, name)))
+                .collect(),
+            folder,
         })
     }
 
-    fn is_being_written(&self) -> bool {
-        let locked = self.folder.try_lock_shared();
-        let _ = self.folder.unlock();
-        matches!(locked, Err(TryLockError::WouldBlock))
-    }
-
+    /// A file that has been written since the folder was claimed is no longer this run's, and stays.
     pub fn remove(self) -> Result<()> {
-        for name in self.names {
-            match rustix::fs::unlinkat(&self.folder, &name, rustix::fs::AtFlags::empty()) {
+        for (name, found) in self.files {
+            if stamp(&self.folder, &name) != found {
+                continue;
+            }
+            match rustix::fs::unlinkat(&self.folder, &name, AtFlags::empty()) {
                 Err(rustix::io::Errno::NOENT) => {}
                 other => other.tried_on("replace", &self.path.join(name))?,
             }
@@ -125,7 +147,7 @@ impl EarlierRun {
 pub fn is_part_of_a_run(file: &Path) -> bool {
     let file = file.canonicalize().unwrap_or(file.into());
     let run = file.parent().and_then(EarlierRun::at);
-    run.is_some_and(|run| run.names.contains(&files::name(&file)))
+    run.is_some_and(|run| run.files.contains_key(&files::name(&file)))
 }
 
 /// A folder in which a new run may be written. Nothing has been changed in it yet.
@@ -159,7 +181,7 @@ impl Vacancy {
         let own = earlier.iter().find(|run| run.path == path);
         let is_the_users = |name: &String| {
             path.join(name).symlink_metadata().is_ok()
-                && !own.is_some_and(|run| run.names.contains(name))
+                && !own.is_some_and(|run| run.files.contains_key(name))
         };
         if let Some(name) = contents.names().into_iter().find(is_the_users) {
             return Err(Error::new(format!(
@@ -171,8 +193,15 @@ impl Vacancy {
         if let Some(run) = earlier.last().filter(|_| !storage.force) {
             return Err(occupied(&run.path));
         }
-        match earlier.iter().find(|run| run.is_being_written()) {
-            Some(run) => Err(in_use(&run.path)),
+        // A series holds the folder around its runs, also in the pauses between them.
+        folders.extend(
+            path.parent()
+                .filter(|_| is_numbered(path))
+                .map(PathBuf::from),
+        );
+        folders.retain(|folder| storage.run_number.is_none() || Some(&**folder) != path.parent());
+        match folders.iter().find(|folder| is_locked(folder)) {
+            Some(folder) => Err(in_use(folder)),
             None => Ok(Self {
                 path: path.into(),
                 earlier,
@@ -181,11 +210,30 @@ impl Vacancy {
     }
 }
 
+/// Makes the folder, and keeps every other mrbench out of it for as long as the file is open.
+pub fn lock(path: &Path) -> Result<File> {
+    let folder = std::fs::create_dir_all(path).and_then(|()| File::open(path));
+    let folder = folder.tried_on("create", path).map_err(unwritable)?;
+    match folder.try_lock() {
+        Err(TryLockError::WouldBlock) => Err(in_use(path)),
+        _ => Ok(folder),
+    }
+}
+
+fn is_locked(folder: &Path) -> bool {
+    File::open(folder).is_ok_and(|it| matches!(it.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+fn is_numbered(path: &Path) -> bool {
+    files::name(path).parse::<u64>().is_ok()
+}
+
 /// The runs that `--runs` has made in this folder.
 fn series_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let is_numbered = |path: &PathBuf| files::name(path).parse::<u64>().is_ok();
-    let numbered = files::entries(folder).into_iter().filter(is_numbered);
-    numbered.filter(|path| !path.is_symlink() && read::facts_of(path).series.is_some())
+    let entries = files::entries(folder).into_iter();
+    entries.filter(|path| {
+        is_numbered(path) && !path.is_symlink() && read::facts_of(path).series.is_some()
+    })
 }
 
 pub(super) fn occupied(path: &Path) -> Error {
@@ -193,7 +241,11 @@ pub(super) fn occupied(path: &Path) -> Error {
         .hint("choose another folder, or replace it with --force (cargo bench: MRBENCH_FORCE=1)")
 }
 
-pub(super) fn in_use(path: &Path) -> Error {
+pub(super) fn unwritable(error: Error) -> Error {
+    error.hint("choose a writable folder with --out (cargo bench: MRBENCH_OUT)")
+}
+
+fn in_use(path: &Path) -> Error {
     Error::new(format!(
         "another mrbench is still writing in {}",
         path.display()

@@ -6,7 +6,7 @@ use super::{CONTROL, ENVIRONMENT, PLACEMENT, PROFILE, SAMPLES, SUMMARY, TIMELINE
 use crate::model::{Cell, Context, Environment, Error, Result, Row, Weighted, Window};
 use indexmap::IndexMap;
 use rustix::fs::{AtFlags, Mode, OFlags};
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -24,17 +24,9 @@ pub struct Folder {
 
 impl Folder {
     pub fn claim(Vacancy { path, earlier }: Vacancy) -> Result<Self> {
-        let unwritable = |error: Error| {
-            error.hint("choose a writable folder with --out (cargo bench: MRBENCH_OUT)")
-        };
-        let handle = fs::create_dir_all(&path).and_then(|()| File::open(&path));
-        let handle = handle.tried_on("create", &path).map_err(unwritable)?;
-        if let Err(TryLockError::WouldBlock) = handle.try_lock() {
-            return Err(claim::in_use(&path));
-        }
         let folder = Self {
+            handle: claim::lock(&path)?,
             path,
-            handle,
             earlier,
             waiting: IndexMap::new(),
         };
@@ -51,7 +43,7 @@ impl Folder {
             other => other
                 .tried_on("write in", &folder.path)
                 .map(|()| folder)
-                .map_err(unwritable),
+                .map_err(claim::unwritable),
         }
     }
 

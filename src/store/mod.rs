@@ -6,7 +6,7 @@ mod lines;
 pub mod read;
 pub mod table;
 
-pub use claim::{Contents, Vacancy, is_part_of_a_run};
+pub use claim::{Contents, Vacancy, is_part_of_a_run, lock};
 pub use folder::Folder;
 pub use lines::{Placement, SummaryLine, tidy_table};
 
@@ -27,8 +27,10 @@ const PLACEMENT: &str = "placement.csv";
 const PROFILE: &str = "profile.csv";
 const TIMELINE: &str = "timeline.csv";
 pub const CALLS: &str = "calls.csv";
+pub const UNFINISHED: &str = "unfinished.csv";
 pub const STACKS: &str = "stacks.csv";
 pub const PROCESSES: &str = "processes.csv";
+pub const TRACE_FILES: [&str; 4] = [CALLS, UNFINISHED, STACKS, PROCESSES];
 
 /// Starts the name of a folder inside a run's, in which the lab has repeated it after a new boot.
 pub const LATER_BOOT: &str = "boot-";

@@ -14,6 +14,8 @@ pub struct Trace {
     pub facts: TraceFacts,
     /// In order of their start.
     pub calls: Vec<Call>,
+    /// The calls that had not returned when their process, or the trace, ended. They have no time.
+    pub unfinished: Vec<Call>,
     pub origins: IndexSet<Origin>,
     /// Each stack has its outermost frame first.
     pub stacks: IndexSet<Vec<Frame>>,

@@ -203,6 +203,25 @@ impl Scratch {
         );
     }
 
+    /// Builds the program `awkward` here, with the libraries that it loads.
+    pub fn build_awkward(&self) {
+        for (name, flags) in [
+            ("awkward", "-libverbs -ldl -lpthread"),
+            ("plugin.so", "-DMODULE -shared -fPIC -libverbs -lpthread"),
+            // NVIDIA's libraries have only the older kind of hash table.
+            (
+                "bundled.so",
+                "-DBUNDLED -shared -fPIC -Wl,--hash-style=sysv",
+            ),
+            (
+                "bundling.so",
+                "-DMODULE -shared -fPIC -Wl,-z,now ./bundled.so -lpthread",
+            ),
+        ] {
+            self.build_program(name, include_str!("awkward.c"), flags);
+        }
+    }
+
     pub fn build_program(&self, name: &str, source: &str, flags: &str) {
         let file = format!("{name}.c");
         self.write(&file, source);

@@ -196,6 +196,8 @@ int main(int count, char **words)
 	open_device();
 	if (IS("every-way"))
 		every_way();
+	else if (IS("by-version"))
+		pair(dlvsym(verbs, "ibv_reg_mr", "IBVERBS_1.1"), dlvsym(verbs, "ibv_dereg_mr", "IBVERBS_1.1"), touched(PAGE), PAGE);
 	else if (IS("bad-pages"))
 		bad_pages(words[2]);
 	else if (IS("part-of-a-huge-page"))

@@ -227,3 +227,27 @@ fn the_loader_finds_the_real_verbs_when_libibverbs_is_linked_too() {
     );
     Done::of(&mut dir.command(dir.path("linked"))).exits(0);
 }
+
+#[test]
+fn a_series_keeps_its_folder_between_its_runs() {
+    let dir = Scratch::new();
+    let mut command =
+        dir.mrbench_command(&format!("{QUICK} -s 4K --runs 2 --interval 3000 -o side"));
+    let mut first = command.stdout(std::process::Stdio::null()).spawn().unwrap();
+    wait_for("the first run", || {
+        let record = std::fs::read_to_string(dir.path("side/1/environment.csv")).ok()?;
+        let is_free = std::fs::File::open(dir.path("side/1"))
+            .ok()?
+            .try_lock()
+            .is_ok();
+        (record.contains("complete,true") && is_free).then_some(())
+    });
+    for place in ["side --runs 2 --interval 1", "side", "side/1", "side/2"] {
+        dir.mrbench(&format!("{QUICK} -s 8K --force -o {place}"))
+            .exits(2)
+            .says("another mrbench is still writing in side");
+    }
+    signal(first.id(), rustix::process::Signal::TERM);
+    first.wait().unwrap();
+    dir.rows("side/1", "size_bytes=4096");
+}

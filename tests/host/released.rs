@@ -81,3 +81,27 @@ fn what_only_some_runs_store_is_read() {
     dir.mrbench("report raw -o raw.html").exits(0);
     assert!(dir.read("raw.html").contains("calls in order"));
 }
+
+#[test]
+fn a_trace_opens_as_csv_and_as_the_recorders_own_file() {
+    let dir = Scratch::with_released_runs();
+    for run in ["trace", "trace-killed"] {
+        let found = dir
+            .mrbench(&format!("trace {run} --format json"))
+            .exits(0)
+            .json();
+        let total = ["registrations", "deregistrations", "largest_bytes"]
+            .map(|key| found["total"][key].as_u64());
+        assert_eq!(total, [3, 3, 65536].map(Some), "{run}");
+        assert_eq!(found["processes"][0]["is_whole"], true, "{run}");
+    }
+    let stored: f64 = dir
+        .table("trace/calls.csv")
+        .iter()
+        .map(|call| number(call, "ns"))
+        .sum();
+    assert_eq!(
+        dir.mrbench("trace trace --format json").json()["total"]["ns"],
+        stored
+    );
+}

@@ -1,6 +1,7 @@
 //! What is concluded from traces whose calls are known.
 
 use crate::common::*;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 
 /// Each call is `START NS OP ADDRESS SIZE FAULTS STACK`, in one process.
 fn trace(calls: &[&str]) -> Scratch {
@@ -134,4 +135,69 @@ fn a_file_that_the_program_writes_in_the_traces_folder_is_kept() {
         .says("the program has written");
     assert_eq!(dir.read("run/calls.csv"), "mine\n");
     dir.mrbench("trace run").exits(0);
+}
+
+#[test]
+fn mrbench_ends_by_the_signal_that_ended_the_program() {
+    let dir = Scratch::new();
+    for number in [
+        libc::SIGINT,
+        libc::SIGSEGV,
+        libc::SIGPIPE,
+        libc::SIGKILL,
+        libc::SIGRTMIN() + 1,
+    ] {
+        let program = format!(
+            "import os, signal\nif {number} != 9: signal.signal({number}, signal.SIG_DFL)\nos.kill(os.getpid(), {number})"
+        );
+        let mut command = dir.mrbench_command("trace --force -o run -- python3 -c");
+        let output = command.arg(program).output().unwrap();
+        assert_eq!(
+            (output.status.signal(), output.status.core_dumped()),
+            (Some(number), false)
+        );
+        Done::from(output).says("The program was ended by ");
+    }
+    // A shell stops its loop at Ctrl-C only if the command in it dies of that signal.
+    let looping =
+        format!("for turn in 1 2; do echo $turn; {MRBENCH} trace -q -- sh -c 'kill -INT 0'; done");
+    let mut shell = dir.command("env");
+    shell
+        .args(["--default-signal=INT", "bash", "-c", &looping])
+        .process_group(0);
+    assert_eq!(Done::of(&mut shell).out, "1\n");
+}
+
+#[test]
+fn the_program_inherits_the_signals_that_were_ignored_or_blocked() {
+    let dir = Scratch::new();
+    for choice in [
+        "--default-signal",
+        "--ignore-signal=PIPE,CHLD,HUP",
+        "--block-signal=USR1,ALRM",
+    ] {
+        let state = |tracer: &[&str]| {
+            let mut command = dir.command("env");
+            command
+                .arg(choice)
+                .args(tracer)
+                .args(["grep", "^Sig[BI]", "/proc/self/status"]);
+            let done = Done::of(&mut command).exits(0).prints("SigIgn");
+            // Signals 32 and 33 are glibc's own.
+            let mask = |word| {
+                u64::from_str_radix(word, 16)
+                    .ok()
+                    .map(|mask| mask & !(3 << 31))
+            };
+            done.out
+                .split_whitespace()
+                .filter_map(mask)
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(
+            state(&[MRBENCH, "trace", "-q", "--"]),
+            state(&[]),
+            "{choice}"
+        );
+    }
 }

@@ -5,6 +5,7 @@ mod common;
 mod explain;
 mod guest;
 
+mod harm;
 mod jobs;
 mod layers;
 mod limits;

@@ -9,5 +9,6 @@ mod devices;
 mod gpu;
 mod lab;
 mod machines;
+mod recorder;
 mod self_test;
 mod trace;

@@ -91,8 +91,6 @@ fn the_programs_input_output_and_exit_code_are_its_own() {
         done.out.starts_with("text ") && done.out.contains("overlay.so:") && done.err == "own\n",
         "{done:?}"
     );
-    host.run("trace -o killed -- sh -c 'kill -SEGV $$'")
-        .exits(139);
     host.run("trace -o absent -- ./typo")
         .exits(127)
         .says("cannot run ./typo");
@@ -168,7 +166,7 @@ fn the_size_limit_stops_the_recording_and_not_the_program() {
         .run("trace -o run --max-size 512K --no-stacks -- ./traced loop 9000 4096")
         .exits(0);
     assert!(!done.says("reached --max-size").err.contains("deregistered"));
-    assert!((3000..3300).contains(&host.table("run/calls.csv").len()));
+    assert!((5600..5735).contains(&host.table("run/calls.csv").len()));
     assert_eq!(host.environment("run")["complete"], "false");
     host.run("trace run")
         .prints("reached --max-size")

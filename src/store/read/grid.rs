@@ -171,11 +171,11 @@ impl<'a, 'text> Grid<'a, 'text> {
                 !field.starts_with(|c: char| c.is_ascii_digit())
                     && self.names.get(column) == Some(&normal(field))
             };
-            if line.record[0].starts_with('#') || filled.clone().all(is_name) {
+            if line.is_comment() || filled.clone().all(is_name) {
                 continue;
             }
             let (fields, columns) = (line.record.len(), self.names.len());
-            if filled.any(|(column, _)| column >= columns) {
+            if fields > columns && filled.any(|(column, _)| column >= columns) {
                 return Err(line
                     .error(format!("{fields} fields, but the header has {columns}"))
                     .hint("put quotes around text and numbers that contain the separator"));
@@ -211,6 +211,21 @@ impl Line<'_> {
             .strip_prefix('\'')
             .filter(|_| table::is_guarded(field))
             .unwrap_or(field)
+    }
+
+    /// A row that starts with a spreadsheet's error, such as `#DIV/0!`, `#N/A` or `####`, is no comment.
+    fn is_comment(&self) -> bool {
+        let Some(rest) = self.record[0].strip_prefix('#') else {
+            return false;
+        };
+        let is_error = rest.starts_with(|c: char| !c.is_ascii_digit())
+            && !rest.contains(|c: char| c.is_lowercase() || c.is_whitespace());
+        !is_error
+            || self
+                .record
+                .iter()
+                .skip(1)
+                .all(|field| !field.contains(char::is_numeric))
     }
 
     /// A row of units, a rule, a remark or a spreadsheet's total.

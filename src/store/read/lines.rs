@@ -3,7 +3,7 @@
 use super::grid::{Grid, Line};
 use super::rows::Columns;
 use super::text;
-use crate::model::Result;
+use crate::model::{Error, Result};
 use std::path::Path;
 
 /// How a run writes a file.
@@ -37,10 +37,15 @@ pub fn each_line(
         required
             .iter()
             .try_for_each(|name| grid.require([name]).map(drop))?;
-        let columns = Columns::new(&grid, &[required, optional].concat())?;
+        let columns = Columns::new(&grid, &[required, optional].concat());
         grid.each(|line| visit(&columns, line))?;
         header = Some(grid.continued("", 0));
-        lines_before += piece.matches('\n').count() as u64;
+        lines_before += piece.bytes().filter(|&byte| byte == b'\n').count() as u64;
         Ok(())
-    })
+    })?;
+    if header.is_none() && written == Written::Whole {
+        return Err(Error::new(format!("{} is empty", path.display()))
+            .hint("it was cut short: copy it again"));
+    }
+    Ok(())
 }

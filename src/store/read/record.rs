@@ -3,7 +3,7 @@
 use super::grid::Grid;
 use super::text;
 use crate::model::{
-    Clock, DeviceChoice, Environment, Error, Facts, LabBoot, Result, Series, Stop, TraceFacts,
+    Clock, DeviceChoice, Environment, Error, Facts, Gap, LabBoot, Result, Series, Stop, TraceFacts,
 };
 use crate::store::FORMAT;
 use crate::sys::host;
@@ -80,6 +80,13 @@ pub fn facts(record: &Environment) -> Facts {
 pub fn trace_facts(record: &Environment) -> TraceFacts {
     let text = |key| record.get(key).map(String::from);
     let mut stops = Stop::ALL.into_iter();
+    let gaps = record.iter().filter_map(|(key, sentence)| {
+        let (_, pid) = key.strip_prefix(Gap::KEY)?.split_once('.').unzip();
+        Some(Gap {
+            pid: pid.and_then(|pid| pid.parse().ok()),
+            sentence: sentence.into(),
+        })
+    });
     TraceFacts {
         host: text("host"),
         rank: text("rank"),
@@ -98,6 +105,9 @@ pub fn trace_facts(record: &Environment) -> TraceFacts {
         duration_ns: parsed(record, "trace_ns"),
         exit_code: parsed(record, "trace_exit_code"),
         stopped: stops.find(|stop| record.get("trace_stopped") == Some(stop.name())),
+        signal: parsed(record, "trace_signal"),
+        gaps: gaps.collect(),
+        lost_calls: parsed(record, "trace_lost_calls").unwrap_or(0),
         programs: parsed(record, "trace_programs"),
         reached_other_hosts: record.get("trace_other_hosts") == Some("true"),
     }

@@ -10,6 +10,7 @@ use crate::model::{Cell, Clock, Row, Stats, Status};
 use crate::store::SummaryLine;
 use crate::store::table;
 use crate::workload::{self, Role};
+use std::cell::OnceCell;
 use std::path::Path;
 
 const WHOLE: [&str; 10] = [
@@ -45,7 +46,7 @@ pub fn read(path: &Path, text: &str) -> Result<Vec<(u64, Row)>> {
             "a table needs size_bytes, mode, and mean_ns or median_ns; ALTS logs are read too",
         ));
     }
-    let columns = Columns::new(&grid, &known)?;
+    let columns = Columns::new(&grid, &known);
     let mut rows: Vec<(u64, Row)> = Vec::new();
     grid.each(|line| {
         if !line.is_decoration() {
@@ -58,41 +59,51 @@ pub fn read(path: &Path, text: &str) -> Result<Vec<(u64, Row)>> {
 }
 
 /// Reads the fields of a table's lines by their names, in the table's style of numbers.
-pub struct Columns {
+pub struct Columns<'a> {
+    grid: &'a Grid<'a, 'a>,
     /// So few names are found faster by a search than by a hash.
     places: Vec<(String, usize)>,
-    style: Style,
+    /// Finding the style takes a pass over the table, which plain whole numbers do not need.
+    style: OnceCell<Style>,
 }
 
-impl Columns {
-    pub fn new(grid: &Grid, names: &[String]) -> Result<Self> {
-        let places: Vec<_> = names
+impl<'a> Columns<'a> {
+    pub fn new(grid: &'a Grid, names: &[String]) -> Self {
+        let places = names
             .iter()
-            .filter_map(|name| Some((name.clone(), grid.column(name)?)))
-            .collect();
+            .filter_map(|name| Some((name.clone(), grid.column(name)?)));
+        Self {
+            grid,
+            places: places.collect(),
+            style: OnceCell::new(),
+        }
+    }
+
+    fn find_style(&self) -> Style {
         let mut numeric = Vec::new();
-        for &(ref name, place) in &places {
+        for &(ref name, place) in &self.places {
             let whole = WHOLE.contains(&name.as_str());
             if whole || name == "ns" || name.ends_with("_ns") || name == "gib_per_s" {
                 numeric.push((place, whole));
             }
         }
-        let mut style = Style::new(grid.delimiter);
-        grid.each(|line| {
+        let mut style = Style::new(self.grid.delimiter);
+        // A bad line is reported when its turn comes to be read.
+        let _ = self.grid.each(|line| {
             numeric.iter().for_each(|&(place, whole)| {
                 style.observe(without_ns(line.text(Some(place))), whole)
             });
             Ok(())
-        })?;
-        Ok(Self { places, style })
+        });
+        style
     }
 
-    fn place(&self, name: &str) -> Option<usize> {
+    pub fn place(&self, name: &str) -> Option<usize> {
         let found = self.places.iter().find(|(known, _)| known == name);
         found.map(|&(_, place)| place)
     }
 
-    pub fn text<'a>(&self, line: &'a Line, name: &str) -> &'a str {
+    pub fn text<'line>(&self, line: &'line Line, name: &str) -> &'line str {
         line.text(self.place(name))
     }
 
@@ -103,8 +114,11 @@ impl Columns {
         parse: impl Fn(&Style, &str) -> Result<T, &'static str>,
     ) -> Result<T> {
         let text = self.text(line, name);
-        parse(&self.style, without_ns(&narrow(text)))
-            .map_err(|cause| line.error(format!("{name} '{text:.60}' {cause}")))
+        parse(
+            self.style.get_or_init(|| self.find_style()),
+            without_ns(&narrow(text)),
+        )
+        .map_err(|cause| line.error(format!("{name} '{text:.60}' {cause}")))
     }
 
     pub fn real(&self, line: &Line, name: &str) -> Result<Option<f64>> {
@@ -112,7 +126,10 @@ impl Columns {
     }
 
     pub fn whole(&self, line: &Line, name: &str) -> Result<Option<u64>> {
-        self.number(line, name, Style::whole)
+        match self.text(line, name).parse() {
+            Ok(plain) => Ok(Some(plain)),
+            Err(_) => self.number(line, name, Style::whole),
+        }
     }
 
     /// A column that is absent has a default. An empty field in one that is present may be a slip.

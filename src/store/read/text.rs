@@ -29,7 +29,7 @@ pub fn read(path: &Path) -> Result<String> {
                 .hint("save the sheet as CSV"),
         );
     }
-    Ok(tidy(&bytes))
+    Ok(tidy(&bytes).into())
 }
 
 /// Visits a file of any length in little memory. Only the last piece can end in the middle of a line.
@@ -57,13 +57,16 @@ fn open(path: &Path) -> Result<impl BufRead> {
     Ok(BufReader::new(DecodeReaderBytesBuilder::new().build(file)))
 }
 
-fn tidy(bytes: &[u8]) -> String {
+fn tidy(bytes: &[u8]) -> Cow<'_, str> {
+    let text = String::from_utf8_lossy(bytes);
+    if text.is_ascii() && !b"\0\r\x1b".iter().any(|byte| bytes.contains(byte)) {
+        return text;
+    }
     // Joined files repeat the byte order mark, and fixed-width exports pad with NULs.
-    let text = String::from_utf8_lossy(bytes).replace(['\u{feff}', '\0'], "");
+    let text = text.replace(['\u{feff}', '\0'], "");
     let text = console::strip_ansi_codes(&text);
-    text.replace("\r\r\n", "\n")
-        .replace("\r\n", "\n")
-        .replace('\r', "\n")
+    let text = text.replace("\r\r\n", "\n").replace("\r\n", "\n");
+    text.replace('\r', "\n").into()
 }
 
 /// Full-width letters and digits as their ASCII twins.

@@ -1,10 +1,11 @@
 //! Reading a trace: its CSV files or, if mrbench never got to write those, the recorder's own file.
 
-use crate::model::{Error, Result};
+use crate::model::units::{several, whole};
+use crate::model::{Environment, Error, Result};
 use crate::store::read::{Columns, Line, Written, each_line, environment, trace_facts};
-use crate::store::{CALLS, ENVIRONMENT, PROCESSES, STACKS, table};
+use crate::store::{CALLS, ENVIRONMENT, PROCESSES, STACKS, UNFINISHED, table};
 use crate::trace::files::raw::RawFile;
-use crate::trace::files::write::{CallLine, FrameLine, ProcessLine};
+use crate::trace::files::write::{CallLine, FrameLine, ProcessLine, rows_key};
 use crate::trace::{Action, Call, Frame, Origin, Trace, TracedProcess};
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
@@ -25,16 +26,13 @@ pub fn trace(path: &Path) -> Result<Trace> {
     if let Some(file) = raw_file.filter(|file| file.exists()) {
         RawFile::open(file)?.read_into(&mut trace)?;
     } else if path.join(CALLS).exists() {
-        let mut reader = Reader::beside(path)?;
-        let columns = table::columns::<CallLine>();
-        let (required, optional) = columns.split_at(REQUIRED_COLUMNS);
-        each_line(
-            &path.join(CALLS),
-            Written::Whole,
-            required,
-            optional,
-            |columns, line| reader.add(columns, line, &mut trace),
-        )?;
+        let files = Files {
+            folder: path,
+            record: trace.environment.clone(),
+        };
+        let mut reader = Reader::beside(&files)?;
+        trace.calls = reader.calls(&files, CALLS, &mut trace)?;
+        trace.unfinished = reader.calls(&files, UNFINISHED, &mut trace)?;
         trace.link();
     } else {
         return Err(Error::new(format!(
@@ -43,6 +41,50 @@ pub fn trace(path: &Path) -> Result<Trace> {
         )));
     }
     Ok(trace)
+}
+
+struct Files<'a> {
+    folder: &'a Path,
+    record: Environment,
+}
+
+impl Files<'_> {
+    /// Visits the rows of a file, which must be as many as the record says.
+    fn each_row(
+        &self,
+        name: &str,
+        (required, optional): (&[String], &[String]),
+        mut visit: impl FnMut(&Columns, &Line) -> Result<()>,
+    ) -> Result<()> {
+        let (path, key, mut rows) = (self.folder.join(name), rows_key(name), 0);
+        each_line(
+            &path,
+            Written::Whole,
+            required,
+            optional,
+            |columns, line| {
+                rows += 1;
+                visit(columns, line)
+            },
+        )?;
+        let written = self
+            .record
+            .get(&key)
+            .and_then(|count| count.parse::<f64>().ok());
+        match written.filter(|&written| written != rows as f64) {
+            None => Ok(()),
+            Some(written) => Err(Error::new(format!(
+                "{} has {}, but mrbench wrote {}",
+                path.display(),
+                several(rows, "row"),
+                whole(written)
+            ))
+            .hint("if it was cut short, copy it again")
+            .hint(format!(
+                "if you changed it on purpose, remove the row {key} from {ENVIRONMENT}"
+            ))),
+        }
+    }
 }
 
 /// A spreadsheet may have saved the key 2 as 2.0.
@@ -63,47 +105,53 @@ struct Reader {
 }
 
 impl Reader {
-    fn beside(folder: &Path) -> Result<Self> {
+    fn beside(files: &Files) -> Result<Self> {
         let mut reader = Self::default();
-        each_line(
-            &folder.join(STACKS),
-            Written::Whole,
-            &table::columns::<FrameLine>(),
-            &[],
-            |columns, line| {
-                let [stack, function, library] = ["stack", "function", "library"]
-                    .map(|name| key(columns.text(line, name)).to_owned());
-                reader
-                    .stacks
-                    .entry(stack)
-                    .or_default()
-                    .push(Frame { function, library });
-                Ok(())
-            },
-        )?;
-        each_line(
-            &folder.join(PROCESSES),
-            Written::Whole,
-            &table::columns::<ProcessLine>(),
-            &[],
-            |columns, line| {
-                let text = |name| key(columns.text(line, name)).to_owned();
-                let process = TracedProcess {
-                    pid: 0,
-                    program: text("program"),
-                    rank: Some(text("rank")).filter(|rank| !rank.is_empty()),
-                    memlock: columns.whole(line, "memlock_bytes")?,
-                };
-                reader.processes.insert(text("process"), process);
-                Ok(())
-            },
-        )?;
+        let columns = table::columns::<FrameLine>();
+        files.each_row(STACKS, (&columns, &[]), |columns, line| {
+            let [stack, function, library] = ["stack", "function", "library"]
+                .map(|name| key(columns.text(line, name)).to_owned());
+            let frames = reader.stacks.entry(stack).or_default();
+            frames.push(Frame { function, library });
+            Ok(())
+        })?;
+        let columns = table::columns::<ProcessLine>();
+        files.each_row(PROCESSES, (&columns, &[]), |columns, line| {
+            let text = |name| key(columns.text(line, name)).to_owned();
+            let process = TracedProcess {
+                pid: 0,
+                program: text("program"),
+                rank: Some(text("rank")).filter(|rank| !rank.is_empty()),
+                memlock: columns.whole(line, "memlock_bytes")?,
+            };
+            reader.processes.insert(text("process"), process);
+            Ok(())
+        })?;
         Ok(reader)
     }
 
-    fn add(&mut self, columns: &Columns, line: &Line, trace: &mut Trace) -> Result<()> {
+    fn calls(&mut self, files: &Files, name: &str, trace: &mut Trace) -> Result<Vec<Call>> {
+        let (columns, mut calls) = (table::columns::<CallLine>(), Vec::new());
+        let usual_status = if name == CALLS { "ok" } else { "unfinished" };
+        files.each_row(name, columns.split_at(REQUIRED_COLUMNS), |columns, line| {
+            calls.push(self.call(columns, line, usual_status, trace)?);
+            Ok(())
+        })?;
+        Ok(calls)
+    }
+
+    fn call(
+        &mut self,
+        columns: &Columns,
+        line: &Line,
+        usual_status: &str,
+        trace: &mut Trace,
+    ) -> Result<Call> {
         let optional = |name| {
-            let text = columns.text(line, name);
+            let Some(place) = columns.place(name) else {
+                return Ok(None);
+            };
+            let text = line.text(Some(place));
             let plain = text
                 .strip_prefix("0x")
                 .map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16));
@@ -124,7 +172,7 @@ impl Reader {
             Some(&known) => known,
             None => {
                 let origin = self
-                    .origin(fields, pid, trace)
+                    .origin(fields, pid, usual_status, trace)
                     .map_err(|cause| line.error(cause))?;
                 *self
                     .origins
@@ -133,7 +181,7 @@ impl Reader {
             }
         };
         let (address, size) = (number("address")?, number("size_bytes")?);
-        trace.calls.push(Call {
+        Ok(Call {
             start_ns: number("start_ns")?,
             ns: number("ns")?,
             address,
@@ -145,19 +193,28 @@ impl Reader {
             thread: small("thread")?,
             origin,
             ends: None,
-        });
-        Ok(())
+        })
     }
 
-    fn origin(&mut self, fields: [&str; 8], pid: u32, trace: &mut Trace) -> Result<Origin, String> {
+    fn origin(
+        &mut self,
+        fields: [&str; 8],
+        pid: u32,
+        usual_status: &str,
+        trace: &mut Trace,
+    ) -> Result<Origin, String> {
         let [process, op, function, device, access, status, note, stack] = fields.map(key);
         let action = Action::ALL
             .into_iter()
             .find(|action| op.eq_ignore_ascii_case(action.name()));
         let failure = match status.to_lowercase().as_str() {
-            "ok" => None,
+            own if own == usual_status => None,
             "failed" => Some(note.to_owned()),
-            _ => return Err(format!("status '{status:.60}' is neither ok nor failed")),
+            _ => {
+                return Err(format!(
+                    "status '{status:.60}' is neither {usual_status} nor failed"
+                ));
+            }
         };
         let frames = self.stacks.get(stack).cloned().unwrap_or_else(|| {
             let names = stack

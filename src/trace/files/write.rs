@@ -1,9 +1,9 @@
 //! Writing a trace as CSV.
 
-use crate::model::{Error, Result};
+use crate::model::{Environment, Error, Result};
 use crate::store::table::{self, guarded};
-use crate::store::{CALLS, Folder, PROCESSES, STACKS};
-use crate::trace::Trace;
+use crate::store::{CALLS, Folder, PROCESSES, STACKS, TRACE_FILES, UNFINISHED};
+use crate::trace::{Call, Trace};
 use serde::Serialize;
 use std::borrow::Cow;
 use std::io::Write;
@@ -46,18 +46,53 @@ pub(super) struct ProcessLine<'a> {
     memlock_bytes: Option<u64>,
 }
 
+/// The key in environment.csv that says how many rows this file has, so that a cut file is noticed.
+pub(super) fn rows_key(file: &str) -> String {
+    format!("trace_rows.{}", file.trim_end_matches(".csv"))
+}
+
+impl<'a> CallLine<'a> {
+    /// `status` is for a call that has not failed.
+    fn of(trace: &'a Trace, call: &Call, status: &'a str) -> Self {
+        let origin = trace.origin(call);
+        Self {
+            start_ns: call.start_ns,
+            ns: call.ns,
+            pid: trace.processes[origin.process].pid,
+            thread: call.thread,
+            op: origin.action.name(),
+            function: &origin.function,
+            device: guarded(&origin.device),
+            address: format!("{:#x}", call.address),
+            size_bytes: call.size,
+            access: &origin.access,
+            status: origin.failure.as_ref().map_or(status, |_| "failed"),
+            note: guarded(origin.failure.as_deref().unwrap_or_default()),
+            faults: call.faults,
+            stack: origin.stack,
+            process: origin.process,
+            handle: format!("{:#x}", call.handle),
+            thread_faults: call.thread_faults,
+        }
+    }
+}
+
 impl Folder {
-    /// The calls come last, so a folder that has them has the rest too.
-    pub fn save_trace(&self, trace: &Trace) -> Result<()> {
-        let mut files = [CALLS, STACKS, PROCESSES]
-            .into_iter()
-            .map(|name| self.path.join(name));
-        if let Some(file) = files.find(|file| file.exists()) {
+    /// Writes all of the files or none, and adds their numbers of rows to `record`.
+    pub fn save_trace(&self, trace: &Trace, record: &mut Environment) -> Result<()> {
+        let files = TRACE_FILES.map(|name| self.path.join(name));
+        if let Some(file) = files.iter().find(|file| file.symlink_metadata().is_ok()) {
             return Err(Error::new(format!(
                 "the program has written {}, so the trace stays in the recorder's own file",
                 file.display()
             )));
         }
+        self.save_files(trace, record).inspect_err(|_| {
+            files.iter().for_each(|file| _ = std::fs::remove_file(file));
+        })
+    }
+
+    fn save_files(&self, trace: &Trace, record: &mut Environment) -> Result<()> {
         let frames = trace.stacks.iter().enumerate().flat_map(|(stack, frames)| {
             frames.iter().map(move |frame| FrameLine {
                 stack,
@@ -76,38 +111,23 @@ impl Folder {
                 rank: own.rank.as_deref(),
                 memlock_bytes: own.memlock,
             });
+        record.set(&rows_key(STACKS), frames.clone().count());
+        record.set(&rows_key(PROCESSES), processes.len());
         self.save_large(STACKS, |file| file.write_all(&table::csv(frames)))?;
         self.save_large(PROCESSES, |file| file.write_all(&table::csv(processes)))?;
-        self.save_large(CALLS, |file| {
-            file.write_all(&table::plain_lines([table::columns::<CallLine>()]))?;
-            trace.calls.chunks(10_000).try_for_each(|calls| {
-                file.write_all(&table::plain_lines(calls.iter().map(|call| {
-                    let origin = trace.origin(call);
-                    CallLine {
-                        start_ns: call.start_ns,
-                        ns: call.ns,
-                        pid: trace.processes[origin.process].pid,
-                        thread: call.thread,
-                        op: origin.action.name(),
-                        function: &origin.function,
-                        device: guarded(&origin.device),
-                        address: format!("{:#x}", call.address),
-                        size_bytes: call.size,
-                        access: &origin.access,
-                        status: if origin.failure.is_some() {
-                            "failed"
-                        } else {
-                            "ok"
-                        },
-                        note: guarded(origin.failure.as_deref().unwrap_or_default()),
-                        faults: call.faults,
-                        stack: origin.stack,
-                        process: origin.process,
-                        handle: format!("{:#x}", call.handle),
-                        thread_faults: call.thread_faults,
-                    }
-                })))
+        let mut save_calls = |name, calls: &[Call], status| {
+            record.set(&rows_key(name), calls.len());
+            self.save_large(name, |file| {
+                file.write_all(&table::plain_lines([table::columns::<CallLine>()]))?;
+                calls.chunks(10_000).try_for_each(|calls| {
+                    let lines = calls.iter().map(|call| CallLine::of(trace, call, status));
+                    file.write_all(&table::plain_lines(lines))
+                })
             })
-        })
+        };
+        if !trace.unfinished.is_empty() {
+            save_calls(UNFINISHED, &trace.unfinished, "unfinished")?;
+        }
+        save_calls(CALLS, &trace.calls, "ok")
     }
 }

@@ -25,6 +25,8 @@ pub struct ProcessSummary {
     /// None if no limit applied, or if the trace does not say.
     pub memlock_bytes: Option<u64>,
     pub memlock_is_known: bool,
+    /// False if some of its calls may be missing from the trace. What it held is then not known.
+    pub is_whole: bool,
     /// What was never deregistered, and the site that made most of it.
     pub left: Held,
     pub left_by: Option<Site>,
@@ -160,6 +162,7 @@ impl ProcessSummary {
             peak: Held::default(),
             memlock_bytes: own.memlock,
             memlock_is_known: !own.program.is_empty(),
+            is_whole: trace.facts.is_whole(Some(own.pid)),
             left: Held::default(),
             left_by: None,
             timeline: Vec::new(),

@@ -37,6 +37,21 @@ pub struct Summary {
     pub repeats: Vec<Repeats>,
     pub faults: Faults,
     pub failures: Vec<Failure>,
+    /// The names of the signals that ended the traced commands.
+    pub signals: Vec<String>,
+    pub unfinished: Vec<Unfinished>,
+}
+
+/// A call that had not returned when its process, or the trace, ended.
+#[derive(Serialize)]
+pub struct Unfinished {
+    pub function: String,
+    pub device: String,
+    pub site: Site,
+    pub process: String,
+    pub size_bytes: u64,
+    /// How long before the end of the trace it began.
+    pub age_ns: u64,
 }
 
 /// Some registrations, and the deregistrations of their regions. Failed calls count too.
@@ -84,14 +99,43 @@ impl Cost {
     }
 }
 
+impl Unfinished {
+    fn of(trace: &Trace, call: &Call, sites: &[Site]) -> Self {
+        let origin = trace.origin(call);
+        Self {
+            function: origin.function.clone(),
+            device: origin.device.clone(),
+            site: sites[call.origin as usize].clone(),
+            process: trace.process_name(origin.process),
+            size_bytes: call.size,
+            age_ns: trace
+                .facts
+                .duration_ns
+                .unwrap_or(0)
+                .saturating_sub(call.start_ns),
+        }
+    }
+}
+
+fn signal_name(signal: i32) -> String {
+    signal_hook::low_level::signal_name(signal).map_or(format!("signal {signal}"), Into::into)
+}
+
 impl Summary {
     /// `traces` is not empty.
     pub fn of(traces: &[Trace]) -> Self {
         let (mut total, mut sizes) = (Cost::default(), BTreeMap::<_, Cost>::new());
         let (mut costs, mut repeats) = (IndexMap::<Site, Cost>::new(), Vec::new());
         let (mut processes, mut failures) = (Vec::new(), IndexMap::new());
+        let mut unfinished = Vec::new();
         for trace in traces {
             let sites = Site::of_origins(trace);
+            unfinished.extend(
+                trace
+                    .unfinished
+                    .iter()
+                    .map(|call| Unfinished::of(trace, call, &sites)),
+            );
             let places = sites.iter().map(|site| {
                 let entry = costs.entry(site.clone());
                 let place = entry.index();
@@ -115,6 +159,7 @@ impl Summary {
             processes.extend(ProcessSummary::all(trace, &sites));
             Repeats::add(trace, &sites, &mut repeats);
         }
+        unfinished.sort_by_key(|call| Reverse(call.age_ns));
         processes.sort_by(|a, b| b.share.total_cmp(&a.share));
         repeats.sort_by_key(|repeats| Reverse(repeats.saved_ns));
         let sites = costs
@@ -134,6 +179,13 @@ impl Summary {
             repeats,
             faults: Faults::of(traces),
             failures: failures.into_values().collect(),
+            signals: traces
+                .iter()
+                .filter_map(|trace| trace.facts.signal)
+                .unique()
+                .map(signal_name)
+                .collect(),
+            unfinished,
         }
     }
 

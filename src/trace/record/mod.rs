@@ -3,20 +3,29 @@
 mod examiner;
 mod library;
 mod program;
+mod signals;
 
-use crate::device;
+pub use program::Ending;
+
+use crate::device::Backend;
+use crate::device::verbs::Verbs;
 use crate::model::{Environment, Error, Result, Stop, TraceFacts};
 use crate::run::{destination, environment};
 use crate::store::{FORMAT, Folder, read};
 use crate::sys::{console, files, limits};
 use crate::trace::Trace;
 use crate::trace::diagnosis;
-use crate::trace::files::raw::{CHUNK, RawFile, Setup};
+use crate::trace::files::raw::{RawFile, SMALLEST_LIMIT, Setup};
 use crate::workload::Storage;
+use examiner::Examiner;
 use itertools::Itertools;
 use program::Program;
 use rustix::time::{ClockId, clock_gettime};
+use signals::Signals;
 use std::ffi::OsString;
+
+/// A job could have a gap in each of a million processes.
+const MOST_GAPS: usize = 100;
 
 pub struct Request {
     /// Never empty.
@@ -26,43 +35,61 @@ pub struct Request {
     pub storage: Storage,
 }
 
-/// Returns the program's exit code. Once the program has started, nothing changes that code: a
-/// failure is only reported, and there may then be no trace.
-pub fn record(request: &Request) -> Result<(u8, Option<Trace>)> {
+/// A trace that is being recorded.
+struct Recording {
+    folder: Folder,
+    raw: RawFile,
+    record: Environment,
+    examiner: Examiner,
+    gaps: usize,
+}
+
+/// Returns how the program ended. Once the program has started, nothing changes that: a failure
+/// is only reported, and there may then be no trace.
+pub fn record(request: &Request) -> Result<(Ending, Option<Trace>)> {
     let library = library::unpack()?;
+    let signals = Signals::block();
+    let examiner = Examiner::start()?;
     let mut folder =
         destination::claim_trace(&request.storage, &files::name(request.command[0].as_ref()))?;
-    let (raw, mut record, began_ns) = match prepare(request, &mut folder) {
+    let (raw, record, began_ns) = match prepare(request, &mut folder) {
         Ok(prepared) => prepared,
         Err(error) => {
             folder.abandon();
             return Err(error);
         }
     };
-    let mut program = match Program::start(&request.command, &library, &raw.path) {
+    let setting = examiner.setting(&raw.path);
+    let mut program = match Program::start(&request.command, &library, &setting, signals) {
         Ok(program) => program,
-        Err((code, error)) => {
+        Err((ending, error)) => {
             console::say(format!("error: {error}"));
             raw.remove();
             folder.abandon();
-            return Ok((code, None));
+            return Ok((ending, None));
         }
     };
-    // An earlier run is replaced as soon as there is a call to take its place.
-    program.wait_until(|| folder.is_stored() || raw.has_calls());
-    if raw.has_calls() && !folder.is_stored() {
-        folder.replace_earlier_run().unwrap_or_else(console::say);
-    }
-    let code = program.wait();
+    let mut recording = Recording {
+        folder,
+        raw,
+        record,
+        examiner,
+        gaps: 0,
+    };
+    let ending = program.wait(|| {
+        recording.raw.keep_room();
+        // The last try reports any error.
+        let _ = recording.keep_up();
+    });
+    recording.raw.close();
+    let record = &mut recording.record;
     record.set("trace_ns", monotonic_ns() - began_ns);
-    record.set("trace_exit_code", code);
-    raw.close();
-    Ok((
-        code,
-        finish(folder, &raw, record)
-            .map_err(|error| console::say(format!("error: {error}")))
-            .ok(),
-    ))
+    record.set("trace_exit_code", ending.code);
+    record.set_or_empty("trace_signal", ending.signal);
+    recording.keep_up().unwrap_or_else(console::warn);
+    let trace = recording.finish();
+    let trace = trace.map_err(|error| console::say(format!("error: {error}")));
+    Ok((ending, trace.ok()))
 }
 
 fn monotonic_ns() -> u64 {
@@ -74,20 +101,18 @@ fn prepare(request: &Request, folder: &mut Folder) -> Result<(RawFile, Environme
     let limit = request
         .limit
         .min(limits::largest_file().unwrap_or(u64::MAX));
-    if limit < 2 * CHUNK {
+    if limit < SMALLEST_LIMIT {
         return Err(
             Error::new("a trace needs room for 512 KiB").hint("raise --max-size, or ulimit -f")
         );
     }
-    let id = format!("{:016x}", fastrand::u64(..));
-    let (name, socket) = (format!("calls-{id}.raw"), format!("mrbench-{id}"));
+    let name = format!("calls-{:016x}.raw", fastrand::u64(..));
     let mut record = Environment::default();
     record.set("format", FORMAT);
     record.set("complete", false);
     record.set("front", TraceFacts::FRONT);
     environment::record_host(&mut record);
     record.set("trace_file", &name);
-    examiner::start(&socket);
     record.set("trace_began", jiff::Timestamp::now());
     let began_ns = monotonic_ns();
     folder.save_environment(&record)?;
@@ -95,48 +120,69 @@ fn prepare(request: &Request, folder: &mut Folder) -> Result<(RawFile, Environme
         limit,
         began_ns,
         with_stacks: request.with_stacks,
-        socket: &socket,
     };
     // The program may change its working folder.
     let path = std::path::absolute(&folder.path).unwrap_or(folder.path.clone());
     Ok((RawFile::create(path.join(name), &setup)?, record, began_ns))
 }
 
-fn finish(mut folder: Folder, raw: &RawFile, mut record: Environment) -> Result<Trace> {
-    let mut trace = Trace {
-        facts: read::facts(&record).trace.unwrap_or_default(),
-        ..Trace::default()
-    };
-    raw.read_into(&mut trace)?;
-    record_devices(&trace, &mut record);
-    record.set_or_empty("trace_programs", trace.facts.programs);
-    record.set_or_empty("trace_stopped", trace.facts.stopped.map(Stop::name));
-    record.set("trace_other_hosts", trace.facts.reached_other_hosts);
-    if folder.is_stored() {
-        // If this fails, the recorder's file stays, and is read in place of the CSV.
-        let saved = folder
-            .save_environment(&record)
-            .and_then(|()| folder.save_trace(&trace));
-        let saved = saved.and_then(|()| {
-            raw.remove();
-            record.set("trace_file", "");
-            record.set("complete", trace.facts.stopped.is_none());
-            folder.save_environment(&record)
-        });
-        saved.unwrap_or_else(console::warn);
-        if !folder.is_removed() {
-            trace.path = folder.path;
+impl Recording {
+    /// Stores what is known so far, in case mrbench is killed.
+    fn keep_up(&mut self) -> Result<()> {
+        let known = self.gaps;
+        for gap in self.examiner.gaps.try_iter() {
+            if self.gaps < MOST_GAPS {
+                self.gaps += 1;
+                self.record.set(&gap.key(self.gaps), gap.sentence);
+            }
         }
-    } else {
-        raw.remove();
-        console::say(format!(
-            "the earlier run is kept, and this one is not saved in {}",
-            folder.path.display()
-        ));
+        if self.gaps > known {
+            self.folder.save_environment(&self.record)?;
+        }
+        // An earlier run is replaced as soon as there is a call to take its place.
+        if !self.folder.is_stored() && self.raw.has_calls() {
+            self.folder.replace_earlier_run()?;
+        }
+        Ok(())
     }
-    trace.facts = read::facts(&record).trace.unwrap_or_default();
-    trace.environment = record;
-    Ok(trace)
+
+    fn finish(self) -> Result<Trace> {
+        let (mut folder, raw, mut record) = (self.folder, self.raw, self.record);
+        let mut trace = Trace {
+            facts: read::trace_facts(&record),
+            ..Trace::default()
+        };
+        raw.read_into(&mut trace)?;
+        record_devices(&trace, &mut record);
+        record.set_or_empty("trace_programs", trace.facts.programs);
+        record.set_or_empty("trace_stopped", trace.facts.stopped.map(Stop::name));
+        record.set("trace_lost_calls", trace.facts.lost_calls);
+        record.set("trace_other_hosts", trace.facts.reached_other_hosts);
+        if folder.is_stored() {
+            // If this fails, the recorder's file stays, and is read in place of the CSV.
+            let saved = folder
+                .save_environment(&record)
+                .and_then(|()| folder.save_trace(&trace, &mut record));
+            let saved = saved.and_then(|()| {
+                record.set("trace_file", "");
+                record.set("complete", trace.facts.is_whole(None));
+                folder.save_environment(&record).map(|()| raw.remove())
+            });
+            saved.unwrap_or_else(console::warn);
+            if !folder.is_removed() {
+                trace.path = folder.path;
+            }
+        } else {
+            raw.remove();
+            console::say(format!(
+                "the earlier run is kept, and this one is not saved in {}",
+                folder.path.display()
+            ));
+        }
+        trace.facts = read::trace_facts(&record);
+        trace.environment = record;
+        Ok(trace)
+    }
 }
 
 /// Of several verbs devices, the record describes the one that is least like a NIC.
@@ -148,7 +194,7 @@ fn record_devices(trace: &Trace, record: &mut Environment) {
     let opened = of_verbs
         .map(|origin| &origin.device)
         .unique()
-        .filter_map(|name| device::open(name).ok());
+        .filter_map(|name| Verbs.open(name).ok());
     if let Some(device) = opened.min_by_key(|device| device.info().kind.caveat.is_none()) {
         environment::hardware(record, device.info());
     }

@@ -1,26 +1,35 @@
-//! The traced program's process. Its input, output, signals and exit code stay its own.
+//! The traced program's process. Its input, output, signals and exit status stay its own.
 
+use super::signals::{self, Signals};
 use crate::model::Error;
-use crate::sys::signals;
-use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-use rustix::process::{Pid, Signal, kill_process};
-use signal_hook::iterator::Signals;
 use std::ffi::{OsStr, OsString};
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-const FORWARDED: [i32; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
 const MOMENT: Duration = Duration::from_millis(50);
 
 pub struct Program {
     child: Child,
     signals: Signals,
-    /// An idle process in the same group. A terminal or a batch system signals all processes, and so
-    /// ends this one. Only if it lives was a signal sent to mrbench alone, and must be handed on.
-    witness: Option<Child>,
+    witness: Option<Witness>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Ending {
+    /// As a shell would give it: 128 plus the signal, if there was one.
+    pub code: u8,
+    pub signal: Option<i32>,
+}
+
+impl Ending {
+    /// Ends mrbench by the program's signal, if there was one. Otherwise returns the exit code.
+    pub fn imitate(self) -> u8 {
+        self.signal.into_iter().for_each(signals::die_by);
+        self.code
+    }
 }
 
 impl Program {
@@ -28,28 +37,14 @@ impl Program {
     pub fn start(
         command: &[OsString],
         library: &Path,
-        raw_file: &Path,
-    ) -> Result<Self, (u8, Error)> {
-        let failed = |cause: std::io::Error| {
-            let code = if cause.kind() == ErrorKind::NotFound {
-                127
-            } else {
-                126
-            };
-            (
-                code,
-                Error::os(format_args!("run {}", command[0].display()), &cause),
-            )
-        };
-        // A signal that is ignored, as under nohup, must stay so for the program.
-        let caught = FORWARDED
-            .into_iter()
-            .filter(|&signal| !signals::is_ignored(signal));
-        let signals = Signals::new(caught.chain([SIGCHLD])).map_err(failed)?;
-        let witness = witness();
-        let child = Command::new(&command[0])
+        setting: &OsStr,
+        signals: Signals,
+    ) -> Result<Self, (Ending, Error)> {
+        let witness = Witness::start();
+        let mut program = Command::new(&command[0]);
+        program
             .args(&command[1..])
-            .env("MRBENCH_TRACE", raw_file)
+            .env("MRBENCH_TRACE", setting)
             .env(
                 "LD_PRELOAD",
                 after_own_value("LD_PRELOAD", library.as_os_str()),
@@ -58,9 +53,18 @@ impl Program {
             .env(
                 "ASAN_OPTIONS",
                 after_own_value("ASAN_OPTIONS", "verify_asan_link_order=0".as_ref()),
+            );
+        signals.restore_in(&mut program);
+        let child = program.spawn().map_err(|cause| {
+            let code = match cause.kind() {
+                ErrorKind::NotFound => 127,
+                _ => 126,
+            };
+            (
+                Ending { code, signal: None },
+                Error::os(format_args!("run {}", command[0].display()), &cause),
             )
-            .spawn()
-            .map_err(failed)?;
+        })?;
         Ok(Self {
             child,
             signals,
@@ -68,68 +72,68 @@ impl Program {
         })
     }
 
-    /// Returns when the condition holds, or the program has ended.
-    pub fn wait_until(&mut self, condition: impl Fn() -> bool) {
-        while !condition() && self.exit_code().is_none() {
-            std::thread::sleep(MOMENT);
-            let pending = self.signals.pending().collect();
-            self.forward(pending);
-        }
-    }
-
-    /// Returns its exit code, or 128 and its signal.
-    pub fn wait(&mut self) -> u8 {
+    /// Calls `each_moment` about 20 times a second until the program ends.
+    pub fn wait(&mut self, mut each_moment: impl FnMut()) -> Ending {
         loop {
-            if let Some(code) = self.exit_code() {
-                return code;
+            if let Ok(Some(status)) = self.child.try_wait() {
+                let signal = status.signal();
+                let code = status.code().or(signal.map(|signal| 128 + signal));
+                return Ending {
+                    code: code.unwrap_or(1) as u8,
+                    signal,
+                };
             }
-            let pending = self.signals.wait().collect();
-            self.forward(pending);
+            each_moment();
+            if let Some(signal) = self.signals.next(MOMENT).filter(is_for_the_program) {
+                self.forward(signal);
+            }
         }
     }
 
-    fn exit_code(&mut self) -> Option<u8> {
-        let status = self.child.try_wait().ok()??;
-        Some(
-            status
-                .code()
-                .or(status.signal().map(|signal| 128 + signal))? as u8,
-        )
-    }
-
-    fn forward(&mut self, mut pending: Vec<i32>) {
-        pending.retain(|&signal| signal != SIGCHLD);
-        if pending.is_empty() {
-            return;
-        }
+    fn forward(&mut self, first: i32) {
+        // A batch system signals one process after another.
         std::thread::sleep(MOMENT);
-        if self
-            .witness
-            .as_mut()
-            .is_some_and(|witness| matches!(witness.try_wait(), Ok(Some(_))))
-        {
-            // Those that came in the meantime went to the whole group too.
-            self.signals.pending().count();
-            self.witness = witness();
-        } else if self.exit_code().is_none() {
-            for signal in pending.into_iter().filter_map(Signal::from_named_raw) {
-                let _ = kill_process(Pid::from_child(&self.child), signal);
+        let more = std::iter::from_fn(|| self.signals.next(Duration::ZERO));
+        let pending: Vec<_> = [first].into_iter().chain(more).collect();
+        if self.witness.as_mut().is_some_and(Witness::has_died) {
+            self.witness = Witness::start();
+        } else {
+            for signal in pending.into_iter().filter(is_for_the_program) {
+                signals::send(self.child.id(), signal);
             }
         }
     }
 }
 
-/// It ends by itself when mrbench does, because its standard input then closes.
-fn witness() -> Option<Child> {
-    let mut shell = Command::new("/bin/sh");
-    shell
-        .args(["-c", "ulimit -c 0; read -r _"])
-        .stdin(Stdio::piped());
-    shell
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .spawn()
-        .ok()
+fn is_for_the_program(signal: &i32) -> bool {
+    *signal != libc::SIGCHLD
+}
+
+/// An idle process in the same group. A terminal or a batch system signals all processes, and so
+/// ends this one. Only if it lives was a signal sent to mrbench alone, and must be handed on.
+struct Witness(Child);
+
+impl Witness {
+    /// It ends by itself when mrbench does, because its standard input then closes.
+    fn start() -> Option<Self> {
+        let mut shell = Command::new("/bin/sh");
+        shell
+            .args(["-c", "ulimit -c 0; while read -r _; do echo; done"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null());
+        signals::reset_in(&mut shell);
+        shell.spawn().ok().map(Self)
+    }
+
+    /// It is asked, because on a busy host it may have a fatal signal waiting, and not yet have run.
+    fn has_died(&mut self) -> bool {
+        let mut ask = || {
+            self.0.stdin.as_mut()?.write_all(b"\n").ok()?;
+            self.0.stdout.as_mut()?.read_exact(&mut [0]).ok()
+        };
+        ask().is_none() && self.0.wait().is_ok()
+    }
 }
 
 fn after_own_value(variable: &str, addition: &OsStr) -> OsString {

@@ -12,6 +12,7 @@ use itertools::Itertools;
 const MOST_SITES: usize = 6;
 const MOST_FINDINGS: usize = 2;
 const MOST_FAILURES: usize = 10;
+const MOST_GAPS: usize = 4;
 
 const REMAPPED: &str = "The memory was probably freed and mapped again in between, and no cache can keep such memory. \
     Reuse the buffer, or make glibc keep freed memory: set MALLOC_MMAP_MAX_=0 and a large MALLOC_TRIM_THRESHOLD_.";
@@ -44,7 +45,24 @@ pub fn warnings(traces: &[Trace]) -> Vec<String> {
         let elsewhere = facts.reached_other_hosts.then_some(
             "Processes on other hosts were not recorded. Put mrbench trace after the launcher: srun mrbench trace -o job -- PROGRAM",
         );
-        [stopped, unseen, elsewhere]
+        let lost = (facts.lost_calls > 0).then(|| {
+            format!(
+                "{} could not be recorded.",
+                several(facts.lost_calls, "call")
+            )
+        });
+        let gaps = facts
+            .gaps
+            .iter()
+            .take(MOST_GAPS)
+            .map(|gap| gap.sentence.clone());
+        let more = (facts.gaps.len() > MOST_GAPS)
+            .then_some("More processes had such trouble. See trace_gap in environment.csv.");
+        let fixed = [more, stopped, unseen, elsewhere].into_iter().flatten();
+        lost.into_iter()
+            .chain(gaps)
+            .chain(fixed.map(String::from))
+            .collect_vec()
     };
     let jobs = traces.iter().filter_map(|trace| trace.facts.job.as_ref());
     let mixed = (jobs.unique().count() > 1)
@@ -52,19 +70,49 @@ pub fn warnings(traces: &[Trace]) -> Vec<String> {
     traces
         .iter()
         .flat_map(of_one)
-        .flatten()
-        .chain(mixed)
+        .chain(mixed.map(String::from))
         .unique()
-        .map(String::from)
         .collect()
+}
+
+/// How the program ended, if that was by a signal or in the middle of a call.
+fn endings(summary: &Summary) -> impl Iterator<Item = String> {
+    let signals = summary
+        .signals
+        .iter()
+        .map(|name| format!("The program was ended by {name}."));
+    let calls = summary.unfinished.iter().take(MOST_GAPS).map(|call| {
+        let began = match call.age_ns {
+            0 => String::new(),
+            age => format!(
+                " It began {} before the end of the run.",
+                summary.clock.show(age as f64)
+            ),
+        };
+        format!(
+            "{} of {} on {}, from {} in {}, was under way and did not return.{began}",
+            call.function,
+            rough_size(call.size_bytes),
+            call.device,
+            place(&call.site),
+            call.process
+        )
+    });
+    let count = summary.unfinished.len();
+    let more = (count > MOST_GAPS).then(|| format!("unfinished.csv has all {count} such calls."));
+    signals.chain(calls).chain(more)
 }
 
 /// `is_brief` cuts the lists down to one screen.
 pub fn summary(traces: &[Trace], summary: &Summary, is_brief: bool) -> Document {
     let mut document = Document::default();
     let most = |brief| if is_brief { brief } else { 100 };
-    let Some(worst) = summary.processes.first() else {
-        nothing_seen(traces, &mut document);
+    let Some(worst) = summary
+        .processes
+        .first()
+        .filter(|_| !summary.sites.is_empty())
+    else {
+        nothing_seen(traces, summary, &mut document);
         return document;
     };
     document.heading(headline(summary, worst));
@@ -74,6 +122,7 @@ pub fn summary(traces: &[Trace], summary: &Summary, is_brief: bool) -> Document 
             .iter()
             .chain(&summary.caveats)
             .cloned()
+            .chain(endings(summary))
             .chain(warnings(traces)),
     );
     if !summary.failures.is_empty() {
@@ -111,12 +160,11 @@ pub fn summary(traces: &[Trace], summary: &Summary, is_brief: bool) -> Document 
             alike.into_iter().map(|it| repeated(it, summary)).join(" ")
         )
     });
-    let is_whole = traces.iter().all(|trace| trace.facts.stopped.is_none());
     document.list(
         repeats
             .chain(pools(summary))
             .chain([faults(summary)])
-            .chain(held(summary, is_whole)),
+            .chain(held(summary)),
     );
     let by_site = summary.sites.iter().take(most(MOST_SITES)).map(|it| {
         let owner = match it.site.owner {
@@ -164,23 +212,29 @@ pub fn summary(traces: &[Trace], summary: &Summary, is_brief: bool) -> Document 
     document
 }
 
-fn nothing_seen(traces: &[Trace], document: &mut Document) {
-    document.heading("No registration was seen");
+fn nothing_seen(traces: &[Trace], summary: &Summary, document: &mut Document) {
+    document.heading(match summary.unfinished.is_empty() {
+        true => "No registration was seen",
+        false => "No registration finished",
+    });
+    let is_explained = |trace: &Trace| !trace.unfinished.is_empty() || !trace.facts.is_whole(None);
     let was_loaded = traces.iter().any(|trace| trace.facts.programs != Some(0));
-    let causes: &[&str] = if was_loaded {
+    let causes: &[&str] = if traces.iter().any(is_explained) {
+        &[]
+    } else if was_loaded {
         &[
             "The program may have used TCP or shared memory in place of RDMA. Check its transport: UCX_TLS, FI_PROVIDER or NCCL_DEBUG=INFO.",
             "Its ranks may run on other hosts. Put mrbench trace after the launcher: srun mrbench trace -o job -- PROGRAM",
-            "It may be linked statically with libibverbs, or a script or container may have dropped LD_PRELOAD.",
+            "It may be linked statically with libibverbs, be 32-bit or use musl. Or a script or container may have dropped LD_PRELOAD.",
         ]
     } else {
         &[
-            "No process loaded the recorder. A static or setuid program ignores LD_PRELOAD, so it cannot be traced.",
+            "No process loaded the recorder. A static or setuid program cannot be traced, and nor can one that is 32-bit or uses musl.",
         ]
     };
     document.list(
-        warnings(traces)
-            .into_iter()
+        endings(summary)
+            .chain(warnings(traces))
             .chain(causes.iter().map(|&cause| cause.into())),
     );
 }
@@ -279,7 +333,7 @@ fn faults(summary @ Summary { faults, total, .. }: &Summary) -> String {
 }
 
 /// About the process that pinned most, and the one that left most registered.
-fn held(summary: &Summary, is_whole: bool) -> impl Iterator<Item = String> {
+fn held(summary: &Summary) -> impl Iterator<Item = String> {
     let processes = || summary.processes.iter().rev();
     let name = |process: &ProcessSummary| {
         if summary.processes.len() > 1 {
@@ -314,10 +368,11 @@ fn held(summary: &Summary, is_whole: bool) -> impl Iterator<Item = String> {
             )
         });
     let left = processes()
-        .filter(|it| is_whole && it.peak.regions > 0)
+        .filter(|it| it.is_whole && it.peak.regions > 0)
         .max_by_key(|it| (it.left.pinned_bytes, it.left.regions));
-    let left = left.map(|process| match &process.left_by {
-        Some(site) => format!(
+    let is_whole = processes().all(|it| it.is_whole);
+    let left = left.and_then(|process| match &process.left_by {
+        Some(site) => Some(format!(
             "{} never deregistered {}, which pinned {}. Most of that came from {}.",
             name(process),
             several(process.left.regions, "region"),
@@ -326,8 +381,8 @@ fn held(summary: &Summary, is_whole: bool) -> impl Iterator<Item = String> {
                 bytes => rough_size(bytes),
             },
             place(site)
-        ),
-        None => "Every region was deregistered.".into(),
+        )),
+        None => is_whole.then(|| "Every region was deregistered.".into()),
     });
     peak.into_iter().chain(left)
 }
