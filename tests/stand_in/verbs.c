@@ -206,6 +206,9 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 
 	if (is(pd->context->device, "efa"))
 		return FAIL(EOPNOTSUPP);
+	/* As rdma-core 33, which copies the structure's padding over the flags of a longer one. */
+	if (((struct ibv_qp_init_attr_ex *)attr)->comp_mask)
+		return FAIL(EINVAL);
 	pairs[number] = NEW(struct pair);
 	pairs[number]->qp =
 		(struct ibv_qp){.context = pd->context, .qp_num = number, .send_cq = attr->send_cq, .recv_cq = attr->recv_cq};

@@ -9,6 +9,7 @@ use crate::sys::signals;
 use ibverbs_sys as ffi;
 use std::ffi::c_int;
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 use std::net::{IpAddr, Ipv6Addr};
 use std::ptr::NonNull;
 use std::time::{Duration, Instant};
@@ -44,22 +45,22 @@ impl<'a> QueuePair<'a> {
         let domain = Domain::of(device)?;
         let port = Port::choose(&domain.context, name, link, near)?;
         let completions = Completions::new(&domain.context, receives + 1, link.events)?;
-        let mut wanted = ffi::ibv_qp_init_attr {
-            send_cq: completions.cq.as_ptr(),
-            recv_cq: completions.cq.as_ptr(),
-            cap: ffi::ibv_qp_cap {
-                max_send_wr: 1,
-                max_recv_wr: receives,
-                max_send_sge: 1,
-                max_recv_sge: 1,
-                max_inline_data: 0,
-            },
-            qp_type: ffi::ibv_qp_type::IBV_QPT_RC,
-            ..Default::default()
+        // Debian 11's libibverbs takes this structure's padding for flags, so that must be zero too.
+        let mut zeros = MaybeUninit::<ffi::ibv_qp_init_attr>::zeroed();
+        // SAFETY: zeros are a valid value of each field.
+        let wanted = unsafe { zeros.assume_init_mut() };
+        (wanted.send_cq, wanted.recv_cq) = (completions.cq.as_ptr(), completions.cq.as_ptr());
+        wanted.qp_type = ffi::ibv_qp_type::IBV_QPT_RC;
+        wanted.cap = ffi::ibv_qp_cap {
+            max_send_wr: 1,
+            max_recv_wr: receives,
+            max_send_sge: 1,
+            max_recv_sge: 1,
+            max_inline_data: 0,
         };
         // SAFETY: the domain is borrowed for 'a, and the completion queue is kept with the pair.
-        let qp = created(unsafe { ffi::ibv_create_qp(domain.pd.0.as_ptr(), &mut wanted) })
-            .map_err(|cause| match cause.raw_os_error() {
+        let qp = created(unsafe { ffi::ibv_create_qp(domain.pd.0.as_ptr(), wanted) }).map_err(
+            |cause| match cause.raw_os_error() {
                 Some(libc::EOPNOTSUPP) => {
                     Error::unsupported(format!("{name} has no reliable-connected queue pairs"))
                 }
@@ -68,7 +69,8 @@ impl<'a> QueuePair<'a> {
                     &cause,
                 )
                 .hint("try a smaller --rx-depth, and check ulimit -l"),
-            })?;
+            },
+        )?;
         let address = Address {
             lid: port.lid,
             // SAFETY: the pair has just been created.
