@@ -43,6 +43,12 @@ fn registration(advice: &Advice, document: &mut Document) {
             )
             .chain([page_faults(&advice.faults, advice.clock)]),
     );
+    document.list(advice.smallest_measured_bytes.map(|bytes| {
+        format!(
+            "Nothing is projected for --size, because the smallest size that was measured is {}.",
+            units::size(bytes)
+        )
+    }));
     document.list(advice.crossovers.iter().map(crossover));
     if advice.crossovers.is_empty() && advice.clock.is_time() {
         document.list([
@@ -106,6 +112,9 @@ fn percent(share: f64) -> String {
 fn cost(ModeFit { mode, op, fit }: &ModeFit, clock: Clock) -> Vec<Vec<String>> {
     let lines = fit.segments.iter().enumerate().map(|(index, segment)| {
         let sizes = match (segment.from_bytes, fit.segments.get(index + 1)) {
+            (0, _) if !fit.knows_the_fixed_cost() => {
+                format!("from {}", units::rough_size(fit.smallest_bytes))
+            }
             (0, None) => "all".into(),
             (0, Some(next)) => format!("to {}", units::rough_size(next.from_bytes)),
             (from, _) => format!("above {}", units::rough_size(from)),
@@ -113,7 +122,11 @@ fn cost(ModeFit { mode, op, fit }: &ModeFit, clock: Clock) -> Vec<Vec<String>> {
         vec![
             format!("{mode} {op}"),
             sizes,
-            clock.figure(segment.fixed_ns),
+            if fit.knows_the_fixed_cost() {
+                clock.figure(segment.fixed_ns)
+            } else {
+                "-".into()
+            },
             clock.figure(segment.per_byte_ns * units::GIB as f64),
             percent(fit.max_error),
             fit.holdout_error.map_or("-".into(), percent),

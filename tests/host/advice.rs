@@ -149,3 +149,35 @@ fn a_fleet_flags_slow_and_failing_hosts_and_survives_a_damaged_one() {
     .write(&dir, "fleet/other");
     dir.mrbench("fleet fleet").exits(2).says("one clock");
 }
+
+#[test]
+fn nothing_is_extrapolated_below_the_sizes_that_were_measured() {
+    let dir = Scratch::new();
+    let row = |power| {
+        format!(
+            "sweep,plain,{},1,reg,test0,1.0,native,{}\n",
+            1u64 << power,
+            1u64 << (power - 3)
+        )
+    };
+    dir.write(
+        "large.csv",
+        HEADER.to_owned() + &(24..=30).map(row).collect::<String>(),
+    );
+    let advice = |size| {
+        dir.mrbench(&format!("advise large.csv -s {size}"))
+            .exits(0)
+            .out
+    };
+    assert!(
+        advice("64M").contains("registering 64 MiB")
+            || advice("64M").contains("Registering 64 MiB")
+    );
+    assert!(
+        !advice("64M").contains("UCX_IB")
+            && advice("64K").contains("Nothing is projected")
+            && !advice("64K").contains("registering 64 KiB"),
+        "{}",
+        advice("64K")
+    );
+}

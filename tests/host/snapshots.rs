@@ -89,7 +89,7 @@ fn advise() {
             pin(&dir, &format!("advise {runs} --format {format}"));
         }
     }
-    for runs in ["threads -s 1M", "sweep-a sweep-cold", "reopen"] {
+    for runs in ["threads -s 64M", "sweep-a sweep-cold", "reopen"] {
         pin(&dir, &format!("advise {runs}"));
     }
 }

@@ -26,6 +26,8 @@ pub struct Advice {
     pub fits: Vec<ModeFit>,
     pub crossovers: Vec<Crossover>,
     pub projection: Option<Projection>,
+    /// Set if the size that was asked for is below those that were measured, and so has no projection.
+    pub smallest_measured_bytes: Option<u64>,
     pub ucx: Option<Ucx>,
     /// The other modes' registration of the same size.
     pub other_modes: Vec<ModeCost>,
@@ -225,8 +227,11 @@ impl<'a> Figures<'a> {
 
     fn projection(&self, size: u64) -> Option<Projection> {
         let (plain, huge) = (
-            self.model(&Mode::REFERENCE)?,
-            self.huge().map(|(_, fit)| fit),
+            self.model(&Mode::REFERENCE)
+                .filter(|fit| fit.reaches_down_to(size))?,
+            self.huge()
+                .map(|(_, fit)| fit)
+                .filter(|fit| fit.reaches_down_to(size)),
         );
         let largest = huge
             .iter()
@@ -258,7 +263,7 @@ impl<'a> Figures<'a> {
         });
         others
             .filter_map(|mode| {
-                let fit = self.model(mode)?;
+                let fit = self.model(mode).filter(|fit| fit.reaches_down_to(size))?;
                 Some(ModeCost {
                     mode: mode.clone(),
                     size_bytes: size,
@@ -292,6 +297,7 @@ impl<'a> Figures<'a> {
 
     fn ucx(&self) -> Option<Ucx> {
         let fit = self.fit(&Mode::REFERENCE, &Op::REG, false)?;
+        fit.knows_the_fixed_cost().then_some(())?;
         Some(Ucx {
             overhead: format!("{}us", three_digits(fit.segments[0].fixed_ns / 1000.0)),
             growth: format!("{}ns", three_digits(fit.segments[0].per_byte_ns)),
@@ -349,6 +355,9 @@ pub fn advise(runs: &PooledRuns, size: u64) -> Result<Advice, &'static str> {
         }
     }
     let projection = figures.projection(size);
+    let too_large = figures
+        .model(&Mode::REFERENCE)
+        .filter(|fit| !fit.reaches_down_to(size));
     let (other_modes, faults, startup) = (
         figures.other_modes(size),
         figures.page_faults(size),
@@ -360,7 +369,10 @@ pub fn advise(runs: &PooledRuns, size: u64) -> Result<Advice, &'static str> {
         && other_modes.is_empty()
         && startup.is_none()
     {
-        return Err("it has too few sizes to fit a cost to");
+        return Err(match too_large {
+            Some(_) => "all its sizes are above --size, and nothing is projected downwards",
+            None => "it has too few sizes to fit a cost to",
+        });
     }
     Ok(Advice {
         name: runs.name.clone(),
@@ -372,6 +384,7 @@ pub fn advise(runs: &PooledRuns, size: u64) -> Result<Advice, &'static str> {
         fits,
         crossovers,
         projection,
+        smallest_measured_bytes: too_large.map(|fit| fit.smallest_bytes),
         ucx: figures
             .ucx()
             .filter(|_| is_time && caveat(run).is_none() && !faults.included),

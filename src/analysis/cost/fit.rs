@@ -32,7 +32,6 @@ pub struct Fit {
     /// The same among the sizes left out, when fitted to every other size.
     pub holdout_error: Option<f64>,
     pub largest_bytes: u64,
-    #[serde(skip)]
     pub smallest_bytes: u64,
     /// Whether the sizes are enough to show how well a line fits: three, which span a factor of four.
     #[serde(skip)]
@@ -148,6 +147,16 @@ fn split(points: &Points, at: usize) -> Vec<Segment> {
 }
 
 impl Fit {
+    /// Only small sizes show the fixed cost. From large ones alone, it would be the line's error.
+    pub fn knows_the_fixed_cost(&self) -> bool {
+        self.reaches_down_to(16 << 10)
+    }
+
+    /// A line says nothing below its sizes, because the fixed cost is not known there. All sizes within a page cost alike.
+    pub fn reaches_down_to(&self, size: u64) -> bool {
+        self.smallest_bytes <= size.max(4096)
+    }
+
     /// None if no row has a figure.
     pub fn of_rows<'a>(rows: impl Iterator<Item = &'a Row>, may_split: bool) -> Option<Self> {
         Self::of(&by_size(rows).into_iter().collect_vec(), may_split)
