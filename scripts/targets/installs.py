@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Whether mrbench installs and runs on other systems than the one that built it. It needs root, for chroot.
 
-packages: the tarball and the .deb: on Debian 11, 12 and 13, on glibc 2.28 with rdma-core 28, with no libibverbs.
-          On each, the tarball and this system's own build also trace two programs.
+packages: the tarball on Debian 11, 12 and 13 and on glibc 2.28 with rdma-core 28, where it and this system's
+          own build also trace two programs; the .deb with no libibverbs.
 source: `cargo install --git` in a bare Debian with only the packages that docs/install.md lists.
 crate: the same for what `cargo package` makes, which then sweeps on Soft-RoCE too.
 qemu: explain's plugin, as the tarball has it, in this system's QEMU and in Debian 13's.
@@ -46,7 +46,8 @@ def measured(name: str, run: Path, device: str) -> bool:
 
 def in_lab(name: str, folder: Path, *program: str | Path) -> bool:
     """Sweep and send on Soft-RoCE, with a command that ends in the program."""
-    script = f'"$@" {SWEEP} -o {name} && "$@" pingpong --loopback -q -n 5 --out {name}-pingpong'
+    # A failure is in the run's rows, and must not end the other checks.
+    script = f'"$@" {SWEEP} -o {name}; "$@" pingpong --loopback -q -n 5 --out {name}-pingpong; true'
     mrbench("lab", "-q", "--", "sh", "-c", script, "sh", *program, folder=folder)
     return all(measured(run, folder / run, "rxe0") for run in (name, f"{name}-pingpong"))
 
@@ -83,7 +84,13 @@ def packages(folder: Path) -> list[bool]:
     output(*conda, "sysroot_linux-64=2.28", "rdma-core=28", "libnl")
     sysroot = old / "x86_64-conda-linux-gnu/sysroot"
     for name, links in (("awkward", ["-libverbs"]), ("traced", [])):
-        flags = [f"--sysroot={sysroot}", f"-B{sysroot}/usr/lib64", f"-I{old}/include", f"-L{old}/lib"]
+        flags = [
+            f"--sysroot={sysroot}",
+            f"-B{sysroot}/usr/lib64",
+            "-idirafter",
+            "/usr/include",
+            f"-L{old}/lib",
+        ]
         output("cc", f"tests/common/{name}.c", "-o", folder / name, *flags, *links, "-ldl", "-lpthread")
 
     systems = {"on-glibc-2.28": with_libraries(old, sysroot / "lib64", old / "lib"), "on-this-system": []}
@@ -104,7 +111,9 @@ def packages(folder: Path) -> list[bool]:
         "mrbench compare run run; ls /usr/share/man/man1/mrbench* /usr/share/bash-completion/completions",
     )
     expected = ["apt-get install ibverbs-providers", "o regression", "mrbench-sweep.1.gz"]
-    advises = verdict("the .deb works with no libibverbs", all(text in said for text in expected))
+    advises = verdict(
+        "the .deb works with no libibverbs", all(text in " ".join(said.split()) for text in expected)
+    )
     return [*met, measured("with no libibverbs", root / "run", "io_uring"), advises]
 
 

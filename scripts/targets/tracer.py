@@ -2,7 +2,7 @@
 """What tracing costs, and how exact it is.
 
 counted: recorded times, the instructions that tracing adds, and the replay's total.
-scale: the time and memory to analyse a million calls, and ten million.
+scale: the time and memory to analyse a million calls (the median of five tries), and ten million.
 """
 
 import csv
@@ -11,7 +11,7 @@ import statistics
 import sys
 from pathlib import Path
 
-from common import MIB, MRBENCH, cost_of, mrbench, output, provenance, run_part, summary, verdict
+from common import MIB, MRBENCH, Cost, cost_of, mrbench, output, provenance, run_part, summary, verdict
 
 OPS = ("reg", "dereg")
 # With main and the three frames of libc's start-up, a stack then has 12.
@@ -78,10 +78,12 @@ def write_trace(run: Path, calls: int) -> None:
 
 
 def scale(folder: Path) -> list[bool]:
-    costs = []
+    costs: list[Cost] = []
     for calls in (1_000_000, 10_000_000):
         write_trace(folder / "run", calls)
-        costs.append(cost_of([MRBENCH, "trace", str(folder / "run")]))
+        tries = [cost_of([MRBENCH, "trace", str(folder / "run")]) for _ in range(5 if not costs else 1)]
+        print(f"{calls:,} calls: {'; '.join(map(str, tries))}")
+        costs.append(sorted(tries, key=lambda cost: cost.seconds)[len(tries) // 2])
         shutil.rmtree(folder / "run")
     one, ten = costs
     return [

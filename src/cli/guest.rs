@@ -106,6 +106,7 @@ impl Guest {
             mirror: self.mirror.clone(),
             refresh: self.refresh,
             disk: self.disk.is_some(),
+            pmem: self.disk.is_some() && self.append.iter().any(|line| line.contains("memmap=")),
         };
         let wanted = self.kernel.iter().map(|name| Some(name.as_str()));
         wanted

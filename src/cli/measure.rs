@@ -1,7 +1,7 @@
 //! The measuring commands. Each workload defines its own flags; this adds `--runs` and `--format`, and runs it.
 
 use crate::analysis::PooledRuns;
-use crate::model::{Result, units};
+use crate::model::{Result, Run, units};
 use crate::render::{self, Format};
 use crate::run;
 use crate::sys::console;
@@ -78,7 +78,7 @@ impl MeasuringCommand {
     }
 
     pub fn run(&self, matches: &ArgMatches) -> Result<u8> {
-        carry_out(self.plan(matches)?, matches)
+        carry_out(self.plan(matches)?, matches).map(|(code, _)| code)
     }
 }
 
@@ -103,8 +103,8 @@ pub fn with_output_flags(command: clap::Command, offers_alts: bool) -> clap::Com
         .arg(format.value_parser(formats))
 }
 
-/// Carries out the plan, prints the results and gives the exit code.
-pub fn carry_out(plan: Plan, matches: &ArgMatches) -> Result<u8> {
+/// Carries out the plan, prints the results and gives the exit code with the runs.
+pub fn carry_out(plan: Plan, matches: &ArgMatches) -> Result<(u8, Vec<Run>)> {
     let mut runs = match matches.get_one("runs") {
         Some(&count) => {
             let interval = matches.get_one("interval").copied();
@@ -135,7 +135,7 @@ pub fn carry_out(plan: Plan, matches: &ArgMatches) -> Result<u8> {
         .iter()
         .filter(|_| code <= 1)
         .for_each(console::warn);
-    Ok(code)
+    Ok((code, runs))
 }
 
 pub fn is_given(matches: &ArgMatches, id: &str) -> bool {

@@ -6,6 +6,7 @@ use crate::model::{Error, Result, units};
 use crate::sys::console;
 use crate::trace::files;
 use crate::trace::findings::{self, script::Replay};
+use crate::trace::screens::Original;
 use crate::workload::Request;
 use crate::workload::kinds::replay::{self, Step};
 use clap::{ArgMatches, Args as _, FromArgMatches};
@@ -77,9 +78,16 @@ pub fn run(matches: &ArgMatches) -> Result<u8> {
             }
         }
     }
-    let plan = replay::plan(&args.request, replay.script, remarks)?;
+    let original = Original::of(&replay, args.touched);
+    let mut plan = replay::plan(&args.request, replay.script, remarks)?;
+    plan.facts.set_or_empty(
+        "replay_matching_mode",
+        original.likeness.as_ref().map(|(mode, _)| mode),
+    );
     drop(traces);
-    measure::carry_out(plan, matches)
+    let (code, runs) = measure::carry_out(plan, matches)?;
+    original.sentences(&runs).into_iter().for_each(console::say);
+    Ok(code)
 }
 
 /// Says what is replayed. Returns the notes for the rows, if that is not the whole trace.
@@ -92,18 +100,25 @@ fn announce(replay: &Replay) -> Vec<String> {
         replay.trace.clock().show(replay.traced_ns as f64),
         findings::source(replay.trace).unwrap_or_default()
     ));
-    if replay.unusable > 0 {
+    if replay.unusable > replay.on_gpu {
         console::say(format!(
-            "left out: {} that failed, or concerned a dma-buf, an implicit region or a region from before the trace",
-            count(replay.unusable)
+            "left out: {} that failed, or concerned an implicit region or a region from before the trace",
+            count(replay.unusable - replay.on_gpu)
         ));
     }
     let scaled = (replay.scale > 1)
         .then(|| format!("every size is divided by {} to fit in memory", replay.scale));
     let cut = (replay.cut > 0).then(|| format!("the last {} calls are left out", replay.cut));
+    let on_gpu = (replay.on_gpu > 0).then(|| {
+        format!(
+            "left out: {} on GPU memory or a dma-buf, which host pages cannot stand for",
+            count(replay.on_gpu)
+        )
+    });
     scaled
         .into_iter()
         .chain(cut)
+        .chain(on_gpu)
         .inspect(|note| console::warn(note))
         .collect()
 }

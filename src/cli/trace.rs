@@ -28,7 +28,7 @@ pub struct Args {
     /// Record only each call's direct caller, which is a little faster
     #[arg(long)]
     no_stacks: bool,
-    /// Stop recording at this size; a call takes 80 bytes
+    /// Stop recording at this size; a call takes 96 bytes
     #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = units::parse_size)]
     max_size: u64,
     /// Print no summary

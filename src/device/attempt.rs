@@ -1,11 +1,12 @@
 //! Why a registration failed, from the state of its process at that moment.
 //! The process may be mrbench itself, or a program that it traces.
 
-use crate::memory::Extent;
+use super::backing::Backing;
+use crate::memory::{Extent, Headroom};
 use crate::model::Error;
-use crate::model::units::rough_size;
-use crate::sys::process::{Memlock, Process, RdmaCap};
-use crate::sys::{limits, mounts, pages};
+use crate::model::units::{KIB, rough_size};
+use crate::sys::pages;
+use crate::sys::process::{MapCount, Memlock, Process, RdmaCap};
 use procfs::process::{MMPermissions, MMapPath, MemoryMap};
 
 pub struct Attempt<'a> {
@@ -28,7 +29,7 @@ pub enum Limit {
         wanted: u64,
     },
     RdmaCgroup(RdmaCap),
-    MaxMapCount(u64),
+    MaxMapCount(MapCount),
     MaxMrSize(u64),
     MaxMr(u64),
 }
@@ -41,7 +42,7 @@ impl Limit {
             Self::RdmaCgroup(cap) => {
                 format!("the rdma cgroup {}, {} objects", cap.cgroup, cap.objects)
             }
-            Self::MaxMapCount(limit) => format!("vm.max_map_count, {limit}"),
+            Self::MaxMapCount(count) => format!("vm.max_map_count, {}", count.limit),
             Self::MaxMrSize(limit) => format!("max_mr_size, {}", rough_size(*limit)),
             Self::MaxMr(limit) => format!("max_mr, {limit}"),
         }
@@ -74,7 +75,7 @@ impl Limit {
                     cap.cgroup, cap.objects
                 ))
                 .hint("raise hca_object in its rdma.max, or use fewer regions and queues"),
-            Self::MaxMapCount(limit) => limits::explain_map_count(error, limit),
+            Self::MaxMapCount(count) => count.explain(error),
             Self::MaxMrSize(limit) => error
                 .hint(format!("the device's max_mr_size is {}", rough_size(limit)))
                 .hint("register the buffer as several regions"),
@@ -114,88 +115,101 @@ impl Attempt<'_> {
         memlock().or_else(cgroup).or_else(mappings)
     }
 
-    /// What is wrong with the pages of the range, if anything that gives this errno is.
+    /// What keeps the range from being pinned. Drivers give different errnos for one cause, so this only looks.
     pub fn fault_in_range(&self) -> Option<Error> {
-        match self.errno {
-            libc::EFAULT | libc::ENOMEM => self.unpinnable_page(),
-            libc::EINVAL if self.may_protect_forks => self.split_huge_page(),
-            _ => None,
-        }
+        self.unpinnable_page().or_else(|| self.lack_of_memory())
     }
 
     fn unpinnable_page(&self) -> Option<Error> {
         let Extent { address, length } = self.extent;
         let end = address.saturating_add(length);
-        let page = |at: u64| {
-            let start = at / pages::page_size() * pages::page_size();
-            format!(
-                "the page at {start:#x}, {} into the range,",
-                rough_size(at - address)
+        let mut next = address;
+        let at_page = |at: u64, mut error: Error| {
+            let (start, depth) = (
+                at / pages::page_size() * pages::page_size(),
+                rough_size(at - address),
+            );
+            error.lines[0] = format!(
+                "the page at {start:#x}, {depth} into the range, {}",
+                error.lines[0]
+            );
+            Some(error)
+        };
+        let mut areas = self.process.areas(false)?;
+        let is_in_range = |area: &MemoryMap| area.address.1 > address && area.address.0 < end;
+        let is_private = |area: &MemoryMap| {
+            matches!(
+                area.pathname,
+                MMapPath::Anonymous | MMapPath::Heap | MMapPath::Stack
             )
         };
-        let mut next = address;
-        for area in self
-            .process
-            .areas()?
+        if !areas
             .iter()
-            .filter(|area| area.address.1 > address)
+            .filter(|area| is_in_range(area))
+            .all(is_private)
         {
-            if next >= end || area.address.0 > next {
+            areas = self.process.areas(true)?;
+        }
+        for area in areas.iter().filter(|area| is_in_range(area)) {
+            if area.address.0 > next {
                 break;
             }
-            if let Some((problem, fix)) =
-                self.problem_of(area).filter(|_| self.errno == libc::EFAULT)
-            {
-                return Some(Error::new(format!("{} {problem}", page(next))).hint(fix));
+            let backing = Backing {
+                process: &self.process,
+                area,
+            };
+            let found = self
+                .lack_of_rights(area)
+                .or_else(|| backing.obstacle_to(end, self.writes, self.errno));
+            if let Some(error) = found.or_else(|| self.split_huge_page(&backing)) {
+                return at_page(next, error);
             }
             next = area.address.1;
         }
-        (next < end).then(|| {
-            Error::new(format!("{} is not mapped", page(next)))
-                .hint("check the address and the length, and that the buffer has not been freed")
-        })
+        let unmapped = Error::new("is not mapped")
+            .hint("check the address and the length, and that the buffer has not been freed");
+        (next < end).then(|| at_page(next, unmapped))?
     }
 
-    fn problem_of(&self, area: &MemoryMap) -> Option<(String, &'static str)> {
+    fn lack_of_rights(&self, area: &MemoryMap) -> Option<Error> {
         let may = |right| area.perms.contains(right);
         if !may(MMPermissions::READ) && !may(MMPermissions::WRITE) {
-            Some((
-                "allows no access, like a guard page or GPU memory".into(),
-                "check the length; GPU memory needs nvidia-peermem or ibv_reg_dmabuf_mr",
-            ))
-        } else if self.writes && !may(MMPermissions::WRITE) {
-            Some((
-                "is read-only, and the call asks for write access".into(),
-                "leave out the write flags, or make the memory writable",
-            ))
-        } else if let MMapPath::Path(path) = &area.pathname
-            && self.writes
-            && may(MMPermissions::SHARED)
-        {
-            let kind = self.process.file_system_of(area)?;
-            (!mounts::IN_MEMORY.contains(&&*kind)).then(|| {
-                (
-                    format!(
-                        "maps {} on {kind}, and the kernel does not pin such a file for writing",
-                        path.display()
-                    ),
-                    "put the file on tmpfs or hugetlbfs, or register it on demand (ODP)",
-                )
-            })
+            let error = Error::new("allows no access, like a guard page or GPU memory");
+            Some(
+                error
+                    .hint("check the length; GPU memory needs nvidia-peermem or ibv_reg_dmabuf_mr"),
+            )
         } else {
-            None
+            (self.writes && !may(MMPermissions::WRITE)).then(|| {
+                Error::new("is read-only, and the call asks for write access")
+                    .hint("leave out the write flags, or make the memory writable")
+            })
         }
     }
 
-    fn split_huge_page(&self) -> Option<Error> {
+    /// Fork protection leaves no mark when its madvise fails, so here only the errno shows that it was on.
+    fn split_huge_page(&self, backing: &Backing) -> Option<Error> {
         let Extent { address, length } = self.extent;
-        let page_size = self.process.hugetlb_page_size(address)?;
+        let page_size = backing.hugetlb_page_size()?;
         let end = address
             .checked_add(length)?
             .checked_next_multiple_of(pages::page_size())?;
-        (address % page_size >= pages::page_size() || end % page_size != 0).then(|| {
-            Error::new("fork protection (RDMAV_FORK_SAFE or ibv_fork_init) cannot cover part of a hugetlb page")
-                .hint("register whole pages, turn it off, or set RDMAV_HUGEPAGES_SAFE=1 as well")
+        let is_split = address % page_size >= pages::page_size() || end % page_size != 0;
+        (is_split && self.may_protect_forks && self.errno == libc::EINVAL).then(|| {
+            Error::new("is part of a hugetlb page, which fork protection cannot cover")
+                .hint("register whole pages, or set RDMAV_HUGEPAGES_SAFE=1")
+                .hint(self.process.how_to_end_fork_protection())
+        })
+    }
+
+    /// Pages that are resident need no more memory, unless pinning has to move them.
+    fn lack_of_memory(&self) -> Option<Error> {
+        let (room, length) = (Headroom::of(&self.process), self.extent.length);
+        let needs_more =
+            room.is_bound_by_movable_zones() || self.process.status()?.vmrss? * KIB < length;
+        (self.errno == libc::ENOMEM && needs_more && room.free() < length).then(|| {
+            Error::new(format!("only {room}"))
+                .hint("register less, or give the job more of that memory")
         })
     }
 }

@@ -7,6 +7,7 @@
 mod attempt;
 mod backend;
 mod backends;
+mod backing;
 mod info;
 mod refusal;
 mod region;
@@ -15,6 +16,7 @@ mod selection;
 pub use attempt::Attempt;
 pub use backend::{Backend, Device, GET_VERBS, Lifecycle};
 pub use backends::{ALL, verbs};
+pub use backing::Backing;
 pub use info::{Access, Class, Dmabuf, Info, Kind, VERBS_CALLS};
 
 pub use region::Region;

@@ -74,12 +74,13 @@ impl Refusal<'_> {
         }
         let may_be_the_memory =
             !registration.is_on_demand() && !matches!(errno, Some(libc::EINVAL | libc::EOPNOTSUPP));
-        let of_memory =
+        let of_kind =
             may_be_the_memory.then(|| self.memory.why_refused(length, self.memory.options));
-        match of_memory
-            .flatten()
-            .or_else(|| self.attempt().fault_in_range())
-        {
+        let pins_host_pages = !registration.is_on_demand()
+            && !registration.exports()
+            && self.memory.reach() != Reach::Gpu;
+        let of_range = || pins_host_pages.then(|| self.attempt().fault_in_range())?;
+        match of_kind.flatten().or_else(of_range) {
             Some(why) => why.one_line(),
             None => self.device.backend.diagnose(&self.cause, length).into(),
         }
@@ -88,6 +89,11 @@ impl Refusal<'_> {
 
 impl From<Refusal<'_>> for Error {
     fn from(refusal: Refusal) -> Self {
+        if refusal.cause.kind() == io::ErrorKind::Unsupported
+            && refusal.cause.raw_os_error().is_none()
+        {
+            return Error::unsupported(refusal.cause.to_string());
+        }
         let (size, mode) = (units::size(refusal.extent.length), refusal.memory.mode);
         let error = Error::os(
             format_args!("register {size} ({mode}) on {}", refusal.device.name),

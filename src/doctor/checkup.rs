@@ -1,17 +1,22 @@
 //! What `mrbench doctor` finds. Each mode is tried for real, on one page.
 
 use super::gpu::GpuReport;
-use super::limits::{Holder, Limits};
-use crate::device::{self, Device, Region};
+use super::holders::Holder;
+use super::limits::Limits;
+use crate::device::{self, Backing, Device, Region};
 use crate::memory::{Mapping, Memory, Options};
+use crate::model::units::rough_size;
 use crate::model::{Error, ErrorKind, Mode, Result, Status};
 use crate::sys::pages::page_size;
-use crate::sys::process::Process;
+use crate::sys::process::{FORK_SWITCHES, Process};
 use crate::sys::stopwatch::Stopwatch;
 use crate::sys::{cpus, host, limits};
 use crate::workload::{modes, timed};
 use itertools::Itertools;
 use serde::Serialize;
+
+/// So many mappings that cannot be pinned are named.
+const MOST_MAPPINGS: usize = 5;
 
 #[derive(Serialize)]
 pub struct Checkup {
@@ -124,13 +129,33 @@ impl Checkup {
             );
         }
         let limits = Limits::of(&process, options);
-        let switches = device::verbs::FORK_SWITCHES
+        let switches = FORK_SWITCHES
             .into_iter()
             .filter(|name| process.variable(name).is_some());
         let switches = switches.map(|name| {
             Error::new(format!("{name} is set, which can turn fork protection on"))
                 .hint("from Linux 5.13 the job does not need it")
         });
+        let areas = process.areas(true).unwrap_or_default();
+        let unpinnable = areas.iter().filter_map(|area| {
+            let mut error = Backing {
+                process: &process,
+                area,
+            }
+            .obstacle()?;
+            let (start, end) = area.address;
+            error.lines[0] = format!(
+                "{} at {start:#x} {}",
+                rough_size(end - start),
+                error.lines[0]
+            );
+            Some(error)
+        });
+        let obstacles = unpinnable
+            .take(MOST_MAPPINGS)
+            .chain(limits.obstacles())
+            .chain(switches);
+        let obstacles = obstacles.unique_by(|error| error.lines[1..].to_vec());
         Ok(Self {
             pid: Some(pid),
             kernel: host::kernel(),
@@ -139,12 +164,7 @@ impl Checkup {
             holders: Holder::all(Some(pid)),
             devices: Vec::new(),
             gpus: Vec::new(),
-            obstacles: limits
-                .obstacles()
-                .into_iter()
-                .chain(switches)
-                .map(Obstacle::from)
-                .collect(),
+            obstacles: obstacles.map(Obstacle::from).collect(),
             limits,
         })
     }

@@ -2,6 +2,7 @@
 
 mod checkup;
 mod gpu;
+mod holders;
 mod limits;
 mod self_test;
 mod text;

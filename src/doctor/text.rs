@@ -10,6 +10,15 @@ const MOST_HOLDERS: usize = 8;
 
 pub fn document(checkup: &Checkup) -> Document {
     let mut document = Document::default();
+    if !checkup.obstacles.is_empty() {
+        document.heading("Obstacles");
+        document.list(
+            checkup
+                .obstacles
+                .iter()
+                .map(|obstacle| format!("{}: {}", obstacle.problem, obstacle.fix)),
+        );
+    }
     let process = checkup
         .pid
         .map(|pid| format!("; the limits of process {pid}"));
@@ -76,15 +85,6 @@ pub fn document(checkup: &Checkup) -> Document {
             gpu.number
         ));
         document.list(gpu.facts());
-    }
-    if !checkup.obstacles.is_empty() {
-        document.heading("Obstacles");
-        document.list(
-            checkup
-                .obstacles
-                .iter()
-                .map(|obstacle| format!("{}: {}", obstacle.problem, obstacle.fix)),
-        );
     }
     document
 }

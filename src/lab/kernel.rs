@@ -152,6 +152,8 @@ pub struct Finder {
     pub refresh: bool,
     /// Whether the guest is to have a disk, which takes more modules.
     pub disk: bool,
+    /// Likewise for /dev/pmem0.
+    pub pmem: bool,
 }
 
 impl Finder {
@@ -224,7 +226,10 @@ impl Finder {
         let has_cm = |config: String| {
             !modules::has_cm_module(&config) || cached.join(format!("{}.ko", modules::CM)).exists()
         };
-        config.is_some_and(has_cm) && (!self.disk || Kernel::built(cached, true).is_ok())
+        let has_pmem = !self.pmem || cached.join(format!("{}.ko", modules::PMEM[0])).exists();
+        config.is_some_and(has_cm)
+            && has_pmem
+            && (!self.disk || Kernel::built(cached, true).is_ok())
     }
 
     fn fetch(&self, series: Option<&str>, cache: &Path) -> Result<String> {

@@ -36,6 +36,8 @@ const FOR_DISK: [(&str, Option<&str>); 2] =
 /// Older Soft-RoCE and ext4 load these by name at run time, so no dependency lists them.
 const CRC: &str = "crc32_generic";
 const DISK_CRC: &str = "crc32c_generic";
+/// With `--disk` and `memmap=SIZE!START` on its command line, the guest also gets /dev/pmem0, for DAX.
+pub const PMEM: [&str; 2] = ["nd_pmem", "nd_e820"];
 
 /// Most RDMA programs connect through rdma_cm. mrbench does not, so a kernel may lack it.
 pub const CM: &str = "rdma_ucm";
@@ -105,7 +107,8 @@ pub fn collect(root: &Path, config: &str, disk: bool) -> Result<Vec<Module>> {
         add_to_index(root, &mut index);
     }
     let mut loaded = Vec::new();
-    let unlisted = [CRC].into_iter().chain(disk.then_some(DISK_CRC));
+    let for_disk = [DISK_CRC].into_iter().chain(PMEM).filter(|_| disk);
+    let unlisted = [CRC].into_iter().chain(for_disk);
     for name in unlisted
         .filter(|&name| index.contains_key(name))
         .chain(wanted)

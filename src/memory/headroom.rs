@@ -16,16 +16,20 @@ impl Headroom {
     /// Left for mrbench itself and for the rest of the machine.
     const RESERVE: u64 = 48 * MIB;
 
+    const OUTSIDE_MOVABLE_ZONES: &str =
+        "outside their movable zones, whose pages must move out before they can be pinned";
+
     pub fn now() -> Self {
-        Self::within(&Process::own(), on_usable_nodes())
+        Self::within(&Process::own(), placement::usable_nodes())
     }
 
-    /// For any process. Its NUMA policy is not known.
+    /// For any process. Its cpuset is known, and its NUMA policy is not.
     pub fn of(process: &Process) -> Self {
-        Self::within(process, None)
+        let allowed = process.status().and_then(|status| status.mems_allowed_list);
+        Self::within(process, allowed.map_or_else(nodes::with_memory, ranges::of))
     }
 
-    fn within(process: &Process, on_its_nodes: Option<(u64, String)>) -> Self {
+    fn within(process: &Process, nodes: ranges::Set) -> Self {
         let host =
             files::parsed("/proc/meminfo").and_then(|info: procfs::Meminfo| info.mem_available);
         let bounds = [
@@ -33,11 +37,19 @@ impl Headroom {
             process
                 .cgroup_free_bytes()
                 .map(|free| (free, "under this process's cgroup memory limit".into())),
-            on_its_nodes,
+            on_usable_nodes(nodes),
         ];
         let least = bounds.into_iter().flatten().min();
         let (free, bound) = least.unwrap_or((u64::MAX, "on this host".into()));
         Self { free, bound }
+    }
+
+    pub fn free(&self) -> u64 {
+        self.free
+    }
+
+    pub fn is_bound_by_movable_zones(&self) -> bool {
+        self.bound.ends_with(Self::OUTSIDE_MOVABLE_ZONES)
     }
 
     /// The largest buffer that fits. Page tables and a driver's page lists take up to 1/32 more.
@@ -54,18 +66,26 @@ impl Headroom {
             units::rough_size(bytes)
         ))
         .hint(format!(
-            "{} is available {}, of which mrbench may use {} and leaves the rest for page tables and for itself",
-            units::rough_size(self.free),
-            self.bound,
+            "{self}, of which mrbench may use {} and leaves the rest for page tables and for itself",
             units::rough_size(self.largest())
         ))
         .hint("choose smaller --sizes, raise the limit, or free some memory; mrbench doctor lists who holds pinned memory"))
     }
 }
 
-/// None if all of the host's memory can be pinned by this thread.
-fn on_usable_nodes() -> Option<(u64, String)> {
-    let usable = placement::usable_nodes();
+impl std::fmt::Display for Headroom {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(
+            f,
+            "{} is available {}",
+            units::rough_size(self.free),
+            self.bound
+        )
+    }
+}
+
+/// None if all of the host's memory can be pinned on these nodes.
+fn on_usable_nodes(usable: ranges::Set) -> Option<(u64, String)> {
     let (ours, others): (Vec<_>, Vec<_>) = nodes::zones()
         .into_iter()
         .filter(|_| !usable.is_empty())
@@ -73,7 +93,7 @@ fn on_usable_nodes() -> Option<(u64, String)> {
     let movable = others.iter().any(|zone| usable.contains(&zone.node));
     (!others.is_empty()).then(|| {
         let why = if movable {
-            "outside their movable zones, in which nothing can be pinned"
+            Headroom::OUTSIDE_MOVABLE_ZONES
         } else {
             "to which --numa-node, numactl or a cpuset confines this process"
         };

@@ -100,7 +100,7 @@ impl Mapping {
         {
             let error = Error::os(format_args!("map {}", units::size(length)), &cause);
             return Err(match Process::own().map_count_reached() {
-                Some(limit) => limits::explain_map_count(error, limit),
+                Some(count) => count.explain(error),
                 None => mapping.backing.explain(error, length),
             });
         }

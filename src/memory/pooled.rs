@@ -4,8 +4,9 @@ use super::placement;
 use super::residency::Residency;
 use super::source::{Backing, Supply};
 use crate::model::{Error, Result, units};
+use crate::sys::nodes;
 use crate::sys::pages::Pool;
-use crate::sys::{cgroup, nodes};
+use crate::sys::process::Process;
 use rustix::mm::MapFlags;
 
 pub struct PooledPages {
@@ -15,6 +16,11 @@ pub struct PooledPages {
 }
 
 impl PooledPages {
+    fn under_cgroup(&self) -> Option<u64> {
+        let caps = Process::own().hugetlb_caps(self.page_size);
+        caps.iter().map(|cap| cap.free).min()
+    }
+
     /// None if this thread may use every node.
     fn on_usable_nodes(&self) -> Option<u64> {
         let usable = Some(placement::usable_nodes())
@@ -35,10 +41,7 @@ impl Backing for PooledPages {
 
     fn supply(&self) -> Option<Supply> {
         let pool = Pool::of(self.page_size).map_or(0, |pool| pool.free_bytes());
-        let shares = [
-            cgroup::hugetlb_free_bytes(self.page_size),
-            self.on_usable_nodes(),
-        ];
+        let shares = [self.under_cgroup(), self.on_usable_nodes()];
         Some(Supply {
             name: "the hugetlb pool",
             free_bytes: shares.into_iter().flatten().fold(pool, u64::min),
@@ -56,8 +59,7 @@ impl Backing for PooledPages {
             ))
             .hint(format!("{} is available {bound}", units::rough_size(free)))
         };
-        if let Some(free) = cgroup::hugetlb_free_bytes(self.page_size).filter(|&free| free < bytes)
-        {
+        if let Some(free) = self.under_cgroup().filter(|&free| free < bytes) {
             return Err(refusal(free, "under this process's cgroup hugetlb limit")
                 .hint("raise that limit (in Kubernetes, the hugepages resource), or choose smaller --sizes"));
         }

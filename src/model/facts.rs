@@ -74,6 +74,13 @@ pub struct TraceFacts {
     /// How many programs loaded the recorder.
     pub programs: Option<u64>,
     pub reached_other_hosts: bool,
+    pub has_slingshot: bool,
+    /// The host's memory in movable zones and CMA, and the rest, in which pages can be pinned.
+    pub movable_bytes: u64,
+    pub pinnable_bytes: u64,
+    /// These two are for the whole host, during the run.
+    pub migrated_bytes: u64,
+    pub oom_kills: u64,
 }
 
 /// Something that kept the calls of one process from being recorded.

@@ -30,7 +30,8 @@ pub const CALLS: &str = "calls.csv";
 pub const UNFINISHED: &str = "unfinished.csv";
 pub const STACKS: &str = "stacks.csv";
 pub const PROCESSES: &str = "processes.csv";
-pub const TRACE_FILES: [&str; 4] = [CALLS, UNFINISHED, STACKS, PROCESSES];
+pub const DOMAINS: &str = "domains.csv";
+pub const TRACE_FILES: [&str; 5] = [CALLS, UNFINISHED, DOMAINS, STACKS, PROCESSES];
 
 /// Starts the name of a folder inside a run's, in which the lab has repeated it after a new boot.
 pub const LATER_BOOT: &str = "boot-";

@@ -1,8 +1,10 @@
 //! How much more memory a process's cgroup allows, in version 1 or 2.
 
 use super::files;
-use crate::model::units;
+use crate::model::{Error, units};
+use itertools::iproduct;
 use procfs::ProcessCGroups;
+use serde::Serialize;
 use std::path::{Path, PathBuf};
 
 /// None where no limit is set.
@@ -13,13 +15,42 @@ pub(super) fn free_bytes(process: &Path) -> Option<u64> {
         .min()
 }
 
-/// How much more it may take in hugetlb pages of this size. A fault past that is a SIGBUS.
-pub fn hugetlb_free_bytes(page_size: u64) -> Option<u64> {
-    let groups = groups(Path::new("/proc/self"), "hugetlb");
-    groups
-        .iter()
-        .filter_map(|group| hugetlb_free_in(group, page_size))
-        .min()
+/// A cgroup's limit on hugetlb pages of one size. A fault past it is a SIGBUS.
+#[derive(Serialize)]
+pub struct HugetlbCap {
+    pub file: PathBuf,
+    pub limit: u64,
+    pub free: u64,
+    /// Faults and reservations have a limit each.
+    pub is_of_reservations: bool,
+}
+
+impl HugetlbCap {
+    pub fn explain(&self, error: Error) -> Error {
+        let (file, limit) = (self.file.display(), units::rough_size(self.limit));
+        error
+            .hint(format!("{file} is {limit}"))
+            .hint("raise that limit (in Kubernetes, the hugepages resource)")
+    }
+}
+
+pub(super) fn hugetlb_caps(process: &Path, page_size: u64) -> Vec<HugetlbCap> {
+    let size = units::compact_size(page_size).replace('i', "");
+    let names = [("max", "current"), ("limit_in_bytes", "usage_in_bytes")];
+    let all = iproduct!(groups(process, "hugetlb"), ["", ".rsvd"], names);
+    let caps = all.filter_map(|(group, kind, (limit, used))| {
+        let [file, used] =
+            [limit, used].map(|name| group.join(format!("hugetlb.{size}{kind}.{name}")));
+        // No limit is shown as a number near 2^63.
+        let limit = files::number(&file).filter(|&limit: &u64| limit < 1 << 62)?;
+        Some(HugetlbCap {
+            free: limit.saturating_sub(files::number(used)?),
+            is_of_reservations: !kind.is_empty(),
+            file,
+            limit,
+        })
+    });
+    caps.collect()
 }
 
 /// `process` is a folder under /proc.
@@ -45,18 +76,18 @@ fn folders(groups: &ProcessCGroups, controller: &str, mounts: &Path) -> Vec<Path
     folders
 }
 
-/// The least number in any of the files `PREFIX.NAME`, of which each version has its own.
-fn least(group: &Path, prefix: &str, names: &[&str]) -> Option<u64> {
+/// The least number in any of the files `memory.NAME`, of which each version has its own.
+fn least(group: &Path, names: &[&str]) -> Option<u64> {
     let files = names
         .iter()
-        .map(|name| group.join(format!("{prefix}.{name}")));
+        .map(|name| group.join(format!("memory.{name}")));
     files.filter_map(files::number).min()
 }
 
 fn free_in(group: &Path) -> Option<u64> {
     // Past memory.high, pinned pages cannot be reclaimed and the process stalls.
-    let limit = least(group, "memory", &["max", "high", "limit_in_bytes"])?;
-    let used = least(group, "memory", &["current", "usage_in_bytes"])?;
+    let limit = least(group, &["max", "high", "limit_in_bytes"])?;
+    let used = least(group, &["current", "usage_in_bytes"])?;
     let stat = files::text(group.join("memory.stat")).unwrap_or_default();
     let cache = ["inactive_file", "active_file"].map(|list| {
         let with_children = files::numbers_after(&stat, &format!("total_{list}")).next();
@@ -65,17 +96,6 @@ fn free_in(group: &Path) -> Option<u64> {
             .unwrap_or(0)
     });
     Some(limit.saturating_sub(used.saturating_sub(cache.iter().sum())))
-}
-
-/// Faults and reservations have a limit each.
-fn hugetlb_free_in(group: &Path, page_size: u64) -> Option<u64> {
-    let size = units::compact_size(page_size).replace('i', "");
-    let left = ["", ".rsvd"].into_iter().filter_map(|kind| {
-        let prefix = format!("hugetlb.{size}{kind}");
-        let limit = least(group, &prefix, &["max", "limit_in_bytes"])?;
-        Some(limit.saturating_sub(least(group, &prefix, &["current", "usage_in_bytes"])?))
-    });
-    left.min()
 }
 
 #[cfg(test)]

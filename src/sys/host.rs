@@ -63,3 +63,8 @@ pub fn cpu_model() -> Option<String> {
         .iter()
         .find_map(|key| Some(info.get_field(0, key)?.into()))
 }
+
+/// Whether the kernel is this release or a later one.
+pub fn is_at_least(major: u8, minor: u8) -> bool {
+    procfs::KernelVersion::current().is_ok_and(|own| (own.major, own.minor) >= (major, minor))
+}

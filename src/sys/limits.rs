@@ -1,7 +1,6 @@
 //! How much this process may pin and map, and how much it has.
 
 use super::process::{Memlock, Process};
-use crate::model::Error;
 use crate::model::units;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::sync::LazyLock;
@@ -58,10 +57,4 @@ pub fn memlock_text() -> String {
 
 pub fn max_map_count() -> Option<u64> {
     procfs::sys::vm::max_map_count().ok()
-}
-
-pub fn explain_map_count(error: Error, limit: u64) -> Error {
-    error
-        .hint(format!("this process has reached vm.max_map_count, {limit} mappings"))
-        .hint("raise that sysctl, or unset RDMAV_FORK_SAFE, which makes a mapping of each region and each gap")
 }

@@ -50,6 +50,7 @@ pub struct Zone {
     pub node: usize,
     /// Pinning moves pages out of such a zone. CXL and GPU memory often is nothing else.
     pub is_movable: bool,
+    pub bytes: u64,
     /// Free, or holding file cache.
     pub available_bytes: u64,
 }
@@ -69,6 +70,7 @@ fn zone(text: &str) -> Option<Zone> {
     (pages("managed") > 0).then_some(Zone {
         node: node.parse().ok()?,
         is_movable: rest.trim_start().starts_with("Movable"),
+        bytes: pages("managed") * page_size(),
         available_bytes: usable.saturating_sub(kept_back) * page_size(),
     })
 }
@@ -80,6 +82,7 @@ fn a_zone_has_its_free_pages_and_all_its_file_cache() {
     let expected = Zone {
         node: 1,
         is_movable: true,
+        bytes: 500 * page_size(),
         available_bytes: 135 * page_size(),
     };
     assert_eq!(zone(text), Some(expected));

@@ -1,12 +1,16 @@
 //! The limits and the memory of a process, as /proc shows them. It may be this one or another.
 
 use super::{cgroup, files};
+use crate::model::Error;
 use crate::model::units::{KIB, rough_size};
-use procfs::process::{LimitValue, Limits, MemoryMap, MemoryMaps, MountInfos, Status};
+use procfs::process::{
+    LimitValue, Limits, MMapPath, MemoryMap, MemoryMaps, MountInfo, MountInfos, Status,
+};
 use rustix::thread::CapabilitySet;
 use serde::{Deserialize, Serialize};
 use std::fs::File;
 use std::io::{BufRead, BufReader};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 #[derive(PartialEq)]
@@ -28,6 +32,33 @@ pub struct RdmaCap {
     pub device: String,
     pub objects: u64,
     pub used: u64,
+}
+
+/// The variables with which libibverbs turns fork protection on.
+pub const FORK_SWITCHES: [&str; 2] = ["RDMAV_FORK_SAFE", "IBV_FORK_SAFE"];
+
+/// A process has as many mappings as vm.max_map_count allows.
+pub struct MapCount {
+    pub limit: u64,
+    /// If that made many of them: how many regions it protects, and how to turn it off.
+    fork_protection: Option<(u64, String)>,
+}
+
+impl MapCount {
+    pub fn explain(self, error: Error) -> Error {
+        let reached = format!(
+            "this process has reached vm.max_map_count, {} mappings",
+            self.limit
+        );
+        match self.fork_protection {
+            Some((regions, fix)) => error
+                .hint(format!("fork protection is on, and has made a mapping of each of {regions} regions and of each gap between them"))
+                .hint(reached)
+                .hint(fix)
+                .hint("or raise that sysctl"),
+            None => error.hint(reached).hint("raise that sysctl"),
+        }
+    }
 }
 
 impl Memlock {
@@ -111,37 +142,78 @@ impl Process {
         })
     }
 
-    /// The limit, if one more mapping or one split in three would pass it.
-    pub fn map_count_reached(&self) -> Option<u64> {
-        super::limits::max_map_count().filter(|&max| self.mappings() + 2 >= max)
+    /// Some if one more mapping, or one split in three, would pass the limit.
+    pub fn map_count_reached(&self) -> Option<MapCount> {
+        let limit = super::limits::max_map_count().filter(|&max| self.mappings() + 2 >= max)?;
+        let protected = self.fork_protected_mappings();
+        Some(MapCount {
+            limit,
+            // Each region also makes a mapping of the gap after it.
+            fork_protection: (protected > limit / 10)
+                .then(|| (protected, self.how_to_end_fork_protection())),
+        })
     }
 
-    /// Its mappings, by rising address.
-    pub fn areas(&self) -> Option<Vec<MemoryMap>> {
-        files::parsed(self.0.join("maps")).map(|MemoryMaps { 0: areas, .. }| areas)
+    /// Its private mappings that a fork does not copy. libibverbs's fork protection marks each region so.
+    pub fn fork_protected_mappings(&self) -> u64 {
+        let lines = File::open(self.0.join("smaps"))
+            .into_iter()
+            .flat_map(|file| BufReader::new(file).split(b'\n'));
+        let has =
+            |line: &[u8], flag: &[u8]| line.split(|&byte| byte == b' ').any(|word| word == flag);
+        let is_protected = |line: &Vec<u8>| {
+            line.starts_with(b"VmFlags:")
+                && has(line, b"dc")
+                && !has(line, b"sh")
+                && !has(line, b"io")
+        };
+        lines.map_while(Result::ok).filter(is_protected).count() as u64
     }
 
-    /// The size of the hugetlb pages at this address, if there are any. It is slow in a large process.
-    pub fn hugetlb_page_size(&self, address: u64) -> Option<u64> {
-        let areas: MemoryMaps = files::parsed(self.0.join("smaps"))?;
-        let area = areas
-            .iter()
-            .find(|area| (area.address.0..area.address.1).contains(&address))?;
-        area.extension
-            .map
-            .get("KernelPageSize")
-            .copied()
-            .filter(|&size| size > super::pages::page_size())
+    /// Names a variable only if the process started with it.
+    pub fn how_to_end_fork_protection(&self) -> String {
+        let set = FORK_SWITCHES
+            .into_iter()
+            .filter(|name| self.variable(name).is_some());
+        match set.collect::<Vec<_>>().join(" and ") {
+            names if names.is_empty() => "the program or a library turns fork protection on with ibv_fork_init, which Linux 5.13 and later do not need".into(),
+            names => format!("to turn fork protection off, unset {names}; Linux 5.13 and later do not need it"),
+        }
     }
 
-    /// The kind of file system that a mapping's file is on, such as `ext4`.
-    pub fn file_system_of(&self, area: &MemoryMap) -> Option<String> {
+    /// Its mappings, by rising address. The details take about 12 ms for each GiB that it has in base pages.
+    pub fn areas(&self, with_details: bool) -> Option<Vec<MemoryMap>> {
+        let name = if with_details { "smaps" } else { "maps" };
+        files::parsed(self.0.join(name)).map(|MemoryMaps { 0: areas, .. }| areas)
+    }
+
+    pub fn mount_of(&self, area: &MemoryMap) -> Option<MountInfo> {
+        (area.inode != 0).then_some(())?;
         let mounts: MountInfos = files::parsed(self.0.join("mountinfo"))?;
         let device = format!("{}:{}", area.dev.0, area.dev.1);
-        mounts
-            .into_iter()
-            .find(|mount| mount.majmin == device)
-            .map(|mount| mount.fs_type)
+        mounts.into_iter().find(|mount| mount.majmin == device)
+    }
+
+    /// A path to a mapping's file. One that has no name is found among the process's descriptors.
+    pub fn file_of(&self, area: &MemoryMap) -> Option<PathBuf> {
+        let MMapPath::Path(name) = &area.pathname else {
+            return None;
+        };
+        let named = self.0.join("root").join(name.strip_prefix("/").ok()?);
+        let is_it = |path: &PathBuf| path.metadata().is_ok_and(|file| file.ino() == area.inode);
+        let has_name = |path: &PathBuf| path.read_link().is_ok_and(|target| target == *name);
+        let open = || {
+            files::entries(self.0.join("fd"))
+                .into_iter()
+                .filter(has_name)
+                .find(is_it)
+        };
+        Some(named).filter(is_it).or_else(open)
+    }
+
+    /// Those of its cgroup, and of that group's ancestors.
+    pub fn hugetlb_caps(&self, page_size: u64) -> Vec<cgroup::HugetlbCap> {
+        cgroup::hugetlb_caps(&self.0, page_size)
     }
 
     /// Those of its rdma cgroup, and of that group's ancestors.

@@ -2,7 +2,8 @@
 
 use crate::model::{Clock, Environment, TraceFacts};
 use indexmap::IndexSet;
-use std::collections::HashMap;
+use itertools::Itertools;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -16,6 +17,10 @@ pub struct Trace {
     pub calls: Vec<Call>,
     /// The calls that had not returned when their process, or the trace, ended. They have no time.
     pub unfinished: Vec<Call>,
+    /// When each protection domain was freed, or its device closed. That ends the regions that it still has.
+    pub closed_domains: BTreeMap<u32, u64>,
+    /// Those regions, as the time and the place of the call that made each. Sorted.
+    pub closings: Vec<(u64, u32)>,
     pub origins: IndexSet<Origin>,
     /// Each stack has its outermost frame first.
     pub stacks: IndexSet<Vec<Frame>>,
@@ -35,14 +40,26 @@ pub struct Call {
     pub thread_faults: u64,
     pub faults: u32,
     pub thread: u32,
+    /// The trace's number for the protection domain. 0 if there is none, or it is not known.
+    pub domain: u32,
     /// Its place in [`Trace::origins`].
     pub origin: u32,
     /// The place of the call that made the region which this call ends.
     pub ends: Option<u32>,
 }
 
+/// A moment at which a call is made, a region ends, or both.
+#[derive(Clone, Copy)]
+pub struct Change {
+    pub ns: u64,
+    /// The place of the call. None where a region ends because its device is closed.
+    pub call: Option<u32>,
+    /// The place of the call that made the region which ends.
+    pub ends: Option<u32>,
+}
+
 /// What many calls have in common.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Origin {
     /// These two are places in the trace's lists.
     pub process: usize,
@@ -52,12 +69,45 @@ pub struct Origin {
     pub device: String,
     /// The names of the flags, joined by `|`.
     pub access: String,
-    /// The error's name and its diagnosis, if the call failed.
-    pub failure: Option<String>,
+    pub memory: Memory,
+    pub outcome: Outcome,
+    /// The error's name and its diagnosis or, if the call succeeded, a [`RegionFault`]'s note.
+    pub note: String,
+    /// Known only for the calls that were inspected.
+    pub page_size: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Outcome {
+    #[default]
+    Ok,
+    Failed,
+    /// A library's test for a capability, which is meant to fail.
+    Probe,
+    Unfinished,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Memory {
+    #[default]
+    Host,
+    /// A peer-memory driver took the range.
+    Gpu,
+    /// Nothing says which device's it is.
+    Dmabuf,
+}
+
+/// What can be wrong with a region that registered without an error.
+#[derive(Clone, Copy)]
+pub enum RegionFault {
+    PartOfAPage,
+    ReadOnlyPages,
+    MemoryGone,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Action {
+    #[default]
     Reg,
     Dereg,
     Rereg,
@@ -79,6 +129,60 @@ pub struct TracedProcess {
     pub rank: Option<String>,
     /// The limit at its first call. None if no limit applied.
     pub memlock: Option<u64>,
+    /// Whether it was still running when the trace ended.
+    pub is_running: bool,
+    /// The function that turned fork protection on.
+    pub fork_init_caller: Option<String>,
+    /// The recorder's number for it. 0 in a trace that is read from CSV.
+    pub number: u64,
+}
+
+impl Outcome {
+    pub const ALL: [Self; 4] = [Self::Ok, Self::Failed, Self::Probe, Self::Unfinished];
+
+    pub fn name(self) -> &'static str {
+        ["ok", "failed", "probe", "unfinished"][self as usize]
+    }
+}
+
+impl Memory {
+    pub fn name(self) -> &'static str {
+        const GPU_LABEL: &str = "gpu";
+        ["host", GPU_LABEL, Origin::DMABUF][self as usize]
+    }
+
+    /// From the columns `memory` and `access`. Older traces lack the first.
+    pub fn of(name: &str, access: &str) -> Self {
+        let name = if access.contains(Origin::DMABUF) {
+            Origin::DMABUF
+        } else {
+            name
+        };
+        let mut others = [Self::Gpu, Self::Dmabuf].into_iter();
+        others
+            .find(|own| name.eq_ignore_ascii_case(own.name()))
+            .unwrap_or_default()
+    }
+}
+
+impl RegionFault {
+    pub fn note(self) -> &'static str {
+        match self {
+            Self::PartOfAPage => {
+                "it covers part of a page under fork protection, and the process forked. The child lacks that \
+                 whole page, and crashes if it uses anything else on it. Align and pad the buffer to whole pages, \
+                 or turn fork protection off"
+            }
+            Self::ReadOnlyPages => {
+                "it asks for write access to read-only pages. With ODP the call succeeds, and the error comes at \
+                 the transfer. Leave out the write flags, or make the memory writable"
+            }
+            Self::MemoryGone => {
+                "the region outlives its memory, which was unmapped while it was still registered. Its pages stay \
+                 pinned. Deregister each region before you free its buffer"
+            }
+        }
+    }
 }
 
 impl Action {
@@ -101,15 +205,32 @@ impl Origin {
     pub const SAME_ACCESS: &str = "unchanged";
 
     pub fn makes_a_region(&self) -> bool {
-        self.action != Action::Dereg && self.failure.is_none()
+        self.action != Action::Dereg && self.outcome == Outcome::Ok
+    }
+
+    pub fn is_cuda(&self) -> bool {
+        self.function.starts_with("cu")
+    }
+
+    pub fn is_on_demand(&self) -> bool {
+        self.access.contains(Self::ON_DEMAND)
+    }
+
+    pub fn writes(&self) -> bool {
+        self.access.contains("-write")
+    }
+
+    /// Whether it pins pages of the host.
+    pub fn pins_host_pages(&self) -> bool {
+        self.pins() && self.memory == Memory::Host
     }
 
     pub fn is_dmabuf(&self) -> bool {
-        self.access.contains(Self::DMABUF)
+        self.memory == Memory::Dmabuf
     }
 
     pub fn pins(&self) -> bool {
-        !self.is_dmabuf() && !self.access.contains(Self::ON_DEMAND)
+        !self.is_dmabuf() && !self.is_on_demand()
     }
 }
 
@@ -129,6 +250,7 @@ impl Call {
 }
 
 impl Trace {
+    #[inline]
     pub fn origin(&self, call: &Call) -> &Origin {
         &self.origins[call.origin as usize]
     }
@@ -175,7 +297,7 @@ impl Trace {
 
     /// When the call changes what is registered. A region exists from the end of the call that makes
     /// it to the start of the call that ends it. In this order, threads never confuse two handles.
-    pub fn moment(&self, call: &Call) -> u64 {
+    fn moment(&self, call: &Call) -> u64 {
         match self.origin(call).action {
             Action::Dereg => call.start_ns,
             _ => call.end_ns(),
@@ -183,10 +305,53 @@ impl Trace {
     }
 
     /// The places of the calls, by [`Self::moment`].
-    pub fn in_order(&self) -> Vec<u32> {
+    fn in_order(&self) -> Vec<u32> {
         let mut places: Vec<_> = (0..self.calls.len() as u32).collect();
         places.sort_by_key(|&place| self.moment(&self.calls[place as usize]));
         places
+    }
+
+    /// Every call and every end of a region, in order.
+    pub fn changes(&self) -> impl Iterator<Item = Change> {
+        let of_calls = self.in_order().into_iter().map(|place| {
+            let call = &self.calls[place as usize];
+            Change {
+                ns: self.moment(call),
+                call: Some(place),
+                ends: call.ends,
+            }
+        });
+        let of_closings = self.closings.iter().map(|&(ns, made)| Change {
+            ns,
+            call: None,
+            ends: Some(made),
+        });
+        of_calls.merge_by(of_closings, |call, closing| call.ns <= closing.ns)
+    }
+
+    /// For each call, when the region that it made ended.
+    pub fn ends(&self) -> Vec<Option<u64>> {
+        let mut ends = vec![None; self.calls.len()];
+        let of_calls = self
+            .calls
+            .iter()
+            .filter_map(|call| Some((self.moment(call), call.ends?)));
+        for (ns, made) in of_calls.chain(self.closings.iter().copied()) {
+            ends[made as usize] = Some(ns);
+        }
+        ends
+    }
+
+    /// For each origin, the largest pages that an inspected call with its stack had.
+    pub fn page_sizes(&self) -> Vec<Option<u64>> {
+        let mut by_stack = vec![None; self.stacks.len()];
+        for origin in &self.origins {
+            by_stack[origin.stack] = origin.page_size.max(by_stack[origin.stack]);
+        }
+        self.origins
+            .iter()
+            .map(|origin| by_stack[origin.stack])
+            .collect()
     }
 
     /// Sorts the calls, and finds the region that each one ends. A call then gets from its region
@@ -203,7 +368,7 @@ impl Trace {
             let origin = self.origin(&call);
             let (key, succeeded) = (
                 (origin.process as u32, call.handle),
-                origin.failure.is_none(),
+                origin.outcome == Outcome::Ok,
             );
             let (action, makes_a_region) = (origin.action, origin.makes_a_region());
             if let Some(&made) = live.get(&key).filter(|_| action != Action::Reg) {
@@ -221,16 +386,26 @@ impl Trace {
             }
             self.calls[place as usize] = call;
         }
+        let left = live.into_values().chain(older.into_values());
+        let closed = left.filter_map(|made| {
+            let call = &self.calls[made as usize];
+            Some((
+                call.end_ns().max(*self.closed_domains.get(&call.domain)?),
+                made,
+            ))
+        });
+        self.closings = closed.sorted().collect();
     }
 
     fn complete(&mut self, call: &mut Call, made: Call) {
         let (own, first) = (self.origin(call), self.origin(&made));
         if own.action == Action::Dereg {
-            (call.address, call.size) = (made.address, made.size);
+            (call.address, call.size, call.domain) = (made.address, made.size, made.domain);
         }
         let keeps_access = own.access == Origin::SAME_ACCESS;
-        if own.device.is_empty() || keeps_access {
+        if own.device.is_empty() || keeps_access || own.memory != first.memory {
             let whole = Origin {
+                memory: first.memory,
                 device: first.device.clone(),
                 access: if keeps_access { first } else { own }.access.clone(),
                 ..own.clone()

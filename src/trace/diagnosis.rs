@@ -7,7 +7,7 @@ use crate::memory::cuda::Status;
 use crate::model::{Error, errno_text};
 use crate::sys::pages::page_size;
 use crate::sys::process::Process;
-use crate::trace::Origin;
+use crate::trace::{Memory, Origin, Outcome};
 use itertools::Itertools;
 use std::io;
 
@@ -16,8 +16,10 @@ const REMOTE_WRITE: u32 = 1 << 1;
 const REMOTE_ATOMIC: u32 = 1 << 3;
 const ON_DEMAND: u32 = 1 << 6;
 const CUDA_READ_ONLY: u32 = 1 << 3;
-/// The recorder adds these two.
+/// The recorder adds these.
 const DMABUF: u32 = 1 << 31;
+const NO_FILE: u32 = 1 << 30;
+const GPU_MEMORY: u32 = 1 << 29;
 const SAME_ACCESS: u32 = u32::MAX;
 
 const VERBS_FLAGS: &[(u32, &str)] = &[
@@ -33,12 +35,42 @@ const VERBS_FLAGS: &[(u32, &str)] = &[
     (DMABUF, Origin::DMABUF),
 ];
 
-pub fn is_cuda(function: &str) -> bool {
+fn is_cuda(function: &str) -> bool {
     function.starts_with("cu")
 }
 
+/// Completes a site's origin from a call's flags and result. `note` is mrbench's answer to the recorder.
+pub fn origin(site: Origin, access: u32, result: u32, note: &str) -> Origin {
+    let own_flags = if access == SAME_ACCESS {
+        0
+    } else {
+        access & (DMABUF | NO_FILE | GPU_MEMORY)
+    };
+    let name = (result != 0).then(|| failure_name(&site.function, result as i32));
+    Origin {
+        access: access_names(&site.function, access & !(own_flags & !DMABUF)),
+        memory: match (own_flags & DMABUF, own_flags & GPU_MEMORY) {
+            (0, 0) => Memory::Host,
+            (0, _) => Memory::Gpu,
+            _ => Memory::Dmabuf,
+        },
+        outcome: match (result, own_flags & NO_FILE) {
+            (0, _) => site.outcome,
+            (_, 0) => Outcome::Failed,
+            _ => Outcome::Probe,
+        },
+        note: name
+            .as_deref()
+            .into_iter()
+            .chain([note])
+            .filter(|part| !part.is_empty())
+            .join("; "),
+        ..site
+    }
+}
+
 /// As in `local-write|remote-read`. A flag without a name is shown as a number.
-pub fn access_names(function: &str, access: u32) -> String {
+fn access_names(function: &str, access: u32) -> String {
     let third = if function.contains("Alloc") {
         "write-combined"
     } else {
@@ -69,7 +101,7 @@ pub fn access_names(function: &str, access: u32) -> String {
 }
 
 /// As in `ENOMEM (Cannot allocate memory)`.
-pub fn failure_name(function: &str, code: i32) -> String {
+fn failure_name(function: &str, code: i32) -> String {
     if is_cuda(function) {
         Status(code).to_string()
     } else {
@@ -132,7 +164,7 @@ impl FailedCall<'_> {
 
     fn of_cuda(&self, attempt: Attempt) -> String {
         let of_pages = Attempt {
-            errno: libc::EFAULT,
+            errno: 0,
             writes: self.access & CUDA_READ_ONLY == 0,
             ..attempt
         };

@@ -10,4 +10,6 @@ pub mod findings;
 pub mod record;
 pub mod screens;
 
-pub use calls::{Action, Call, Frame, Origin, Trace, TracedProcess};
+pub use calls::{
+    Action, Call, Change, Frame, Memory, Origin, Outcome, RegionFault, Trace, TracedProcess,
+};

@@ -103,6 +103,28 @@ impl Done {
         self
     }
 
+    /// Of a trace's summary or of doctor's. The text must be in the first item under the first heading that has findings.
+    #[track_caller]
+    pub fn first_finding(self, text: &str) -> Self {
+        let is_heading = |line: &&str| {
+            ["Findings", "Obstacles"].contains(line)
+                || line.ends_with(" failed")
+                || line.ends_with(" at fault")
+        };
+        let lines = self.out.lines().chain(self.err.lines());
+        let first = lines
+            .skip_while(|line| !is_heading(line))
+            .skip(1)
+            .find(|line| !line.is_empty());
+        assert!(
+            first.is_some_and(|line| line.contains(text)),
+            "'{text}' is not first:\n{}{}",
+            self.out,
+            self.err
+        );
+        self
+    }
+
     /// No line of either output is wider.
     #[track_caller]
     pub fn fits(self, columns: usize) -> Self {
@@ -208,7 +230,7 @@ impl Scratch {
         for (name, flags) in [
             ("awkward", "-libverbs -ldl -lpthread"),
             ("plugin.so", "-DMODULE -shared -fPIC -libverbs -lpthread"),
-            // NVIDIA's libraries have only the older kind of hash table.
+            // It has only the older kind of hash table.
             (
                 "bundled.so",
                 "-DBUNDLED -shared -fPIC -Wl,--hash-style=sysv",
@@ -220,6 +242,10 @@ impl Scratch {
         ] {
             self.build_program(name, include_str!("awkward.c"), flags);
         }
+    }
+
+    pub fn build_cases(&self) {
+        self.build_program("cases", include_str!("cases.c"), "-libverbs -lpthread");
     }
 
     pub fn build_program(&self, name: &str, source: &str, flags: &str) {

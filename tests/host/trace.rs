@@ -72,6 +72,10 @@ fn threads_that_register_at_once_count_once_in_the_share() {
         dir.mrbench("trace run --format json").json()["processes"][0]["ns"],
         2500
     );
+    let screen = dir
+        .mrbench("trace run")
+        .prints("took 3.00 µs in all, on several threads at once");
+    assert!(!screen.out.contains("2.50 µs"), "{}", screen.out);
 }
 
 #[test]
@@ -200,4 +204,141 @@ fn the_program_inherits_the_signals_that_were_ignored_or_blocked() {
             "{choice}"
         );
     }
+}
+
+#[test]
+fn the_caller_is_the_users_own_code() {
+    for (stack, caller, owner) in [
+        (
+            "start_thread;ncclProxyService;sendProxyConnect;ncclIbRegMr;wrap_ibv_reg_mr",
+            "ncclProxyService",
+            "pool",
+        ),
+        (
+            "start_thread;ncclProxyService;recvProxyRegBuffer;ncclIbRegMr",
+            "ncclProxyService",
+            "program",
+        ),
+        (
+            "start_thread;ucp_worker_progress;uct_ib_reg_mr",
+            "ucp_worker_progress",
+            "unknown",
+        ),
+        (
+            "main;load;mooncake::TransferEngine::registerLocalMemory;mooncake::RdmaContext::reg",
+            "load > mooncake::TransferEngine::registerLocalMemory",
+            "program",
+        ),
+        (
+            "main;_PyEval_EvalFrameDefault;_ctypes_callproc;ffi_call;ffi_call_unix64",
+            "Python",
+            "program",
+        ),
+    ] {
+        let dir = trace(&[&format!("0 1000 reg 0x1000 1 0 {stack}")]);
+        let site = &dir.mrbench("trace run --format json").json()["sites"][0];
+        assert_eq!(
+            (&site["caller"], &site["owner"]),
+            (&caller.into(), &owner.into()),
+            "{stack}"
+        );
+        let hints = dir.mrbench("trace run").out.contains("PYTHONPERFSUPPORT=1");
+        assert_eq!(hints, caller == "Python");
+    }
+}
+
+/// 400 registrations from one site. `times` gives the pause before each and its time, and `life` after how many more it ends.
+fn loop_of(times: impl Fn(u64) -> (u64, u64), life: impl Fn(u64) -> u64) -> Scratch {
+    let (mut calls, mut now) = (Vec::new(), 0);
+    for turn in 0..400 {
+        let (pause, ns) = times(turn);
+        calls.push(format!(
+            "{} {ns} reg {} 1048576 0 main;serve",
+            now + pause,
+            turn << 20
+        ));
+        now += pause + ns;
+        for made in (0..=turn).filter(|&made| made + life(made) == turn) {
+            calls.push(format!(
+                "{now} 10 dereg {} 1048576 0 main;serve",
+                made << 20
+            ));
+            now += 10;
+        }
+    }
+    trace(&calls.iter().map(String::as_str).collect::<Vec<_>>())
+}
+
+#[test]
+fn a_slow_down_is_placed_in_the_calls_or_between_them() {
+    let summary =
+        |times: fn(u64) -> (u64, u64)| loop_of(times, |_| 0).mrbench("trace run").exits(0);
+    summary(|turn| (100 + 50 * turn, 1000))
+        .first_finding("the time grows between its calls")
+        .first_finding("ibv_reg_mr itself stays flat");
+    summary(|turn| (100, 1000 + 50 * turn)).first_finding("the time grows in ibv_reg_mr itself");
+    let one_step = summary(|turn| (100, if turn < 250 { 1000 } else { 3000 }));
+    assert!(!one_step.out.contains("slows down"), "{}", one_step.out);
+}
+
+#[test]
+fn a_leak_is_told_from_a_full_cache_and_from_start_up() {
+    let steady = |_| (990_000, 10_000);
+    let leak = loop_of(steady, |made| if made % 4 == 0 { 1000 } else { 0 });
+    leak.write(
+        "run/processes.csv",
+        "process,pid,program,rank,memlock_bytes\n,7,server,,209715200\n",
+    );
+    leak.mrbench("trace run")
+        .first_finding("Pinned memory keeps growing after start-up")
+        .first_finding("memlock limit of 200 MiB after another 39");
+    // The load stops some time before the server does.
+    leak.write("run/environment.csv", "key,value\ntrace_ns,560000000\n");
+    leak.mrbench("trace run").first_finding("keeps growing");
+    let batch = loop_of(steady, |made| 399 - made);
+    batch.write("run/environment.csv", "key,value\ntrace_ns,500000000\n");
+    for healthy in [
+        batch,
+        loop_of(steady, |_| 50),
+        loop_of(
+            |turn| (if turn == 399 { 1 << 30 } else { 0 }, 1000),
+            |_| 1000,
+        ),
+    ] {
+        let done = healthy.mrbench("trace run").prints("Start-up, the first");
+        assert!(!done.out.contains("growing"), "{}", done.out);
+    }
+    let phases = loop_of(
+        |turn| (1_000_000, if turn < 20 { 9000 } else { 1000 + turn }),
+        |_| 0,
+    );
+    let json = phases.mrbench("trace run --format json").json();
+    let figures = ["start_up", "steady"]
+        .map(|phase| ["median_ns", "p99_ns"].map(|name| json[phase][name].as_u64().unwrap()));
+    assert_eq!(figures, [[1039, 9000], [1219, 1396]]);
+}
+
+#[test]
+fn a_closed_stream_stays_closed() {
+    let script = format!("{MRBENCH} trace -q -- sh -c 'test ! -e /proc/$$/fd/0' <&-");
+    Done::of(Scratch::new().command("sh").args(["-c", &script])).exits(0);
+}
+
+#[test]
+fn the_odd_fault_of_a_small_registration_is_not_blamed_on_its_buffer() {
+    let calls = |every: u64| {
+        let call = |at: u64| {
+            format!(
+                "{} 1000 reg {} 4096 {} f",
+                at * 2000,
+                at << 12,
+                u64::from(at.is_multiple_of(every))
+            )
+        };
+        let calls: Vec<_> = (1..=40).map(call).collect();
+        trace(&calls.iter().map(String::as_str).collect::<Vec<_>>())
+            .mrbench("trace run")
+            .out
+    };
+    assert!(calls(1).contains("Touch the memory earlier") && !calls(8).contains("age fault"));
 }

@@ -9,3 +9,4 @@ mod explain;
 mod kernels;
 mod machine;
 mod numa;
+mod zones;

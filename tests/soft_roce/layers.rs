@@ -58,8 +58,17 @@ fn what_registers_nothing_gives_no_figure() {
             "unset LD_LIBRARY_PATH
             step tcp mrbench {QUICK} -d libfabric:tcp -s 4K
             step ucx env UCX_TLS=self,sysv mrbench {QUICK} -d ucx -s 4K
-            step off env FI_MR_CACHE_MAX_COUNT=0 mrbench {QUICK} -d libfabric:verbs --modes cached -s 4K -o off"
+            step off env FI_MR_CACHE_MAX_COUNT=0 mrbench {QUICK} -d libfabric:verbs --modes cached -s 4K -o off
+            step small env FI_MR_CACHE_MAX_SIZE=2000000 mrbench {QUICK} -d libfabric:verbs --modes cached -s 1M,4M --no-copy -o small"
         ),
+    );
+    dir.step("small").exits(0);
+    dir.expect("small", "size_bytes=1048576", "ok", "the rest are hits");
+    dir.expect(
+        "small",
+        "size_bytes=4194304",
+        "unsupported",
+        "FI_MR_CACHE_MAX_SIZE",
     );
     dir.step("tcp").exits(2).says("pins nothing");
     dir.step("ucx").exits(2).says("pins nothing");

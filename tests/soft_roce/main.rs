@@ -2,6 +2,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod diagnoses;
 mod explain;
 mod guest;
 

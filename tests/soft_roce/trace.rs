@@ -142,7 +142,7 @@ fn a_replay_has_the_traces_faults_and_can_be_compared() {
         .exits(0)
         .says("Page faults took")
         .says("Touch the memory earlier")
-        .says("probably freed and mapped again");
+        .says("the memory was freed and mapped again");
     assert_eq!(
         dir.rows("all", "workload=replay size_bytes=1048576 status=ok")
             .len(),
@@ -173,8 +173,13 @@ fn open_mpi_on_ucx_shows_when_its_cache_misses_and_why() {
         mpi="mpirun -n 2 --oversubscribe --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any --mca btl self --mca osc ucx"
         step reused mrbench trace -o reused -- $mpi ./sender
         step fresh env MALLOC_MMAP_THRESHOLD_=65536 mrbench trace -o fresh -- $mpi ./sender fresh
+        step unmatched mrbench trace -- $mpi ./sender unmatched
     "#,
     );
+    dir.step("unmatched")
+        .exits(0)
+        .first_finding("UCX's receive pool keeps growing after start-up")
+        .first_finding("messages that nobody receives");
     for (run, count) in [("reused", 1), ("fresh", 10)] {
         let done = dir
             .step(run)
@@ -187,6 +192,7 @@ fn open_mpi_on_ucx_shows_when_its_cache_misses_and_why() {
             "{}",
             done.err
         );
+        assert!(!done.err.contains("growing"), "{}", done.err);
         let calls = dir.table(&format!("{run}/calls.csv"));
         let of_messages = calls.iter().filter(|call| {
             call["op"] == "reg" && (1048576.0..1060000.0).contains(&number(call, "size_bytes"))

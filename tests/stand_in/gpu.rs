@@ -228,8 +228,8 @@ fn doctor_checks_the_way_from_each_gpu_to_a_nic() {
     assert!(
         !done
             .out
-            .split("Obstacles")
-            .nth(1)
+            .split("\n\n")
+            .find(|part| part.starts_with("Obstacles"))
             .unwrap()
             .contains("GPU 0")
     );

@@ -166,7 +166,7 @@ fn the_size_limit_stops_the_recording_and_not_the_program() {
         .run("trace -o run --max-size 512K --no-stacks -- ./traced loop 9000 4096")
         .exits(0);
     assert!(!done.says("reached --max-size").err.contains("deregistered"));
-    assert!((5600..5735).contains(&host.table("run/calls.csv").len()));
+    assert!((4700..4779).contains(&host.table("run/calls.csv").len()));
     assert_eq!(host.environment("run")["complete"], "false");
     host.run("trace run")
         .prints("reached --max-size")
@@ -262,4 +262,66 @@ fn a_replay_that_does_not_fit_says_what_it_changed() {
     host.run("replay many -s 4K")
         .exits(2)
         .says("the trace decides");
+}
+
+#[test]
+fn gpu_memory_is_not_taken_for_the_hosts() {
+    let host = host();
+    host.build_cases();
+    host.run("trace -o run -- ./cases gpu")
+        .exits(0)
+        .says("pinned up to 1 MiB of host memory. It also registered up to 8 MiB of GPU");
+    assert_eq!(calls(&host, "run", &["memory"]), ["gpu", "host"]);
+    host.run("replay run --modes plain -n 1 --rounds 1 -o again")
+        .exits(0)
+        .says("left out: 1 call on GPU memory");
+    host.expect("again", "size_bytes=1048576", "ok", "GPU memory");
+}
+
+#[test]
+fn a_devx_region_on_a_dma_buf_pins_no_host_memory() {
+    let host = host();
+    host.build_library(
+        "mlx5",
+        "void *mlx5dv_devx_umem_reg_ex(void *context, void *request) { return request; }",
+    );
+    let source = r#"
+        #include <infiniband/mlx5dv.h>
+        int main(void) {
+            int count;
+            struct mlx5dv_devx_umem_in request = {.size = 1 << 20, .comp_mask = MLX5DV_UMEM_MASK_DMABUF, .dmabuf_fd = 5};
+            return !mlx5dv_devx_umem_reg_ex(ibv_open_device(*ibv_get_device_list(&count)), &request);
+        }
+    "#;
+    host.build_program("devx", source, "./mlx5.so -libverbs");
+    host.run("trace -o run -- ./devx")
+        .exits(0)
+        .says("pinned up to 0 B of host memory");
+    assert_eq!(calls(&host, "run", &["memory"]), ["dma-buf"]);
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_python_function_is_named_through_its_trampoline() {
+    let host = host();
+    host.build_cases();
+    let done = host.run("trace -o run -- ./cases python").exits(0);
+    std::fs::remove_file(done.out.trim()).unwrap();
+    done.says("Cache.fill > inside_python");
+    let frames = host.read("run/stacks.csv");
+    assert!(
+        frames.contains("main,cases") && frames.contains("Cache.fill,cache.py"),
+        "{frames}"
+    );
+}
+
+#[test]
+fn a_job_on_slingshot_is_told_what_cannot_be_seen() {
+    let done = host().run("FI_PROVIDER=cxi trace -- true").exits(0);
+    assert!(
+        !done
+            .says("mrbench cannot see its registrations (cxil_map)")
+            .err
+            .contains("TCP")
+    );
 }

@@ -4,7 +4,7 @@ use super::verbs::{self, Verbs};
 use crate::device::backend::{Backend, Calls, Device, Lifecycle, Work};
 use crate::device::info::{Access, Capabilities, Class, Hardware, Info, Kind};
 use crate::memory::{Extent, Mapping, Memory};
-use crate::model::{Context, Environment, Error, Op, Registration, Result};
+use crate::model::{Context, Environment, Error, Op, Registration, Result, units};
 use crate::sys::pages::page_size;
 use crate::sys::process::Process;
 use crate::sys::stopwatch::Stopwatch;
@@ -48,6 +48,8 @@ pub trait Library: Sized + Send + Sync + 'static {
     /// How the names of its variables begin.
     const VARIABLES: &str;
     const CACHE_OFF: &[(&str, &str)];
+    /// The variable that limits the bytes in its cache.
+    const CACHE_SIZE: &str;
 
     /// `choice` is what follows the colon. It takes the first candidate that `accepts`.
     fn open(choice: Option<&str>, accepts: fn(&Self) -> Result<()>) -> Result<(Self, Description)>;
@@ -294,6 +296,19 @@ impl<L: Library> Device for Opened<L> {
             Some(true) if !wanted => Err(Error::new(format!(
                 "the cache of {name} is on, and mrbench cannot turn it off"
             ))),
+            Some(false)
+                if wanted
+                    && self
+                        .info
+                        .hardware
+                        .library
+                        .get("library_provider")
+                        .is_some_and(|it| it.starts_with("efa")) =>
+            {
+                Err(Error::unsupported(
+                    "on EFA, libfabric has no cache for a program's own registrations",
+                ))
+            }
             Some(false) if wanted => Err(Error::new(format!("the cache of {name} is off")).hint(
                 format!("check its variables, such as {}", L::CACHE_OFF[0].0),
             )),
@@ -304,7 +319,7 @@ impl<L: Library> Device for Opened<L> {
     fn prepare(
         &self,
         extent: Extent,
-        _: Registration,
+        registration: Registration,
         _: &[Access],
     ) -> Result<Box<dyn Calls + '_>> {
         let is_unproven = self.proves_each_region && IS_COUNTED.get();
@@ -314,6 +329,8 @@ impl<L: Library> Device for Opened<L> {
             key: new_key(),
             region: std::ptr::null_mut(),
             is_unproven,
+            is_cached: registration.is_cached(),
+            pinned_with_it: None,
         }))
     }
 
@@ -332,6 +349,27 @@ struct Range<'a, L> {
     key: u64,
     region: *mut c_void,
     is_unproven: bool,
+    is_cached: bool,
+    /// What the process had pinned after the first call, until the cache is shown to have kept the region.
+    pinned_with_it: Option<u64>,
+}
+
+impl<L: Library> Range<'_, L> {
+    /// A full cache evicts when the next call comes. So a call is made for another page, and the region must stay pinned.
+    fn prove_the_hit(&self, pinned_with_it: u64) -> io::Result<()> {
+        let _ = PROBE.with_borrow_mut(|probe| probe.as_mut().map(|it| it.pins(self.library)).ok());
+        let length = self.extent.length.next_multiple_of(page_size());
+        if Process::own().pinned_bytes() + length > pinned_with_it + page_size() {
+            return Ok(());
+        }
+        let cause = format!(
+            "the cache of {} does not keep a region of {}, so there is no hit to measure; raise {}",
+            L::NAME,
+            units::size(self.extent.length),
+            L::CACHE_SIZE
+        );
+        Err(io::Error::new(io::ErrorKind::Unsupported, cause))
+    }
 }
 
 impl<L: Library> Calls for Range<'_, L> {
@@ -350,6 +388,13 @@ impl<L: Library> Calls for Range<'_, L> {
 
     /// A region's first call must pin all of it, whether the cache is on or off.
     fn timed_register(&mut self, stopwatch: &Stopwatch) -> (io::Result<()>, u64) {
+        if let Some(Err(miss)) = self
+            .pinned_with_it
+            .take()
+            .map(|pinned| self.prove_the_hit(pinned))
+        {
+            return (Err(miss), 0);
+        }
         let before = std::mem::take(&mut self.is_unproven).then(|| Process::own().pinned_bytes());
         let (result, ns) = stopwatch.time(&Op::REG, || self.register());
         if result.is_ok()
@@ -364,6 +409,9 @@ impl<L: Library> Calls for Range<'_, L> {
                 ns,
             );
         }
+        self.pinned_with_it = before
+            .filter(|_| self.is_cached)
+            .map(|_| Process::own().pinned_bytes());
         (result, ns)
     }
 }

@@ -157,6 +157,7 @@ impl Libfabric {
 impl Library for Libfabric {
     const NAME: &str = "libfabric";
     const VARIABLES: &str = "FI_";
+    const CACHE_SIZE: &str = "FI_MR_CACHE_MAX_SIZE";
     const CACHE_OFF: &[(&str, &str)] = &[
         ("FI_MR_CACHE_MAX_COUNT", "0"),
         ("FI_EFA_MR_CACHE_ENABLE", "0"),

@@ -121,6 +121,7 @@ impl Ucx {
 impl Library for Ucx {
     const NAME: &str = "ucx";
     const VARIABLES: &str = "UCX_";
+    const CACHE_SIZE: &str = "UCX_RCACHE_MAX_SIZE";
     const CACHE_OFF: &[(&str, &str)] =
         &[("UCX_RCACHE_ENABLE", "n"), ("UCX_IB_REG_METHODS", "direct")];
 

@@ -5,7 +5,7 @@ use crate::memory::residency::Residency;
 use crate::memory::source::{Backing, Reach, Source, Supply};
 use crate::memory::{Headroom, Options};
 use crate::model::{Context, Environment, Error, Result, units};
-use crate::sys::mounts::{FileSystem, IN_MEMORY};
+use crate::sys::mounts::FileSystem;
 use crate::sys::pages;
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -56,17 +56,8 @@ impl Source for Files {
 
     fn why_refused(&self, length: u64, options: &Options) -> Option<Error> {
         let file = NamelessFile::new(folder(options)).ok()?;
-        if file.system.free_bytes() == Some(0) {
-            return Some(file.explain(Error::new(format!("{} is full", file.place())), length));
-        }
-        (!IN_MEMORY.contains(&&*file.system.kind)).then(|| {
-            Error::new(format!(
-                "the kernel refuses to pin a file in {} for writing: one that needs write-back since Linux 6.5, \
-                 and one on DAX always",
-                file.place()
-            ))
-            .hint("give --path a folder on tmpfs or hugetlbfs, or use file+odp")
-        })
+        (file.system.free_bytes() == Some(0))
+            .then(|| file.explain(Error::new(format!("{} is full", file.place())), length))
     }
 
     fn option(&self) -> Option<&'static str> {

@@ -35,7 +35,7 @@ fn reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
 }
 
 impl<'a, 'text> Grid<'a, 'text> {
-    /// Takes as the header the first line, and the delimiter, that give the most `known` columns.
+    /// Takes as the header the first line, and the delimiter, that give most of the `known` columns, or else the most.
     pub fn find(path: &'a Path, text: &'text str, known: &[impl AsRef<str>]) -> Result<Self> {
         let known: Vec<_> = known.iter().map(|name| normal(name.as_ref())).collect();
         let mut best = (
@@ -75,7 +75,7 @@ impl<'a, 'text> Grid<'a, 'text> {
                     );
                 }
             }
-            if best.0 == known.len() {
+            if 2 * best.0 > known.len() {
                 break;
             }
             start += line.len();
@@ -144,17 +144,13 @@ impl<'a, 'text> Grid<'a, 'text> {
             number: self.first_line,
             record: StringRecord::new(),
         };
-        let mut counted = 0;
         loop {
-            // The reader skips empty lines without telling, so lines are counted here.
-            let rest = &self.text.as_bytes()[reader.position().byte() as usize..];
-            let start = self.text.len() - rest.len()
-                + rest.iter().take_while(|&&byte| byte == b'\n').count();
-            line.number += self.text.as_bytes()[counted..start]
-                .iter()
-                .filter(|&&byte| byte == b'\n')
-                .count() as u64;
-            counted = start;
+            // The reader's position is before any empty lines, which it skips.
+            let position = reader.position();
+            let rest = &self.text.as_bytes()[position.byte() as usize..];
+            let empty_lines = rest.iter().take_while(|&&byte| byte == b'\n').count();
+            let start = position.byte() as usize + empty_lines;
+            line.number = self.first_line + position.line() - 1 + empty_lines as u64;
             if !reader
                 .read_record(&mut line.record)
                 .map_err(|error| line.error(error))?
@@ -207,10 +203,10 @@ impl Line<'_> {
             .and_then(|column| self.record.get(column))
             .unwrap_or_default()
             .trim();
-        field
-            .strip_prefix('\'')
-            .filter(|_| table::is_guarded(field))
-            .unwrap_or(field)
+        match field.as_bytes() {
+            [b'\'', ..] if table::is_guarded(field) => &field[1..],
+            _ => field,
+        }
     }
 
     /// A row that starts with a spreadsheet's error, such as `#DIV/0!`, `#N/A` or `####`, is no comment.

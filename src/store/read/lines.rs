@@ -40,7 +40,7 @@ pub fn each_line(
         let columns = Columns::new(&grid, &[required, optional].concat());
         grid.each(|line| visit(&columns, line))?;
         header = Some(grid.continued("", 0));
-        lines_before += piece.bytes().filter(|&byte| byte == b'\n').count() as u64;
+        lines_before += piece.matches('\n').count() as u64;
         Ok(())
     })?;
     if header.is_none() && written == Written::Whole {

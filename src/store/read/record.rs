@@ -108,6 +108,11 @@ pub fn trace_facts(record: &Environment) -> TraceFacts {
         signal: parsed(record, "trace_signal"),
         gaps: gaps.collect(),
         lost_calls: parsed(record, "trace_lost_calls").unwrap_or(0),
+        has_slingshot: record.get("trace_slingshot") == Some("true"),
+        movable_bytes: parsed(record, "trace_movable_bytes").unwrap_or(0),
+        pinnable_bytes: parsed(record, "trace_pinnable_bytes").unwrap_or(0),
+        migrated_bytes: parsed(record, "trace_migrated_bytes").unwrap_or(0),
+        oom_kills: parsed(record, "trace_oom_kills").unwrap_or(0),
         programs: parsed(record, "trace_programs"),
         reached_other_hosts: record.get("trace_other_hosts") == Some("true"),
     }

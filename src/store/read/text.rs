@@ -58,12 +58,12 @@ fn open(path: &Path) -> Result<impl BufRead> {
 }
 
 fn tidy(bytes: &[u8]) -> Cow<'_, str> {
-    let text = String::from_utf8_lossy(bytes);
-    if text.is_ascii() && !b"\0\r\x1b".iter().any(|byte| bytes.contains(byte)) {
-        return text;
+    let is_plain = bytes.is_ascii() && !b"\0\r\x1b".iter().any(|byte| bytes.contains(byte));
+    if let Some(text) = str::from_utf8(bytes).ok().filter(|_| is_plain) {
+        return text.into();
     }
     // Joined files repeat the byte order mark, and fixed-width exports pad with NULs.
-    let text = text.replace(['\u{feff}', '\0'], "");
+    let text = String::from_utf8_lossy(bytes).replace(['\u{feff}', '\0'], "");
     let text = console::strip_ansi_codes(&text);
     let text = text.replace("\r\r\n", "\n").replace("\r\n", "\n");
     text.replace('\r', "\n").into()

@@ -1,5 +1,6 @@
 //! A trace on disk: the recorder's own file, and the CSV files that it becomes.
 
+pub mod decoder;
 pub mod raw;
 mod read;
 mod symbols;

@@ -3,16 +3,40 @@
 use crate::model::units::{several, whole};
 use crate::model::{Environment, Error, Result};
 use crate::store::read::{Columns, Line, Written, each_line, environment, trace_facts};
-use crate::store::{CALLS, ENVIRONMENT, PROCESSES, STACKS, UNFINISHED, table};
+use crate::store::{CALLS, DOMAINS, ENVIRONMENT, PROCESSES, STACKS, UNFINISHED, table};
 use crate::trace::files::raw::RawFile;
-use crate::trace::files::write::{CallLine, FrameLine, ProcessLine, rows_key};
-use crate::trace::{Action, Call, Frame, Origin, Trace, TracedProcess};
+use crate::trace::files::write::{CallLine, DomainLine, FrameLine, ProcessLine, rows_key};
+use crate::trace::{Action, Call, Frame, Memory, Origin, Outcome, Trace, TracedProcess};
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 
 /// Of the columns of calls.csv, these first ones must be there.
 const REQUIRED_COLUMNS: usize = 14;
+const TEXTS: [&str; 10] = [
+    "process",
+    "op",
+    "function",
+    "device",
+    "access",
+    "status",
+    "note",
+    "stack",
+    "memory",
+    "page_size",
+];
+const NUMBERS: [&str; 10] = [
+    "start_ns",
+    "ns",
+    "address",
+    "size_bytes",
+    "handle",
+    "thread_faults",
+    "pid",
+    "thread",
+    "faults",
+    "domain",
+];
 
 pub fn trace(path: &Path) -> Result<Trace> {
     let environment = environment(&path.join(ENVIRONMENT))?;
@@ -33,6 +57,23 @@ pub fn trace(path: &Path) -> Result<Trace> {
         let mut reader = Reader::beside(&files)?;
         trace.calls = reader.calls(&files, CALLS, &mut trace)?;
         trace.unfinished = reader.calls(&files, UNFINISHED, &mut trace)?;
+        files.each_row(
+            DOMAINS,
+            (&table::columns::<DomainLine>(), &[]),
+            |columns, line| {
+                let (domain, ns) = (
+                    columns.whole(line, "domain")?,
+                    columns.whole(line, "closed_ns")?,
+                );
+                trace.closed_domains.extend(
+                    domain
+                        .and_then(|it| u32::try_from(it).ok())
+                        .filter(|&it| it > 0)
+                        .zip(ns),
+                );
+                Ok(())
+            },
+        )?;
         trace.link();
     } else {
         return Err(Error::new(format!(
@@ -73,6 +114,10 @@ impl Files<'_> {
             .and_then(|count| count.parse::<f64>().ok());
         match written.filter(|&written| written != rows as f64) {
             None => Ok(()),
+            Some(_) if !path.exists() => Err(Error::new(format!(
+                "{} has lost its {name}",
+                self.folder.display()
+            ))),
             Some(written) => Err(Error::new(format!(
                 "{} has {}, but mrbench wrote {}",
                 path.display(),
@@ -99,8 +144,9 @@ struct Reader {
     stacks: HashMap<String, Vec<Frame>>,
     processes: HashMap<String, TracedProcess>,
     process_places: HashMap<(String, u32), usize>,
-    /// By a hash of the fields that make an origin.
-    origins: HashMap<u64, u32>,
+    /// By the pid and the texts that make an origin, joined as in `key`.
+    origins: HashMap<Vec<u8>, u32>,
+    key: Vec<u8>,
     hasher: RandomState,
 }
 
@@ -116,13 +162,15 @@ impl Reader {
             Ok(())
         })?;
         let columns = table::columns::<ProcessLine>();
-        files.each_row(PROCESSES, (&columns, &[]), |columns, line| {
+        files.each_row(PROCESSES, columns.split_at(5), |columns, line| {
             let text = |name| key(columns.text(line, name)).to_owned();
             let process = TracedProcess {
-                pid: 0,
                 program: text("program"),
                 rank: Some(text("rank")).filter(|rank| !rank.is_empty()),
                 memlock: columns.whole(line, "memlock_bytes")?,
+                is_running: text("running").eq_ignore_ascii_case("true"),
+                fork_init_caller: Some(text("fork_init_caller")).filter(|name| !name.is_empty()),
+                ..TracedProcess::default()
             };
             reader.processes.insert(text("process"), process);
             Ok(())
@@ -131,66 +179,69 @@ impl Reader {
     }
 
     fn calls(&mut self, files: &Files, name: &str, trace: &mut Trace) -> Result<Vec<Call>> {
-        let (columns, mut calls) = (table::columns::<CallLine>(), Vec::new());
-        let usual_status = if name == CALLS { "ok" } else { "unfinished" };
-        files.each_row(name, columns.split_at(REQUIRED_COLUMNS), |columns, line| {
-            calls.push(self.call(columns, line, usual_status, trace)?);
+        let (names, mut calls, mut places) = (table::columns::<CallLine>(), Vec::new(), None);
+        files.each_row(name, names.split_at(REQUIRED_COLUMNS), |columns, line| {
+            let place = |name| columns.place(name);
+            let (of_texts, of_numbers) =
+                *places.get_or_insert_with(|| (TEXTS.map(place), NUMBERS.map(place)));
+            let mut numbers = [None; NUMBERS.len()];
+            for (at, text) in of_numbers
+                .into_iter()
+                .enumerate()
+                .filter_map(|(at, place)| Some((at, line.text(Some(place?)))))
+            {
+                let plain = match text.as_bytes() {
+                    [b'0', b'x', ..] => u64::from_str_radix(&text[2..], 16),
+                    _ => text.parse(),
+                };
+                numbers[at] = plain
+                    .map(Some)
+                    .or_else(|_| columns.whole(line, NUMBERS[at]))?;
+            }
+            let call = self.call(of_texts.map(|place| line.text(place)), numbers, trace);
+            calls.push(call.map_err(|cause| line.error(cause))?);
             Ok(())
         })?;
         Ok(calls)
     }
 
+    /// The arguments are the columns in [`TEXTS`] and [`NUMBERS`].
     fn call(
         &mut self,
-        columns: &Columns,
-        line: &Line,
-        usual_status: &str,
+        texts: [&str; 10],
+        numbers: [Option<u64>; 10],
         trace: &mut Trace,
-    ) -> Result<Call> {
-        let optional = |name| {
-            let Some(place) = columns.place(name) else {
-                return Ok(None);
-            };
-            let text = line.text(Some(place));
-            let plain = text
-                .strip_prefix("0x")
-                .map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16));
-            plain.map(Some).or_else(|_| columns.whole(line, name))
+    ) -> Result<Call, String> {
+        let required = |at: usize| numbers[at].ok_or_else(|| format!("{} is empty", NUMBERS[at]));
+        let small = |at: usize| {
+            u32::try_from(numbers[at].unwrap_or(0))
+                .map_err(|_| format!("{} is too large", NUMBERS[at]))
         };
-        let number = |name| optional(name)?.ok_or_else(|| line.error(format!("{name} is empty")));
-        let small = |name| {
-            u32::try_from(optional(name)?.unwrap_or(0))
-                .map_err(|_| line.error(format!("{name} is too large")))
-        };
-        let fields = [
-            "process", "op", "function", "device", "access", "status", "note", "stack",
-        ]
-        .map(|name| columns.text(line, name));
-        let pid = small("pid")?;
-        let key = self.hasher.hash_one((fields, pid));
-        let origin = match self.origins.get(&key) {
+        let (address, size, pid) = (required(2)?, required(3)?, small(6)?);
+        self.key.clear();
+        self.key.extend(pid.to_ne_bytes());
+        for text in texts {
+            self.key.extend_from_slice(text.as_bytes());
+            self.key.push(0);
+        }
+        let origin = match self.origins.get(&self.key) {
             Some(&known) => known,
             None => {
-                let origin = self
-                    .origin(fields, pid, usual_status, trace)
-                    .map_err(|cause| line.error(cause))?;
-                *self
-                    .origins
-                    .entry(key)
-                    .or_insert(trace.origins.insert_full(origin).0 as u32)
+                let origin = self.origin(texts, pid, trace)?;
+                let place = trace.origins.insert_full(origin).0 as u32;
+                *self.origins.entry(self.key.clone()).or_insert(place)
             }
         };
-        let (address, size) = (number("address")?, number("size_bytes")?);
         Ok(Call {
-            start_ns: number("start_ns")?,
-            ns: number("ns")?,
+            start_ns: required(0)?,
+            ns: required(1)?,
             address,
             size,
-            handle: optional("handle")?
-                .unwrap_or_else(|| self.hasher.hash_one((fields[3], address, size))),
-            thread_faults: optional("thread_faults")?.unwrap_or(0),
-            faults: small("faults")?,
-            thread: small("thread")?,
+            handle: numbers[4].unwrap_or_else(|| self.hasher.hash_one((texts[3], address, size))),
+            thread_faults: numbers[5].unwrap_or(0),
+            thread: small(7)?,
+            faults: small(8)?,
+            domain: small(9)?,
             origin,
             ends: None,
         })
@@ -198,24 +249,27 @@ impl Reader {
 
     fn origin(
         &mut self,
-        fields: [&str; 8],
+        fields: [&str; 10],
         pid: u32,
-        usual_status: &str,
         trace: &mut Trace,
     ) -> Result<Origin, String> {
-        let [process, op, function, device, access, status, note, stack] = fields.map(key);
+        let [
+            process,
+            op,
+            function,
+            device,
+            access,
+            status,
+            note,
+            stack,
+            memory,
+            page_size,
+        ] = fields.map(key);
         let action = Action::ALL
             .into_iter()
             .find(|action| op.eq_ignore_ascii_case(action.name()));
-        let failure = match status.to_lowercase().as_str() {
-            own if own == usual_status => None,
-            "failed" => Some(note.to_owned()),
-            _ => {
-                return Err(format!(
-                    "status '{status:.60}' is neither {usual_status} nor failed"
-                ));
-            }
-        };
+        let mut outcomes = Outcome::ALL.into_iter();
+        let outcome = outcomes.find(|outcome| status.eq_ignore_ascii_case(outcome.name()));
         let frames = self.stacks.get(stack).cloned().unwrap_or_else(|| {
             let names = stack
                 .split(';')
@@ -244,7 +298,14 @@ impl Reader {
             function: function.into(),
             device: device.into(),
             access: access.into(),
-            failure,
+            memory: Memory::of(memory, access),
+            outcome: outcome
+                .ok_or_else(|| format!("status '{status:.60}' is not ok, failed or probe"))?,
+            note: note.into(),
+            page_size: page_size
+                .parse()
+                .ok()
+                .filter(|size: &u64| size.is_power_of_two()),
         })
     }
 }

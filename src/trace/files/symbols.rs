@@ -16,22 +16,62 @@ type Functions = Vec<(Range<u64>, String)>;
 pub struct Symbols(HashMap<String, Functions>);
 
 impl Symbols {
-    pub fn frame(&mut self, module: &str, return_address: u64) -> Frame {
-        let path = Path::new(module);
-        let functions = self
-            .0
-            .entry(module.into())
-            .or_insert_with(|| functions_of(path, true).unwrap_or_default());
+    /// `module` is empty for code that the process made at run time. That has no frame unless the process named it.
+    pub fn frame(&mut self, pid: u32, module: &str, return_address: u64) -> Option<Frame> {
+        let file = match module {
+            "" => format!("/tmp/perf-{pid}.map"),
+            module => module.into(),
+        };
+        let library = files::name(file.as_ref());
+        let functions = self.0.entry(file).or_insert_with_key(|file| {
+            // The program chose this name, and opening a pipe would wait for ever.
+            let path = Some(Path::new(file)).filter(|path| path.is_file());
+            let read = |path| {
+                if module.is_empty() {
+                    perf_map(path)
+                } else {
+                    functions_of(path, true)
+                }
+            };
+            path.and_then(read).unwrap_or_default()
+        });
         // The return address itself may already be in the next function.
         let address = return_address.saturating_sub(1);
         let before = &functions[..functions.partition_point(|(range, _)| range.start <= address)];
-        let library = files::name(path);
-        let function = match before.last().filter(|(range, _)| range.contains(&address)) {
-            Some((_, name)) => demangled(name),
-            None => format!("{library}+{return_address:#x}"),
+        let name = before.last().filter(|(range, _)| range.contains(&address));
+        let (function, library) = match name.map(|(_, name)| name.as_str()) {
+            None if module.is_empty() => return None,
+            None => (format!("{library}+{return_address:#x}"), library),
+            // Python's are as in `py::Pool.grow:/app/pool.py`.
+            Some(name) => match name
+                .strip_prefix("py::")
+                .and_then(|rest| rest.split_once(':'))
+            {
+                Some((function, file)) => (function.replace(';', ","), files::name(file.as_ref())),
+                None => (demangled(name), library),
+            },
         };
-        Frame { function, library }
+        Some(Frame { function, library })
     }
+}
+
+/// Each line has a start and a size in hexadecimal, and a name.
+fn perf_map(path: &Path) -> Option<Functions> {
+    let function = |line: &str| {
+        let [start, size, name] = line.splitn(3, ' ').collect_array()?;
+        let number = |text: &str| u64::from_str_radix(text.trim_start_matches("0x"), 16).ok();
+        Some((
+            number(start)?..number(start)?.checked_add(number(size)?)?,
+            name.to_owned(),
+        ))
+    };
+    let text = files::text(path)?;
+    Some(
+        text.lines()
+            .filter_map(function)
+            .sorted_by_key(|(range, _)| range.start)
+            .collect(),
+    )
 }
 
 /// A stripped file names only what it exports. Its debug package, if that is installed, has the rest.

@@ -2,7 +2,7 @@
 
 use crate::model::{Environment, Error, Result};
 use crate::store::table::{self, guarded};
-use crate::store::{CALLS, Folder, PROCESSES, STACKS, TRACE_FILES, UNFINISHED};
+use crate::store::{CALLS, DOMAINS, Folder, PROCESSES, STACKS, TRACE_FILES, UNFINISHED};
 use crate::trace::{Call, Trace};
 use serde::Serialize;
 use std::borrow::Cow;
@@ -28,6 +28,15 @@ pub(super) struct CallLine<'a> {
     process: usize,
     handle: String,
     thread_faults: u64,
+    domain: Option<u32>,
+    memory: &'a str,
+    page_size: Option<u64>,
+}
+
+#[derive(Default, Serialize)]
+pub(super) struct DomainLine {
+    domain: u32,
+    closed_ns: u64,
 }
 
 #[derive(Default, Serialize)]
@@ -44,6 +53,8 @@ pub(super) struct ProcessLine<'a> {
     program: &'a str,
     rank: Option<&'a str>,
     memlock_bytes: Option<u64>,
+    running: bool,
+    fork_init_caller: Option<&'a str>,
 }
 
 /// The key in environment.csv that says how many rows this file has, so that a cut file is noticed.
@@ -52,8 +63,7 @@ pub(super) fn rows_key(file: &str) -> String {
 }
 
 impl<'a> CallLine<'a> {
-    /// `status` is for a call that has not failed.
-    fn of(trace: &'a Trace, call: &Call, status: &'a str) -> Self {
+    fn of(trace: &'a Trace, call: &Call) -> Self {
         let origin = trace.origin(call);
         Self {
             start_ns: call.start_ns,
@@ -66,13 +76,16 @@ impl<'a> CallLine<'a> {
             address: format!("{:#x}", call.address),
             size_bytes: call.size,
             access: &origin.access,
-            status: origin.failure.as_ref().map_or(status, |_| "failed"),
-            note: guarded(origin.failure.as_deref().unwrap_or_default()),
+            status: origin.outcome.name(),
+            note: guarded(&origin.note),
             faults: call.faults,
             stack: origin.stack,
             process: origin.process,
             handle: format!("{:#x}", call.handle),
             thread_faults: call.thread_faults,
+            domain: Some(call.domain).filter(|&number| number > 0),
+            memory: origin.memory.name(),
+            page_size: origin.page_size,
         }
     }
 }
@@ -110,24 +123,34 @@ impl Folder {
                 program: &own.program,
                 rank: own.rank.as_deref(),
                 memlock_bytes: own.memlock,
+                running: own.is_running,
+                fork_init_caller: own.fork_init_caller.as_deref(),
             });
         record.set(&rows_key(STACKS), frames.clone().count());
         record.set(&rows_key(PROCESSES), processes.len());
         self.save_large(STACKS, |file| file.write_all(&table::csv(frames)))?;
         self.save_large(PROCESSES, |file| file.write_all(&table::csv(processes)))?;
-        let mut save_calls = |name, calls: &[Call], status| {
+        if !trace.closed_domains.is_empty() {
+            let lines = trace
+                .closed_domains
+                .iter()
+                .map(|(&domain, &closed_ns)| DomainLine { domain, closed_ns });
+            record.set(&rows_key(DOMAINS), lines.len());
+            self.save_large(DOMAINS, |file| file.write_all(&table::csv(lines)))?;
+        }
+        let mut save_calls = |name, calls: &[Call]| {
             record.set(&rows_key(name), calls.len());
             self.save_large(name, |file| {
                 file.write_all(&table::plain_lines([table::columns::<CallLine>()]))?;
                 calls.chunks(10_000).try_for_each(|calls| {
-                    let lines = calls.iter().map(|call| CallLine::of(trace, call, status));
+                    let lines = calls.iter().map(|call| CallLine::of(trace, call));
                     file.write_all(&table::plain_lines(lines))
                 })
             })
         };
         if !trace.unfinished.is_empty() {
-            save_calls(UNFINISHED, &trace.unfinished, "unfinished")?;
+            save_calls(UNFINISHED, &trace.unfinished)?;
         }
-        save_calls(CALLS, &trace.calls, "ok")
+        save_calls(CALLS, &trace.calls)
     }
 }

@@ -1,6 +1,7 @@
 //! How much of the registrations' time went on page faults.
 
 use crate::trace::{Call, Trace};
+use itertools::Itertools;
 use serde::Serialize;
 use std::collections::HashMap;
 
@@ -10,7 +11,9 @@ pub struct Faults {
     pub count: u64,
     /// The registrations that took any.
     pub calls: u64,
-    /// What those took beyond the mean of registrations without faults. 0 if there are none of those.
+    /// Left out of the other figures: the faults of a few small registrations, which are probably on libibverbs's own memory.
+    pub stray: u64,
+    /// What the calls that faulted took beyond the mean of registrations without faults. 0 if there are none of those.
     pub least_ns: u64,
     /// All that those took.
     pub most_ns: u64,
@@ -37,7 +40,7 @@ impl Faults {
         for trace in traces {
             let pinning = |call: &&Call| {
                 let origin = trace.origin(call);
-                origin.makes_a_region() && origin.pins() && call.size > 0
+                origin.makes_a_region() && origin.pins_host_pages() && call.size > 0
             };
             let calls = || {
                 trace
@@ -56,7 +59,16 @@ impl Faults {
                 sums.ns += call.ns as f64;
                 sums.bytes += call.size as f64;
             }
+            let is_small = |call: &Call| call.size < 16 * trace.facts.page_size;
+            let small = calls()
+                .filter(|(_, call)| is_small(call))
+                .counts_by(|(_, call)| call.faults > 0);
+            let are_stray = small.get(&true) <= small.get(&false).max(Some(&3));
             for (device, call) in calls().filter(|(_, call)| call.faults > 0) {
+                if are_stray && is_small(call) {
+                    found.stray += u64::from(call.faults);
+                    continue;
+                }
                 let of_device = warm.iter().filter(|((own, _), _)| *own == device);
                 let without = of_device
                     .map(|(_, sums)| sums.most_for(call.size))

@@ -1,8 +1,7 @@
 //! Each process over time: how long it was registering, and how much it held.
 
 use super::sites::Site;
-use crate::trace::diagnosis;
-use crate::trace::{Call, Trace};
+use crate::trace::{Call, Change, Memory, Trace};
 use itertools::Itertools;
 use serde::Serialize;
 use std::collections::HashMap;
@@ -27,6 +26,10 @@ pub struct ProcessSummary {
     pub memlock_is_known: bool,
     /// False if some of its calls may be missing from the trace. What it held is then not known.
     pub is_whole: bool,
+    /// Whether it had not ended when the trace did, so that what it held is no leak.
+    pub is_running: bool,
+    /// The regions that ended when their device was closed.
+    pub closed_regions: u64,
     /// What was never deregistered, and the site that made most of it.
     pub left: Held,
     pub left_by: Option<Site>,
@@ -37,39 +40,42 @@ pub struct ProcessSummary {
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct Held {
     pub regions: u64,
+    /// The host's memory, and that of a GPU or a dma-buf.
     pub pinned_bytes: u64,
-    /// The part that counts against memlock, which CUDA does not obey.
+    pub gpu_bytes: u64,
+    /// What counts against memlock. GPU memory does unless it is a dma-buf, and CUDA's calls do not.
     pub locked_bytes: u64,
 }
 
 impl Held {
-    fn by(trace: &Trace, call: &Call) -> Self {
+    pub fn by(trace: &Trace, call: &Call) -> Self {
         let (origin, pages) = (trace.origin(call), call.pages(trace.facts.page_size));
-        let pinned_bytes = if origin.pins() {
-            pages.end - pages.start
-        } else {
-            0
+        let bytes_if = |condition: bool| {
+            if condition {
+                pages.end - pages.start
+            } else {
+                0
+            }
         };
         Self {
             regions: 1,
-            pinned_bytes,
-            locked_bytes: if diagnosis::is_cuda(&origin.function) {
-                0
-            } else {
-                pinned_bytes
-            },
+            pinned_bytes: bytes_if(origin.pins_host_pages()),
+            gpu_bytes: bytes_if(origin.memory != Memory::Host),
+            locked_bytes: bytes_if(origin.pins() && !origin.is_cuda()),
         }
     }
 
-    /// Takes in the next call of its process, by [`Trace::in_order`].
-    pub fn follow(&mut self, trace: &Trace, call: &Call) {
-        if let Some(made) = call.ends {
-            *self = self.with(
-                Self::by(trace, &trace.calls[made as usize]),
-                u64::saturating_sub,
-            );
+    /// Takes in the next change in its process.
+    pub fn follow(&mut self, trace: &Trace, change: Change) {
+        let call = |place: u32| &trace.calls[place as usize];
+        if let Some(made) = change.ends.map(call) {
+            *self = self.with(Self::by(trace, made), u64::saturating_sub);
         }
-        if trace.origin(call).makes_a_region() {
+        if let Some(call) = change
+            .call
+            .map(call)
+            .filter(|call| trace.origin(call).makes_a_region())
+        {
             *self = self.with(Self::by(trace, call), u64::saturating_add);
         }
     }
@@ -78,6 +84,7 @@ impl Held {
         Self {
             regions: combine(self.regions, other.regions),
             pinned_bytes: combine(self.pinned_bytes, other.pinned_bytes),
+            gpu_bytes: combine(self.gpu_bytes, other.gpu_bytes),
             locked_bytes: combine(self.locked_bytes, other.locked_bytes),
         }
     }
@@ -86,20 +93,10 @@ impl Held {
 /// For each process, the origin of most of the bytes that it never deregistered.
 fn largest_leavers(trace: &Trace) -> HashMap<usize, usize> {
     let mut bytes = vec![0u128; trace.origins.len()];
-    let weight = |call: &Call| u128::from(call.size.max(1));
-    for call in trace
-        .calls
-        .iter()
-        .filter(|call| trace.origin(call).makes_a_region())
-    {
-        bytes[call.origin as usize] += weight(call);
-    }
-    for made in trace
-        .calls
-        .iter()
-        .filter_map(|call| Some(&trace.calls[call.ends? as usize]))
-    {
-        bytes[made.origin as usize] -= weight(made);
+    for (call, end) in trace.calls.iter().zip(trace.ends()) {
+        if end.is_none() && trace.origin(call).makes_a_region() {
+            bytes[call.origin as usize] += u128::from(call.size.max(1));
+        }
     }
     let rising = (0..bytes.len())
         .filter(|&origin| bytes[origin] > 0)
@@ -125,15 +122,13 @@ impl ProcessSummary {
             busy_until[process] = call.end_ns().max(busy_until[process]);
         }
 
-        for call in trace
-            .in_order()
-            .into_iter()
-            .map(|place| &trace.calls[place as usize])
-        {
+        for change in trace.changes() {
+            let call = &trace.calls[change.call.or(change.ends).unwrap_or(0) as usize];
             let own = &mut all[trace.origin(call).process];
-            let step = (trace.moment(call) as f64 / run_ns as f64 * STEPS as f64) as usize;
+            let step = (change.ns as f64 / run_ns as f64 * STEPS as f64) as usize;
             own.timeline.resize(step.min(STEPS - 1) + 1, own.left);
-            own.left.follow(trace, call);
+            own.closed_regions += u64::from(change.call.is_none());
+            own.left.follow(trace, change);
             own.peak = own.peak.with(own.left, u64::max);
             own.timeline
                 .last_mut()
@@ -163,6 +158,9 @@ impl ProcessSummary {
             memlock_bytes: own.memlock,
             memlock_is_known: !own.program.is_empty(),
             is_whole: trace.facts.is_whole(Some(own.pid)),
+            is_running: own.is_running
+                || (trace.facts.began.is_some() && trace.facts.exit_code.is_none()),
+            closed_regions: 0,
             left: Held::default(),
             left_by: None,
             timeline: Vec::new(),

@@ -5,17 +5,20 @@ mod held;
 mod repeats;
 pub mod script;
 mod sites;
+mod trends;
 
 pub use faults::Faults;
 pub use held::{Held, ProcessSummary};
-pub use repeats::Repeats;
+pub use repeats::{Fate, Rails, Repeats};
 pub use sites::{Owner, Site};
+pub use trends::{Growth, Phase, SlowDown, Trends};
 
 use crate::analysis::caveat_of;
 use crate::analysis::gate::bands::band_of;
 use crate::device;
+use crate::model::units::MIB;
 use crate::model::{Clock, provenance};
-use crate::trace::{Action, Call, Trace};
+use crate::trace::{Action, Call, Origin, Outcome, Trace};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::Serialize;
@@ -34,12 +37,44 @@ pub struct Summary {
     pub sites: Vec<SiteCost>,
     /// By rising size.
     pub sizes: Vec<Cost>,
+    pub devices: BTreeMap<String, Cost>,
     pub repeats: Vec<Repeats>,
+    pub rails: Vec<Rails>,
+    #[serde(flatten)]
+    pub trends: Trends,
+    pub movable: Option<Movable>,
+    /// Tests for a capability. They are neither registrations nor failures.
+    pub probes: u64,
     pub faults: Faults,
     pub failures: Vec<Failure>,
+    pub faulty_regions: Vec<Failure>,
     /// The names of the signals that ended the traced commands.
     pub signals: Vec<String>,
     pub unfinished: Vec<Unfinished>,
+}
+
+/// The host had to move pages out of a movable zone or CMA, to pin them.
+#[derive(Serialize)]
+pub struct Movable {
+    pub pinnable_bytes: u64,
+    pub migrated_bytes: u64,
+    pub woke_the_oom_killer: bool,
+}
+
+impl Movable {
+    /// Compaction migrates pages too, so this needs much movable memory, and migration in proportion to what was pinned.
+    fn of(trace: &Trace, processes: &[ProcessSummary]) -> Option<Self> {
+        let facts = &trace.facts;
+        let pinned = processes.iter().map(|it| it.peak.pinned_bytes).max()?;
+        (facts.movable_bytes > facts.pinnable_bytes / 8
+            && pinned >= 16 * MIB
+            && facts.migrated_bytes >= pinned / 4)
+            .then_some(Self {
+                pinnable_bytes: facts.pinnable_bytes,
+                migrated_bytes: facts.migrated_bytes,
+                woke_the_oom_killer: facts.oom_kills > 0,
+            })
+    }
 }
 
 /// A call that had not returned when its process, or the trace, ended.
@@ -72,7 +107,7 @@ pub struct SiteCost {
     pub cost: Cost,
 }
 
-/// The calls of one site that failed with one error. The details are those of the first.
+/// The calls of one site that failed with one error, or whose regions have one fault. The details are those of the first.
 #[derive(Serialize)]
 pub struct Failure {
     pub count: u64,
@@ -82,20 +117,28 @@ pub struct Failure {
     pub process: String,
     pub size_bytes: u64,
     pub note: String,
+    /// Given if the note blames fork protection.
+    pub fork_init_caller: Option<String>,
 }
 
 impl Cost {
-    fn add(&mut self, action: Action, call: &Call) {
-        if self.registrations + self.deregistrations == 0 {
+    fn add(&mut self, origin: &Origin, call: &Call) {
+        if origin.outcome == Outcome::Probe {
+            return;
+        } else if self.registrations + self.deregistrations == 0 {
             self.smallest_bytes = call.size;
         }
-        match action {
+        match origin.action {
             Action::Dereg => self.deregistrations += 1,
             _ => self.registrations += 1,
         }
         self.ns = self.ns.saturating_add(call.ns);
         self.smallest_bytes = self.smallest_bytes.min(call.size);
         self.largest_bytes = self.largest_bytes.max(call.size);
+    }
+
+    fn has_calls(&self) -> bool {
+        self.registrations + self.deregistrations > 0
     }
 }
 
@@ -125,17 +168,14 @@ impl Summary {
     /// `traces` is not empty.
     pub fn of(traces: &[Trace]) -> Self {
         let (mut total, mut sizes) = (Cost::default(), BTreeMap::<_, Cost>::new());
-        let (mut costs, mut repeats) = (IndexMap::<Site, Cost>::new(), Vec::new());
-        let (mut processes, mut failures) = (Vec::new(), IndexMap::new());
-        let mut unfinished = Vec::new();
-        for trace in traces {
-            let sites = Site::of_origins(trace);
-            unfinished.extend(
-                trace
-                    .unfinished
-                    .iter()
-                    .map(|call| Unfinished::of(trace, call, &sites)),
-            );
+        let (mut costs, mut by_device) =
+            (IndexMap::<Site, Cost>::new(), BTreeMap::<&str, Cost>::new());
+        let (mut repeats, mut rails) = (Vec::new(), IndexMap::new());
+        let (mut failures, mut faulty_regions) = (IndexMap::new(), IndexMap::new());
+        let (mut processes, mut unfinished, mut movable, mut probes) =
+            (Vec::new(), Vec::new(), None, 0);
+        let all_sites = traces.iter().map(Site::of_origins).collect_vec();
+        for (trace, sites) in traces.iter().zip(&all_sites) {
             let places = sites.iter().map(|site| {
                 let entry = costs.entry(site.clone());
                 let place = entry.index();
@@ -144,27 +184,41 @@ impl Summary {
             });
             let places = places.collect_vec();
             for call in &trace.calls {
-                let action = trace.origin(call).action;
+                let origin = trace.origin(call);
                 // A deregistration is part of the cost of the site that made its region.
-                let made = call.ends.filter(|_| action == Action::Dereg);
+                let made = call.ends.filter(|_| origin.action == Action::Dereg);
                 let cause = made.map_or(call, |made| &trace.calls[made as usize]);
-                costs[places[cause.origin as usize]].add(action, call);
+                costs[places[cause.origin as usize]].add(origin, call);
                 sizes
                     .entry(band_of(call.size))
                     .or_default()
-                    .add(action, call);
-                total.add(action, call);
+                    .add(origin, call);
+                by_device
+                    .entry(&origin.device)
+                    .or_default()
+                    .add(origin, call);
+                total.add(origin, call);
+                probes += u64::from(origin.outcome == Outcome::Probe);
             }
-            add_failures(trace, &sites, &mut failures);
-            processes.extend(ProcessSummary::all(trace, &sites));
-            Repeats::add(trace, &sites, &mut repeats);
+            add_noted(trace, sites, Outcome::Failed, &mut failures);
+            add_noted(trace, sites, Outcome::Ok, &mut faulty_regions);
+            unfinished.extend(
+                trace
+                    .unfinished
+                    .iter()
+                    .map(|call| Unfinished::of(trace, call, sites)),
+            );
+            let own = ProcessSummary::all(trace, sites);
+            movable = movable.or(Movable::of(trace, &own));
+            processes.extend(own);
+            Repeats::add(trace, sites, &mut repeats);
+            Rails::add(trace, sites, &mut rails);
         }
         unfinished.sort_by_key(|call| Reverse(call.age_ns));
         processes.sort_by(|a, b| b.share.total_cmp(&a.share));
         repeats.sort_by_key(|repeats| Reverse(repeats.saved_ns));
-        let sites = costs
-            .into_iter()
-            .filter(|(_, cost)| cost.registrations + cost.deregistrations > 0);
+        by_device.retain(|_, cost| cost.has_calls());
+        let sites = costs.into_iter().filter(|(_, cost)| cost.has_calls());
         Self {
             clock: traces[0].clock(),
             sources: traces.iter().filter_map(source).unique().collect(),
@@ -175,10 +229,22 @@ impl Summary {
                 .map(|(site, cost)| SiteCost { site, cost })
                 .sorted_by_key(|it| Reverse(it.cost.ns))
                 .collect(),
-            sizes: sizes.into_values().collect(),
+            sizes: sizes.into_values().filter(Cost::has_calls).collect(),
+            devices: by_device
+                .into_iter()
+                .map(|(name, cost)| (name.into(), cost))
+                .collect(),
             repeats,
+            rails: rails
+                .into_values()
+                .sorted_by_key(|it| Reverse(it.ns))
+                .collect(),
+            trends: Trends::of(traces, &all_sites),
+            movable,
+            probes,
             faults: Faults::of(traces),
             failures: failures.into_values().collect(),
+            faulty_regions: faulty_regions.into_values().collect(),
             signals: traces
                 .iter()
                 .filter_map(|trace| trace.facts.signal)
@@ -226,20 +292,24 @@ fn caveats(trace: &Trace) -> impl Iterator<Item = String> {
     })
 }
 
-fn add_failures(
+/// Adds the failed calls, or the successful ones that have a note.
+fn add_noted(
     trace: &Trace,
     sites: &[Site],
+    outcome: Outcome,
     failures: &mut IndexMap<(Site, String, String), Failure>,
 ) {
+    let is_noted =
+        |it: &Origin| it.outcome == outcome && (outcome == Outcome::Failed || !it.note.is_empty());
     let failed = trace
         .calls
         .iter()
-        .filter(|call| trace.origin(call).failure.is_some());
+        .filter(|call| is_noted(trace.origin(call)));
     let mut by_origin = IndexMap::new();
     failed.for_each(|call| by_origin.entry(call.origin).or_insert((call, 0)).1 += 1);
     for (call, count) in by_origin.into_values() {
         let (origin, site) = (trace.origin(call), &sites[call.origin as usize]);
-        let note = origin.failure.clone().unwrap_or_default();
+        let note = origin.note.clone();
         // Notes that differ only in addresses and amounts have one cause. A note without a diagnosis
         // is of a call that failed soon after another, and goes with the last one like it.
         let is_alike = |(own, function, cause): &(Site, String, String)| {
@@ -261,6 +331,10 @@ fn add_failures(
             site: site.clone(),
             process: trace.process_name(origin.process),
             size_bytes: call.size,
+            fork_init_caller: trace.processes[origin.process]
+                .fork_init_caller
+                .clone()
+                .filter(|_| note.contains("fork protection")),
             note,
         });
         failure.count += count;

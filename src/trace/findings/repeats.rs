@@ -1,32 +1,68 @@
-//! Registrations of pages that the process had registered before, which a cache would have saved.
+//! Registrations of pages that the process had registered before: in the same domain, or on another device.
 
 use super::sites::Site;
-use crate::trace::{Action, Trace};
+use crate::model::units::MIB;
+use crate::trace::{Action, Call, RegionFault, Trace};
+use indexmap::IndexMap;
 use rangemap::RangeMap;
 use serde::Serialize;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-/// Those of one call site.
+/// Those of one call site, in the domain and with the flags of the earlier registration.
 #[derive(Serialize)]
 pub struct Repeats {
     pub site: Site,
     pub count: u64,
-    /// How many were of memory that had probably been freed and mapped again. No cache keeps that.
+    /// How many had to fault their pages in again, so that the memory had been freed. No cache keeps that.
     pub remapped: u64,
+    pub memory: Fate,
     /// Their time, with that of their deregistrations.
     pub saved_ns: u64,
     pub largest_bytes: u64,
+    #[serde(skip)]
+    faults: Faults,
+}
+
+#[derive(Default)]
+struct Faults {
+    /// The fewest that could have replaced the memory of all repeats.
+    needed: f64,
+    /// How many of those the threads can have taken.
+    seen: f64,
+    /// How many would not show in the trace.
+    hidden: f64,
+}
+
+/// What became of most of the memory between two registrations. Fresh memory must be faulted in, so
+/// too few page faults show that it stayed. Many prove nothing, unless the call itself took them.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fate {
+    Stayed,
+    Freed,
+    MaybeFreed,
+    Unknown,
+}
+
+/// The page faults that one thread took while one site repeated itself.
+#[derive(Default)]
+struct Span {
+    first: Option<u64>,
+    last: u64,
+    /// The same, counted for each repeat apart.
+    by_repeat: f64,
 }
 
 impl Repeats {
     /// `sites` has an entry for each of the trace's origins.
     pub fn add(trace: &Trace, sites: &[Site], all: &mut Vec<Self>) {
-        let page_size = trace.facts.page_size;
+        let (base_page, page_sizes) = (trace.facts.page_size, trace.page_sizes());
         // For each range, the thread that last registered it, and that thread's page faults by then.
         let mut seen = HashMap::<_, RangeMap<u64, (u32, u64)>>::new();
         let (mut places, mut is_repeat) = (HashMap::new(), vec![false; trace.calls.len()]);
+        let mut spans = HashMap::<_, Span>::new();
         for (at, call) in trace.calls.iter().enumerate() {
-            let (origin, pages) = (trace.origin(call), call.pages(page_size));
+            let (origin, pages) = (trace.origin(call), call.pages(base_page));
             if let Some(made) = call
                 .ends
                 .filter(|&made| origin.action == Action::Dereg && is_repeat[made as usize])
@@ -34,16 +70,13 @@ impl Repeats {
                 let own: &mut Self = &mut all[places[&trace.calls[made as usize].origin]];
                 own.saved_ns = own.saved_ns.saturating_add(call.ns);
             }
-            if origin.action != Action::Reg
-                || origin.failure.is_some()
-                || origin.is_dmabuf()
-                || pages.is_empty()
-            {
+            let is_usable =
+                origin.action == Action::Reg && origin.makes_a_region() && !origin.is_dmabuf();
+            if !is_usable || pages.is_empty() || origin.note == RegionFault::MemoryGone.note() {
                 continue;
             }
-            let ranges = seen
-                .entry((origin.process, &origin.device, &origin.access))
-                .or_default();
+            let key = (origin.process, call.domain, &origin.device, &origin.access);
+            let ranges = seen.entry(key).or_default();
             let faults = call.thread_faults.saturating_add(call.faults.into());
             if let Some(&(thread, earlier_faults)) = ranges.get(&pages.start)
                 && ranges.gaps(&pages).next().is_none()
@@ -52,17 +85,51 @@ impl Repeats {
                 let place = *places
                     .entry(call.origin)
                     .or_insert_with(|| Self::place_of(&sites[call.origin as usize], all));
-                // Fresh memory must be faulted in, before the call or within it.
-                let half = ((pages.end - pages.start) / page_size / 2).max(4);
-                let own = &mut all[place];
+                let (own, bytes) = (&mut all[place], pages.end - pages.start);
+                let page_size = page_sizes[call.origin as usize];
+                let needed = bytes as f64 / page_size.unwrap_or(2 * MIB) as f64;
                 own.count += 1;
                 own.remapped += u64::from(
-                    thread == call.thread && faults.saturating_sub(earlier_faults) >= half,
+                    2 * u64::from(call.faults) >= bytes.div_ceil(page_size.unwrap_or(base_page)),
                 );
                 own.saved_ns = own.saved_ns.saturating_add(call.ns);
                 own.largest_bytes = own.largest_bytes.max(call.size);
+                own.faults.needed += needed;
+                // GPU memory takes no page faults, and another thread's are not comparable.
+                if thread == call.thread && origin.pins_host_pages() && call.thread_faults > 0 {
+                    let span = spans.entry((place, origin.process, thread)).or_default();
+                    span.first = Some(
+                        span.first
+                            .map_or(earlier_faults, |first| first.min(earlier_faults)),
+                    );
+                    span.last = faults;
+                    span.by_repeat += needed.min(faults.saturating_sub(earlier_faults) as f64);
+                } else {
+                    own.faults.hidden += needed;
+                }
             }
             ranges.insert(pages, (call.thread, faults));
+        }
+        for ((place, ..), span) in spans {
+            let in_all = span.last.saturating_sub(span.first.unwrap_or(0));
+            all[place].faults.seen += span.by_repeat.min(in_all as f64);
+        }
+        for own in all {
+            let Faults {
+                needed,
+                seen,
+                hidden,
+            } = own.faults;
+            // One call may take a stray fault, on the library's own memory.
+            own.memory = if 2 * own.remapped > own.count.max(2) {
+                Fate::Freed
+            } else if 4.0 * (seen + hidden) < needed {
+                Fate::Stayed
+            } else if seen > hidden {
+                Fate::MaybeFreed
+            } else {
+                Fate::Unknown
+            };
         }
     }
 
@@ -74,14 +141,67 @@ impl Repeats {
                     site: site.clone(),
                     count: 0,
                     remapped: 0,
+                    memory: Fate::Unknown,
                     saved_ns: 0,
                     largest_bytes: 0,
+                    faults: Faults::default(),
                 });
                 all.len() - 1
             })
     }
+}
 
-    pub fn is_mostly_remapped(&self) -> bool {
-        2 * self.remapped > self.count
+/// One call site's registrations of a range that was registered on another device at the time.
+#[derive(Serialize)]
+pub struct Rails {
+    pub site: Site,
+    pub count: u64,
+    pub devices: BTreeSet<String>,
+    /// Their time, with that of their deregistrations.
+    pub ns: u64,
+}
+
+impl Rails {
+    pub fn add(trace: &Trace, sites: &[Site], all: &mut IndexMap<Site, Self>) {
+        if super::devices(trace).count() < 2 {
+            return;
+        }
+        let key = |call: &Call| (trace.origin(call).process, call.address, call.size);
+        // For each range, the first of its live regions.
+        let (mut first, mut is_extra) = (HashMap::new(), vec![false; trace.calls.len()]);
+        for change in trace.changes() {
+            let ns = change.call.map_or(0, |call| trace.calls[call as usize].ns);
+            if let Some(made) = change.ends {
+                let call = &trace.calls[made as usize];
+                if is_extra[made as usize] {
+                    let own = &mut all[&sites[call.origin as usize]];
+                    own.ns = own.ns.saturating_add(ns);
+                } else if first.get(&key(call)) == Some(&made) {
+                    first.remove(&key(call));
+                }
+            }
+            let Some(place) = change.call else { continue };
+            let call = &trace.calls[place as usize];
+            let origin = trace.origin(call);
+            if !origin.makes_a_region() || origin.is_cuda() {
+                continue;
+            }
+            let other =
+                trace.origin(&trace.calls[*first.entry(key(call)).or_insert(place) as usize]);
+            if other.device != origin.device {
+                is_extra[place as usize] = true;
+                let site = &sites[call.origin as usize];
+                let own = all.entry(site.clone()).or_insert_with(|| Self {
+                    site: site.clone(),
+                    count: 0,
+                    devices: BTreeSet::new(),
+                    ns: 0,
+                });
+                own.count += 1;
+                own.ns = own.ns.saturating_add(ns);
+                own.devices
+                    .extend([other.device.clone(), origin.device.clone()]);
+            }
+        }
     }
 }

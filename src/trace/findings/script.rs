@@ -1,11 +1,13 @@
 //! From one process of a trace to the steps that `replay` makes.
 
+use crate::memory::{self, Reach};
 use crate::model::units::MIB;
-use crate::model::{Error, Result};
+use crate::model::{Error, Mode, Registration, Result};
 use crate::sys::pages::{page_size, thp_size};
-use crate::trace::{Action, Call, Trace};
+use crate::trace::{Action, Call, Memory, Outcome, Trace};
 use crate::workload::kinds::replay::{Script, Step};
 
+use itertools::Itertools;
 use rangemap::RangeSet;
 use std::collections::HashMap;
 
@@ -24,6 +26,49 @@ pub struct Replay<'a> {
     pub unusable: usize,
     /// Calls at the end, for which there was no room.
     pub cut: usize,
+    /// Of the unusable calls, those on GPU memory or a dma-buf.
+    pub on_gpu: usize,
+    /// The mode that is like most of the program's registered bytes, and their share. None if that is not known.
+    pub likeness: Option<(Mode, f64)>,
+    pub threads: usize,
+}
+
+/// Fails for a trace that has not recorded the size of most of its pages.
+fn likeness(trace: &Trace, calls: &[u32]) -> Option<(Mode, f64)> {
+    let page_sizes = trace.page_sizes();
+    let made = calls
+        .iter()
+        .map(|&at| &trace.calls[at as usize])
+        .filter(|call| trace.origin(call).makes_a_region());
+    let huge = |size| {
+        let private = memory::ALL
+            .iter()
+            .copied()
+            .filter(|it| it.reach() == Reach::Private);
+        let mut all = memory::default_huge().into_iter().chain(private);
+        let alike = all.find(|it| it.is_huge() && it.page_size() == size);
+        Some(Mode::pinned(alike.or_else(memory::default_huge)?.name()))
+    };
+    let mode = |&(is_on_demand, page_size): &(bool, Option<u64>)| match page_size {
+        _ if is_on_demand => Some(Mode::implied(Registration::Odp)),
+        Some(size) if size > trace.facts.page_size => huge(size),
+        _ => page_size.map(|_| Mode::REFERENCE),
+    };
+    let kind = |call: &Call| {
+        let is_on_demand = trace.origin(call).is_on_demand();
+        (
+            is_on_demand,
+            page_sizes[call.origin as usize].filter(|_| !is_on_demand),
+        )
+    };
+    let bytes = made
+        .map(|call| (kind(call), call.size as f64))
+        .into_grouping_map()
+        .sum();
+    let (commonest, most) = bytes
+        .iter()
+        .max_by(|a, b| a.1.total_cmp(b.1).then(a.0.cmp(b.0)))?;
+    Some((mode(commonest)?, most / bytes.values().sum::<f64>()))
 }
 
 impl<'a> Replay<'a> {
@@ -52,9 +97,12 @@ impl<'a> Replay<'a> {
         })?;
         let trace = &traces[place];
         let own = trace
-            .in_order()
-            .into_iter()
-            .filter(|&at| trace.origin(&trace.calls[at as usize]).process == process);
+            .changes()
+            .filter_map(|change| change.call)
+            .filter(|&at| {
+                let origin = trace.origin(&trace.calls[at as usize]);
+                origin.process == process && origin.outcome != Outcome::Probe
+            });
         let (mut calls, unusable): (Vec<_>, Vec<_>) =
             own.partition(|&at| is_usable(trace, &trace.calls[at as usize]));
         let usable = calls.len();
@@ -73,7 +121,7 @@ impl<'a> Replay<'a> {
         };
         if calls.is_empty() {
             return Err(Error::new("none of the traced calls can be replayed")
-                .hint("they failed, or registered a dma-buf or the whole address space, or need a larger --fit"));
+                .hint("they failed, or registered GPU memory, a dma-buf or the whole address space, or need a larger --fit"));
         }
         Ok(Self {
             script: Script {
@@ -86,7 +134,17 @@ impl<'a> Replay<'a> {
                 trace.calls[at as usize].ns.saturating_add(sum)
             }),
             scale,
+            on_gpu: unusable
+                .iter()
+                .filter(|&&at| trace.origin(&trace.calls[at as usize]).memory != Memory::Host)
+                .count(),
             unusable: unusable.len(),
+            likeness: likeness(trace, &calls),
+            threads: calls
+                .iter()
+                .map(|&at| trace.calls[at as usize].thread)
+                .unique()
+                .count(),
             cut: usable - calls.len(),
         })
     }
@@ -99,8 +157,8 @@ fn is_usable(trace: &Trace, call: &Call) -> bool {
             .ends
             .is_some_and(|made| is_usable(trace, &trace.calls[made as usize])),
         _ => {
-            origin.failure.is_none()
-                && !origin.is_dmabuf()
+            origin.makes_a_region()
+                && origin.memory == Memory::Host
                 && (1..1 << 48).contains(&call.size)
                 && call.address < 1 << 62
         }
@@ -142,8 +200,15 @@ impl Layout {
 
     fn steps(&self, trace: &Trace, calls: &[u32]) -> Vec<Step> {
         let (mut steps, mut places) = (Vec::new(), HashMap::new());
+        let mut closings = trace.closings.iter().peekable();
         for &at in calls {
             let call = &trace.calls[at as usize];
+            let closed = closings.peeking_take_while(|(ns, _)| *ns <= call.start_ns);
+            steps.extend(
+                closed
+                    .filter_map(|(_, made)| places.remove(made))
+                    .map(Step::Close),
+            );
             steps.extend(
                 call.ends
                     .and_then(|made| places.remove(&made))

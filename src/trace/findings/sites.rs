@@ -1,6 +1,7 @@
 //! Who asked for a registration: the place in the program, and the library that made the call.
 
 use crate::trace::{Frame, Trace};
+use itertools::Itertools;
 use serde::Serialize;
 
 /// A library that registers memory for its callers.
@@ -12,6 +13,9 @@ struct Library {
     /// What to check if it registers the same range again and again.
     cache_advice: &'static str,
 }
+
+const REGISTER_ONCE: &str =
+    "Register the buffer once, and keep the region for as long as the buffer lives.";
 
 const LIBRARIES: &[Library] = &[
     Library {
@@ -38,8 +42,20 @@ const LIBRARIES: &[Library] = &[
     Library {
         name: "NCCL",
         files: &["libnccl", "librccl"],
-        functions: &["nccl"],
+        functions: &["nccl", "wrap_ibv_", "wrap_direct_ibv_", "wrap_mlx5dv_"],
         cache_advice: "Register the buffer once with ncclCommRegister, and check NCCL_LOCAL_REGISTER.",
+    },
+    Library {
+        name: "Mooncake",
+        files: &["libtransfer_engine", "libmooncake"],
+        functions: &["mooncake::", "TransferEnginePy::"],
+        cache_advice: REGISTER_ONCE,
+    },
+    Library {
+        name: "NIXL",
+        files: &["libnixl"],
+        functions: &["nixl"],
+        cache_advice: REGISTER_ONCE,
     },
     Library {
         name: "PyTorch",
@@ -58,22 +74,80 @@ const GO_BETWEENS: [&str; 5] = [
     "libcuda.",
 ];
 
-/// Parts of the names of functions under which a library registers memory of its own.
-const POOL_SIGNS: [&str; 13] = [
-    "pool",
-    "free_list",
-    "mem_alloc",
+/// How the names of files and of functions begin that only stand between the user's code and a library.
+const GLUE: &[&str] = &[
+    "libc.so",
+    "libpthread",
+    "libstdc++",
+    "ld-linux",
+    "libffi",
+    "_ctypes",
+    "_cffi",
+    "ffi_",
+    "pybind11::",
+    "nanobind::",
+    "std::",
+    "start_thread",
+    "clone3",
+];
+const INTERPRETER: &[&str] = &["python", "libpython", "_PyEval_"];
+
+/// Parts of the names of functions, in lower case. Under these a library starts up.
+const START_SIGNS: &[&str] = &[
     "mpi_init",
-    "_iface_",
     "worker_create",
     "ucp_init",
     "comminit",
-    "_ep_create",
     "fi_enable",
     "fi_endpoint",
     "md_open",
-    "wireup",
 ];
+/// Under these too it registers memory of its own. NCCL does that on its proxy thread.
+const POOL_SIGNS: &[&str] = &[
+    "pool",
+    "free_list",
+    "mem_alloc",
+    "_iface_",
+    "_ep_create",
+    "wireup",
+    "proxyconnect",
+    "proxysetup",
+    "ncclibconnect",
+    "ncclibaccept",
+];
+/// Under these it registers a buffer of the program's, whatever else the stack has.
+const PROGRAM_SIGNS: &[&str] = &["proxyregbuffer", "ncclcommregister", "registerlocalmemory"];
+const RECEIVE_SIGNS: &[&str] = &["recv", "receive", "probe"];
+
+fn shows(stack: &[Frame], signs: &[&str]) -> bool {
+    let mut names = stack.iter().map(|frame| frame.function.to_lowercase());
+    names.any(|name| signs.iter().any(|sign| name.contains(sign)))
+}
+
+pub fn initialises(stack: &[Frame]) -> bool {
+    shows(stack, START_SIGNS)
+}
+
+pub fn receives(stack: &[Frame]) -> bool {
+    shows(stack, RECEIVE_SIGNS)
+}
+
+impl Frame {
+    fn is_of(&self, starts: &[&str]) -> bool {
+        starts
+            .iter()
+            .any(|start| self.library.starts_with(start) || self.function.starts_with(start))
+    }
+
+    /// As opposed to the interpreter's own code.
+    fn is_python(&self) -> bool {
+        self.library.ends_with(".py") || self.library.starts_with('<')
+    }
+
+    fn has_a_name(&self) -> bool {
+        !self.function.contains("+0x")
+    }
+}
 
 /// Whose memory it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -106,6 +180,9 @@ impl Library {
 }
 
 impl Site {
+    /// The caller, where the interpreter did not name its functions.
+    pub const PYTHON: &str = "Python";
+
     /// One for each of the trace's origins.
     pub fn of_origins(trace: &Trace) -> Vec<Self> {
         let of_stacks: Vec<_> = trace.stacks.iter().map(|stack| Self::of(stack)).collect();
@@ -133,37 +210,63 @@ impl Site {
                 owner: Owner::Unknown,
             };
         };
-        let Some(library) = Library::of(innermost) else {
-            return Self {
-                caller: innermost.function.clone(),
-                library: innermost.library.clone(),
-                owner: Owner::Program,
-            };
-        };
-        let entry = stack
+        // Under Python all native code counts as a library, and otherwise only that of a known one.
+        let library = Library::of(innermost);
+        let under_python = stack
             .iter()
-            .position(|frame| Library::of(frame).is_some())
-            .unwrap_or(0);
-        let shows_a_pool = |frame: &Frame| {
-            POOL_SIGNS
+            .rposition(|frame| frame.is_python() || frame.is_of(INTERPRETER));
+        // A library's other functions may have no names, but are in the same shared file.
+        let is_known = |frame: &Frame| {
+            Library::of(frame).is_some()
+                || (frame.library == innermost.library && frame.library.contains(".so"))
+        };
+        let first_known = || {
+            stack
                 .iter()
-                .any(|sign| frame.function.to_lowercase().contains(sign))
+                .position(is_known)
+                .filter(|_| library.is_some())
         };
-        let inside = &stack[entry..];
-        let named = inside
-            .iter()
-            .filter(|frame| !frame.function.contains("+0x"))
-            .count();
+        let (outside, inside) = stack.split_at(
+            under_python
+                .map(|at| at + 1)
+                .or_else(first_known)
+                .unwrap_or(stack.len()),
+        );
+        let user = outside.iter().rfind(|frame| match under_python {
+            Some(_) => frame.is_python(),
+            None => !frame.is_of(GLUE),
+        });
+        let native = || inside.iter().filter(|frame| !frame.is_of(GLUE));
+        let entry = native().find(|frame| frame.has_a_name());
+        let user_name = user
+            .map(|frame| &*frame.function)
+            .or(under_python.map(|_| Self::PYTHON));
+        let names = user_name
+            .into_iter()
+            .chain(entry.map(|frame| &*frame.function));
+        let is_clear = user_name.is_some()
+            && 2 * inside.iter().filter(|frame| frame.has_a_name()).count() > inside.len();
         Self {
-            caller: match entry.checked_sub(1) {
-                Some(caller) => format!("{} > {}", stack[caller].function, stack[entry].function),
-                None => stack[entry].function.clone(),
+            caller: Some(names.format(" > ").to_string())
+                .filter(|names| !names.is_empty())
+                .unwrap_or(innermost.function.clone()),
+            library: match library {
+                Some(library) => library.name.into(),
+                None => native()
+                    .next_back()
+                    .or(user)
+                    .unwrap_or(innermost)
+                    .library
+                    .clone(),
             },
-            library: library.name.into(),
-            owner: match inside.iter().any(shows_a_pool) {
-                true => Owner::Pool,
-                false if entry > 0 && 2 * named > inside.len() => Owner::Program,
-                false => Owner::Unknown,
+            owner: if library.is_none() || shows(inside, PROGRAM_SIGNS) {
+                Owner::Program
+            } else if shows(inside, POOL_SIGNS) || initialises(inside) {
+                Owner::Pool
+            } else if is_clear {
+                Owner::Program
+            } else {
+                Owner::Unknown
             },
         }
     }
@@ -172,9 +275,6 @@ impl Site {
         let library = LIBRARIES
             .iter()
             .find(|library| library.name == self.library);
-        library.map_or(
-            "Register the buffer once, and keep the region for as long as the buffer lives.",
-            |library| library.cache_advice,
-        )
+        library.map_or(REGISTER_ONCE, |library| library.cache_advice)
     }
 }

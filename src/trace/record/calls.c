@@ -2,9 +2,10 @@
 #include "recorder.h"
 
 #include <infiniband/verbs.h>
+#include <sys/auxv.h>
 
 enum shape {
-	MR, MR_IOVA, MR_DMABUF, MR_EX, MR_CHANGE, MR_END, UMEM, UMEM_EX, UMEM_END,
+	MR, MR_IOVA, MR_DMABUF, MR_EX, MR_CHANGE, MR_END, UMEM, UMEM_EX, UMEM_END, NO_REGION,
 	/* The rest are CUDA's. */
 	HOST_RANGE, HOST_ALLOC, HOST_ALLOC_PLAIN, HOST_END, FINDER,
 };
@@ -17,6 +18,9 @@ const struct function functions[] = {
 	{"ibv_reg_mr_ex", REG, MR_EX},
 	{"ibv_rereg_mr", REREG, MR_CHANGE},
 	{"ibv_dereg_mr", DEREG, MR_END},
+	{"ibv_dealloc_pd", CLOSE, NO_REGION},
+	{"ibv_close_device", CLOSE, NO_REGION},
+	{"ibv_fork_init", FORK_INIT, NO_REGION},
 	{"mlx5dv_reg_dmabuf_mr", REG, MR_DMABUF},
 	{"mlx5dv_devx_umem_reg", REG, UMEM},
 	{"mlx5dv_devx_umem_reg_ex", REG, UMEM_EX},
@@ -33,14 +37,12 @@ const struct function functions[] = {
 };
 
 /* How the arguments of ibv_reg_mr_ex and mlx5dv_devx_umem_reg_ex begin. Older headers lack both. */
-struct mr_request { size_t length; int access; uint64_t given, iova; void *address; };
-struct umem_request { void *address; size_t length; uint32_t access; };
-enum { ADDRESS_IS_GIVEN = 1 << 1, FILE_IS_GIVEN = 1 << 2 };
-/* These two values of `access` are this library's own. src/trace/diagnosis.rs knows them too. */
-#define SAME_ACCESS UINT32_MAX
-#define DMABUF (1u << 31)
+struct mr_request { size_t length; int access; uint64_t given, iova; void *address; int file; };
+struct umem_request { void *address; size_t length; uint32_t access; uint64_t page_sizes, given; int file; };
+enum { UMEM_FILE_IS_GIVEN = 1, ADDRESS_IS_GIVEN = 1 << 1, FILE_IS_GIVEN = 1 << 2 };
 
-static const char *name_of(const struct ibv_context *context) { return context->device->name; }
+/* Libraries ask whether dma-bufs work by registering descriptor -1. */
+static uint32_t dmabuf(int file) { return file < 0 ? DMABUF | NO_FILE : DMABUF; }
 
 void describe(const struct function *function, const word *in, struct call *call)
 {
@@ -49,29 +51,51 @@ void describe(const struct function *function, const word *in, struct call *call
 	const struct mr_request *of_mr = (void *)in[1];
 	const struct umem_request *of_umem = (void *)in[1];
 
-#define IS(device_, address_, length_, access_) \
-	call->device = device_, call->address = (word)(address_), call->length = length_, call->access = access_; \
+#define IS(domain_, context_, address_, length_, access_) \
+	call->domain = (word)(domain_), call->context = (word)(context_); \
+	call->address = (word)(address_), call->length = length_, call->access = access_; \
 	break
 
 	call->handle = function->op == REG ? 0 : in[0];
 	switch (function->shape) {
-	case MR: IS(name_of(pd->context), in[1], in[2], in[3]);
-	case MR_IOVA: IS(name_of(pd->context), in[1], in[2], in[4]);
-	case MR_DMABUF: IS(name_of(pd->context), in[3], in[2], in[5] | DMABUF);
-	case MR_EX: IS(name_of(pd->context), of_mr->given & ADDRESS_IS_GIVEN ? (word)of_mr->address : of_mr->iova,
-		       of_mr->length, of_mr->access | (of_mr->given & FILE_IS_GIVEN ? DMABUF : 0));
-	case MR_CHANGE: IS(name_of(mr->context), in[1] & IBV_REREG_MR_CHANGE_TRANSLATION ? in[3] : (word)mr->addr,
+	case MR: IS(pd, pd->context, in[1], in[2], in[3]);
+	case MR_IOVA: IS(pd, pd->context, in[1], in[2], in[4]);
+	case MR_DMABUF: IS(pd, pd->context, in[3], in[2], in[5] | dmabuf(in[4]));
+	case MR_EX: IS(pd, pd->context, of_mr->given & ADDRESS_IS_GIVEN ? (word)of_mr->address : of_mr->iova,
+		       of_mr->length, of_mr->access | (of_mr->given & FILE_IS_GIVEN ? dmabuf(of_mr->file) : 0));
+	case MR_CHANGE: IS(in[1] & IBV_REREG_MR_CHANGE_PD ? in[2] : (word)mr->pd, mr->context,
+			   in[1] & IBV_REREG_MR_CHANGE_TRANSLATION ? in[3] : (word)mr->addr,
 			   in[1] & IBV_REREG_MR_CHANGE_TRANSLATION ? in[4] : mr->length,
 			   in[1] & IBV_REREG_MR_CHANGE_ACCESS ? in[5] : SAME_ACCESS);
-	case MR_END: IS(name_of(mr->context), mr->addr, mr->length, 0);
-	case UMEM: IS(name_of((void *)in[0]), in[1], in[2], in[3]);
-	case UMEM_EX: IS(name_of((void *)in[0]), of_umem->address, of_umem->length, of_umem->access);
-	case UMEM_END: IS("", 0, 0, 0);
-	case HOST_RANGE: IS("cuda", in[0], in[1], in[2]);
-	case HOST_ALLOC: IS("cuda", 0, in[1], in[2]);
-	case HOST_ALLOC_PLAIN: IS("cuda", 0, in[1], 0);
-	default: IS("cuda", in[0], 0, 0);
+	case MR_END: IS(0, mr->context, mr->addr, mr->length, 0);
+	case UMEM: IS(in[0], in[0], in[1], in[2], in[3]);
+	case UMEM_EX: IS(in[0], in[0], of_umem->address, of_umem->length,
+			 of_umem->access | (of_umem->given & UMEM_FILE_IS_GIVEN ? dmabuf(of_umem->file) : 0));
+	case HOST_RANGE: IS(0, 0, in[0], in[1], in[2]);
+	case HOST_ALLOC: IS(0, 0, 0, in[1], in[2]);
+	case HOST_ALLOC_PLAIN: IS(0, 0, 0, in[1], 0);
+	case HOST_END: IS(0, 0, in[0], 0, 0);
 	}
+	call->device = call->context ? ((struct ibv_context *)call->context)->device->name : function->shape < HOST_RANGE ? "" : "cuda";
+}
+
+/*
+ * The kernel has just pinned the range. If the process has no page there, it is a GPU's, which a peer-memory driver took.
+ * From Linux 5.14 the kernel can tell that without reading the address.
+ */
+static int is_gpu_memory(const struct call *call)
+{
+	enum { POPULATE_READ = 22 };
+	static word last_of_the_host;
+	word page;
+
+	if (call->access & (DMABUF | IBV_ACCESS_ON_DEMAND) || !call->length || LOAD(&last_of_the_host) == call->address)
+		return 0;
+	page = call->address & -getauxval(AT_PAGESZ);
+	if (KERNEL(madvise, page, 1, POPULATE_READ) && (!KERNEL(madvise, page, 0, POPULATE_READ) || !is_readable(page)))
+		return 1;
+	STORE(&last_of_the_host, call->address);
+	return 0;
 }
 
 static int returns_a_handle(const struct function *function) { return function->op == REG && function->shape < HOST_RANGE; }
@@ -80,8 +104,10 @@ uint32_t conclude(const struct function *function, const word *in, word result, 
 {
 	uint32_t cause = errno ? errno : EIO;
 
-	if (returns_a_handle(function))
+	if (returns_a_handle(function)) {
+		call->access |= result && is_gpu_memory(call) ? GPU_MEMORY : 0;
 		return (call->handle = result) ? 0 : cause;
+	}
 	if ((int)result)
 		return (int)result < 0 ? cause : (uint32_t)result;
 	if (function->shape == HOST_ALLOC || function->shape == HOST_ALLOC_PLAIN)

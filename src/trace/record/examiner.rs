@@ -1,17 +1,21 @@
-//! The socket at which a traced process has a failed call diagnosed, or says why it cannot record.
+//! The socket at which a traced process has a call or its mappings examined, or says why it cannot record.
 //!
 //! A message is the key, and then one record as in the recorder's file. `ask` in log.c sends it.
 
+use super::inspection::{Inspector, Snapshot};
 use crate::memory::Extent;
 use crate::model::{Context, Gap, Result, errno_text};
-use crate::trace::diagnosis::FailedCall;
-use crate::trace::files::raw::{GAP, Record};
+use crate::trace::Origin;
+use crate::trace::diagnosis::{self, FailedCall};
+use crate::trace::files::decoder::{GAP, Record, SNAPSHOT};
+use crate::trace::files::raw::RECORD_SIZE;
 use itertools::Itertools;
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::Builder;
 use std::time::Duration;
@@ -21,6 +25,15 @@ pub struct Examiner {
     /// Any process can connect to the socket. Only the traced ones know this.
     key: String,
     pub gaps: Receiver<Gap>,
+    pub snapshots: Receiver<Snapshot>,
+}
+
+/// What the threads that answer share.
+struct Desk {
+    key: String,
+    gaps: Sender<Gap>,
+    snapshots: Sender<Snapshot>,
+    inspector: Inspector,
 }
 
 impl Examiner {
@@ -32,19 +45,29 @@ impl Examiner {
             .tried("choose a name for the trace's socket")?;
         let [name, key] =
             [&random[..8], &random[8..]].map(|it| format!("{:02x}", it.iter().format("")));
-        let (name, (sender, gaps)) = (format!("mrbench-{name}"), channel());
-        let own_key = key.clone();
+        let (name, gaps, snapshots) = (format!("mrbench-{name}"), channel(), channel());
+        let desk = Arc::new(Desk {
+            key: key.clone(),
+            gaps: gaps.0,
+            snapshots: snapshots.0,
+            inspector: Inspector::default(),
+        });
         let serve = move |listener: UnixListener| {
             for asker in listener.incoming().map_while(Result::ok) {
-                let (key, gaps) = (own_key.clone(), sender.clone());
-                let _ = Builder::new().spawn(move || answer(asker, &key, &gaps));
+                let desk = desk.clone();
+                let _ = Builder::new().spawn(move || answer(asker, &desk));
             }
         };
         SocketAddr::from_abstract_name(&name)
             .and_then(|address| UnixListener::bind_addr(&address))
             .and_then(|listener| Builder::new().spawn(move || serve(listener)))
             .tried("open the trace's socket")?;
-        Ok(Self { name, key, gaps })
+        Ok(Self {
+            name,
+            key,
+            gaps: gaps.1,
+            snapshots: snapshots.1,
+        })
     }
 
     /// The value of MRBENCH_TRACE.
@@ -56,18 +79,45 @@ impl Examiner {
 }
 
 /// A process learns only about itself.
-fn answer(mut asker: UnixStream, key: &str, gaps: &Sender<Gap>) -> Option<()> {
+fn answer(mut asker: UnixStream, desk: &Desk) -> Option<()> {
     let peer = rustix::net::sockopt::socket_peercred(&asker).ok()?;
     asker.set_read_timeout(Some(Duration::from_secs(5))).ok()?;
     let mut message = Vec::new();
     (&asker).take(1024).read_to_end(&mut message).ok()?;
-    let record = Record::parse(message.strip_prefix(key.as_bytes())?)?;
+    let record = Record::parse(message.strip_prefix(desk.key.as_bytes())?, RECORD_SIZE)?;
+    let pid = peer.pid.as_raw_nonzero().get() as u32;
     if record.kind == GAP {
-        return gaps.send(gap(&record)?).ok();
+        return desk.gaps.send(gap(&record)?).ok();
+    } else if record.kind == SNAPSHOT {
+        let snapshot = Snapshot {
+            process: record.call.handle,
+            ns: record.call.start_ns,
+            is_fork: record.access != 0,
+            mappings: desk.inspector.mappings(pid, record.result != 0)?,
+        };
+        return desk.snapshots.send(snapshot).ok();
     }
     let (function, device) = record.fields().next_tuple()?;
+    if record.result == 0 {
+        let origin = diagnosis::origin(
+            Origin {
+                function,
+                ..Origin::default()
+            },
+            record.access,
+            0,
+            "",
+        );
+        let (fault, page_size) = desk.inspector.first_call(pid, &origin, &record.call)?;
+        let answer = format!(
+            "{}\0{}",
+            fault.map_or("", |fault| fault.note()),
+            page_size.iter().format("")
+        );
+        return asker.write_all(answer.as_bytes()).ok();
+    }
     let call = FailedCall {
-        pid: peer.pid.as_raw_nonzero().get() as u32,
+        pid,
         function: &function,
         device: &device,
         code: record.result as i32,

@@ -10,6 +10,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/capability.h>
+#include <pthread.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -22,9 +23,12 @@
 #define FIRST_VIEW_BITS 20
 #define MIB (1 << 20)
 #define MOST_FRAMES 64
-#define LONGEST_DIAGNOSIS 1968
+#define LONGEST_DIAGNOSIS 1952
 /* A process has this many failures diagnosed at once, and after that one each second. */
 #define FREE_DIAGNOSES 32
+/* A process has at most this many first calls inspected, and its mappings read at this many forks. */
+#define MOST_INSPECTIONS 64
+#define MOST_FORKS 4
 #define SECOND 1000000000
 #define PATIENCE_IN_SECONDS 5
 /* MRBENCH_TRACE has the name of mrbench's socket, a key that mrbench asks for there, and the file's path. */
@@ -36,14 +40,16 @@ enum { RECORDING, REACHED_LIMIT, CANNOT_WRITE };
 struct header {
 	uint64_t version, limit, began, with_stacks;
 	uint64_t end, state, programs, processes, lost_calls;
-	char boot_id[64];
+	char boot_id[64], state_of_mrbench[32];
 	uint32_t scratch;
+	/* The kinds of call that have been inspected. Processes that were forked from one another share their entries. */
+	uint32_t inspected[768];
 };
 
 /* Text follows it, and then zeros up to `size`. */
 struct record {
 	uint32_t size, kind, thread, result, faults, access;
-	uint64_t start, ns, address, length, handle, site, thread_faults;
+	uint64_t start, ns, address, length, handle, site, thread_faults, domain, context;
 };
 
 char program[PATH_MAX];
@@ -58,10 +64,11 @@ static word view;
 static uint64_t released, known_sites[4096];
 
 /* The kernel fills this with zeros in the child of any kind of fork. */
-static struct { uint64_t number, diagnoses, last_diagnosis, reported_gaps; } *process;
+static struct { uint64_t number, diagnoses, last_diagnosis, reported_gaps, inspections, forks, regions, has_part_of_a_page; } *process;
 
 static __thread __attribute__((tls_model("initial-exec"))) struct {
-	uint64_t process;
+	/* `own_faults` are the page faults of the examinations, which are not the program's. */
+	uint64_t process, own_faults;
 	uint32_t id, is_in_a_call;
 } thread;
 
@@ -77,7 +84,7 @@ static uint64_t faults_so_far(void)
 {
 	struct rusage usage;
 
-	return KERNEL(getrusage, RUSAGE_THREAD, &usage) ? 0 : usage.ru_minflt + usage.ru_majflt;
+	return KERNEL(getrusage, RUSAGE_THREAD, &usage) ? 0 : usage.ru_minflt + usage.ru_majflt - thread.own_faults;
 }
 
 static int open_file(const char *name, int flags) { return KERNEL(openat, AT_FDCWD, name, flags | O_CLOEXEC); }
@@ -303,16 +310,18 @@ static void add_site(struct text *text, const struct call *call, const word *fra
 }
 
 /* A site is a function, a device and a stack. Calls refer to it by the number that this returns, which is 0 on failure. */
-__attribute__((noinline)) static uint64_t site_of(const struct call *call, struct registers caller, int most_frames)
+__attribute__((noinline)) static uint64_t site_of(struct call *call, struct registers caller, int most_frames)
 {
 	word frames[MOST_FRAMES];
 	int depth = unwind(caller, frames, most_frames);
-	uint64_t site = mix_text(mix(mix(mix(0, thread.process), unloads), (word)call->function), call->device), *known;
+	uint64_t site = mix_text(mix(unloads, (word)call->function), call->device), *known;
 	struct text text = {0};
 	struct record *room;
 
 	for (int at = 0; at < depth; at++)
 		site = mix(site, frames[at]);
+	call->stack = site;
+	site = mix(site, thread.process);
 	known = &known_sites[site % COUNT(known_sites)];
 	if (LOAD(known) == site)
 		return site;
@@ -326,6 +335,8 @@ __attribute__((noinline)) static uint64_t site_of(const struct call *call, struc
 	return site;
 }
 
+static int makes_a_region(const struct function *function) { return function->op == REG || function->op == REREG; }
+
 /* Returns the room for the call's record, which says so far that the call is under way. */
 static struct record *begin(const struct function *function, const struct invocation *invocation, struct call *call, struct record *record)
 {
@@ -335,12 +346,13 @@ static struct record *begin(const struct function *function, const struct invoca
 	if (!number && !(number = introduce_process()))
 		return NULL;
 	if (thread.process != number)
-		thread.process = number, thread.id = KERNEL(gettid, 0);
+		thread.process = number, thread.own_faults = 0, thread.id = KERNEL(gettid, 0);
 	describe(function, invocation->in, call);
 	/* A deregistration counts towards the site that made its region, so its own stack is not needed. */
 	*record = (struct record){.kind = function->op | UNDER_WAY, .thread = thread.id, .access = call->access,
 				  .address = call->address, .length = call->length, .handle = call->handle,
-				  .site = site_of(call, invocation->caller, settings.with_stacks && function->op != DEREG ? MOST_FRAMES : 1)};
+				  .domain = call->domain, .context = call->context,
+				  .site = site_of(call, invocation->caller, settings.with_stacks && makes_a_region(function) ? MOST_FRAMES : 1)};
 	if (!record->site || !(room = reserve(0)))
 		return NULL;
 	record->start = now() - settings.began;
@@ -348,24 +360,72 @@ static struct record *begin(const struct function *function, const struct invoca
 	return room;
 }
 
-/* Waits while mrbench examines this process. A record that has mrbench's answer then takes the place of the failed call's. */
-static void diagnose(const struct call *call, struct record *failed, const struct record *record)
+/* A call that has succeeded never waits for an mrbench that is stopped. */
+__attribute__((noinline)) static int is_mrbench_stopped(void)
 {
-	struct record *room;
+	char text[64] = "", state = 0;
+	int file = open_file(settings.state_of_mrbench, O_RDONLY), length = KERNEL(read, file, text, sizeof(text));
+
+	KERNEL(close, file);
+	for (int at = 0; at + 2 < length; at++)
+		state = text[at] == ')' ? text[at + 2] : state;
+	return state == 'T' || state == 't';
+}
+
+/* True for a process's first failures, and for the first success of each site with each kind of range. */
+static int needs_examining(const struct call *call, const struct record *record)
+{
+	int is_part_of_a_page = (call->address | call->length) % SMALLEST_PAGE != 0;
+	uint64_t kind = mix(mix(call->stack, call->access), call->length >= 2 * MIB);
+	uint32_t *inspected = &shared->inspected[kind % COUNT(shared->inspected)];
+
+	if (call->access != SAME_ACCESS && call->access & (record->result ? NO_FILE : DMABUF | GPU_MEMORY))
+		return 0;
+	if (record->result) {
+		if (__atomic_add_fetch(&process->diagnoses, 1, __ATOMIC_ACQ_REL) > FREE_DIAGNOSES && now() - LOAD(&process->last_diagnosis) < SECOND)
+			return 0;
+		return STORE(&process->last_diagnosis, now()), 1;
+	}
+	if (is_part_of_a_page)
+		STORE(&process->has_part_of_a_page, 1);
+	if (LOAD(inspected) == kind >> 32 || __atomic_add_fetch(&process->inspections, 1, __ATOMIC_ACQ_REL) > MOST_INSPECTIONS)
+		return 0;
+	if (can_write(&shared->scratch))
+		STORE(inspected, kind >> 32);
+	return !is_mrbench_stopped();
+}
+
+/* Waits while mrbench examines this process. A record that has mrbench's answer then takes the place of the call's. */
+static void examine(const struct call *call, struct record *earlier, const struct record *record)
+{
+	struct record *room = reserve(LONGEST_DIAGNOSIS);
 	struct text text;
 
-	if (__atomic_add_fetch(&process->diagnoses, 1, __ATOMIC_ACQ_REL) > FREE_DIAGNOSES && now() - LOAD(&process->last_diagnosis) < SECOND)
-		return;
-	STORE(&process->last_diagnosis, now());
-	if (!(room = reserve(LONGEST_DIAGNOSIS)))
+	if (!room)
 		return;
 	text = text_of(room);
 	ask(record, call->function, call->device, text.start, text.room);
-	if (can_write(&room->result) && can_write(&failed->result)) {
+	if (can_write(&room->result) && can_write(&earlier->result)) {
 		store(room, *record);
-		STORE(&failed->kind, 0);
+		STORE(&earlier->kind, 0);
 	}
 }
+
+/* Waits while mrbench reads this process's mappings. It later compares them with the regions that are now alive. */
+static void show_the_mappings(int is_fork)
+{
+	int own_errno = errno;
+	char answer;
+
+	if (shared && (int64_t)LOAD(&process->regions) > 0 &&
+	    (!is_fork || __atomic_add_fetch(&process->forks, 1, __ATOMIC_ACQ_REL) <= MOST_FORKS) && !is_mrbench_stopped())
+		ask(&(struct record){.kind = SNAPSHOT, .handle = process->number, .start = now() - settings.began, .access = is_fork,
+				     .result = is_fork && process->has_part_of_a_page}, "", "", &answer, 1);
+	errno = own_errno;
+}
+
+static void before_a_fork(void) { show_the_mappings(1); }
+__attribute__((destructor)) static void before_the_exit(void) { show_the_mappings(0); }
 
 word traced(const struct function *function, entry real, const struct invocation *invocation)
 {
@@ -379,12 +439,12 @@ word traced(const struct function *function, entry real, const struct invocation
 	/* One entry point may call another, as ibv_reg_mr does. */
 	if (thread.is_in_a_call)
 		return real(in[0], in[1], in[2], in[3], in[4], in[5], in[6]);
-	thread.is_in_a_call = 1;
-	if (!shared)
-		report_gap(CANNOT_OPEN, open_errno);
-	else if ((room = begin(function, invocation, &call, &record)))
+	thread.is_in_a_call = function->op <= REREG;
+	if (shared && (room = begin(function, invocation, &call, &record)))
 		record.thread_faults = faults_so_far();
-	else if (can_write(&shared->scratch) && LOAD(&shared->state) == RECORDING)
+	else if (!shared && thread.is_in_a_call)
+		report_gap(CANNOT_OPEN, open_errno);
+	else if (thread.is_in_a_call && can_write(&shared->scratch) && LOAD(&shared->state) == RECORDING)
 		count(&shared->lost_calls);
 	errno = own_errno;
 
@@ -398,13 +458,17 @@ word traced(const struct function *function, entry real, const struct invocation
 		record.result = conclude(function, in, result, &call);
 		record.faults = faults_so_far() - record.thread_faults;
 		record.start = start - settings.began, record.ns = end - start;
-		record.address = call.address, record.handle = call.handle;
-		if (can_write_all((char *)room, sizeof(*room)))
-			store(room, record);
-		else if (can_write(&shared->scratch))
-			stop_every_process(CANNOT_WRITE);
-		if (record.result && function->op != DEREG)
-			diagnose(&call, room, &record);
+		record.address = call.address, record.handle = call.handle, record.access = call.access;
+		if (!record.result && function->op <= DEREG)
+			__atomic_add_fetch(&process->regions, function->op == REG ? 1 : -1, __ATOMIC_ACQ_REL);
+		/* After a long call the page may have been written back, and the disk may have filled. */
+		if (record.ns > SECOND / 1000 && !can_write_all((char *)room, sizeof(*room))) {
+			if (can_write(&shared->scratch))
+				stop_every_process(CANNOT_WRITE);
+		} else if (store(room, record), makes_a_region(function) && needs_examining(&call, &record)) {
+			examine(&call, room, &record);
+			thread.own_faults += faults_so_far() - record.thread_faults - record.faults;
+		}
 	}
 	thread.is_in_a_call = 0;
 	errno = own_errno;
@@ -452,6 +516,7 @@ int start_recording(void)
 	} else if ((shared = map(1 << FIRST_VIEW_BITS, MAP_SHARED, file))) {
 		view = (word)shared | FIRST_VIEW_BITS;
 		count(&shared->programs);
+		pthread_atfork(before_a_fork, NULL, NULL);
 	} else {
 		open_errno = errno;
 	}

@@ -1,6 +1,8 @@
 //! Running a user's program with the recorder preloaded, and storing what it saw.
 
 mod examiner;
+mod host;
+mod inspection;
 mod library;
 mod program;
 mod signals;
@@ -12,13 +14,15 @@ use crate::device::verbs::Verbs;
 use crate::model::{Environment, Error, Result, Stop, TraceFacts};
 use crate::run::{destination, environment};
 use crate::store::{FORMAT, Folder, read};
+use crate::sys::process::Process;
 use crate::sys::{console, files, limits};
 use crate::trace::Trace;
-use crate::trace::diagnosis;
 use crate::trace::files::raw::{RawFile, SMALLEST_LIMIT, Setup};
 use crate::workload::Storage;
 use examiner::Examiner;
+use inspection::Snapshot;
 use itertools::Itertools;
+use procfs::process::MMapPath;
 use program::Program;
 use rustix::time::{ClockId, clock_gettime};
 use signals::Signals;
@@ -59,6 +63,7 @@ pub fn record(request: &Request) -> Result<(Ending, Option<Trace>)> {
             return Err(error);
         }
     };
+    let counters = host::Counters::now();
     let setting = examiner.setting(&raw.path);
     let mut program = match Program::start(&request.command, &library, &setting, signals) {
         Ok(program) => program,
@@ -84,6 +89,7 @@ pub fn record(request: &Request) -> Result<(Ending, Option<Trace>)> {
     recording.raw.close();
     let record = &mut recording.record;
     record.set("trace_ns", monotonic_ns() - began_ns);
+    counters.record(record);
     record.set("trace_exit_code", ending.code);
     record.set_or_empty("trace_signal", ending.signal);
     recording.keep_up().unwrap_or_else(console::warn);
@@ -153,6 +159,14 @@ impl Recording {
             ..Trace::default()
         };
         raw.read_into(&mut trace)?;
+        Snapshot::apply_all(
+            &self.examiner.snapshots.try_iter().collect_vec(),
+            &mut trace,
+        );
+        trace
+            .processes
+            .iter_mut()
+            .for_each(|process| process.is_running = is_running(process.pid, &raw));
         record_devices(&trace, &mut record);
         record.set_or_empty("trace_programs", trace.facts.programs);
         record.set_or_empty("trace_stopped", trace.facts.stopped.map(Stop::name));
@@ -175,7 +189,7 @@ impl Recording {
         } else {
             raw.remove();
             console::say(format!(
-                "the earlier run is kept, and this one is not saved in {}",
+                "the earlier run is kept in {}, because this one has no registration to replace it with",
                 folder.path.display()
             ));
         }
@@ -185,12 +199,15 @@ impl Recording {
     }
 }
 
+/// Another process may have that id by now, so this looks for the recorder's file among its mappings.
+fn is_running(pid: u32, raw: &RawFile) -> bool {
+    let areas = Process::with_id(pid).areas(false).unwrap_or_default();
+    areas.iter().any(|area| matches!(&area.pathname, MMapPath::Path(path) if path.file_name() == raw.path.file_name()))
+}
+
 /// Of several verbs devices, the record describes the one that is least like a NIC.
 fn record_devices(trace: &Trace, record: &mut Environment) {
-    let of_verbs = trace
-        .origins
-        .iter()
-        .filter(|origin| !diagnosis::is_cuda(&origin.function));
+    let of_verbs = trace.origins.iter().filter(|origin| !origin.is_cuda());
     let opened = of_verbs
         .map(|origin| &origin.device)
         .unique()

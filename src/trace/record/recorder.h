@@ -31,12 +31,12 @@ typedef uintptr_t word;
 typedef word (*entry)(word, word, word, word, word, word, word);
 
 /* src/trace/files/raw.rs and src/trace/record/examiner.rs have these numbers too. */
-enum kind { REG = 1, DEREG, REREG, SITE, PROCESS, GAP, UNDER_WAY = 0x100 };
+enum kind { REG = 1, DEREG, REREG, SITE, PROCESS, GAP, CLOSE, FORK_INIT, SNAPSHOT, UNDER_WAY = 0x100 };
 enum gap { CANNOT_OPEN, CANNOT_EXTEND, CANNOT_MAP, CANNOT_REDIRECT, TOO_MANY_COPIES, NEW_ROOT };
 
 struct function {
 	const char *name;
-	/* REG, DEREG or REREG, or 0 for a function that only finds others. */
+	/* REG, DEREG, REREG, CLOSE or FORK_INIT, or 0 for a function that only finds others. */
 	enum kind op;
 	/* How its arguments are laid out. */
 	int shape;
@@ -52,9 +52,18 @@ struct invocation {
 
 struct call {
 	const char *function, *device;
-	uint64_t address, length, handle;
+	/* `domain` is the protection domain, and `context` the open device that has it. */
+	uint64_t address, length, handle, domain, context;
+	/* A hash of the function, the device and the stack. */
+	uint64_t stack;
 	uint32_t access;
 };
+
+/* These values of `access` are this library's own. src/trace/diagnosis.rs knows them too. */
+#define SAME_ACCESS UINT32_MAX
+#define DMABUF (1u << 31)
+#define NO_FILE (1u << 30)
+#define GPU_MEMORY (1u << 29)
 
 /* A loaded program or library. `end` is 0 once it is known to be unloaded. */
 struct module {
@@ -86,6 +95,7 @@ void describe(const struct function *function, const word *in, struct call *call
 uint32_t conclude(const struct function *function, const word *in, word result, struct call *call);
 
 /* stack.c. `unwind` gives return addresses, innermost first. `add_frame` adds a module's name and an offset. */
+int is_readable(word address);
 int unwind(struct registers frame, word *frames, int most);
 void add_frame(struct text *text, word return_address);
 

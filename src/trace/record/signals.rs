@@ -8,7 +8,7 @@ use libc::{SIG_DFL, SIG_IGN, SIGCHLD, SIGPIPE, sigset_t};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 /// These stop, continue or resize a whole job, and act on mrbench as usual.
@@ -22,17 +22,22 @@ const LEFT_ALONE: [i32; 6] = [
 ];
 
 static SIGPIPE_AT_START: AtomicUsize = AtomicUsize::new(SIG_DFL);
+static STREAM_WAS_CLOSED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3];
 
-/// Rust ignores SIGPIPE before `main` starts, so the caller's choice is read even earlier.
+/// Before `main` starts, Rust ignores SIGPIPE and opens any closed standard stream. So the caller's choices are read even earlier.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static BEFORE_MAIN: extern "C" fn() = {
-    extern "C" fn note_sigpipe() {
+    extern "C" fn note_the_choices() {
         let action = set_action(SIGPIPE, SIG_IGN);
         set_action(SIGPIPE, action);
         SIGPIPE_AT_START.store(action, Relaxed);
+        for (stream, was_closed) in (0..).zip(&STREAM_WAS_CLOSED) {
+            // SAFETY: the call takes only numbers, and changes nothing.
+            was_closed.store(unsafe { libc::fcntl(stream, libc::F_GETFD) } < 0, Relaxed);
+        }
     }
-    note_sigpipe
+    note_the_choices
 };
 
 /// `action` is `SIG_DFL` or `SIG_IGN`. Returns the earlier action.
@@ -84,6 +89,13 @@ impl Signals {
             set_action(SIGCHLD, self.on_child);
             set_action(SIGPIPE, SIGPIPE_AT_START.load(Relaxed));
             change_mask(libc::SIG_SETMASK, self.mask);
+            for (stream, _) in (0..)
+                .zip(&STREAM_WAS_CLOSED)
+                .filter(|(_, it)| it.load(Relaxed))
+            {
+                // SAFETY: this is the child, which is about to become the program.
+                unsafe { libc::close(stream) };
+            }
             Ok(())
         };
         // SAFETY: these calls are safe between fork and exec.

@@ -42,6 +42,8 @@ static int can_read(struct reader *reader, word address)
 	return reader->checked_page = address / SMALLEST_PAGE + 1, 1;
 }
 
+int is_readable(word address) { return can_read(&(struct reader){0}, address); }
+
 static word number(struct reader *reader, int bytes)
 {
 	word value = 0;
@@ -186,6 +188,23 @@ static int run_shared_part(struct machine *machine, struct reader *reader, word 
 	return width;
 }
 
+/*
+ * With PYTHONPERFSUPPORT, each Python function is called through a few instructions that Python makes at run time. They
+ * have no table, so they are known by how they end.
+ */
+static union rules of_pythons_trampoline(struct reader *reader, word return_address)
+{
+	const struct rule cfa = {FROM_SP, 16}, same = {FROM_FP, 0}, lower = {FROM_CFA | STORED, -16}, upper = {FROM_CFA | STORED, -8};
+	uint32_t code = int_at(reader, return_address);
+
+	/* On x86-64, "add $8, %rsp" or "pop %rbp; ret". On aarch64, "ldp x29, x30, [sp], 16". */
+	if (code == 0x08c48348)
+		return (union rules){.cfa = cfa, .fp = same, .pc = upper};
+	if ((code & 0xffff) == 0xc35d || code == 0xa8c17bfd)
+		return (union rules){.cfa = cfa, .fp = lower, .pc = upper};
+	return (union rules){0};
+}
+
 /* The rules are all UNKNOWN if the address has none. */
 __attribute__((noinline)) static union rules look_up(word address)
 {
@@ -197,6 +216,8 @@ __attribute__((noinline)) static union rules look_up(word address)
 	struct reader reader = {0};
 	int width;
 
+	if (!module)
+		return of_pythons_trampoline(&reader, address + 1);
 	if (!table || int_at(&reader, table) != usual_start)
 		return machine.rules;
 	for (high = (uint32_t)int_at(&reader, table + 8); low + 1 < high;) {
@@ -263,17 +284,15 @@ int unwind(struct registers frame, word *frames, int most)
 void add_frame(struct text *text, word return_address)
 {
 	const struct module *module = module_at(return_address - 1);
-	struct reader name = {0};
+	/* The loader frees a name when it unloads its library. Code that was made at run time has none. */
+	struct reader name = {.at = (word)(module ? module->name : "")};
+	word offset = return_address - (module ? module->base : 0);
 	char letter;
 
-	if (!module)
-		return;
-	/* The loader frees a name when it unloads its library. */
-	name.at = (word)module->name;
 	do
 		add_letter(text, letter = number(&name, 1));
 	while (letter);
 	for (int shift = 44; shift >= 0; shift -= 4)
-		add_letter(text, "0123456789abcdef"[(return_address - module->base) >> shift & 15]);
+		add_letter(text, "0123456789abcdef"[offset >> shift & 15]);
 	add_letter(text, 0);
 }

@@ -1,10 +1,13 @@
 //! A trace as a summary, as a page with pictures, and as events for Perfetto.
 
+mod findings;
 mod perfetto;
 mod pictures;
+mod replay;
 mod sentences;
 
 pub use pictures::{html, svg};
+pub use replay::Original;
 pub use sentences::warnings;
 
 use crate::model::Clock;

@@ -1,7 +1,7 @@
 //! Every call as Trace Event JSON.
 
 use crate::trace::findings::{Held, source};
-use crate::trace::{Call, Trace};
+use crate::trace::{Call, Outcome, Trace};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
@@ -46,25 +46,26 @@ fn events(trace: &Trace, first_pid: u64, start_ns: i128) -> impl Iterator<Item =
         json!({ "ph": "M", "name": "process_name", "pid": pid(process), "args": { "name": name } })
     });
     let mut held = vec![Held::default(); trace.processes.len()];
-    let calls = trace.in_order().into_iter().flat_map(move |place| {
-        let call: &Call = &trace.calls[place as usize];
+    let calls = trace.changes().flat_map(move |change| {
+        let call: &Call = &trace.calls[change.call.or(change.ends).unwrap_or(0) as usize];
         let origin = trace.origin(call);
         let now = &mut held[origin.process];
-        now.follow(trace, call);
+        now.follow(trace, change);
+        let failure = (origin.outcome == Outcome::Failed).then_some(&origin.note);
         let slice = json!({
             "ph": "X", "cat": "registration", "name": origin.function, "pid": pid(origin.process), "tid": call.thread,
             "ts": time(call.start_ns), "dur": call.ns as f64 / 1000.0,
             "args": {
                 "device": origin.device, "address": format!("{:#x}", call.address), "size_bytes": call.size,
-                "access": origin.access, "faults": call.faults, "failure": origin.failure,
+                "access": origin.access, "faults": call.faults, "failure": failure,
                 "stack": trace.stacks[origin.stack].iter().map(|frame| &frame.function).join(";"),
             },
         });
         let counter = json!({
-            "ph": "C", "name": "registered", "pid": pid(origin.process), "ts": time(trace.moment(call)),
+            "ph": "C", "name": "registered", "pid": pid(origin.process), "ts": time(change.ns),
             "args": { "pinned_bytes": now.pinned_bytes, "regions": now.regions },
         });
-        [slice, counter]
+        change.call.map(|_| slice).into_iter().chain([counter])
     });
     names.chain(calls)
 }

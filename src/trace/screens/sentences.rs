@@ -1,11 +1,12 @@
 //! A trace's summary for people, with the conclusions first.
 
+use super::findings;
+use crate::model::Stop;
 use crate::model::units::{rough_size, several, whole};
-use crate::model::{Stop, group_by};
 use crate::render::phrases::percent;
 use crate::render::{Document, Table};
 use crate::trace::Trace;
-use crate::trace::findings::{Cost, Failure, Owner, ProcessSummary, Repeats, Site, Summary};
+use crate::trace::findings::{Cost, Failure, Owner, ProcessSummary, Site, Summary};
 use itertools::Itertools;
 
 /// So many entries of each list fit on one screen.
@@ -14,10 +15,7 @@ const MOST_FINDINGS: usize = 2;
 const MOST_FAILURES: usize = 10;
 const MOST_GAPS: usize = 4;
 
-const REMAPPED: &str = "The memory was probably freed and mapped again in between, and no cache can keep such memory. \
-    Reuse the buffer, or make glibc keep freed memory: set MALLOC_MMAP_MAX_=0 and a large MALLOC_TRIM_THRESHOLD_.";
-
-fn share(part: u64, whole: u64) -> String {
+pub fn share(part: u64, whole: u64) -> String {
     match part as f64 / whole.max(1) as f64 {
         share if share > 0.0 && share < 0.0005 => "<0.1%".into(),
         share if (0.995..1.0).contains(&share) => ">99%".into(),
@@ -25,7 +23,7 @@ fn share(part: u64, whole: u64) -> String {
     }
 }
 
-fn place(site: &Site) -> String {
+pub fn place(site: &Site) -> String {
     match &*site.library {
         "" => site.caller.clone(),
         library => format!("{} ({library})", site.caller),
@@ -34,7 +32,18 @@ fn place(site: &Site) -> String {
 
 /// What the traces lack.
 pub fn warnings(traces: &[Trace]) -> Vec<String> {
-    let of_one = |Trace { facts, .. }: &Trace| {
+    let of_one = |trace @ Trace { facts, .. }: &Trace| {
+        let running = trace
+            .processes
+            .iter()
+            .positions(|process| process.is_running)
+            .take(MOST_GAPS);
+        let running = running.map(|at| {
+            format!(
+                "{} outlived the traced command. Its later calls are not recorded.",
+                trace.process_name(at)
+            )
+        });
         let stopped = facts.stopped.map(|stop| match stop {
             Stop::SizeLimit => "The recording stopped early, because the trace reached --max-size. Later calls are missing.",
             Stop::CannotWrite => "The recording stopped early, because the trace could not be written. The disk may be full. Later calls are missing.",
@@ -58,9 +67,15 @@ pub fn warnings(traces: &[Trace]) -> Vec<String> {
             .map(|gap| gap.sentence.clone());
         let more = (facts.gaps.len() > MOST_GAPS)
             .then_some("More processes had such trouble. See trace_gap in environment.csv.");
-        let fixed = [more, stopped, unseen, elsewhere].into_iter().flatten();
+        let slingshot = facts.has_slingshot.then_some(
+            "This host uses Slingshot, which has no verbs. mrbench cannot see its registrations (cxil_map). To time them, run: mrbench sweep -d libfabric:cxi",
+        );
+        let fixed = [more, stopped, unseen, elsewhere, slingshot]
+            .into_iter()
+            .flatten();
         lost.into_iter()
             .chain(gaps)
+            .chain(running)
             .chain(fixed.map(String::from))
             .collect_vec()
     };
@@ -73,6 +88,13 @@ pub fn warnings(traces: &[Trace]) -> Vec<String> {
         .chain(mixed.map(String::from))
         .unique()
         .collect()
+}
+
+fn unseen_keys(summary: &Summary) -> Option<String> {
+    let has_ucx = summary.sites.iter().any(|it| it.site.library == "UCX");
+    (has_ucx && summary.devices.keys().any(|name| name.starts_with("mlx5"))).then(|| {
+        "On mlx5, UCX makes a second key for a region that has atomics or relaxed ordering. mrbench cannot see that call, so the real cost may be higher.".into()
+    })
 }
 
 /// How the program ended, if that was by a signal or in the middle of a call.
@@ -123,49 +145,36 @@ pub fn summary(traces: &[Trace], summary: &Summary, is_brief: bool) -> Document 
             .chain(&summary.caveats)
             .cloned()
             .chain(endings(summary))
-            .chain(warnings(traces)),
+            .chain(warnings(traces))
+            .chain(unseen_keys(summary)),
     );
-    if !summary.failures.is_empty() {
-        document.heading(format!(
-            "{} failed",
-            several(summary.failures.iter().map(|it| it.count).sum(), "call")
-        ));
-        let left_out = summary.failures.len().saturating_sub(most(MOST_FAILURES));
-        let rest = (left_out > 0).then(|| {
-            format!(
-                "calls.csv has {} of failure.",
-                several(left_out as u64, "more kind")
-            )
-        });
-        document.list(
-            summary
-                .failures
-                .iter()
-                .take(most(MOST_FAILURES))
-                .map(failure)
-                .chain(rest),
-        );
-    }
-    document.heading("Findings");
-    let repeats = group_by(summary.repeats.iter().take(most(MOST_FINDINGS)), |it| {
-        if it.is_mostly_remapped() {
-            REMAPPED
-        } else {
-            it.site.cache_advice()
+    let failed = format!("{} failed", several(count_of(&summary.failures), "call"));
+    let faulty = format!(
+        "{} registered, but at fault",
+        several(count_of(&summary.faulty_regions), "region")
+    );
+    for (heading, all) in [
+        (failed, &summary.failures),
+        (faulty, &summary.faulty_regions),
+    ] {
+        if !all.is_empty() {
+            let left_out = all.len().saturating_sub(most(MOST_FAILURES)) as u64;
+            let rest = (left_out > 0)
+                .then(|| format!("calls.csv has {}.", several(left_out, "more kind")));
+            document.heading(heading);
+            document.list(
+                all.iter()
+                    .take(most(MOST_FAILURES))
+                    .map(failure)
+                    .chain(rest),
+            );
         }
-    });
-    let repeats = repeats.into_iter().map(|(advice, alike)| {
-        format!(
-            "{} {advice}",
-            alike.into_iter().map(|it| repeated(it, summary)).join(" ")
-        )
-    });
-    document.list(
-        repeats
-            .chain(pools(summary))
-            .chain([faults(summary)])
-            .chain(held(summary)),
-    );
+    }
+    let found = findings::all(summary, most(MOST_FINDINGS)).collect_vec();
+    if !found.is_empty() {
+        document.heading("Findings");
+        document.list(found);
+    }
     let by_site = summary.sites.iter().take(most(MOST_SITES)).map(|it| {
         let owner = match it.site.owner {
             Owner::Program => "program",
@@ -197,6 +206,24 @@ pub fn summary(traces: &[Trace], summary: &Summary, is_brief: bool) -> Document 
         4,
         by_site,
     ));
+    let is_unnamed = |site: &Site| site.caller.split(' ').next() == Some(Site::PYTHON);
+    if summary.sites.iter().any(|it| is_unnamed(&it.site)) {
+        document.list(["To see which Python functions made the calls, set PYTHONPERFSUPPORT=1 (Python 3.12 or later).".into()]);
+    }
+    if summary.devices.len() > 1 {
+        let by_device = summary.devices.iter().map(|(name, cost)| {
+            [name.clone()]
+                .into_iter()
+                .chain(figures(cost, summary))
+                .collect()
+        });
+        document.heading("By device");
+        document.table(Table::new(
+            &["device", "regs", quantity, "share"],
+            1,
+            by_device,
+        ));
+    }
     let by_size = summary.sizes.iter().map(|cost| {
         [sizes(cost)]
             .into_iter()
@@ -221,9 +248,13 @@ fn nothing_seen(traces: &[Trace], summary: &Summary, document: &mut Document) {
     let was_loaded = traces.iter().any(|trace| trace.facts.programs != Some(0));
     let causes: &[&str] = if traces.iter().any(is_explained) {
         &[]
+    } else if was_loaded && traces.iter().any(|trace| trace.facts.has_slingshot) {
+        // The warning about Slingshot says why.
+        &[]
     } else if was_loaded {
         &[
             "The program may have used TCP or shared memory in place of RDMA. Check its transport: UCX_TLS, FI_PROVIDER or NCCL_DEBUG=INFO.",
+            "It may use a NIC that has no verbs, such as Slingshot. mrbench cannot see registrations there.",
             "Its ranks may run on other hosts. Put mrbench trace after the launcher: srun mrbench trace -o job -- PROGRAM",
             "It may be linked statically with libibverbs, be 32-bit or use musl. Or a script or container may have dropped LD_PRELOAD.",
         ]
@@ -239,24 +270,38 @@ fn nothing_seen(traces: &[Trace], summary: &Summary, document: &mut Document) {
     );
 }
 
+fn count_of(calls: &[Failure]) -> u64 {
+    calls.iter().map(|it| it.count).sum()
+}
+
+/// Its only time for the calls is their sum, which is also the total of each table.
 fn headline(summary: &Summary, worst: &ProcessSummary) -> String {
     let show = |ns: u64| summary.clock.show(ns as f64);
     let all = match summary.processes.len() {
         1 => "It made".into(),
         count => format!("It is the worst of {count} processes, which together made"),
     };
-    let failed = match summary.failures.iter().map(|it| it.count).sum() {
+    let elapsed = summary
+        .processes
+        .iter()
+        .fold(0, |sum: u64, it| sum.saturating_add(it.ns));
+    let overlap = if summary.total.ns / 21 > elapsed / 20 {
+        ", on several threads at once"
+    } else {
+        ""
+    };
+    let failed = match count_of(&summary.failures) {
         0 => String::new(),
         count => format!(" {} failed.", several(count, "call")),
     };
     format!(
-        "{} spent {} of the run on registration: {} of {}. {all} {} and {}.{failed}",
+        "{} spent {} of the run ({}) on registration. {all} {} and {}, which took {} in all{overlap}.{failed}",
         worst.name,
         share(worst.ns, worst.run_ns),
-        show(worst.ns),
         show(worst.run_ns),
         several(summary.total.registrations, "registration"),
         several(summary.total.deregistrations, "deregistration"),
+        show(summary.total.ns),
     )
 }
 
@@ -269,135 +314,24 @@ fn failure(failure: &Failure) -> String {
         process,
         size_bytes,
         note,
+        fork_init_caller,
     } = failure;
+    let caller = fork_init_caller
+        .as_ref()
+        .map(|name| format!(" Fork protection is on because {name} called ibv_fork_init."));
     let more = match count - 1 {
         0 => String::new(),
         more => format!(
-            " {} from there failed with this error; calls.csv has the details of each.",
+            " {} from there had the same; calls.csv has the details of each.",
             several(more, "more call")
         ),
     };
     format!(
-        "{function} of {} on {device}, from {} in {process}: {note}.{more}",
+        "{function} of {} on {device}, from {} in {process}: {note}.{}{more}",
         rough_size(*size_bytes),
-        place(site)
+        place(site),
+        caller.unwrap_or_default(),
     )
-}
-
-fn repeated(repeats: &Repeats, summary: &Summary) -> String {
-    format!(
-        "{} registered the same memory again {} (up to {}), which cost {}, or {} of all registration time.",
-        place(&repeats.site),
-        several(repeats.count, "time"),
-        rough_size(repeats.largest_bytes),
-        summary.clock.show(repeats.saved_ns as f64),
-        share(repeats.saved_ns, summary.total.ns),
-    )
-}
-
-fn pools(summary: &Summary) -> Option<String> {
-    let part = |owner| share(summary.ns_of(owner), summary.total.ns);
-    (summary.ns_of(Owner::Pool) > 0).then(|| {
-        format!(
-            "The libraries' own pools took {} of all registration time, and the program's buffers {}.",
-            part(Owner::Pool),
-            part(Owner::Program)
-        )
-    })
-}
-
-fn faults(summary @ Summary { faults, total, .. }: &Summary) -> String {
-    if faults.count == 0 {
-        return "No registration took a page fault.".into();
-    }
-    let (least, most) = (
-        share(faults.least_ns, total.ns),
-        share(faults.most_ns, total.ns),
-    );
-    let amount = if faults.least_ns == 0 || least == most {
-        format!("at most {most}")
-    } else {
-        format!("{least} to {most}")
-    };
-    // The program can do nothing about the faults in a library's pools.
-    let advice = if faults.most_ns.saturating_sub(summary.ns_of(Owner::Pool)) > total.ns / 10 {
-        " Touch the memory earlier, or use huge pages."
-    } else {
-        ""
-    };
-    format!(
-        "Page faults took {amount} of all registration time: {} in {}.{advice}",
-        several(faults.count, "fault"),
-        several(faults.calls, "registration")
-    )
-}
-
-/// About the process that pinned most, and the one that left most registered.
-fn held(summary: &Summary) -> impl Iterator<Item = String> {
-    let processes = || summary.processes.iter().rev();
-    let name = |process: &ProcessSummary| {
-        if summary.processes.len() > 1 {
-            process.name.clone()
-        } else {
-            "The program".into()
-        }
-    };
-    let peak = processes()
-        .max_by_key(|it| it.peak.pinned_bytes)
-        .map(|process| {
-            let ProcessSummary { peak, .. } = process;
-            let limit = match process.memlock_bytes {
-                _ if peak.locked_bytes == 0 || !process.memlock_is_known => String::new(),
-                Some(limit) if peak.locked_bytes > limit => format!(
-                    " That is over its memlock limit of {}, so the real peak was lower. Closing a device frees its regions, and mrbench does not see that.",
-                    rough_size(limit)
-                ),
-                Some(limit) => format!(
-                    " It used {} of its memlock limit of {}.",
-                    share(peak.locked_bytes, limit),
-                    rough_size(limit)
-                ),
-                None => " No memlock limit applied.".into(),
-            };
-            format!(
-                "{} held up to {}, and pinned up to {}.{limit} Pinned over time: {}",
-                name(process),
-                several(peak.regions, "region"),
-                rough_size(peak.pinned_bytes),
-                sparkline(process)
-            )
-        });
-    let left = processes()
-        .filter(|it| it.is_whole && it.peak.regions > 0)
-        .max_by_key(|it| (it.left.pinned_bytes, it.left.regions));
-    let is_whole = processes().all(|it| it.is_whole);
-    let left = left.and_then(|process| match &process.left_by {
-        Some(site) => Some(format!(
-            "{} never deregistered {}, which pinned {}. Most of that came from {}.",
-            name(process),
-            several(process.left.regions, "region"),
-            match process.left.pinned_bytes {
-                0 => "nothing".into(),
-                bytes => rough_size(bytes),
-            },
-            place(site)
-        )),
-        None => is_whole.then(|| "Every region was deregistered.".into()),
-    });
-    peak.into_iter().chain(left)
-}
-
-fn sparkline(process: &ProcessSummary) -> String {
-    const BARS: [char; 9] = ['_', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-    let peaks = process
-        .timeline
-        .chunks(10)
-        .filter_map(|steps| steps.iter().map(|it| it.pinned_bytes).max());
-    peaks
-        .map(|bytes| {
-            BARS[(8.0 * bytes as f64 / process.peak.pinned_bytes.max(1) as f64).ceil() as usize]
-        })
-        .collect()
 }
 
 fn sizes(cost: &Cost) -> String {

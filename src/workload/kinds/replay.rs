@@ -31,6 +31,8 @@ pub enum Step {
     Reg(u64, u64, u64),
     /// The place of the step that made the region.
     Dereg(usize),
+    /// The same for a region that ended when its device was closed. The trace has no time for that, so it is not timed.
+    Close(usize),
 }
 
 /// `remarks` say how the script differs from the trace.
@@ -39,6 +41,7 @@ pub fn plan(request: &Request, script: Script, remarks: Vec<String>) -> Result<P
     let words = script.steps.iter().flat_map(|&step| match step {
         Step::Reg(start, length, cold) => [start, length, cold],
         Step::Dereg(made) => [made as u64, 0, 0],
+        Step::Close(made) => [made as u64, 0, 1],
     });
     let checksum = words.fold(0u64, |sum, word| {
         (sum.rotate_left(5) ^ word).wrapping_mul(0x100_0000_01b3)
@@ -101,6 +104,7 @@ impl Workload for Replay {
                         cold.into_iter()
                             .try_for_each(|cold| buffer.mapping.populate(cold))?;
                     }
+                    Step::Close(made) => drop(live.remove(&made)),
                     Step::Dereg(made) => {
                         let mut region =
                             live.remove(&made).expect("a script ends each region once");

@@ -2,11 +2,11 @@
 
 use super::library;
 use crate::model::{Environment, Error};
+use crate::sys::process::FORK_SWITCHES;
 use ibverbs_sys as ffi;
 use std::ffi::{c_int, c_void};
 use std::sync::LazyLock;
 
-pub const SWITCHES: [&str; 2] = ["RDMAV_FORK_SAFE", "IBV_FORK_SAFE"];
 /// Makes the protection read smaps for each region's page size, whatever its value.
 const HUGE_PAGES: &str = "RDMAV_HUGEPAGES_SAFE";
 
@@ -39,7 +39,7 @@ fn is_set(variable: &str) -> bool {
 }
 
 pub fn obstacles() -> Vec<Error> {
-    let set = SWITCHES
+    let set = FORK_SWITCHES
         .into_iter()
         .chain([HUGE_PAGES])
         .filter(|name| is_set(name) && is_protected());
@@ -60,7 +60,7 @@ pub fn record(record: &mut Environment) {
         (false, _) => "disabled",
     };
     record.set("fork_safety", state);
-    for name in SWITCHES.into_iter().chain([HUGE_PAGES]) {
+    for name in FORK_SWITCHES.into_iter().chain([HUGE_PAGES]) {
         record.set_variable(name, std::env::var_os(name));
     }
 }

@@ -19,7 +19,6 @@ mod window;
 
 pub use completions::Awaited;
 pub use describe::CALL;
-pub use fork::SWITCHES as FORK_SWITCHES;
 pub use handles::Domain;
 pub use port::Link;
 pub use posting::{Inbox, Room, Segment};

@@ -1,0 +1,130 @@
+//! Who holds pinned memory and regions now.
+
+use crate::model::units::{KIB, rough_size};
+use crate::sys::files;
+use crate::sys::process::Process;
+use itertools::Itertools;
+use procfs::process::MMapPath;
+use serde::{Deserialize, Serialize};
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::process::Command;
+
+/// A process that holds pinned memory or regions.
+#[derive(Serialize)]
+pub struct Holder {
+    pub pid: u32,
+    pub program: String,
+    pub pinned_bytes: u64,
+    pub resident_bytes: u64,
+    /// Absent if the `rdma` tool cannot list them.
+    pub regions: Option<usize>,
+    /// If so, its regions have outlived their mappings, or cover the same pages several times.
+    pub pins_more_than_it_maps: bool,
+    /// GPU memory counts as pinned and not as resident, so it could explain that too. Only looked for in that case.
+    pub uses_a_gpu: bool,
+}
+
+impl Holder {
+    /// The largest first. With `only`, that process is listed even if it holds nothing.
+    pub fn all(only: Option<u32>) -> Vec<Self> {
+        let regions = regions_by_pid();
+        let pids = files::entries("/proc")
+            .into_iter()
+            .filter_map(|path| files::name(&path).parse().ok());
+        let all = pids
+            .filter(|&pid| only.is_none_or(|only| only == pid))
+            .filter_map(|pid| {
+                let status = Process::with_id(pid).status()?;
+                let (pinned_bytes, resident_bytes) = (
+                    status.vmpin? * KIB,
+                    (status.vmrss? + status.hugetlbpages.unwrap_or(0)) * KIB,
+                );
+                Some(Self {
+                    pid,
+                    program: status.name,
+                    pinned_bytes,
+                    resident_bytes,
+                    regions: regions
+                        .as_ref()
+                        .map(|regions| regions.get(&pid).copied().unwrap_or(0)),
+                    pins_more_than_it_maps: pinned_bytes > resident_bytes,
+                    uses_a_gpu: pinned_bytes > resident_bytes && uses_a_gpu(pid),
+                })
+            });
+        let holding =
+            all.filter(|it| only.is_some() || it.pinned_bytes > 0 || it.regions > Some(0));
+        holding
+            .sorted_by_key(|it| Reverse(it.pinned_bytes))
+            .collect()
+    }
+}
+
+impl std::fmt::Display for Holder {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let Self { pid, program, .. } = self;
+        write!(
+            f,
+            "{program} (pid {pid}): {} pinned, {} resident",
+            rough_size(self.pinned_bytes),
+            rough_size(self.resident_bytes)
+        )?;
+        self.regions
+            .iter()
+            .try_for_each(|regions| write!(f, ", regions: {regions}"))?;
+        if self.uses_a_gpu {
+            f.write_str(". It uses a GPU, and registered GPU memory counts as pinned too, so this may not all be the host's")?;
+        } else if self.pins_more_than_it_maps {
+            f.write_str(". It pins more than it maps, so it has unmapped memory that is still registered, or has registered some several times")?;
+        }
+        Ok(())
+    }
+}
+
+fn uses_a_gpu(pid: u32) -> bool {
+    let areas = Process::with_id(pid).areas(false).unwrap_or_default();
+    let signs = ["/dev/nvidia", "/dev/kfd", "/libcuda.so", "/libamdhip"];
+    areas.iter().any(|area| {
+        matches!(&area.pathname, MMapPath::Path(path) if signs.iter().any(|sign| path.to_string_lossy().contains(sign)))
+    })
+}
+
+/// A region or a protection domain, as the `rdma` tool lists it.
+#[derive(Deserialize)]
+struct Listed {
+    ifname: Option<String>,
+    pdn: Option<u32>,
+    /// The thread that made it. There is none once that thread has ended.
+    pid: Option<u32>,
+}
+
+fn listed(kind: &str) -> Option<Vec<Listed>> {
+    let listing = Command::new(files::program("rdma")?)
+        .args(["-j", "resource", "show", kind])
+        .output()
+        .ok()?;
+    serde_json::from_slice(&listing.stdout)
+        .ok()
+        .filter(|_| listing.status.success())
+}
+
+/// A region whose thread has ended belongs to the process that made its domain, or another region of that domain.
+fn regions_by_pid() -> Option<HashMap<u32, usize>> {
+    let (regions, domains) = (listed("mr")?, listed("pd").unwrap_or_default());
+    let threads = regions
+        .iter()
+        .chain(&domains)
+        .filter_map(|it| it.pid)
+        .unique();
+    let processes: HashMap<_, _> = threads
+        .filter_map(|thread| Some((thread, Process::with_id(thread).status()?.tgid as u32)))
+        .collect();
+    let maker = |it: &Listed| processes.get(&it.pid?).copied();
+    let owners: HashMap<_, _> = regions
+        .iter()
+        .chain(&domains)
+        .filter_map(|it| Some(((&it.ifname, it.pdn?), maker(it)?)))
+        .collect();
+    let owner = |it: &Listed| maker(it).or_else(|| owners.get(&(&it.ifname, it.pdn?)).copied());
+    Some(regions.iter().filter_map(owner).counts())
+}

@@ -1,0 +1,177 @@
+//! Looking at the memory of regions that registered without an error, which can still be at fault.
+
+use crate::device::Backing;
+use crate::model::units::{GIB, KIB, MIB};
+use crate::sys::process::Process;
+use crate::trace::{Call, Origin, RegionFault, Trace};
+use procfs::process::{MMPermissions, MemoryMap, VmFlags};
+use rangemap::RangeMap;
+use std::collections::HashMap;
+use std::sync::Mutex;
+
+/// The details of a process's mappings take a walk over its page tables, while one of its threads
+/// waits. In all, the walks of one process may cover this much memory, which takes about 0.4 s.
+const MOST_WALKED: u64 = 32 * GIB;
+/// Walking this much takes about as long as reading one mapping.
+const LIKE_ONE_MAPPING: u64 = MIB;
+
+#[derive(Default)]
+pub struct Inspector {
+    /// By pid.
+    walked: Mutex<HashMap<u32, u64>>,
+}
+
+/// A process's mappings, when it forked or exited with regions.
+pub struct Snapshot {
+    /// The recorder's number for the process.
+    pub process: u64,
+    pub ns: u64,
+    pub is_fork: bool,
+    pub mappings: Mappings,
+}
+
+pub struct Mappings(RangeMap<u64, Rights>);
+
+#[derive(Clone, PartialEq, Eq)]
+struct Rights {
+    is_read_only: bool,
+    is_kept_from_forks: bool,
+}
+
+impl Inspector {
+    /// The mappings lack their details if those would take too long. None once even that would.
+    fn areas(&self, pid: u32, with_details: bool) -> Option<Vec<MemoryMap>> {
+        let add = |bytes| {
+            let mut all = self.walked.lock().ok()?;
+            let walked = all.entry(pid).or_default();
+            *walked += bytes;
+            Some(*walked)
+        };
+        let (process, walked) = (Process::with_id(pid), add(0)?);
+        let resident = process
+            .status()
+            .filter(|_| walked <= 2 * MOST_WALKED)?
+            .vmrss?
+            * KIB;
+        let with_details = with_details && walked + resident <= MOST_WALKED;
+        let areas = process
+            .areas(with_details)
+            .filter(|areas| !areas.is_empty())?;
+        add(areas.len() as u64 * LIKE_ONE_MAPPING + if with_details { resident } else { 0 })?;
+        Some(areas)
+    }
+
+    /// For a call that has just succeeded: what is wrong with its region, and the size of its pages.
+    pub fn first_call(
+        &self,
+        pid: u32,
+        origin: &Origin,
+        call: &Call,
+    ) -> Option<(Option<RegionFault>, Option<u64>)> {
+        let (process, areas) = (Process::with_id(pid), self.areas(pid, true)?);
+        let middle = call.address.saturating_add(call.size / 2);
+        let area = areas
+            .iter()
+            .find(|area| (area.address.0..area.address.1).contains(&middle));
+        let with_details = area.filter(|area| origin.pins() && !area.extension.map.is_empty());
+        let page_size = with_details.map(|area| {
+            Backing {
+                process: &process,
+                area,
+            }
+            .page_size()
+        });
+        Some((Mappings::of(&areas).read_only(origin, call), page_size))
+    }
+
+    pub fn mappings(&self, pid: u32, with_fork_protection: bool) -> Option<Mappings> {
+        self.areas(pid, with_fork_protection)
+            .map(|areas| Mappings::of(&areas))
+    }
+}
+
+impl Mappings {
+    fn of(areas: &[MemoryMap]) -> Self {
+        let rights = |area: &MemoryMap| Rights {
+            is_read_only: area.perms.contains(MMPermissions::READ)
+                && !area.perms.contains(MMPermissions::WRITE),
+            is_kept_from_forks: area.extension.vm_flags.contains(VmFlags::DC),
+        };
+        Self(
+            areas
+                .iter()
+                .map(|area| (area.address.0..area.address.1, rights(area)))
+                .collect(),
+        )
+    }
+
+    fn read_only(&self, origin: &Origin, call: &Call) -> Option<RegionFault> {
+        let range = call.address
+            ..call
+                .address
+                .checked_add(call.size)
+                .filter(|_| call.size < 1 << 56)?;
+        let is_at_fault = origin.is_on_demand()
+            && origin.writes()
+            && self
+                .0
+                .overlapping(range)
+                .any(|(_, rights)| rights.is_read_only);
+        is_at_fault.then_some(RegionFault::ReadOnlyPages)
+    }
+}
+
+impl Snapshot {
+    /// `is_ever_ended` says whether the program ends the region later.
+    fn fault_of(&self, trace: &Trace, call: &Call, is_ever_ended: bool) -> Option<RegionFault> {
+        let (origin, page_size, mappings) =
+            (trace.origin(call), trace.facts.page_size, &self.mappings);
+        let pages = call.pages(page_size);
+        if !origin.pins_host_pages() || pages.is_empty() {
+            return mappings.read_only(origin, call);
+        }
+        let is_shared_with_more = |edge: u64| {
+            !edge.is_multiple_of(page_size)
+                && mappings
+                    .0
+                    .get(&edge)
+                    .is_some_and(|it| it.is_kept_from_forks)
+        };
+        // A library's cache ends such a region some time after its memory has gone, which is no fault.
+        if !is_ever_ended && mappings.0.gaps(&pages).next().is_some() {
+            Some(RegionFault::MemoryGone)
+        } else {
+            let edges = [call.address, call.address.saturating_add(call.size)];
+            (self.is_fork && edges.into_iter().any(is_shared_with_more))
+                .then_some(RegionFault::PartOfAPage)
+        }
+    }
+
+    /// Gives a note to each call whose region was alive in a snapshot, and at fault there.
+    pub fn apply_all(snapshots: &[Self], trace: &mut Trace) {
+        let by_process = crate::model::group_by(snapshots, |it| it.process);
+        let ends = if snapshots.is_empty() {
+            Vec::new()
+        } else {
+            trace.ends()
+        };
+        for (place, end) in ends.into_iter().enumerate() {
+            let call = trace.calls[place];
+            let origin = trace.origin(&call);
+            let process = &trace.processes[origin.process];
+            let may_end = end.is_some() || !trace.facts.is_whole(Some(process.pid));
+            let own = by_process
+                .get(&process.number)
+                .filter(|_| origin.makes_a_region());
+            let life = call.end_ns()..end.unwrap_or(u64::MAX);
+            let mut alive = own.into_iter().flatten().filter(|it| life.contains(&it.ns));
+            if let Some(fault) = alive.find_map(|it| it.fault_of(trace, &call, may_end)) {
+                let noted = Origin {
+                    note: fault.note().into(),
+                    ..origin.clone()
+                };
+                trace.calls[place].origin = trace.origins.insert_full(noted).0 as u32;
+            }
+        }
+    }
+}

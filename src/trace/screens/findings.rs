@@ -1,0 +1,316 @@
+//! The list of findings in a trace's summary. What can harm the program comes before what slows it down.
+
+use super::sentences::{place, share};
+use crate::model::group_by;
+use crate::model::units::{rough_size, several};
+use crate::trace::findings::{
+    Fate, Growth, Movable, Owner, Phase, ProcessSummary, Rails, Repeats, SlowDown, Summary,
+};
+use itertools::Itertools;
+
+const KEEP_FREED_MEMORY: &str = "Reuse the buffer, or make glibc keep freed memory: set MALLOC_MMAP_MAX_=0 and a large MALLOC_TRIM_THRESHOLD_.";
+
+/// At most `most` of each kind.
+pub fn all(summary: &Summary, most: usize) -> impl Iterator<Item = String> {
+    let trends = &summary.trends;
+    let has_regions = summary.processes.iter().any(|it| it.peak.regions > 0);
+    let are_faults_clear = has_regions && (summary.faults.count > 0 || summary.faults.stray == 0);
+    let rails = summary
+        .rails
+        .iter()
+        .filter(|it| it.ns >= summary.total.ns / 10);
+    (summary.movable.iter().map(movable))
+        .chain(
+            trends
+                .growth
+                .iter()
+                .take(most)
+                .map(|it| growth(it, summary)),
+        )
+        .chain(
+            trends
+                .slow_downs
+                .iter()
+                .take(most)
+                .map(|it| slow_down(it, summary)),
+        )
+        .chain(rails.take(most).map(|it| on_several_devices(it, summary)))
+        .chain(repeats(summary, most))
+        .chain(pools(summary))
+        .chain(are_faults_clear.then(|| faults(summary)))
+        .chain(phases(summary))
+        .chain(held(summary).filter(move |_| has_regions))
+}
+
+fn movable(found: &Movable) -> String {
+    let killed = match found.woke_the_oom_killer {
+        true => "The kernel's OOM killer ended a process during the run. ",
+        false => "",
+    };
+    format!(
+        "{killed}Only the {} of this host's memory that lies outside its movable zone (or CMA) can be pinned, so each call first \
+         migrates its pages there. That is slow, and the kernel migrated {} during the run. Pin less, or shrink that zone \
+         (kernelcore=, movablecore=, cma=).",
+        rough_size(found.pinnable_bytes),
+        rough_size(found.migrated_bytes),
+    )
+}
+
+fn growth(found: &Growth, summary: &Summary) -> String {
+    let show = |ns: u64| summary.clock.show(ns as f64);
+    let (what, advice) = match (found.is_receive_pool, found.site.owner) {
+        (true, _) => (
+            format!("{}'s receive pool", found.site.library),
+            " Look for messages that nobody receives.",
+        ),
+        (_, Owner::Pool) => (
+            format!("A pool of {}", found.site.library),
+            " Look for requests that never complete.",
+        ),
+        _ => ("Pinned memory".into(), ""),
+    };
+    let limit = found
+        .memlock_bytes
+        .zip(found.ns_until_memlock)
+        .map(|(limit, ns)| match ns {
+            0 => format!(
+                " It has reached its memlock limit of {}.",
+                rough_size(limit)
+            ),
+            ns => format!(
+                " At that rate it reaches its memlock limit of {} after another {}.",
+                rough_size(limit),
+                show(ns)
+            ),
+        });
+    format!(
+        "{what} keeps growing after start-up. In {}, {} added {} in {}, or {} every {}.{}{advice}",
+        found.process,
+        place(&found.site),
+        rough_size(found.bytes),
+        several(found.regions as u64, "region"),
+        rough_size(found.bytes / found.regions as u64),
+        show(found.over_ns / found.regions as u64),
+        limit.unwrap_or_default(),
+    )
+}
+
+fn slow_down(found: &SlowDown, summary: &Summary) -> String {
+    let change = |[first, last]: [u64; 2]| {
+        format!(
+            "from {} to {}",
+            summary.clock.show(first as f64),
+            summary.clock.show(last as f64)
+        )
+    };
+    let rise = |[first, last]: [u64; 2]| last.saturating_sub(first);
+    let (inside, between) = (change(found.in_call_ns), change(found.between_calls_ns));
+    let (site, function) = (place(&found.site), &found.function);
+    if rise(found.between_calls_ns) > rise(found.in_call_ns) {
+        let [first, last] = found.in_call_ns;
+        let verb = if last.abs_diff(first) <= first / 4 {
+            "stays flat,"
+        } else {
+            "goes"
+        };
+        format!(
+            "{site} slows down, and the time grows between its calls: the median gap goes {between}. {function} itself {verb} {inside}. \
+             Look at the code that runs before the call."
+        )
+    } else {
+        format!(
+            "{site} slows down, and the time grows in {function} itself: the median call goes {inside}. The gap between the calls goes {between}. \
+             mrbench held shows whether the number of regions explains that."
+        )
+    }
+}
+
+fn on_several_devices(found: &Rails, summary: &Summary) -> String {
+    format!(
+        "{} registered {} on more than one device ({}). The further devices took {} of all registration time. \
+         If a transfer uses only one device, register on a device when it is first used.",
+        place(&found.site),
+        several(found.count, "range"),
+        found.devices.iter().join(" and "),
+        share(found.ns, summary.total.ns),
+    )
+}
+
+fn repeats(summary: &Summary, most: usize) -> impl Iterator<Item = String> {
+    let advice = |it: &&Repeats| {
+        let cache = it.site.cache_advice();
+        match it.memory {
+            Fate::Stayed => format!(
+                "Its thread took too few page faults to have replaced that memory. So unless another thread did, the memory stays mapped, and a cache would work. {cache}"
+            ),
+            Fate::Freed => format!(
+                "The calls had to fault the pages in again, so the memory was freed and mapped again in between, and no cache can keep it. {KEEP_FREED_MEMORY}"
+            ),
+            Fate::MaybeFreed => format!(
+                "The trace cannot tell whether that memory stayed mapped, because there were enough page faults in between to replace it. \
+                 If the buffer stays mapped: {cache} If it is freed each time, no cache can keep it. {KEEP_FREED_MEMORY}"
+            ),
+            Fate::Unknown => format!(
+                "The trace cannot tell whether that memory stayed mapped in between. If it did: {cache}"
+            ),
+        }
+    };
+    let repeated = |repeats: &Repeats| {
+        format!(
+            "{} registered the same addresses again {} (up to {}), which cost {}, or {} of all registration time.",
+            place(&repeats.site),
+            several(repeats.count, "time"),
+            rough_size(repeats.largest_bytes),
+            summary.clock.show(repeats.saved_ns as f64),
+            share(repeats.saved_ns, summary.total.ns),
+        )
+    };
+    let matters = |it: &&Repeats| it.count >= 3 || it.saved_ns >= summary.total.ns / 20;
+    let alike = group_by(summary.repeats.iter().filter(matters).take(most), advice);
+    alike.into_iter().map(move |(advice, alike)| {
+        format!("{} {advice}", alike.into_iter().map(repeated).join(" "))
+    })
+}
+
+fn phases(summary: &Summary) -> Option<String> {
+    let (trends, show) = (&summary.trends, |ns: u64| summary.clock.show(ns as f64));
+    let figures = |phase: &Phase| match (phase.median_ns, phase.p99_ns) {
+        (Some(median), Some(p99)) => format!(
+            "{} (median {}, 99th percentile {})",
+            several(phase.registrations as u64, "registration"),
+            show(median),
+            show(p99)
+        ),
+        _ => "none".into(),
+    };
+    (trends.start_up.registrations + trends.steady.registrations > 1).then(|| {
+        format!(
+            "Start-up, the first {}, had {}. The steady state after it had {}.",
+            show(trends.start_up_ns),
+            figures(&trends.start_up),
+            figures(&trends.steady)
+        )
+    })
+}
+
+fn pools(summary: &Summary) -> Option<String> {
+    let part = |owner| share(summary.ns_of(owner), summary.total.ns);
+    (summary.ns_of(Owner::Pool) > 0).then(|| {
+        format!(
+            "The libraries' own pools took {} of all registration time, and the program's buffers {}.",
+            part(Owner::Pool),
+            part(Owner::Program)
+        )
+    })
+}
+
+fn faults(summary @ Summary { faults, total, .. }: &Summary) -> String {
+    if faults.count == 0 {
+        return "No registration took a page fault.".into();
+    }
+    let (least, most) = (
+        share(faults.least_ns, total.ns),
+        share(faults.most_ns, total.ns),
+    );
+    let amount = if faults.least_ns == 0 && faults.most_ns >= total.ns - total.ns / 200 {
+        "an unknown part".into()
+    } else if least == most {
+        most
+    } else if faults.least_ns == 0 {
+        format!("at most {most}")
+    } else {
+        format!("{least} to {most}")
+    };
+    // The program can do nothing about the faults in a library's pools.
+    let advice = if faults.most_ns.saturating_sub(summary.ns_of(Owner::Pool)) > total.ns / 10 {
+        " Touch the memory earlier, or use huge pages."
+    } else {
+        ""
+    };
+    format!(
+        "Page faults took {amount} of all registration time: {} in {}.{advice}",
+        several(faults.count, "fault"),
+        several(faults.calls, "registration")
+    )
+}
+
+/// About the process that pinned most, and the one that left most registered.
+fn held(summary: &Summary) -> impl Iterator<Item = String> {
+    let processes = || summary.processes.iter().rev();
+    let name = |process: &ProcessSummary| {
+        if summary.processes.len() > 1 {
+            process.name.clone()
+        } else {
+            "The program".into()
+        }
+    };
+    let peak = processes()
+        .max_by_key(|it| it.peak.pinned_bytes)
+        .map(|process| {
+            let ProcessSummary { peak, .. } = process;
+            let limit = match process.memlock_bytes {
+                _ if peak.locked_bytes == 0 || !process.memlock_is_known => String::new(),
+                // Older traces do not record that a device was closed.
+                Some(limit) if peak.locked_bytes > limit => format!(
+                    " That is over its memlock limit of {}, so either the limit was raised or some regions ended unseen.",
+                    rough_size(limit)
+                ),
+                Some(limit) => format!(
+                    " It used {} of its memlock limit of {}.",
+                    share(peak.locked_bytes, limit),
+                    rough_size(limit)
+                ),
+                None => " No memlock limit applied.".into(),
+            };
+            let gpu = match peak.gpu_bytes {
+                0 => String::new(),
+                bytes => format!(" It also registered up to {} of GPU or other device memory.", rough_size(bytes)),
+            };
+            format!(
+                "{} held up to {}, and pinned up to {} of host memory.{gpu}{limit} Pinned over time: {}",
+                name(process),
+                several(peak.regions, "region"),
+                rough_size(peak.pinned_bytes),
+                sparkline(process)
+            )
+        });
+    let left = processes()
+        .filter(|it| it.is_whole && it.peak.regions > 0)
+        .max_by_key(|it| (it.left.pinned_bytes, it.left.regions));
+    let is_whole = processes().all(|it| it.is_whole && !it.is_running);
+    let left = left.and_then(|process| match &process.left_by {
+        Some(site) => Some(format!(
+            "{} {} {}, which pinned {}. Most of that came from {}.",
+            name(process),
+            if process.is_running {
+                "was still running, and held"
+            } else {
+                "never deregistered"
+            },
+            several(process.left.regions, "region"),
+            match process.left.pinned_bytes {
+                0 => "nothing".into(),
+                bytes => rough_size(bytes),
+            },
+            place(site)
+        )),
+        None => is_whole.then(|| match processes().any(|it| it.closed_regions > 0) {
+            true => "Every region was deregistered, or ended when its device was closed.".into(),
+            false => "Every region was deregistered.".into(),
+        }),
+    });
+    peak.into_iter().chain(left)
+}
+
+fn sparkline(process: &ProcessSummary) -> String {
+    const BARS: [char; 9] = ['_', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    let peaks = process
+        .timeline
+        .chunks(10)
+        .filter_map(|steps| steps.iter().map(|it| it.pinned_bytes).max());
+    peaks
+        .map(|bytes| {
+            BARS[(8.0 * bytes as f64 / process.peak.pinned_bytes.max(1) as f64).ceil() as usize]
+        })
+        .collect()
+}
