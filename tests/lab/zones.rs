@@ -10,8 +10,8 @@ fn a_movable_zone_and_a_dax_file_are_named() {
         # hold NAME COMMAND...: runs doctor on the command while it waits.
         hold() {
             local name=$1; shift
-            HOLD=$name.pid "$@" &
-            until [ -s $name.pid ]; do sleep 0.1; done
+            HOLD=/run/$name.pid "$@" &
+            until [ -s /run/$name.pid ]; do sleep 0.1; done
             step $name mrbench doctor --pid $!
             kill $!
         }

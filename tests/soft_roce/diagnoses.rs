@@ -15,9 +15,9 @@ fn run(script: &str) -> Scratch {
 fn a_healthy_job_gets_a_clean_summary() {
     let dir = run(r#"
         step healthy mrbench trace -o healthy -- ./cases healthy
-        step running mrbench trace -- sh -c 'HOLD=pid ./cases threads >/dev/null 2>&1 & until [ -s pid ]; do sleep 0.1; done'
-        step doctor mrbench doctor --pid $(cat pid)
-        kill $(cat pid)
+        step running mrbench trace -- sh -c 'HOLD=/run/threads.pid ./cases threads >/dev/null 2>&1 & until [ -s /run/threads.pid ]; do sleep 0.1; done'
+        step doctor mrbench doctor --pid $(cat /run/threads.pid)
+        kill $(cat /run/threads.pid)
     "#);
     let stored = dir.mrbench("trace healthy").exits(0).out;
     for text in [dir.step("healthy").exits(0).err, stored] {
@@ -102,10 +102,10 @@ fn a_failure_is_diagnosed_from_the_mapping() {
         # both NAME COMMAND...: traces it, and runs doctor on it while it waits.
         both() {
             local name=$1; shift
-            step $name env HOLD=$name.pid mrbench trace -- "$@" &
-            until [ -s $name.pid ] || [ -e $name.code ]; do sleep 0.1; done
-            step $name-doctor mrbench doctor --pid $(cat $name.pid)
-            kill $(cat $name.pid); wait
+            step $name env HOLD=/run/$name.pid mrbench trace -- "$@" &
+            until [ -s /run/$name.pid ] || [ -e $name.code ]; do sleep 0.1; done
+            step $name-doctor mrbench doctor --pid $(cat /run/$name.pid)
+            kill $(cat /run/$name.pid); wait
         }
         step empty mrbench trace -- ./cases hugetlb unreserved
         step short mrbench trace -- ./cases short-file /dev/shm/short; rm /dev/shm/short

@@ -51,8 +51,8 @@ fn doctor_finds_who_holds_pinned_memory_and_examines_that_process() {
         r#"
         echo +rdma >/sys/fs/cgroup/cgroup.subtree_control
         group=/sys/fs/cgroup/holder; mkdir $group; echo 'rxe0 hca_object=50' >$group/rdma.max
-        sh -c "echo \$\$ >$group/cgroup.procs; RDMAV_FORK_SAFE=0 exec ./traced pin-and-unmap" >ready &
-        until [ -s ready ]; do sleep 0.1; done
+        sh -c "echo \$\$ >$group/cgroup.procs; RDMAV_FORK_SAFE=0 exec ./traced pin-and-unmap" >/run/ready &
+        until [ -s /run/ready ]; do sleep 0.1; done
         step host mrbench doctor
         step job mrbench doctor --pid $!
         step other nobody mrbench doctor --pid $!
