@@ -25,6 +25,7 @@ const FEWEST_SAMPLES: u64 = 30;
 /// Entries from here up are not addresses; they say whose stack follows.
 const FIRST_MARKER: u64 = -4095i64 as u64;
 const USER_MARKER: u64 = -512i64 as u64;
+const RECORD_SWITCH: u32 = 14;
 const MISC_SWITCH_OUT: u16 = 1 << 13;
 
 /// An emulator takes about as long over one sample as hardware's whole period.
@@ -111,6 +112,14 @@ fn capability_for(paranoia: u64) -> &'static str {
 }
 
 fn event(record: &perf_event::Record) -> Option<Event> {
+    // The crate does not parse this type of record, which holds only a time.
+    if record.ty() == RECORD_SWITCH {
+        let time = u64::from_ne_bytes(*record.to_contiguous().last_chunk()?);
+        return Some(match record.misc() & MISC_SWITCH_OUT {
+            0 => Event::BackOnCpu { time },
+            _ => Event::LeftCpu { time },
+        });
+    }
     match record.parse_record().ok()? {
         Record::Sample(sample) => {
             // The user's part could be excluded at the source, but the crate cannot parse an empty chain.
@@ -121,14 +130,6 @@ fn event(record: &perf_event::Record) -> Option<Event> {
                 stack: addresses
                     .filter(|&address| address < FIRST_MARKER)
                     .collect(),
-            })
-        }
-        Record::Switch => {
-            // The time is all that this kind holds, and the crate does not hand it out.
-            let time = u64::from_ne_bytes(*record.to_contiguous().last_chunk()?);
-            Some(match record.misc() & MISC_SWITCH_OUT {
-                0 => Event::BackOnCpu { time },
-                _ => Event::LeftCpu { time },
             })
         }
         Record::Lost(_) => Some(Event::Gap),
@@ -230,4 +231,12 @@ impl Sampled {
 #[test]
 fn debians_level_takes_more_than_cap_perfmon() {
     assert_eq!([2, 3].map(capability_for), ["CAP_PERFMON", "CAP_SYS_ADMIN"]);
+}
+
+#[test]
+fn a_sleep_is_charged_to_no_function() {
+    let (mut stream, mut weights) = (Stream::open(usual_period()).unwrap(), Weights::default());
+    std::thread::sleep(std::time::Duration::from_millis(20));
+    stream.drain(&(0..u64::MAX), &mut weights);
+    assert!(weights.off_cpu > 0);
 }

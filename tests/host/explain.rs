@@ -23,12 +23,11 @@ fn a_sampled_run_is_marked_and_its_cold_calls_are_page_faults() {
         .exits(0)
         .json();
     assert_eq!(found["runs"][0]["profiling"], "sampled");
-    assert_eq!(largest_stage(&found["runs"][0]["cells"][0]), "page faults");
     dir.expect("why", "", "ok", "profiled (sampled)");
     assert!(
         dir.table("why/profile.csv")
             .iter()
-            .any(|row| row["stack"].contains(";handle_mm_fault;"))
+            .any(|row| row["stack"].contains(";handle_mm_fault;") && row["stage"] == "page faults")
     );
     dir.mrbench("explain why")
         .exits(0)
