@@ -13,7 +13,7 @@ mod refusal;
 mod region;
 mod selection;
 
-pub use attempt::Attempt;
+pub use attempt::{Attempt, Limit};
 pub use backend::{Backend, Device, GET_VERBS, Lifecycle};
 pub use backends::{ALL, verbs};
 pub use backing::Backing;

@@ -1,14 +1,12 @@
 //! Who holds pinned memory and regions now.
 
 use crate::model::units::{KIB, rough_size};
-use crate::sys::files;
 use crate::sys::process::Process;
+use crate::sys::{files, regions};
 use itertools::Itertools;
 use procfs::process::MMapPath;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use std::cmp::Reverse;
-use std::collections::HashMap;
-use std::process::Command;
 
 /// A process that holds pinned memory or regions.
 #[derive(Serialize)]
@@ -28,7 +26,7 @@ pub struct Holder {
 impl Holder {
     /// The largest first. With `only`, that process is listed even if it holds nothing.
     pub fn all(only: Option<u32>) -> Vec<Self> {
-        let regions = regions_by_pid();
+        let regions = regions::all().map(|all| all.iter().filter_map(|it| it.pid).counts());
         let pids = files::entries("/proc")
             .into_iter()
             .filter_map(|path| files::name(&path).parse().ok());
@@ -87,44 +85,4 @@ fn uses_a_gpu(pid: u32) -> bool {
     areas.iter().any(|area| {
         matches!(&area.pathname, MMapPath::Path(path) if signs.iter().any(|sign| path.to_string_lossy().contains(sign)))
     })
-}
-
-/// A region or a protection domain, as the `rdma` tool lists it.
-#[derive(Deserialize)]
-struct Listed {
-    ifname: Option<String>,
-    pdn: Option<u32>,
-    /// The thread that made it. There is none once that thread has ended.
-    pid: Option<u32>,
-}
-
-fn listed(kind: &str) -> Option<Vec<Listed>> {
-    let listing = Command::new(files::program("rdma")?)
-        .args(["-j", "resource", "show", kind])
-        .output()
-        .ok()?;
-    serde_json::from_slice(&listing.stdout)
-        .ok()
-        .filter(|_| listing.status.success())
-}
-
-/// A region whose thread has ended belongs to the process that made its domain, or another region of that domain.
-fn regions_by_pid() -> Option<HashMap<u32, usize>> {
-    let (regions, domains) = (listed("mr")?, listed("pd").unwrap_or_default());
-    let threads = regions
-        .iter()
-        .chain(&domains)
-        .filter_map(|it| it.pid)
-        .unique();
-    let processes: HashMap<_, _> = threads
-        .filter_map(|thread| Some((thread, Process::with_id(thread).status()?.tgid as u32)))
-        .collect();
-    let maker = |it: &Listed| processes.get(&it.pid?).copied();
-    let owners: HashMap<_, _> = regions
-        .iter()
-        .chain(&domains)
-        .filter_map(|it| Some(((&it.ifname, it.pdn?), maker(it)?)))
-        .collect();
-    let owner = |it: &Listed| maker(it).or_else(|| owners.get(&(&it.ifname, it.pdn?)).copied());
-    Some(regions.iter().filter_map(owner).counts())
 }

@@ -61,10 +61,11 @@ pub struct TraceFacts {
     pub page_size: u64,
     /// The name of the file that the recorder wrote, until it has been turned into CSV.
     pub raw_file: Option<String>,
+    /// `all` or `pid N`, if the kernel's probes made the trace. Those do not count page faults.
+    pub watched: Option<String>,
     pub began: Option<Timestamp>,
-    /// These two are None if mrbench did not see the program end.
+    /// None if mrbench was killed before the end.
     pub duration_ns: Option<u64>,
-    pub exit_code: Option<u8>,
     /// The signal that ended the program.
     pub signal: Option<i32>,
     pub stopped: Option<Stop>,
@@ -122,6 +123,12 @@ impl Stop {
 impl TraceFacts {
     /// The value of `front` in a trace's record.
     pub const FRONT: &str = "trace";
+    /// The value of [`Self::watched`] for every process.
+    pub const ALL: &str = "all";
+
+    pub fn was_cut_off(&self) -> bool {
+        self.began.is_some() && self.duration_ns.is_none()
+    }
 
     /// Whether the trace has every call of this process or, without a pid, of all processes.
     pub fn is_whole(&self, pid: Option<u32>) -> bool {

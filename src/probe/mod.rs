@@ -9,7 +9,7 @@ mod symbols;
 mod weights;
 
 pub use counted::CALLS_VARIABLE;
-pub use sampled::check as check_sampling;
+pub use sampled::{capability_for, check as check_sampling};
 
 use crate::model::{Error, Profiler, Result};
 use crate::sys::stopwatch::{Probe, Stopwatch};

@@ -103,7 +103,7 @@ fn refusal(cause: std::io::Error) -> Error {
 }
 
 /// Levels above 2 are Debian's and Ubuntu's own, and CAP_PERFMON does not pass them.
-fn capability_for(paranoia: u64) -> &'static str {
+pub fn capability_for(paranoia: u64) -> &'static str {
     if paranoia > 2 {
         "CAP_SYS_ADMIN"
     } else {

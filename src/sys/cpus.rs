@@ -10,12 +10,16 @@ use std::time::Duration;
 
 const FOLDER: &str = "/sys/devices/system/cpu";
 
+pub fn online() -> Set {
+    ranges::read(format!("{FOLDER}/online"))
+}
+
 /// /proc has the whole set. The system call needs to be told its size, and libraries stop at 1024.
 pub fn allowed() -> Result<Set> {
     let list = files::parsed("/proc/thread-self/status")
         .and_then(|status: Status| status.cpus_allowed_list)
         .ok_or_else(|| Error::new("cannot read the CPU affinity").hint("mount /proc"))?;
-    let online = ranges::read(format!("{FOLDER}/online"));
+    let online = online();
     let mut cpus = ranges::of(list);
     cpus.retain(|cpu| online.is_empty() || online.contains(cpu));
     Ok(cpus)

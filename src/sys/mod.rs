@@ -14,6 +14,7 @@ pub mod pages;
 pub mod pci;
 pub mod process;
 pub mod ranges;
+pub mod regions;
 pub mod scratch;
 pub mod signals;
 pub mod stopwatch;

@@ -133,8 +133,22 @@ pub struct TracedProcess {
     pub is_running: bool,
     /// The function that turned fork protection on.
     pub fork_init_caller: Option<String>,
+    /// These three are known only to the kernel's probes. This one is None if it started during the watch.
+    pub earlier: Option<Earlier>,
+    pub container: Option<String>,
+    /// When its death ended the regions that it still had.
+    pub ended_ns: Option<u64>,
     /// The recorder's number for it. 0 in a trace that is read from CSV.
     pub number: u64,
+}
+
+/// What a process held when the watch began, according to the kernel.
+#[derive(Clone, Copy, Debug, Default, serde::Serialize)]
+pub struct Earlier {
+    pub regions: u64,
+    pub bytes: u64,
+    /// What counted against its memlock limit.
+    pub pinned_bytes: u64,
 }
 
 impl Outcome {
@@ -234,6 +248,12 @@ impl Origin {
     }
 }
 
+impl TracedProcess {
+    pub fn held_earlier(&self) -> bool {
+        self.earlier.is_some_and(|it| it.regions > 0)
+    }
+}
+
 impl Call {
     pub fn end_ns(&self) -> u64 {
         self.start_ns.saturating_add(self.ns)
@@ -253,6 +273,14 @@ impl Trace {
     #[inline]
     pub fn origin(&self, call: &Call) -> &Origin {
         &self.origins[call.origin as usize]
+    }
+
+    pub fn set_note(&mut self, call: usize, note: &str) {
+        let noted = Origin {
+            note: note.into(),
+            ..self.origin(&self.calls[call]).clone()
+        };
+        self.calls[call].origin = self.origins.insert_full(noted).0 as u32;
     }
 
     pub fn clock(&self) -> Clock {
@@ -283,6 +311,13 @@ impl Trace {
             own.pid,
             host.unwrap_or_default()
         )
+    }
+
+    /// Whether it is the deregistration of a region that was made before the watch, or by a call that was lost.
+    pub fn ends_an_unseen_region(&self, call: &Call) -> bool {
+        self.facts.watched.is_some()
+            && call.handle == 0
+            && self.origin(call).action == Action::Dereg
     }
 
     /// How long the recording went on.

@@ -1,26 +1,26 @@
 //! What the flags and the error codes of a traced program's calls mean.
 
 use crate::device::verbs::Verbs;
-use crate::device::{Attempt, Backend};
+use crate::device::{Attempt, Backend, Limit};
 use crate::memory::Extent;
 use crate::memory::cuda::Status;
 use crate::model::{Error, errno_text};
 use crate::sys::pages::page_size;
-use crate::sys::process::Process;
+use crate::sys::process::{Memlock, Process};
 use crate::trace::{Memory, Origin, Outcome};
 use itertools::Itertools;
 use std::io;
 
-const LOCAL_WRITE: u32 = 1;
+pub const LOCAL_WRITE: u32 = 1;
 const REMOTE_WRITE: u32 = 1 << 1;
 const REMOTE_ATOMIC: u32 = 1 << 3;
-const ON_DEMAND: u32 = 1 << 6;
+pub const ON_DEMAND: u32 = 1 << 6;
 const CUDA_READ_ONLY: u32 = 1 << 3;
 /// The recorder adds these.
-const DMABUF: u32 = 1 << 31;
-const NO_FILE: u32 = 1 << 30;
-const GPU_MEMORY: u32 = 1 << 29;
-const SAME_ACCESS: u32 = u32::MAX;
+pub const DMABUF: u32 = 1 << 31;
+pub const NO_FILE: u32 = 1 << 30;
+pub const GPU_MEMORY: u32 = 1 << 29;
+pub const SAME_ACCESS: u32 = u32::MAX;
 
 const VERBS_FLAGS: &[(u32, &str)] = &[
     (LOCAL_WRITE, "local-write"),
@@ -109,7 +109,11 @@ fn failure_name(function: &str, code: i32) -> String {
     }
 }
 
-/// A call that has just failed. Its thread waits while it is diagnosed.
+fn in_one_line(limit: Limit) -> String {
+    limit.explain(Error::new("")).lines[1..].join("; ")
+}
+
+/// A call that has just failed.
 pub struct FailedCall<'a> {
     pub pid: u32,
     pub function: &'a str,
@@ -120,46 +124,69 @@ pub struct FailedCall<'a> {
 }
 
 impl FailedCall<'_> {
-    /// The cause and the fix, on one line.
-    pub fn diagnosis(&self) -> String {
-        let Extent { address, length } = self.extent;
+    /// None if the call pins nothing.
+    fn memlock_charge(&self) -> Option<u64> {
         let pins = self.access & (ON_DEMAND | DMABUF) == 0 || self.access == SAME_ACCESS;
-        let pages = (address % page_size())
-            .saturating_add(length)
+        let pages = (self.extent.address % page_size())
+            .saturating_add(self.extent.length)
             .div_ceil(page_size());
+        pins.then(|| pages.saturating_mul(page_size()))
+    }
+
+    /// The cause and the fix, on one line. This reads the state of the process.
+    pub fn diagnosis(&self) -> String {
         let attempt = Attempt {
             process: Process::with_id(self.pid),
             device: self.device,
             extent: self.extent,
             errno: self.code,
             writes: self.access & LOCAL_WRITE != 0 && self.access != SAME_ACCESS,
-            memlock_charge: pins.then(|| pages.saturating_mul(page_size())),
+            memlock_charge: self.memlock_charge(),
             may_protect_forks: true,
         };
         if is_cuda(self.function) {
-            return self.of_cuda(attempt);
-        }
-        if let Some(limit) = attempt.limit() {
-            return limit.explain(Error::new("")).lines[1..].join("; ");
-        }
-        let is_invalid = self.code == libc::EINVAL;
-        if is_invalid && length == 0 {
-            "the length is 0".into()
-        } else if is_invalid
-            && self.access & (REMOTE_WRITE | REMOTE_ATOMIC) != 0
-            && self.access & LOCAL_WRITE == 0
+            self.of_cuda(attempt)
+        } else if let Some(limit) = attempt.limit() {
+            in_one_line(limit)
+        } else if let Some(fault) = self.fault_in_arguments() {
+            fault.into()
+        } else if let Some(fault) = attempt
+            .memlock_charge
+            .and_then(|_| attempt.fault_in_range())
         {
-            "remote-write and remote-atomic need local-write as well; add IBV_ACCESS_LOCAL_WRITE"
-                .into()
-        } else if let Some(fault) = pins.then(|| attempt.fault_in_range()).flatten() {
             fault.one_line()
         } else if self.code == libc::EOPNOTSUPP {
             "the device or its library does not support this call with these flags".into()
         } else {
             Verbs
-                .diagnose(&io::Error::from_raw_os_error(self.code), length)
+                .diagnose(&io::Error::from_raw_os_error(self.code), self.extent.length)
                 .into()
         }
+    }
+
+    pub fn fault_in_arguments(&self) -> Option<&'static str> {
+        let lacks_local_write =
+            self.access & (REMOTE_WRITE | REMOTE_ATOMIC) != 0 && self.access & LOCAL_WRITE == 0;
+        match self.code {
+            libc::EINVAL if self.extent.length == 0 => Some("the length is 0"),
+            libc::EINVAL if lacks_local_write => Some(
+                "remote-write and remote-atomic need local-write as well; add IBV_ACCESS_LOCAL_WRITE",
+            ),
+            _ => None,
+        }
+    }
+
+    /// For a caller that knows how much the process had pinned at the time.
+    pub fn past_memlock(&self, limit: Memlock, pinned: u64) -> Option<String> {
+        let is_past =
+            self.code == libc::ENOMEM && pinned.saturating_add(self.memlock_charge()?) > limit.soft;
+        is_past.then(|| {
+            in_one_line(Limit::Memlock {
+                limit,
+                pinned,
+                wanted: self.extent.length,
+            })
+        })
     }
 
     fn of_cuda(&self, attempt: Attempt) -> String {

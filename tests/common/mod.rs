@@ -244,6 +244,18 @@ impl Scratch {
         }
     }
 
+    /// Builds the program `watched` here, without frame pointers, and the same as `static`.
+    pub fn build_watched(&self) {
+        let fixed = "-static -DRDMA_STATIC_PROVIDERS=rxe -libverbs -lrxe-rdmav34 -libverbs -lnl-route-3 -lnl-3";
+        for (name, flags) in [("watched", "-libverbs"), ("static", fixed)] {
+            self.build_program(
+                name,
+                include_str!("watched.c"),
+                &format!("-O2 -fomit-frame-pointer -pthread {flags}"),
+            );
+        }
+    }
+
     pub fn build_cases(&self) {
         self.build_program("cases", include_str!("cases.c"), "-libverbs -lpthread");
     }

@@ -15,6 +15,33 @@ nobody() { setpriv --reuid 1000 --regid 1000 --clear-groups "$@"; }
 # fork_safe COMMAND...: runs it with fork protection really on, in any rdma-core. Needs Scratch::build_interposer.
 fork_safe() { env LD_PRELOAD="$PWD/interpose.so" OLD_KERNEL=1 RDMAV_FORK_SAFE=1 "$@"; }
 
+# watch NAME COMMAND...: starts a step in the background, and waits until it is watching. Its pid is then in $watcher.
+watch() {
+	local name="$1"
+	shift
+	"$@" >"$name.out" 2>"/run/$name.err" &
+	watcher=$!
+	until grep -qs '^watching\|^error' "/run/$name.err"; do sleep 0.1; done
+}
+
+# watched NAME: waits for that step to end.
+watched() {
+	local code=0
+	wait $watcher || code=$?
+	echo $code >"$1.code"
+	mv "/run/$1.err" .
+}
+
+# gated NAME COMMAND...: starts the program watched, which waits for the file /run/NAME. Its pid is then in $gated.
+gated() {
+	local name="$1"
+	shift
+	"$@" "/run/$name" &
+	# shellcheck disable=SC2034 # for the caller
+	gated=$!
+	until [ -e "/run/$name.ready" ]; do sleep 0.1; done
+}
+
 chmod 777 .
 umask 0
 # A copy in memory: any user can run it, and starting it waits for no I/O.

@@ -21,6 +21,7 @@ fn boot() -> Scratch {
     command
         .args(["-c", script, MRBENCH])
         .args(shlex::split(QUICK_GUEST).unwrap())
+        .args(std::env::var("MRBENCH_TEST_KERNEL").map(|kernel| format!("--kernel={kernel}")))
         .stdin(Stdio::piped());
     std::mem::forget(
         command

@@ -16,3 +16,4 @@ mod scale;
 mod sweep;
 mod trace;
 mod traffic;
+mod watch;

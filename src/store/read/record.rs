@@ -103,7 +103,7 @@ pub fn trace_facts(record: &Environment) -> TraceFacts {
         raw_file: text("trace_file").filter(|name| name.ends_with(".raw") && !name.contains('/')),
         began: parsed(record, "trace_began"),
         duration_ns: parsed(record, "trace_ns"),
-        exit_code: parsed(record, "trace_exit_code"),
+        watched: text("trace_watched"),
         stopped: stops.find(|stop| record.get("trace_stopped") == Some(stop.name())),
         signal: parsed(record, "trace_signal"),
         gaps: gaps.collect(),

@@ -1,10 +1,11 @@
 //! From the records in the recorder's file to a trace's calls.
 
+use super::raw::{RECORD_SIZE, UNIT};
 use super::symbols::Symbols;
 use crate::model::units::MIB;
 use crate::sys::files;
 use crate::trace::diagnosis;
-use crate::trace::{Action, Call, Frame, Origin, Outcome, Trace, TracedProcess};
+use crate::trace::{Action, Call, Earlier, Frame, Origin, Outcome, Trace, TracedProcess};
 use itertools::Itertools;
 use std::collections::HashMap;
 use std::io::{self, Read, Seek};
@@ -13,13 +14,18 @@ use std::path::Path;
 /// The kinds of record that are no calls. One of no kind was never finished, or has been replaced.
 const NO_KIND: u32 = 0;
 const SITE: u32 = 4;
-const PROCESS: u32 = 5;
+pub const PROCESS: u32 = 5;
 pub const GAP: u32 = 6;
-const CLOSE: u32 = 7;
+pub const CLOSE: u32 = 7;
 const FORK_INIT: u32 = 8;
 pub const SNAPSHOT: u32 = 9;
+/// Only the kernel's probes give these: a site whose frames have names, a note for an earlier call,
+/// and the death of a site's process.
+pub const NAMED_SITE: u32 = 10;
+pub const REMARK: u32 = 11;
+pub const DEATH: u32 = 12;
 /// Added to a call's kind until the call returns.
-const UNDER_WAY: u32 = 0x100;
+pub const UNDER_WAY: u32 = 0x100;
 
 pub struct Record<'a> {
     pub kind: u32,
@@ -27,12 +33,55 @@ pub struct Record<'a> {
     pub access: u32,
     site: u64,
     /// The addresses of the protection domain and of its open device.
-    domain: [u64; 2],
+    pub domain: [u64; 2],
     pub call: Call,
     text: &'a [u8],
 }
 
 impl<'a> Record<'a> {
+    pub fn of(kind: u32, site: u64, call: Call) -> Self {
+        Self {
+            kind,
+            result: 0,
+            access: 0,
+            site,
+            domain: [0; 2],
+            call,
+            text: &[],
+        }
+    }
+
+    pub fn write(&self, text: &str, bytes: &mut Vec<u8>) {
+        let Self { call, domain, .. } = self;
+        let (start, size) = (
+            bytes.len(),
+            (RECORD_SIZE + text.len()).next_multiple_of(UNIT as usize),
+        );
+        let small = [
+            size as u32,
+            self.kind,
+            call.thread,
+            self.result,
+            call.faults,
+            self.access,
+        ];
+        let large = [
+            call.start_ns,
+            call.ns,
+            call.address,
+            call.size,
+            call.handle,
+            self.site,
+            call.thread_faults,
+            domain[0],
+            domain[1],
+        ];
+        bytes.extend(small.into_iter().flat_map(u32::to_ne_bytes));
+        bytes.extend(large.into_iter().flat_map(u64::to_ne_bytes));
+        bytes.extend(text.as_bytes());
+        bytes.resize(start + size, 0);
+    }
+
     pub fn parse(bytes: &'a [u8], record_size: usize) -> Option<Self> {
         let (bytes, text) = bytes.split_at_checked(record_size)?;
         let (small, large) = bytes.split_first_chunk::<24>()?;
@@ -86,13 +135,15 @@ impl<'a> Record<'a> {
 #[derive(Default)]
 pub struct Decoder {
     symbols: Symbols,
-    /// By the recorder's numbers. A process gets its place in the trace with its first call.
+    /// By the recorder's numbers. A process gets its place in the trace with its first call, or its earlier regions.
     processes: HashMap<u64, (TracedProcess, Option<usize>)>,
     sites: HashMap<u64, Site>,
     origins: HashMap<(u64, u32, u32, u32, Vec<u8>), u32>,
     /// The numbers of each process's open domains, by their addresses. A later domain may get the same address.
     domains: HashMap<u64, HashMap<[u64; 2], u32>>,
     domain_count: u32,
+    /// By the start and the handle of the call that each is about.
+    remarks: HashMap<(u64, u64), String>,
 }
 
 struct Site {
@@ -141,8 +192,23 @@ impl Decoder {
     fn add(&mut self, record: &Record, trace: &mut Trace) -> Option<()> {
         match record.kind {
             NO_KIND => Some(()),
-            PROCESS => self.add_process(record),
-            SITE => self.add_site(record),
+            PROCESS => self.add_process(record, trace),
+            SITE | NAMED_SITE => self.add_site(record),
+            REMARK => {
+                self.remarks.insert(
+                    (record.call.start_ns, record.call.handle),
+                    record.fields().collect(),
+                );
+                Some(())
+            }
+            DEATH => {
+                let place = self
+                    .processes
+                    .get(&self.sites.get(&record.site)?.process)?
+                    .1?;
+                trace.processes[place].ended_ns = Some(record.call.start_ns);
+                Some(())
+            }
             CLOSE => self.add_close(record, trace),
             FORK_INIT => self.add_fork_init(record, trace),
             kind if [CLOSE, FORK_INIT].contains(&(kind & !UNDER_WAY)) => Some(()),
@@ -150,17 +216,42 @@ impl Decoder {
         }
     }
 
-    fn add_process(&mut self, record: &Record) -> Option<()> {
-        let (program, rank) = record.fields().next_tuple()?;
+    pub fn add_remarks(&self, trace: &mut Trace) {
+        for place in (0..trace.calls.len()).take_while(|_| !self.remarks.is_empty()) {
+            let call = trace.calls[place];
+            if let Some(note) = self.remarks.get(&(call.start_ns, call.handle)) {
+                trace.set_note(place, note);
+            }
+        }
+    }
+
+    fn add_process(&mut self, record: &Record, trace: &mut Trace) -> Option<()> {
+        let mut fields = record.fields();
+        let (program, rank) = fields.next_tuple()?;
+        let (container, earlier) = fields.next_tuple().unwrap_or_default();
+        let earlier = earlier
+            .split(' ')
+            .filter_map(|it| it.parse().ok())
+            .collect_tuple();
         let process = TracedProcess {
             pid: record.call.thread,
             program: files::name(Path::new(&program)),
             rank: Some(rank).filter(|rank| !rank.is_empty()),
             memlock: Some(record.call.size).filter(|&bytes| bytes < u64::MAX),
             number: record.call.handle,
+            container: Some(container).filter(|name| !name.is_empty()),
+            earlier: earlier.map(|(regions, bytes, pinned_bytes)| Earlier {
+                regions,
+                bytes,
+                pinned_bytes,
+            }),
             ..TracedProcess::default()
         };
-        self.processes.insert(record.call.handle, (process, None));
+        let place = process.held_earlier().then(|| {
+            trace.processes.push(process.clone());
+            trace.processes.len() - 1
+        });
+        self.processes.insert(record.call.handle, (process, place));
         Some(())
     }
 
@@ -168,10 +259,18 @@ impl Decoder {
         let (mut fields, process) = (record.fields(), record.call.handle);
         let (function, device) = fields.next_tuple()?;
         let pid = self.processes.get(&process)?.0.pid;
-        let frames = fields.tuples().filter_map(|(module, offset)| {
-            self.symbols
-                .frame(pid, &module, u64::from_str_radix(&offset, 16).ok()?)
-        });
+        let frames = fields
+            .tuples()
+            .filter_map(|(first, second)| match record.kind {
+                SITE => self
+                    .symbols
+                    .frame(pid, &first, u64::from_str_radix(&second, 16).ok()?),
+                _ => Some(Frame {
+                    function: first,
+                    library: second,
+                })
+                .filter(|it| !it.function.is_empty()),
+            });
         let mut stack = frames.collect_vec();
         stack.reverse();
         self.sites.insert(
@@ -285,10 +384,10 @@ proptest::proptest! {
     #![proptest_config(crate::seeded())]
 
     #[test]
-    fn a_damaged_file_never_panics(records in proptest::collection::vec((0..10u32, proptest::collection::vec(0..3u8, 80..120)), 0..20)) {
+    fn a_damaged_file_never_panics(records in proptest::collection::vec((0..13u32, proptest::collection::vec(0..3u8, 80..120)), 0..20)) {
         let record = |(kind, rest): &(u32, Vec<u8>)| [&(8 + rest.len() as u32).to_ne_bytes()[..], &kind.to_ne_bytes(), rest].concat();
         let (mut trace, bytes) = (Trace::default(), records.iter().flat_map(record).collect_vec());
-        let _ = Decoder::default().add_all(io::Cursor::new(&bytes), 0..bytes.len() as u64, (super::raw::UNIT, super::raw::RECORD_SIZE), &mut trace);
+        let _ = Decoder::default().add_all(io::Cursor::new(&bytes), 0..bytes.len() as u64, (UNIT, RECORD_SIZE), &mut trace);
         trace.link();
         assert!(trace.calls.len() + trace.processes.len() <= records.len());
     }

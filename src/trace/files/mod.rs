@@ -3,7 +3,7 @@
 pub mod decoder;
 pub mod raw;
 mod read;
-mod symbols;
+pub mod symbols;
 mod write;
 
 use super::Trace;

@@ -1,4 +1,5 @@
-//! The file that the recorder writes while a program runs. `trace/record/log.c` is the other end.
+//! The file that the recorder writes while a program runs. `trace/record/log.c` is the other
+//! end, or `trace/watch/journal.rs`.
 //!
 //! A header is followed by the records of all processes. Each record starts with its size, at a
 //! multiple of [`UNIT`]. Room that was taken and never used starts with 0. Numbers are in the
@@ -118,13 +119,40 @@ impl RawFile {
         })();
     }
 
+    pub fn set_lost_calls(&self, count: u64) {
+        let _ = self.set_word(LOST_CALLS, count);
+    }
+
+    /// For a file that no other process writes. After a failure it takes no more records.
+    pub fn append(&self, records: &[u8]) {
+        let written = (|| {
+            let (start, limit) = (self.word(END)?, self.word(LIMIT)?);
+            let end = start + records.len() as u64;
+            if end > limit {
+                self.stop(REACHED_LIMIT);
+            } else if self.word(STATE)? == 0 {
+                self.file.write_all_at(records, start)?;
+                self.set_word(END, end)?;
+            }
+            io::Result::Ok(())
+        })();
+        written.unwrap_or_else(|_| self.stop(CANNOT_WRITE));
+    }
+
     /// Tells processes that outlive the program to record no more.
     pub fn close(&self) {
+        self.stop(PROGRAM_ENDED);
+    }
+
+    fn stop(&self, why: u64) {
         if self.word(STATE).is_ok_and(|state| state == 0) {
-            let _ = self
-                .file
-                .write_all_at(&PROGRAM_ENDED.to_ne_bytes(), 8 * STATE as u64);
+            let _ = self.set_word(STATE, why);
         }
+    }
+
+    fn set_word(&self, place: usize, value: u64) -> io::Result<()> {
+        self.file
+            .write_all_at(&value.to_ne_bytes(), 8 * place as u64)
     }
 
     /// Adds its calls and its facts to a trace that has none yet.
@@ -152,7 +180,10 @@ impl RawFile {
         };
         let mut file = BufReader::with_capacity(MIB as usize, &self.file);
         file.seek(SeekFrom::Start(start))?;
-        match Decoder::default().add_all(file, start..end, layout, trace) {
+        let mut decoder = Decoder::default();
+        let added = decoder.add_all(file, start..end, layout, trace);
+        decoder.add_remarks(trace);
+        match added {
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(()),
             other => other,
         }

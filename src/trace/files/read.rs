@@ -6,7 +6,7 @@ use crate::store::read::{Columns, Line, Written, each_line, environment, trace_f
 use crate::store::{CALLS, DOMAINS, ENVIRONMENT, PROCESSES, STACKS, UNFINISHED, table};
 use crate::trace::files::raw::RawFile;
 use crate::trace::files::write::{CallLine, DomainLine, FrameLine, ProcessLine, rows_key};
-use crate::trace::{Action, Call, Frame, Memory, Origin, Outcome, Trace, TracedProcess};
+use crate::trace::{Action, Call, Earlier, Frame, Memory, Origin, Outcome, Trace, TracedProcess};
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
@@ -54,7 +54,7 @@ pub fn trace(path: &Path) -> Result<Trace> {
             folder: path,
             record: trace.environment.clone(),
         };
-        let mut reader = Reader::beside(&files)?;
+        let mut reader = Reader::beside(&files, &mut trace)?;
         trace.calls = reader.calls(&files, CALLS, &mut trace)?;
         trace.unfinished = reader.calls(&files, UNFINISHED, &mut trace)?;
         files.each_row(
@@ -151,7 +151,7 @@ struct Reader {
 }
 
 impl Reader {
-    fn beside(files: &Files) -> Result<Self> {
+    fn beside(files: &Files, trace: &mut Trace) -> Result<Self> {
         let mut reader = Self::default();
         let columns = table::columns::<FrameLine>();
         files.each_row(STACKS, (&columns, &[]), |columns, line| {
@@ -164,14 +164,32 @@ impl Reader {
         let columns = table::columns::<ProcessLine>();
         files.each_row(PROCESSES, columns.split_at(5), |columns, line| {
             let text = |name| key(columns.text(line, name)).to_owned();
+            let number = |name| columns.whole(line, name);
             let process = TracedProcess {
                 program: text("program"),
                 rank: Some(text("rank")).filter(|rank| !rank.is_empty()),
-                memlock: columns.whole(line, "memlock_bytes")?,
+                memlock: number("memlock_bytes")?,
                 is_running: text("running").eq_ignore_ascii_case("true"),
                 fork_init_caller: Some(text("fork_init_caller")).filter(|name| !name.is_empty()),
-                ..TracedProcess::default()
+                container: Some(text("container")).filter(|name| !name.is_empty()),
+                earlier: number("earlier_regions")?
+                    .zip(number("earlier_bytes")?)
+                    .zip(number("earlier_pinned_bytes")?)
+                    .map(|((regions, bytes), pinned_bytes)| Earlier {
+                        regions,
+                        bytes,
+                        pinned_bytes,
+                    }),
+                ended_ns: number("ended_ns")?,
+                pid: number("pid")?.unwrap_or(0) as u32,
+                number: 0,
             };
+            if process.held_earlier() {
+                reader
+                    .process_places
+                    .insert((text("process"), process.pid), trace.processes.len());
+                trace.processes.push(process.clone());
+            }
             reader.processes.insert(text("process"), process);
             Ok(())
         })?;

@@ -23,11 +23,11 @@ pub(super) struct CallLine<'a> {
     access: &'a str,
     status: &'a str,
     note: Cow<'a, str>,
-    faults: u32,
+    faults: Option<u32>,
     stack: usize,
     process: usize,
     handle: String,
-    thread_faults: u64,
+    thread_faults: Option<u64>,
     domain: Option<u32>,
     memory: &'a str,
     page_size: Option<u64>,
@@ -55,6 +55,11 @@ pub(super) struct ProcessLine<'a> {
     memlock_bytes: Option<u64>,
     running: bool,
     fork_init_caller: Option<&'a str>,
+    container: Option<&'a str>,
+    earlier_regions: Option<u64>,
+    earlier_bytes: Option<u64>,
+    earlier_pinned_bytes: Option<u64>,
+    ended_ns: Option<u64>,
 }
 
 /// The key in environment.csv that says how many rows this file has, so that a cut file is noticed.
@@ -64,7 +69,7 @@ pub(super) fn rows_key(file: &str) -> String {
 
 impl<'a> CallLine<'a> {
     fn of(trace: &'a Trace, call: &Call) -> Self {
-        let origin = trace.origin(call);
+        let (origin, has_faults) = (trace.origin(call), trace.facts.watched.is_none());
         Self {
             start_ns: call.start_ns,
             ns: call.ns,
@@ -78,11 +83,11 @@ impl<'a> CallLine<'a> {
             access: &origin.access,
             status: origin.outcome.name(),
             note: guarded(&origin.note),
-            faults: call.faults,
+            faults: has_faults.then_some(call.faults),
             stack: origin.stack,
             process: origin.process,
             handle: format!("{:#x}", call.handle),
-            thread_faults: call.thread_faults,
+            thread_faults: has_faults.then_some(call.thread_faults),
             domain: Some(call.domain).filter(|&number| number > 0),
             memory: origin.memory.name(),
             page_size: origin.page_size,
@@ -125,6 +130,11 @@ impl Folder {
                 memlock_bytes: own.memlock,
                 running: own.is_running,
                 fork_init_caller: own.fork_init_caller.as_deref(),
+                container: own.container.as_deref(),
+                earlier_regions: own.earlier.map(|it| it.regions),
+                earlier_bytes: own.earlier.map(|it| it.bytes),
+                earlier_pinned_bytes: own.earlier.map(|it| it.pinned_bytes),
+                ended_ns: own.ended_ns,
             });
         record.set(&rows_key(STACKS), frames.clone().count());
         record.set(&rows_key(PROCESSES), processes.len());

@@ -1,7 +1,8 @@
 //! Each process over time: how long it was registering, and how much it held.
 
+use super::Cost;
 use super::sites::Site;
-use crate::trace::{Call, Change, Memory, Trace};
+use crate::trace::{Call, Change, Earlier, Memory, Trace};
 use itertools::Itertools;
 use serde::Serialize;
 use std::collections::HashMap;
@@ -16,6 +17,8 @@ pub struct ProcessSummary {
     pub pid: u32,
     pub rank: Option<String>,
     pub host: Option<String>,
+    pub container: Option<String>,
+    pub cost: Cost,
     /// The time in which any of its threads was in a call, and that as a share of the whole run.
     pub ns: u64,
     pub run_ns: u64,
@@ -28,6 +31,13 @@ pub struct ProcessSummary {
     pub is_whole: bool,
     /// Whether it had not ended when the trace did, so that what it held is no leak.
     pub is_running: bool,
+    /// Whether some calls were lost, so that it may seem to hold regions that it has ended.
+    pub lacks_ends: bool,
+    /// Whether its death was seen to end the regions that it had left.
+    pub has_died: bool,
+    /// What it held before the watch, which the other figures leave out, and how many such regions it deregistered.
+    pub earlier: Option<Earlier>,
+    pub earlier_ended: u64,
     /// The regions that ended when their device was closed.
     pub closed_regions: u64,
     /// What was never deregistered, and the site that made most of it.
@@ -113,6 +123,8 @@ impl ProcessSummary {
         let mut all = (0..trace.processes.len())
             .map(|process| Self::idle(trace, process, run_ns))
             .collect_vec();
+        let steps_until =
+            |ns: u64| ((ns as f64 / run_ns as f64 * STEPS as f64) as usize).min(STEPS - 1) + 1;
         let mut busy_until = vec![0; all.len()];
         for call in &trace.calls {
             let process = trace.origin(call).process;
@@ -120,13 +132,14 @@ impl ProcessSummary {
                 .end_ns()
                 .saturating_sub(call.start_ns.max(busy_until[process]));
             busy_until[process] = call.end_ns().max(busy_until[process]);
+            all[process].cost.add(trace.origin(call), call);
+            all[process].earlier_ended += u64::from(trace.ends_an_unseen_region(call));
         }
 
         for change in trace.changes() {
             let call = &trace.calls[change.call.or(change.ends).unwrap_or(0) as usize];
             let own = &mut all[trace.origin(call).process];
-            let step = (change.ns as f64 / run_ns as f64 * STEPS as f64) as usize;
-            own.timeline.resize(step.min(STEPS - 1) + 1, own.left);
+            own.timeline.resize(steps_until(change.ns), own.left);
             own.closed_regions += u64::from(change.call.is_none());
             own.left.follow(trace, change);
             own.peak = own.peak.with(own.left, u64::max);
@@ -139,7 +152,11 @@ impl ProcessSummary {
         for (process, own) in all.iter_mut().enumerate() {
             own.share = own.ns as f64 / run_ns as f64;
             own.left_by = largest.get(&process).map(|&origin| sites[origin].clone());
-            own.timeline.resize(STEPS, own.left);
+            own.timeline.resize(
+                trace.processes[process].ended_ns.map_or(STEPS, steps_until),
+                own.left,
+            );
+            own.timeline.resize(STEPS, Held::default());
         }
         all
     }
@@ -151,15 +168,21 @@ impl ProcessSummary {
             pid: own.pid,
             rank: own.rank.clone().or(trace.facts.rank.clone()),
             host: trace.facts.host.clone(),
+            container: own.container.clone(),
+            cost: Cost::default(),
             ns: 0,
             run_ns,
             share: 0.0,
             peak: Held::default(),
             memlock_bytes: own.memlock,
-            memlock_is_known: !own.program.is_empty(),
+            memlock_is_known: own.memlock.is_some()
+                || (!own.program.is_empty() && trace.facts.watched.is_none()),
             is_whole: trace.facts.is_whole(Some(own.pid)),
-            is_running: own.is_running
-                || (trace.facts.began.is_some() && trace.facts.exit_code.is_none()),
+            is_running: own.is_running || (trace.facts.was_cut_off() && own.ended_ns.is_none()),
+            lacks_ends: trace.facts.lost_calls > 0 && !trace.facts.is_whole(Some(own.pid)),
+            has_died: own.ended_ns.is_some(),
+            earlier: own.earlier.filter(|it| it.regions > 0),
+            earlier_ended: 0,
             closed_regions: 0,
             left: Held::default(),
             left_by: None,

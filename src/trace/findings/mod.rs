@@ -6,12 +6,14 @@ mod repeats;
 pub mod script;
 mod sites;
 mod trends;
+mod unmapping;
 
 pub use faults::Faults;
 pub use held::{Held, ProcessSummary};
 pub use repeats::{Fate, Rails, Repeats};
 pub use sites::{Owner, Site};
 pub use trends::{Growth, Phase, SlowDown, Trends};
+pub use unmapping::Unmapping;
 
 use crate::analysis::caveat_of;
 use crate::analysis::gate::bands::band_of;
@@ -45,7 +47,8 @@ pub struct Summary {
     pub movable: Option<Movable>,
     /// Tests for a capability. They are neither registrations nor failures.
     pub probes: u64,
-    pub faults: Faults,
+    /// None if the recorder does not count them.
+    pub faults: Option<Faults>,
     pub failures: Vec<Failure>,
     pub faulty_regions: Vec<Failure>,
     /// The names of the signals that ended the traced commands.
@@ -95,6 +98,7 @@ pub struct Cost {
     pub registrations: u64,
     pub deregistrations: u64,
     pub ns: u64,
+    /// These two are 0 if no size is known.
     pub smallest_bytes: u64,
     pub largest_bytes: u64,
 }
@@ -125,15 +129,16 @@ impl Cost {
     fn add(&mut self, origin: &Origin, call: &Call) {
         if origin.outcome == Outcome::Probe {
             return;
-        } else if self.registrations + self.deregistrations == 0 {
-            self.smallest_bytes = call.size;
         }
         match origin.action {
             Action::Dereg => self.deregistrations += 1,
             _ => self.registrations += 1,
         }
         self.ns = self.ns.saturating_add(call.ns);
-        self.smallest_bytes = self.smallest_bytes.min(call.size);
+        // A size of 0 is not known, or made the call fail.
+        if call.size > 0 && (self.largest_bytes == 0 || call.size < self.smallest_bytes) {
+            self.smallest_bytes = call.size;
+        }
         self.largest_bytes = self.largest_bytes.max(call.size);
     }
 
@@ -190,7 +195,7 @@ impl Summary {
                 let cause = made.map_or(call, |made| &trace.calls[made as usize]);
                 costs[places[cause.origin as usize]].add(origin, call);
                 sizes
-                    .entry(band_of(call.size))
+                    .entry((call.size > 0).then(|| band_of(call.size)))
                     .or_default()
                     .add(origin, call);
                 by_device
@@ -242,7 +247,10 @@ impl Summary {
             trends: Trends::of(traces, &all_sites),
             movable,
             probes,
-            faults: Faults::of(traces),
+            faults: traces
+                .iter()
+                .all(|it| it.facts.watched.is_none())
+                .then(|| Faults::of(traces)),
             failures: failures.into_values().collect(),
             faulty_regions: faulty_regions.into_values().collect(),
             signals: traces
@@ -299,8 +307,10 @@ fn add_noted(
     outcome: Outcome,
     failures: &mut IndexMap<(Site, String, String), Failure>,
 ) {
-    let is_noted =
-        |it: &Origin| it.outcome == outcome && (outcome == Outcome::Failed || !it.note.is_empty());
+    let is_noted = |it: &Origin| {
+        it.outcome == outcome
+            && (outcome == Outcome::Failed || (it.makes_a_region() && !it.note.is_empty()))
+    };
     let failed = trace
         .calls
         .iter()

@@ -2,7 +2,7 @@
 
 use super::sites::Site;
 use crate::model::units::MIB;
-use crate::trace::{Action, Call, RegionFault, Trace};
+use crate::trace::{Action, Call, Trace};
 use indexmap::IndexMap;
 use rangemap::RangeMap;
 use serde::Serialize;
@@ -72,7 +72,7 @@ impl Repeats {
             }
             let is_usable =
                 origin.action == Action::Reg && origin.makes_a_region() && !origin.is_dmabuf();
-            if !is_usable || pages.is_empty() || origin.note == RegionFault::MemoryGone.note() {
+            if !is_usable || pages.is_empty() || !origin.note.is_empty() {
                 continue;
             }
             let key = (origin.process, call.domain, &origin.device, &origin.access);

@@ -5,8 +5,8 @@ use itertools::Itertools;
 use serde::Serialize;
 
 /// A library that registers memory for its callers.
-struct Library {
-    name: &'static str,
+pub(super) struct Library {
+    pub name: &'static str,
     /// How the names of its files and of its functions begin.
     files: &'static [&'static str],
     functions: &'static [&'static str],
@@ -75,7 +75,7 @@ const GO_BETWEENS: [&str; 5] = [
 ];
 
 /// How the names of files and of functions begin that only stand between the user's code and a library.
-const GLUE: &[&str] = &[
+pub(super) const GLUE: &[&str] = &[
     "libc.so",
     "libpthread",
     "libstdc++",
@@ -133,7 +133,7 @@ pub fn receives(stack: &[Frame]) -> bool {
 }
 
 impl Frame {
-    fn is_of(&self, starts: &[&str]) -> bool {
+    pub(super) fn is_of(&self, starts: &[&str]) -> bool {
         starts
             .iter()
             .any(|start| self.library.starts_with(start) || self.function.starts_with(start))
@@ -170,7 +170,7 @@ pub struct Site {
 }
 
 impl Library {
-    fn of(frame: &Frame) -> Option<&'static Self> {
+    pub fn of(frame: &Frame) -> Option<&'static Self> {
         let starts =
             |text: &str, starts: &[&str]| starts.iter().any(|start| text.starts_with(start));
         LIBRARIES.iter().find(|library| {
@@ -193,7 +193,7 @@ impl Site {
             .collect()
     }
 
-    fn of(stack: &[Frame]) -> Self {
+    pub fn of(stack: &[Frame]) -> Self {
         let hands_on = |frame: &Frame| {
             GO_BETWEENS
                 .iter()
@@ -269,6 +269,11 @@ impl Site {
                 Owner::Unknown
             },
         }
+    }
+
+    /// Whether its library keeps regions after their memory is freed, and ends them later.
+    pub fn has_a_cache(&self) -> bool {
+        ["UCX", "libfabric", "MPI"].contains(&&*self.library)
     }
 
     pub fn cache_advice(&self) -> &'static str {

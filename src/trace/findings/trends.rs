@@ -116,8 +116,10 @@ impl Trends {
                 .iter()
                 .filter(|call| trace.origin(call).makes_a_region())
             {
-                times[usize::from(call.start_ns >= start_ups[trace.origin(call).process])]
-                    .push(call.ns);
+                // A watch sees processes start at any time, and so has no one start-up.
+                let is_steady = trace.facts.watched.is_some()
+                    || call.start_ns >= start_ups[trace.origin(call).process];
+                times[usize::from(is_steady)].push(call.ns);
             }
             found
                 .slow_downs
@@ -154,6 +156,10 @@ impl Process<'_> {
     /// Start-up ends with the last call under a library's initialisation. If there is none, it ends at a
     /// long pause in the first half of the time, before any deregistration. Failing that, it is the first tenth.
     fn start_up_ns(&self, initialises: &[bool]) -> u64 {
+        // A watch began after it.
+        if self.trace.processes[self.process].held_earlier() {
+            return 0;
+        }
         let first = self.call(self.calls[0]).start_ns;
         let tenth = self.run_ns.saturating_sub(first) / 10;
         let mut early = self
@@ -231,8 +237,14 @@ impl Process<'_> {
             let locked = keeps_growing.then(|| self.locked_at(last.end_ns()))?;
             let room = own
                 .memlock
-                .filter(|_| locked > 0)
-                .map(|limit| limit.saturating_sub(locked));
+                .filter(|_| {
+                    locked > 0 && !self.calls().any(|call| trace.ends_an_unseen_region(call))
+                })
+                .map(|limit| {
+                    limit
+                        .saturating_sub(locked)
+                        .saturating_sub(own.earlier.map_or(0, |it| it.pinned_bytes))
+                });
             Some(Growth {
                 site: site.clone(),
                 process: trace.process_name(self.process),

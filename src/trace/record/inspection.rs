@@ -166,11 +166,7 @@ impl Snapshot {
             let life = call.end_ns()..end.unwrap_or(u64::MAX);
             let mut alive = own.into_iter().flatten().filter(|it| life.contains(&it.ns));
             if let Some(fault) = alive.find_map(|it| it.fault_of(trace, &call, may_end)) {
-                let noted = Origin {
-                    note: fault.note().into(),
-                    ..origin.clone()
-                };
-                trace.calls[place].origin = trace.origins.insert_full(noted).0 as u32;
+                trace.set_note(place, fault.note());
             }
         }
     }

@@ -4,7 +4,7 @@ use super::sentences::{place, share};
 use crate::model::group_by;
 use crate::model::units::{rough_size, several};
 use crate::trace::findings::{
-    Fate, Growth, Movable, Owner, Phase, ProcessSummary, Rails, Repeats, SlowDown, Summary,
+    Fate, Faults, Growth, Movable, Owner, Phase, ProcessSummary, Rails, Repeats, SlowDown, Summary,
 };
 use itertools::Itertools;
 
@@ -14,7 +14,10 @@ const KEEP_FREED_MEMORY: &str = "Reuse the buffer, or make glibc keep freed memo
 pub fn all(summary: &Summary, most: usize) -> impl Iterator<Item = String> {
     let trends = &summary.trends;
     let has_regions = summary.processes.iter().any(|it| it.peak.regions > 0);
-    let are_faults_clear = has_regions && (summary.faults.count > 0 || summary.faults.stray == 0);
+    let clear_faults = summary
+        .faults
+        .iter()
+        .filter(move |it| has_regions && (it.count > 0 || it.stray == 0));
     let rails = summary
         .rails
         .iter()
@@ -37,9 +40,30 @@ pub fn all(summary: &Summary, most: usize) -> impl Iterator<Item = String> {
         .chain(rails.take(most).map(|it| on_several_devices(it, summary)))
         .chain(repeats(summary, most))
         .chain(pools(summary))
-        .chain(are_faults_clear.then(|| faults(summary)))
+        .chain(clear_faults.map(|it| faults(it, summary)))
         .chain(phases(summary))
         .chain(held(summary).filter(move |_| has_regions))
+        .chain(earlier(summary).take(most))
+}
+
+/// The process that held most comes first.
+pub fn earlier(summary: &Summary) -> impl Iterator<Item = String> {
+    let holders = summary
+        .processes
+        .iter()
+        .filter_map(|it| Some((it, it.earlier?)));
+    holders.sorted_by_key(|(_, held)| std::cmp::Reverse(held.bytes)).map(|(process, held)| {
+        let ended = match process.earlier_ended {
+            count if count == 0 || process.lacks_ends => String::new(),
+            count => format!(" It deregistered {count} of them."),
+        };
+        format!(
+            "{} already held {} ({}) before the watch began.{ended} The kernel's list has no addresses or callers, so the other findings leave those regions out.",
+            process.name,
+            several(held.regions, "region"),
+            rough_size(held.bytes)
+        )
+    })
 }
 
 fn movable(found: &Movable) -> String {
@@ -184,6 +208,9 @@ fn phases(summary: &Summary) -> Option<String> {
         _ => "none".into(),
     };
     (trends.start_up.registrations + trends.steady.registrations > 1).then(|| {
+        if trends.start_up.registrations == 0 {
+            return format!("In all there were {}.", figures(&trends.steady));
+        }
         format!(
             "Start-up, the first {}, had {}. The steady state after it had {}.",
             show(trends.start_up_ns),
@@ -204,7 +231,7 @@ fn pools(summary: &Summary) -> Option<String> {
     })
 }
 
-fn faults(summary @ Summary { faults, total, .. }: &Summary) -> String {
+fn faults(faults: &Faults, summary @ Summary { total, .. }: &Summary) -> String {
     if faults.count == 0 {
         return "No registration took a page fault.".into();
     }
@@ -245,11 +272,12 @@ fn held(summary: &Summary) -> impl Iterator<Item = String> {
         }
     };
     let peak = processes()
+        .filter(|it| !it.lacks_ends)
         .max_by_key(|it| it.peak.pinned_bytes)
         .map(|process| {
             let ProcessSummary { peak, .. } = process;
             let limit = match process.memlock_bytes {
-                _ if peak.locked_bytes == 0 || !process.memlock_is_known => String::new(),
+                _ if peak.locked_bytes == 0 || !process.memlock_is_known || process.earlier_ended > 0 => String::new(),
                 // Older traces do not record that a device was closed.
                 Some(limit) if peak.locked_bytes > limit => format!(
                     " That is over its memlock limit of {}, so either the limit was raised or some regions ended unseen.",
@@ -257,7 +285,7 @@ fn held(summary: &Summary) -> impl Iterator<Item = String> {
                 ),
                 Some(limit) => format!(
                     " It used {} of its memlock limit of {}.",
-                    share(peak.locked_bytes, limit),
+                    share(peak.locked_bytes + process.earlier.map_or(0, |it| it.pinned_bytes), limit),
                     rough_size(limit)
                 ),
                 None => " No memlock limit applied.".into(),
@@ -277,10 +305,10 @@ fn held(summary: &Summary) -> impl Iterator<Item = String> {
     let left = processes()
         .filter(|it| it.is_whole && it.peak.regions > 0)
         .max_by_key(|it| (it.left.pinned_bytes, it.left.regions));
-    let is_whole = processes().all(|it| it.is_whole && !it.is_running);
+    let is_whole = processes().all(|it| it.is_whole && !it.is_running && it.earlier.is_none());
     let left = left.and_then(|process| match &process.left_by {
         Some(site) => Some(format!(
-            "{} {} {}, which pinned {}. Most of that came from {}.",
+            "{} {} {}, which pinned {}{}. Most of that came from {}.",
             name(process),
             if process.is_running {
                 "was still running, and held"
@@ -291,6 +319,11 @@ fn held(summary: &Summary) -> impl Iterator<Item = String> {
             match process.left.pinned_bytes {
                 0 => "nothing".into(),
                 bytes => rough_size(bytes),
+            },
+            if process.has_died {
+                " until it ended"
+            } else {
+                ""
             },
             place(site)
         )),

@@ -57,7 +57,7 @@ fn events(trace: &Trace, first_pid: u64, start_ns: i128) -> impl Iterator<Item =
             "ts": time(call.start_ns), "dur": call.ns as f64 / 1000.0,
             "args": {
                 "device": origin.device, "address": format!("{:#x}", call.address), "size_bytes": call.size,
-                "access": origin.access, "faults": call.faults, "failure": failure,
+                "access": origin.access, "faults": trace.facts.watched.is_none().then_some(call.faults), "failure": failure,
                 "stack": trace.stacks[origin.stack].iter().map(|frame| &frame.function).join(";"),
             },
         });
@@ -65,7 +65,8 @@ fn events(trace: &Trace, first_pid: u64, start_ns: i128) -> impl Iterator<Item =
             "ph": "C", "name": "registered", "pid": pid(origin.process), "ts": time(change.ns),
             "args": { "pinned_bytes": now.pinned_bytes, "regions": now.regions },
         });
-        change.call.map(|_| slice).into_iter().chain([counter])
+        // A lost deregistration would look like a leak.
+        change.call.map(|_| slice).into_iter().chain((trace.facts.lost_calls == 0).then_some(counter))
     });
     names.chain(calls)
 }

@@ -15,8 +15,10 @@ const MOST_PROCESSES: usize = 8;
 pub fn html(traces: &[Trace]) -> String {
     let summary = Summary::of(traces);
     let mut document = sentences::summary(traces, &summary, false);
-    if !summary.processes.is_empty() {
-        document.chart(timeline(&summary));
+    if !summary.sites.is_empty() {
+        timeline(&summary)
+            .into_iter()
+            .for_each(|chart| document.chart(chart));
         let key = "Width is the cost of the calls. Each function stands on its caller. Point at one for its cost.";
         let notes = summary
             .sources
@@ -37,19 +39,17 @@ pub fn html(traces: &[Trace]) -> String {
 }
 
 pub fn svg(traces: &[Trace]) -> Result<String> {
-    let summary = Summary::of(traces);
-    if summary.processes.is_empty() {
-        return Err(Error::new(
-            "there is nothing to draw: the trace has no calls",
-        ));
-    }
-    Ok(timeline(&summary).svg())
+    let chart = timeline(&Summary::of(traces)).map(|chart| chart.svg());
+    chart.ok_or_else(|| {
+        Error::new("there is nothing to draw: the trace has no calls, or has lost some")
+    })
 }
 
-fn timeline(summary: &Summary) -> Chart {
+fn timeline(summary: &Summary) -> Option<Chart> {
     let largest = summary
         .processes
         .iter()
+        .filter(|it| !it.lacks_ends)
         .sorted_by_key(|it| Reverse(it.peak.pinned_bytes));
     let shown = largest.take(MOST_PROCESSES).collect_vec();
     let panel = |title: &str, y, value: fn(&Held) -> u64| Panel {
@@ -67,7 +67,7 @@ fn timeline(summary: &Summary) -> Chart {
     };
     let left_out = (summary.processes.len() > MOST_PROCESSES)
         .then(|| format!("The {MOST_PROCESSES} processes that pinned most are shown."));
-    Chart {
+    (!shown.is_empty() && !summary.sites.is_empty()).then(|| Chart {
         bars: Vec::new(),
         title: "what was registered, over time".into(),
         subtitles: summary
@@ -87,7 +87,7 @@ fn timeline(summary: &Summary) -> Chart {
                 held.regions
             }),
         ],
-    }
+    })
 }
 
 fn line(process: &ProcessSummary, colour: usize, value: fn(&Held) -> u64) -> Line {

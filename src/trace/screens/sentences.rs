@@ -1,8 +1,8 @@
 //! A trace's summary for people, with the conclusions first.
 
 use super::findings;
-use crate::model::Stop;
 use crate::model::units::{rough_size, several, whole};
+use crate::model::{Stop, TraceFacts, group_by};
 use crate::render::phrases::percent;
 use crate::render::{Document, Table};
 use crate::trace::Trace;
@@ -11,6 +11,7 @@ use itertools::Itertools;
 
 /// So many entries of each list fit on one screen.
 const MOST_SITES: usize = 6;
+const MOST_PROCESSES: usize = 10;
 const MOST_FINDINGS: usize = 2;
 const MOST_FAILURES: usize = 10;
 const MOST_GAPS: usize = 4;
@@ -36,7 +37,7 @@ pub fn warnings(traces: &[Trace]) -> Vec<String> {
         let running = trace
             .processes
             .iter()
-            .positions(|process| process.is_running)
+            .positions(|process| process.is_running && facts.watched.is_none())
             .take(MOST_GAPS);
         let running = running.map(|at| {
             format!(
@@ -48,7 +49,7 @@ pub fn warnings(traces: &[Trace]) -> Vec<String> {
             Stop::SizeLimit => "The recording stopped early, because the trace reached --max-size. Later calls are missing.",
             Stop::CannotWrite => "The recording stopped early, because the trace could not be written. The disk may be full. Later calls are missing.",
         });
-        let unseen = (facts.began.is_some() && facts.exit_code.is_none()).then_some(
+        let unseen = facts.was_cut_off().then_some(
             "mrbench did not see the program end, so the run is taken to end with its last call.",
         );
         let elsewhere = facts.reached_other_hosts.then_some(
@@ -112,9 +113,9 @@ fn endings(summary: &Summary) -> impl Iterator<Item = String> {
             ),
         };
         format!(
-            "{} of {} on {}, from {} in {}, was under way and did not return.{began}",
+            "{}{} on {}, from {} in {}, was under way and did not return.{began}",
             call.function,
-            rough_size(call.size_bytes),
+            of_size(call.size_bytes),
             call.device,
             place(&call.site),
             call.process
@@ -175,6 +176,12 @@ pub fn summary(traces: &[Trace], summary: &Summary, is_brief: bool) -> Document 
         document.heading("Findings");
         document.list(found);
     }
+    if traces
+        .iter()
+        .any(|trace| trace.facts.watched.as_deref() == Some(TraceFacts::ALL))
+    {
+        by_process(summary, most(MOST_PROCESSES), &mut document);
+    }
     let by_site = summary.sites.iter().take(most(MOST_SITES)).map(|it| {
         let owner = match it.site.owner {
             Owner::Program => "program",
@@ -193,12 +200,7 @@ pub fn summary(traces: &[Trace], summary: &Summary, is_brief: bool) -> Document 
             .collect()
     });
     let quantity = summary.clock.quantity();
-    document.heading(match summary.sites.len() {
-        all if all > most(MOST_SITES) => {
-            format!("By call site (the top {} of {all})", most(MOST_SITES))
-        }
-        _ => "By call site".into(),
-    });
+    document.heading(top("By call site", most(MOST_SITES), summary.sites.len()));
     document.table(Table::new(
         &[
             "caller", "library", "memory", "sizes", "regs", quantity, "share",
@@ -239,6 +241,66 @@ pub fn summary(traces: &[Trace], summary: &Summary, is_brief: bool) -> Document 
     document
 }
 
+fn top(heading: &str, most: usize, all: usize) -> String {
+    match all > most {
+        true => format!("{heading} (the top {most} of {all})"),
+        false => heading.into(),
+    }
+}
+
+/// The regions are those that each still held at the end, of those that it made during the watch.
+fn by_process(summary: &Summary, most: usize, document: &mut Document) {
+    let figures = |all: &[&ProcessSummary]| {
+        let sum = |part: fn(&ProcessSummary) -> u64| {
+            all.iter()
+                .fold(0, |sum: u64, it| sum.saturating_add(part(it)))
+        };
+        let kept = [
+            whole(sum(|it| it.left.regions * u64::from(!it.has_died)) as f64),
+            rough_size(sum(|it| it.left.pinned_bytes * u64::from(!it.has_died))),
+        ];
+        let kept = if all.iter().all(|it| it.is_whole) {
+            kept
+        } else {
+            ["?", "?"].map(String::from)
+        };
+        let earlier = whole(sum(|it| it.earlier.map_or(0, |held| held.regions)) as f64);
+        [
+            whole(sum(|it| it.cost.registrations) as f64),
+            summary.clock.figure(sum(|it| it.cost.ns) as f64),
+        ]
+        .into_iter()
+        .chain(kept)
+        .chain([earlier])
+    };
+    let header = [
+        "process",
+        "container",
+        "regs",
+        summary.clock.quantity(),
+        "kept",
+        "pinned",
+        "earlier",
+    ];
+    let container = |it: &ProcessSummary| it.container.clone().unwrap_or("none".into());
+    let rows = summary.processes.iter().map(|it| {
+        [it.name.clone(), container(it)]
+            .into_iter()
+            .chain(figures(&[it]))
+            .collect()
+    });
+    document.heading(top("By process", most, summary.processes.len()));
+    document.table(Table::new(&header, 2, rows.take(most)));
+    let containers = group_by(&summary.processes, |it| container(it));
+    if containers.len() > 1 {
+        document.heading(top("By container", most, containers.len()));
+        let rows = containers
+            .into_iter()
+            .map(|(name, all)| [name].into_iter().chain(figures(&all)).collect());
+        document.table(Table::new(&header[1..], 1, rows.take(most)));
+    }
+}
+
 fn nothing_seen(traces: &[Trace], summary: &Summary, document: &mut Document) {
     document.heading(match summary.unfinished.is_empty() {
         true => "No registration was seen",
@@ -248,6 +310,11 @@ fn nothing_seen(traces: &[Trace], summary: &Summary, document: &mut Document) {
     let was_loaded = traces.iter().any(|trace| trace.facts.programs != Some(0));
     let causes: &[&str] = if traces.iter().any(is_explained) {
         &[]
+    } else if traces.iter().any(|trace| trace.facts.watched.is_some()) {
+        &[
+            "No call reached the kernel's verbs during the watch. A job often registers only when it starts, or finds its regions in a library's cache.",
+            "The kernel's probes do not see CUDA's calls, mlx5's DEVX or a NIC that has no verbs.",
+        ]
     } else if was_loaded && traces.iter().any(|trace| trace.facts.has_slingshot) {
         // The warning about Slingshot says why.
         &[]
@@ -266,6 +333,7 @@ fn nothing_seen(traces: &[Trace], summary: &Summary, document: &mut Document) {
     document.list(
         endings(summary)
             .chain(warnings(traces))
+            .chain(findings::earlier(summary).take(MOST_SITES))
             .chain(causes.iter().map(|&cause| cause.into())),
     );
 }
@@ -305,6 +373,14 @@ fn headline(summary: &Summary, worst: &ProcessSummary) -> String {
     )
 }
 
+/// A size of 0 may not be known.
+fn of_size(bytes: u64) -> String {
+    match bytes {
+        0 => String::new(),
+        bytes => format!(" of {}", rough_size(bytes)),
+    }
+}
+
 fn failure(failure: &Failure) -> String {
     let Failure {
         count,
@@ -327,20 +403,18 @@ fn failure(failure: &Failure) -> String {
         ),
     };
     format!(
-        "{function} of {} on {device}, from {} in {process}: {note}.{}{more}",
-        rough_size(*size_bytes),
+        "{function}{} on {device}, from {} in {process}: {note}.{}{more}",
+        of_size(*size_bytes),
         place(site),
         caller.unwrap_or_default(),
     )
 }
 
 fn sizes(cost: &Cost) -> String {
-    let show = |bytes| {
-        if bytes == u64::MAX {
-            "all memory".into()
-        } else {
-            rough_size(bytes)
-        }
+    let show = |bytes| match bytes {
+        0 => "unknown".into(),
+        u64::MAX => "all memory".into(),
+        bytes => rough_size(bytes),
     };
     [cost.smallest_bytes, cost.largest_bytes]
         .into_iter()

@@ -1,0 +1,193 @@
+//! What the probes do not say about a call, from the copy of its stack and from /proc.
+//!
+//! The process runs on while mrbench reads /proc. So an answer is used only if the process has not
+//! unmapped any of the range since the call.
+
+use super::events::Hit;
+use super::feed::Feed;
+use super::points::{Point, Verb};
+use super::processes::Watched;
+use super::regions::{Region, Regions};
+use super::threads::{Call, Request};
+use crate::memory::Extent;
+use crate::sys::files;
+use crate::sys::pages::page_size;
+use crate::sys::process::{Memlock, Process};
+use crate::trace::RegionFault;
+use crate::trace::diagnosis::{DMABUF, FailedCall, LOCAL_WRITE, NO_FILE, ON_DEMAND};
+use procfs::process::{MMPermissions, MemoryMap};
+use std::os::unix::fs::FileExt;
+
+const FIRST_FAILURES: u32 = 32;
+const VERBS_IOCTL: u32 = 0xc018_1b01;
+
+/// A process has its first failures diagnosed, and after those one each second.
+#[derive(Default)]
+pub struct Allowance {
+    failures: u32,
+    last_ns: u64,
+}
+
+/// For a call that failed before the driver. libibverbs builds the kernel's `ib_uverbs_reg_mr` on
+/// its stack, and passes it to `write`, or as attribute 0 of an `ioctl`.
+pub fn request_in(
+    Call {
+        verb,
+        syscall,
+        errno,
+        ..
+    }: &Call,
+) -> Option<Request> {
+    if *verb == Verb::RegDmabuf {
+        // A driver without dma-bufs refuses a library's test before the descriptor is looked at.
+        let access = if *errno == libc::EOPNOTSUPP {
+            DMABUF | NO_FILE
+        } else {
+            DMABUF
+        };
+        return Some(Request {
+            access,
+            ..Request::default()
+        });
+    }
+    let [_, second, header] = syscall.arguments;
+    let within = |address: u64| Some(address).filter(|&it| syscall.word(it).is_some());
+    let command = if second as u32 == VERBS_IOCTL {
+        let count = u16::from_ne_bytes(syscall.read(within(header)? + 6)?);
+        let mut attributes = (0..u64::from(count)).map(|at| header + 24 + 16 * at);
+        within(syscall.word(attributes.find(|&at| syscall.read(at) == Some([0; 2]))? + 8)?)?
+    } else {
+        within(second)? + 8
+    };
+    (*verb == Verb::Reg).then_some(Request {
+        domain: 0,
+        address: syscall.word(command + 8)?,
+        length: syscall.word(command + 16)?,
+        access: u32::from_ne_bytes(syscall.read(command + 36)?),
+    })
+}
+
+fn is_alive(pid: u32) -> bool {
+    Process::with_id(pid)
+        .status()
+        .is_some_and(|it| it.vmrss.is_some())
+}
+
+fn is_unchanged(request: &Request, pid: u32, feed: &Feed) -> bool {
+    let end = request.address.saturating_add(request.length);
+    is_alive(pid)
+        && !feed.has_since(pid, |hit| {
+            hit.point == Point::Unmap
+                && hit.arguments[1] < end
+                && hit.arguments[2] > request.address
+        })
+}
+
+/// The cause and the fix, as far as they can still be known.
+pub fn failure(
+    call: &Call,
+    device: &str,
+    process: &mut Watched,
+    feed: &Feed,
+    regions: &Regions,
+) -> String {
+    let allowance = &mut process.notes.inquiries;
+    let may_ask =
+        allowance.failures < FIRST_FAILURES || call.start_ns > allowance.last_ns + 1_000_000_000;
+    let Some(request) = call
+        .request
+        .or_else(|| request_in(call))
+        .filter(|it| may_ask && it.access & NO_FILE == 0)
+    else {
+        return String::new();
+    };
+    *allowance = Allowance {
+        failures: allowance.failures.saturating_add(1),
+        last_ns: call.start_ns,
+    };
+    let failed = FailedCall {
+        pid: call.pid,
+        function: call.verb.function(),
+        device,
+        code: call.errno,
+        access: request.access,
+        extent: Extent {
+            address: request.address,
+            length: request.length,
+        },
+    };
+    let own = Process::with_id(call.pid);
+    let memlock = Some(own.memlock())
+        .filter(|_| is_alive(call.pid))
+        .unwrap_or(process.memlock);
+    let pinned =
+        regions.pinned_by(process.number) + process.earlier.map_or(0, |it| it.pinned_bytes);
+    let from_proc = || Some(failed.diagnosis()).filter(|_| is_unchanged(&request, call.pid, feed));
+    (failed.fault_in_arguments().map(String::from))
+        .or_else(|| failed.past_memlock(memlock.filter(Memlock::applies)?, pinned))
+        .or_else(from_proc)
+        .unwrap_or_else(|| "the process had ended or unmapped the range before mrbench could look; for the cause, run it under mrbench trace -- PROGRAM".into())
+}
+
+fn areas_in(pid: u32, start: u64, end: u64) -> impl Iterator<Item = MemoryMap> {
+    let all = Process::with_id(pid).areas(false).unwrap_or_default();
+    all.into_iter()
+        .filter(move |area| area.address.0 < end && area.address.1 > start)
+}
+
+/// What is wrong with the first region of a call site.
+pub fn first_call(
+    Region { request, .. }: &Region,
+    process: &Watched,
+    feed: &Feed,
+) -> Option<&'static str> {
+    let is_read_only = |area: MemoryMap| {
+        area.perms & (MMPermissions::READ | MMPermissions::WRITE) == MMPermissions::READ
+    };
+    let is_at_fault = request.access & (ON_DEMAND | LOCAL_WRITE) == ON_DEMAND | LOCAL_WRITE
+        && request.length < 1 << 56
+        && areas_in(
+            process.pid,
+            request.address,
+            request.address.saturating_add(request.length),
+        )
+        .any(is_read_only)
+        && is_unchanged(request, process.pid, feed);
+    is_at_fault.then(|| RegionFault::ReadOnlyPages.note())
+}
+
+/// The kernel has pinned the range. If the process has no page there, it is a GPU's.
+pub fn is_gpu_memory(Region { request, .. }: &Region, process: &mut Watched, feed: &Feed) -> bool {
+    let is_absent = |pid| {
+        let (map, mut entry) = (
+            std::fs::File::open(format!("/proc/{pid}/pagemap")).ok()?,
+            [0; 8],
+        );
+        map.read_exact_at(&mut entry, request.address / page_size() * 8)
+            .ok()?;
+        Some(u64::from_ne_bytes(entry) >> 63 == 0)
+    };
+    process.code().has_library(&["libcuda.", "libamdhip"])
+        && is_absent(process.pid) == Some(true)
+        && is_unchanged(request, process.pid, feed)
+}
+
+/// `MADV_FREE` cannot take a pinned page, and a shared mapping gets the same pages back after `MADV_DONTNEED`.
+pub fn loses_pages(hit: &Hit, pid: u32) -> bool {
+    match hit.syscall.arguments[2] as i32 {
+        _ if hit.point == Point::Unmap => true,
+        libc::MADV_REMOVE => true,
+        libc::MADV_FREE => false,
+        _ => !areas_in(pid, hit.arguments[1], hit.arguments[2])
+            .any(|area| area.perms.contains(MMPermissions::SHARED)),
+    }
+}
+
+/// Whether the process has asked the kernel to report its unmappings, as libfabric's cache can.
+pub fn hears_of_unmappings(pid: u32) -> bool {
+    let open = files::entries(format!("/proc/{pid}/fd"))
+        .into_iter()
+        .filter_map(|it| it.read_link().ok());
+    open.map(|it| files::name(&it))
+        .any(|name| name.ends_with("[userfaultfd]") || name == "kdreg2")
+}

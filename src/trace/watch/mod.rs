@@ -1,0 +1,203 @@
+//! Recording processes that are already running, with the kernel's probes.
+//!
+//! [`feed`] gives the probes' hits in order, and [`threads`] makes calls of them. Each call goes to
+//! the [`journal`], which stores it, and to the [`metrics`].
+
+mod events;
+mod feed;
+mod inquiry;
+mod journal;
+mod live;
+mod metrics;
+mod points;
+mod processes;
+mod regions;
+mod stacks;
+mod threads;
+mod watcher;
+
+use crate::model::{Error, Result, TraceFacts, units};
+use crate::sys::process::Process;
+use crate::sys::{console, cpus, files, regions as listing, signals};
+use crate::trace::Trace;
+use crate::trace::recording::{Options, Recording, monotonic_ns};
+use feed::Feed;
+use journal::Journal;
+use live::Screen;
+use metrics::Metrics;
+use points::Point;
+use processes::Processes;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+use watcher::Watcher;
+
+/// How soon after a call mrbench can look at its process.
+const PACE: Duration = Duration::from_millis(10);
+const SWEEP: Duration = Duration::from_secs(1);
+const REDRAW: Duration = Duration::from_secs(2);
+/// At the end, calls that are under way get this long to return.
+const GRACE: Duration = Duration::from_secs(1);
+
+pub struct Request {
+    /// None for every process.
+    pub pid: Option<u32>,
+    pub duration: Option<Duration>,
+    /// None if no calls are to be stored.
+    pub recording: Option<Options>,
+    /// The file, and how often it is written.
+    pub metrics: Option<(PathBuf, Duration)>,
+    /// Whether to show a table while it runs.
+    pub is_live: bool,
+}
+
+pub enum Outcome {
+    Stored(Box<Trace>),
+    /// The table by process, as text.
+    Counted(Vec<u8>),
+}
+
+/// Something that is due at regular times, and at once.
+struct Timer(Duration, Option<Instant>);
+
+impl Timer {
+    fn is_due(&mut self) -> bool {
+        let is_due = self.1.is_none_or(|last| last.elapsed() >= self.0);
+        self.1 = if is_due { Some(Instant::now()) } else { self.1 };
+        is_due
+    }
+}
+
+/// A process that has ended keeps its id until its parent asks for it.
+fn is_running(pid: u32) -> bool {
+    Process::with_id(pid)
+        .status()
+        .is_some_and(|it| !it.state.starts_with(['Z', 'X']) || it.threads > 1)
+}
+
+/// The id of a thread stands for its process.
+fn process_of(id: u32) -> Result<u32> {
+    let pid = Process::with_id(id).status().map(|it| it.tgid as u32);
+    pid.filter(|&pid| is_running(pid)).ok_or_else(|| {
+        Error::new(format!("there is no running process {id}"))
+            .hint("for a process in a container, give its id on the host; mrbench doctor lists those that hold regions")
+    })
+}
+
+/// `report` gets the outcome before the probes are removed, because that is slow with many CPUs.
+pub fn watch(request: &Request, report: impl FnOnce(Outcome) -> Result<()>) -> Result<()> {
+    signals::catch()?;
+    let (pid, online) = (
+        request.pid.map(process_of).transpose()?,
+        Vec::from_iter(cpus::online()),
+    );
+    feed::check_privilege(online.first().copied().unwrap_or(0))?;
+    let mut probes = points::of_this_kernel()?;
+    probes.retain(|probe| request.recording.is_some() || !probe.point.is_unmapping());
+    let metrics = request
+        .metrics
+        .as_ref()
+        .map(|(path, _)| Metrics::new(path.clone()))
+        .transpose()?;
+    if let Some(metrics) = &metrics {
+        files::program("rdma").ok_or_else(|| {
+            Error::new("--metrics counts the regions with the rdma tool, which is not installed")
+                .hint("install iproute2")
+        })?;
+        metrics.save(0)?;
+    }
+    let name = pid.map_or(TraceFacts::ALL.into(), |pid| format!("pid {pid}"));
+    let with_stacks = request.recording.as_ref().is_some_and(|it| it.with_stacks);
+    let feed = Feed::open(&probes, &online, with_stacks)?;
+    let listed = listing::all();
+    let processes = Processes::new(pid, listed.as_deref().unwrap_or_default());
+    feed.start()?;
+    let begin = |options| Recording::begin(options, &name.replace(' ', "-"), Some(&name));
+    let recording = request.recording.as_ref().map(begin).transpose()?;
+    let mut watcher = Watcher::new(feed, processes, recording.map(Journal::new), metrics);
+    if listed.is_none() {
+        watcher.add_gap("Regions that existed before the watch are not counted, because the rdma tool of iproute2 could not list them.".into());
+    }
+    if watcher.journal.is_some() && !probes.iter().any(|it| it.point == Point::Unmap) {
+        watcher.add_gap("Unmapped memory is not seen, because this kernel lacks userfaultfd_unmap_prep (CONFIG_USERFAULTFD).".into());
+    }
+    let whom = pid.map_or("every process".into(), |pid| {
+        format!("{} (pid {pid})", watcher.processes.get(pid).program)
+    });
+    let until = request.duration.map_or("until Ctrl-C".into(), |it| {
+        format!("for {}", units::duration(it.as_nanos() as f64))
+    });
+    console::say(format!("watching {whom} {until}"));
+
+    let (began, end_ns) = (Instant::now(), follow(&mut watcher, request, pid));
+    if cpus::online().iter().any(|cpu| !online.contains(cpu)) {
+        watcher
+            .add_gap("A CPU came online during the watch, and calls on it were not seen.".into());
+        watcher.threads.lost += 1;
+    }
+    watcher.stop(end_ns, GRACE, PACE);
+    let listed = listing::all();
+    watcher
+        .save_metrics(listed.as_deref())
+        .unwrap_or_else(console::warn);
+    report(match watcher.journal.take() {
+        Some(journal) => Outcome::Stored(
+            journal
+                .recording
+                .finish(end_ns, |trace| {
+                    trace
+                        .processes
+                        .iter_mut()
+                        .for_each(|it| it.is_running = it.ended_ns.is_none() && is_running(it.pid));
+                })?
+                .into(),
+        ),
+        None => Outcome::Counted(
+            live::table(&watcher, listed.as_deref(), began.elapsed(), usize::MAX).into(),
+        ),
+    })?;
+    if probes.len() * online.len() > 200 {
+        console::say(format!(
+            "the kernel is removing {} probes, one at a time",
+            probes.len() * online.len()
+        ));
+    }
+    Ok(())
+}
+
+/// Goes on until the watch is to end, and returns that time.
+fn follow(watcher: &mut Watcher, request: &Request, pid: Option<u32>) -> u64 {
+    let (began, mut screen, mut last_error) = (Instant::now(), Screen::default(), None);
+    let (mut sweep, mut redraw) = (Timer(SWEEP, None), Timer(REDRAW, None));
+    let mut save = request
+        .metrics
+        .as_ref()
+        .map(|&(_, interval)| Timer(interval, None));
+    while !signals::interrupted()
+        && request.duration.is_none_or(|it| began.elapsed() < it)
+        && pid.is_none_or(is_running)
+    {
+        let horizon = watcher.catch_up();
+        if sweep.is_due() {
+            watcher.sweep(horizon);
+        }
+        if save.as_mut().is_some_and(Timer::is_due) {
+            let error = watcher
+                .save_metrics(listing::all().as_deref())
+                .err()
+                .map(|it| it.to_string());
+            error
+                .iter()
+                .filter(|_| error != last_error)
+                .for_each(console::warn);
+            last_error = error;
+        }
+        if request.is_live && redraw.is_due() {
+            screen.show(|rows| {
+                live::table(watcher, listing::all().as_deref(), began.elapsed(), rows)
+            });
+        }
+        std::thread::sleep(PACE);
+    }
+    screen.clear();
+    monotonic_ns()
+}

@@ -1,0 +1,316 @@
+//! From the hits of each thread to its calls. A call with a hit missing is counted as lost.
+
+use super::events::{Hit, Syscall};
+use super::points::{Operation, Point, Verb};
+use super::regions::{Region, Regions};
+use crate::sys::files;
+use crate::trace::diagnosis::{DMABUF, NO_FILE, SAME_ACCESS};
+use itertools::Itertools;
+use std::collections::HashMap;
+use std::path::Path;
+
+/// The flags of a re-registration.
+const NEW_RANGE: u64 = 1;
+const NEW_DOMAIN: u64 = 1 << 1;
+const NEW_ACCESS: u64 = 1 << 2;
+
+/// The memory that a call is about.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Request {
+    /// The kernel's address of the protection domain. 0 if that is not known.
+    pub domain: u64,
+    pub address: u64,
+    pub length: u64,
+    pub access: u32,
+}
+
+pub struct Call {
+    pub pid: u32,
+    pub thread: u32,
+    pub verb: Verb,
+    pub start_ns: u64,
+    pub ns: u64,
+    pub errno: i32,
+    pub syscall: Syscall,
+    /// None if the driver was not called, or the call ends a region that is not known.
+    pub request: Option<Request>,
+    /// The region that the call ends or changes, if that is known. It is no longer in [`Regions`].
+    pub old: Option<Region>,
+    /// The kernel's address of the region. None until a registration's driver has returned.
+    pub pointer: Option<u64>,
+    /// How many deregistrations the driver has begun for itself, and not finished.
+    nested: u32,
+    /// When its thread was seen to be doing something else.
+    left_by: Option<u64>,
+}
+
+pub enum Step {
+    Call(Box<Call>),
+    /// The region ended because its device was closed, or because its process died.
+    Closed {
+        region: Region,
+        is_dying: bool,
+    },
+}
+
+struct Closing {
+    place: [u64; 2],
+    is_dying: bool,
+    gone_by: Option<u64>,
+}
+
+/// The maps are by thread.
+#[derive(Default)]
+pub struct Threads {
+    under_way: HashMap<u32, Call>,
+    closing: HashMap<u32, Closing>,
+    /// A call that begins before this time may have hits missing.
+    unsafe_until: u64,
+    /// Calls that begin from this time on are left out.
+    pub ends_at: Option<u64>,
+    pub lost: u64,
+}
+
+fn errno(result: u64) -> i32 {
+    (result as i32).min(0).saturating_neg()
+}
+
+/// The stack and instruction pointers of a thread that sleeps in the kernel.
+fn place_of_sleeper(thread: u32) -> Option<[u64; 2]> {
+    let text = files::text(format!("/proc/{thread}/syscall"))?;
+    let number = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();
+    let (ip, sp) = text.rsplit(' ').next_tuple()?;
+    Some([number(sp)?, number(ip)?])
+}
+
+pub fn is_gone(id: u32) -> bool {
+    !Path::new(&format!("/proc/{id}")).exists()
+}
+
+impl Call {
+    fn enter_driver(&mut self, operation: Operation, arguments: [u64; 6], regions: &mut Regions) {
+        let request = |domain, address, length, access| {
+            Some(Request {
+                domain,
+                address,
+                length,
+                access,
+            })
+        };
+        self.request = match (operation, arguments) {
+            (Operation::Reg, [domain, address, length, _, access, _]) => {
+                request(domain, address, length, access as u32)
+            }
+            (Operation::RegDmabuf, [domain, _, length, iova, file, access]) => {
+                let kind = if (file as i32) < 0 {
+                    DMABUF | NO_FILE
+                } else {
+                    DMABUF
+                };
+                request(domain, iova, length, access as u32 | kind)
+            }
+            (Operation::Rereg, [pointer, flags, address, length, _, access]) => {
+                self.old = regions.take(pointer);
+                let old = self.old.as_ref().map(|it| it.request).unwrap_or_default();
+                let keeps = |part| flags & part == 0;
+                let (address, length) = if keeps(NEW_RANGE) {
+                    (old.address, old.length)
+                } else {
+                    (address, length)
+                };
+                let domain = if keeps(NEW_DOMAIN) { old.domain } else { 0 };
+                self.pointer = Some(pointer);
+                request(
+                    domain,
+                    address,
+                    length,
+                    if keeps(NEW_ACCESS) {
+                        SAME_ACCESS
+                    } else {
+                        access as u32
+                    },
+                )
+            }
+        };
+    }
+}
+
+impl Threads {
+    pub fn follow(
+        &mut self,
+        (ns, pid, thread): (u64, u32, u32),
+        hit: Hit,
+        regions: &mut Regions,
+    ) -> Option<Step> {
+        let call = self.under_way.get_mut(&thread);
+        let place = hit.syscall.place();
+        match (hit.point, call) {
+            (Point::Close, _) => {
+                let is_dying = hit.syscall.stack.is_empty();
+                self.closing.insert(
+                    thread,
+                    Closing {
+                        place,
+                        is_dying,
+                        gone_by: None,
+                    },
+                );
+            }
+            // The kernel's own regions come without data from a program.
+            (Point::Enter(Verb::Dereg), call) if hit.arguments[1] == 0 => call?.nested += 1,
+            // The driver has made a new region in place of the old one.
+            (Point::Enter(Verb::Dereg), Some(call))
+                if call.verb == Verb::Rereg && call.syscall.place() == place =>
+            {
+                call.nested += 1
+            }
+            (Point::Enter(verb), _) => {
+                self.lost += u64::from(self.under_way.remove(&thread).is_some());
+                let pointer = (verb == Verb::Dereg).then_some(hit.arguments[0]);
+                // Another thread can get the same address before this call returns.
+                let old = pointer.and_then(|pointer| regions.take(pointer));
+                if let Some(closing) = self
+                    .closing
+                    .get(&thread)
+                    .filter(|it| it.place == place && verb == Verb::Dereg)
+                {
+                    return Some(Step::Closed {
+                        region: old?,
+                        is_dying: closing.is_dying,
+                    });
+                } else if self.ends_at.is_some_and(|end| ns >= end) {
+                    return None;
+                } else if ns < self.unsafe_until {
+                    self.lost += 1;
+                    return None;
+                }
+                let request = old.as_ref().map(|it| Request {
+                    access: 0,
+                    ..it.request
+                });
+                let (start_ns, syscall) = (ns, hit.syscall);
+                let call = Call {
+                    pid,
+                    thread,
+                    verb,
+                    start_ns,
+                    ns: 0,
+                    errno: 0,
+                    syscall,
+                    request,
+                    old,
+                    pointer,
+                    nested: 0,
+                    left_by: None,
+                };
+                self.under_way.insert(thread, call);
+            }
+            (Point::EnterDriver(operation), Some(call))
+                if call.request.is_none() && call.verb != Verb::Dereg =>
+            {
+                call.start_ns = ns;
+                call.enter_driver(operation, hit.arguments, regions);
+            }
+            (Point::LeaveDriver, Some(call)) if hit.result != 0 && hit.result < -4095i64 as u64 => {
+                call.pointer = Some(hit.result)
+            }
+            (Point::Leave(Verb::Dereg), Some(call)) if call.nested > 0 => call.nested -= 1,
+            (Point::Leave(verb), Some(call)) if verb == call.verb => {
+                let mut call = self.under_way.remove(&thread)?;
+                (call.ns, call.errno) = (ns.saturating_sub(call.start_ns), errno(hit.result));
+                if verb == Verb::Dereg && !hit.syscall.stack.is_empty() {
+                    call.syscall = Syscall {
+                        arguments: call.syscall.arguments,
+                        ..hit.syscall
+                    };
+                }
+                // Without the region's address, its end could not be seen.
+                if call.errno == 0 && call.request.is_some() && call.pointer.is_none() {
+                    self.lost += 1;
+                    return None;
+                }
+                return Some(Step::Call(call.into()));
+            }
+            _ => {}
+        }
+        None
+    }
+
+    /// Any hit may be missing from now until this time.
+    pub fn overflow(&mut self, until: u64) {
+        self.lost += self.under_way.drain().count() as u64;
+        self.unsafe_until = self.unsafe_until.max(until);
+    }
+
+    /// Finds the calls whose return the kernel did not report. All events before `horizon` have been followed.
+    pub fn sweep(&mut self, horizon: u64, now: u64) {
+        let is_past = |seen: Option<u64>| seen.is_some_and(|ns| ns < horizon);
+        self.lost += self
+            .under_way
+            .extract_if(|_, call| is_past(call.left_by))
+            .count() as u64;
+        self.closing.retain(|_, closing| !is_past(closing.gone_by));
+        for (&thread, call) in &mut self.under_way {
+            if is_gone(thread)
+                || place_of_sleeper(thread).is_some_and(|place| place != call.syscall.place())
+            {
+                call.left_by.get_or_insert(now);
+            }
+        }
+        for (_, closing) in self
+            .closing
+            .iter_mut()
+            .filter(|(thread, _)| is_gone(**thread))
+        {
+            closing.gone_by.get_or_insert(now);
+        }
+    }
+
+    pub fn are_idle(&self) -> bool {
+        self.under_way.is_empty()
+    }
+
+    /// The calls in which a thread still sleeps. Any other that has not returned is counted as lost.
+    pub fn take_unfinished(&mut self) -> Vec<Call> {
+        let is_inside = |call: &Call| place_of_sleeper(call.thread) == Some(call.syscall.place());
+        let (inside, lost): (Vec<_>, Vec<_>) = self
+            .under_way
+            .drain()
+            .map(|(_, call)| call)
+            .partition(is_inside);
+        self.lost += lost.len() as u64;
+        inside
+    }
+}
+
+#[cfg(test)]
+proptest::proptest! {
+    #![proptest_config(crate::seeded())]
+
+    /// The kernel can drop any return. A full buffer drops a stretch of events, and says so.
+    #[test]
+    fn a_call_is_recorded_exactly_or_counted_as_lost(seed: u64) {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (mut threads, mut regions, mut recorded, mut entries) = (Threads::default(), Regions::default(), 0, 0);
+        let points = [Point::Enter(Verb::Reg), Point::EnterDriver(Operation::Reg), Point::LeaveDriver, Point::Leave(Verb::Reg)];
+        // Each thread is at another step of its call.
+        let gap = random.u64(..400)..random.u64(..400);
+        for (ns, thread) in (0..400u64).cartesian_product(0..4u32) {
+            let (call, step) = ((ns + u64::from(thread)) / 4, (ns + u64::from(thread)) as usize % 4);
+            if ns == gap.start && thread == 0 {
+                threads.overflow(gap.end);
+            }
+            if (thread < 2 && gap.contains(&ns)) || (step >= 2 && random.u8(..10) == 0) {
+                continue;
+            }
+            entries += u64::from(step == 0);
+            let hit = Hit { point: points[step], arguments: [call; 6], result: u64::from(step == 2), syscall: Syscall::default() };
+            if let Some(Step::Call(found)) = threads.follow((ns, 1, u32::MAX - thread), hit, &mut regions) {
+                assert_eq!((found.ns, found.request.map(|it| it.length)), (2, Some(call)));
+                recorded += 1;
+            }
+        }
+        assert!(threads.take_unfinished().is_empty() && recorded > 0);
+        assert_eq!(recorded + threads.lost, entries);
+    }
+}
