@@ -3,19 +3,42 @@
 
 counted: recorded times, the instructions that tracing adds, and the replay's total.
 scale: the time and memory to analyse a million calls (the median of five tries), and ten million.
+watch: the instructions that the kernel's probes add.
+metrics: the watcher's memory, and whether promtool accepts its file.
 """
 
 import csv
 import shutil
 import statistics
+import subprocess
 import sys
 from pathlib import Path
 
-from common import MIB, MRBENCH, Cost, cost_of, mrbench, output, provenance, run_part, summary, verdict
+from common import (
+    MIB,
+    MRBENCH,
+    Cost,
+    as_json,
+    cost_of,
+    mrbench,
+    output,
+    provenance,
+    run_part,
+    summary,
+    verdict,
+)
 
 OPS = ("reg", "dereg")
 # With main and the three frames of libc's start-up, a stack then has 12.
 DEPTH = 8
+OTHER_CPUS = 15
+# A watch times a little more than these functions.
+TIMED = {"reg": "rxe_reg_user_mr", "dereg": "ib_dereg_mr_user"}
+# start NAME COMMAND...: returns once the command is watching, with its pid in $last.
+START = """
+    start() { name=$1; shift; "$@" >/dev/null 2>/run/$name & last=$!
+              until grep -q '^watching' /run/$name; do kill -0 $last; sleep 0.1; done; }
+"""
 
 
 def calls_of(run: Path) -> list[dict[str, str]]:
@@ -59,6 +82,66 @@ def counted(folder: Path) -> list[bool]:
     return [*met, verdict(f"the replay is within 10% of the trace ({error:+.1%})", abs(error) <= 0.1)]
 
 
+def watch(folder: Path) -> list[bool]:
+    output("cc", "-O0", "scripts/targets/timed.c", "-o", folder / "timed", "-libverbs")
+    output("cc", "-O2", "scripts/targets/probed.c", "-o", folder / "probed")
+    paired = " ".join(f"{name} %{name}" for name in ("ib_uverbs_reg_mr", *TIMED.values()))
+    script = f"""{START}
+        time_as() {{ ./timed {DEPTH} 201 4096 >/run/$1.out; ./probed unmap >>/run/$1.out; cp /run/$1.out .; }}
+        time_as bare; time_as bare
+        start short mrbench trace --all --no-stacks -o short; time_as short; kill $last; wait
+        start deep mrbench trace --all -o deep; time_as deep; kill $last; wait
+        start many mrbench trace --all -o many; watcher=$last
+        start copies ./probed copies {OTHER_CPUS} userfaultfd_unmap_prep {paired}
+        time_as many; kill $watcher $last; wait
+    """
+    mrbench("lab", "--counted", "--", "sh", "-ec", script, folder=folder)
+    print(*as_json("trace", folder / "deep")["sources"])
+
+    def medians(name: str) -> dict[str, int]:
+        figures = map(int, (folder / f"{name}.out").read_text().split()[1:])
+        return dict(zip((*OPS, "munmap"), figures, strict=True))
+
+    def recorded(run: str, op: str) -> int:
+        return statistics.median_low(int(it["ns"]) for it in calls_of(folder / run) if it["op"] == op)
+
+    bare, met = medians("bare"), []
+    for run, allowed in (("short", 10_000), ("deep", 18_000)):
+        added = {op: seen - bare[op] for op, seen in medians(run).items()}
+        print(f"{run}: alone {bare}, added {added}, recorded { {op: recorded(run, op) for op in OPS} }")
+        met.append(verdict(f"{run}: a registration gains at most {allowed}", added["reg"] <= allowed))
+    mrbench("explain", "-q", "--kernel", "6.18", "--modes", "plain", "-s", "4K", "-o", folder / "profile")
+    with next(folder.glob("profile/**/profile.csv")).open(newline="", encoding="utf-8") as file:
+        stacks = list(csv.DictReader(file))
+    for op, function in TIMED.items():
+        own = sum(float(it["ns"]) for it in stacks if it["op"] == op and function in it["stack"].split(";"))
+        print(f"{op}: the recorded time is {recorded('deep', op) - own:.0f} above {function} alone")
+    added = {op: (seen - medians("deep")[op]) // OTHER_CPUS for op, seen in medians("many").items()}
+    inside = {op: (recorded("many", op) - recorded("deep", op)) // OTHER_CPUS for op in OPS}
+    print(f"each further CPU: added {added}, recorded {inside}")
+    return met
+
+
+def metrics(folder: Path) -> list[bool]:
+    output("cc", "-O2", "scripts/targets/timed.c", "-o", folder / "timed", "-libverbs")
+    script = f"""{START}
+        start watcher mrbench trace --all --metrics mrbench.prom --interval 5s
+        for thousands in 5 45; do
+            ./timed 1 1000 $(yes 4096 | head -n $thousands) >/dev/null; sleep 6
+            grep RssAnon /proc/$last/status
+        done
+        kill $last; wait
+    """
+    few, many = map(int, mrbench("lab", "--", "sh", "-ec", script, folder=folder).split()[1::3])
+    text = (folder / "mrbench.prom").read_text()
+    print(*(line for line in text.splitlines() if "_total" in line and line[0] != "#"), sep="\n")
+    checked = subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=False)
+    return [
+        verdict(f"the same memory after 10,000 and 100,000 calls ({few} and {many} KiB)", many <= 1.1 * few),
+        verdict("promtool accepts the file", checked.returncode == 0),
+    ]
+
+
 def write_trace(run: Path, calls: int) -> None:
     """A cache of 1,000 regions that always misses, in 4 processes."""
     run.mkdir()
@@ -97,4 +180,4 @@ def scale(folder: Path) -> list[bool]:
 
 
 if __name__ == "__main__":
-    sys.exit(run_part(__doc__, counted, scale))
+    sys.exit(run_part(__doc__, counted, scale, watch, metrics))

@@ -14,6 +14,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -25,6 +26,17 @@
 
 static struct ibv_pd *pd;
 static pthread_barrier_t start;
+
+/* mrbench looks at a process some time after its calls. It has done so once it has rewritten $METRICS twice. */
+static void linger(void)
+{
+	struct stat last = {0}, now;
+
+	for (int seen = 0; getenv("METRICS") && seen < 3; usleep(20000), last = now) {
+		CHECK(!stat(getenv("METRICS"), &now));
+		seen += now.st_ino != last.st_ino;
+	}
+}
 
 static void open_device(int last)
 {
@@ -76,7 +88,7 @@ OWN_FRAME static void mixed(void)
 		open_device(1);
 		borrow((void *)5);
 		keep(map(NULL, 6, MAP_PRIVATE), 6);
-		usleep(300000);
+		linger();
 		_exit(ibv_close_device(pd->context));
 	}
 	CHECK(wait(NULL) > 0 && keep(map(NULL, 7, MAP_PRIVATE), 7));
@@ -169,7 +181,6 @@ int main(int count, char **words)
 		for (long call = atol(words[1]); call > 0; call--)
 			CHECK(!ibv_dereg_mr(keep(name, 1)));
 	CHECK(!earlier || !ibv_dereg_mr(earlier));
-	/* Its mappings are looked at a little after each call. */
-	usleep(500000);
+	linger();
 	raise(SIGKILL);
 }

@@ -47,23 +47,25 @@ fn a_watch_gives_the_calls_of_the_preloaded_recorder_and_what_that_cannot_see() 
         r#"
         ip link add other0 type dummy; rdma link add second type rxe netdev other0; chmod 666 /dev/infiniband/*
         step preloaded mrbench trace -o preloaded -- ./watched mixed
+        export METRICS=/run/watch.prom
         gated one ./watched mixed
-        watch one mrbench trace --pid $gated -o one
-        ./watched 1 || true
+        watch one mrbench trace --pid $gated -o one --metrics $METRICS --interval 100ms
+        env -u METRICS ./watched 1 || true
         touch /run/one
         watched one
 
         # This file has a name only in the program's own mount namespace.
         gated boxed unshare -pmf sh -c 'mount -t tmpfs none /mnt; cp watched /mnt/boxed; /mnt/boxed mixed $0'
-        watch all mrbench trace --all -o all --metrics all.prom --interval 100ms
+        watch all mrbench trace --all -o all --metrics $METRICS --interval 100ms
         touch /run/boxed
         ./static mixed || true
         wait $gated || true
         cp watched leaky; ./leaky give-back || true
         ./watched stall & stalled=$!
-        until [ -e /run/stalls ] && grep -q 'State:.[SD]' /proc/$stalled/status; do sleep 0.1; done
+        until [ -e /run/stalls ] && ! grep -qs 'State:.R' /proc/$stalled/status; do sleep 0.1; done
         kill -TERM $watcher; watched all
-        kill -KILL $stalled
+        kill -KILL $stalled || true
+        cp $METRICS all.prom
         rdma link del second; ip link del other0
         "#,
     );
@@ -93,14 +95,18 @@ fn a_watch_gives_the_calls_of_the_preloaded_recorder_and_what_that_cannot_see() 
     dir.mrbench("replay one -d io_uring --modes plain --rounds 1 -o replayed")
         .exits(0);
 
-    dir.step("all")
+    let all = dir
+        .step("all")
         .exits(0)
         .prints("By container")
         .prints("pid:[")
         .prints("given back to the kernel by give_back > sbrk (leaky)")
-        .prints("only UCX saw this one. Set FI_MR_CACHE_MONITOR=userfaultfd")
-        .prints("ibv_reg_mr of 32 KiB on rxe0, from keep (watched)")
-        .prints("was under way and did not return");
+        .prints("only UCX saw this one. Set FI_MR_CACHE_MONITOR=userfaultfd");
+    // In Linux 6.1 that call fails in place of waiting.
+    if !dir.environment("all")["kernel"].starts_with("6.1.") {
+        all.prints("ibv_reg_mr of 32 KiB on rxe0, from keep (watched)")
+            .prints("was under way and did not return");
+    }
     let calls = dir.table("all/calls.csv");
     let stale = calls
         .iter()

@@ -15,14 +15,14 @@ use itertools::Itertools;
 use perf_event::events::{KProbe, Software};
 use perf_event::{Builder, Counter, SampleFlag, Sampler};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{HashMap, VecDeque};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-/// The buffers of all CPUs aim at this size together, and each lies within these bounds.
+/// With stacks, the buffers of all CPUs aim at this size together, and each lies within these bounds.
 const ALL_BUFFERS: u64 = 256 * MIB;
-const BUFFER: (u64, u64) = (MIB, 8 * MIB);
+const BUFFER: (u64, u64) = (MIB, 32 * MIB);
 /// With this much waiting in mrbench, the buffers are left to overflow.
 const MOST_QUEUED: usize = 64 << 20;
 const RECORD_LOST: u32 = 2;
@@ -36,9 +36,8 @@ struct Buffers {
     rings: Vec<Ring>,
     /// By the kernel's number for each.
     sources: HashMap<u64, Source>,
-    /// By time, and then by order of arrival.
-    queue: BTreeMap<(u64, u64), Event>,
-    arrivals: u64,
+    /// Sorted by time up to the last refill.
+    queue: VecDeque<Event>,
     queued_bytes: usize,
     /// Every event before this time has arrived.
     horizon: u64,
@@ -113,7 +112,7 @@ impl Ring {
             .comm(has_calls)
             .mmap(has_calls)
             .mmap2(has_calls)
-            .wakeup_watermark(bytes / 8)
+            .wakeup_watermark((bytes / 8).min(256 << 10))
             .enabled(true)
             .build()
             .map_err(|cause| refusal("watch other processes", &cause))?;
@@ -130,16 +129,17 @@ impl Ring {
     }
 
     /// Two for each CPU. They are halved until they fit in what this user may lock.
-    fn open_all(cpus: &[usize]) -> Result<Vec<Self>> {
+    fn open_all(cpus: &[usize], with_stacks: bool) -> Result<Vec<Self>> {
+        let largest = if with_stacks { BUFFER.1 } else { BUFFER.0 };
         let mut bytes = 1
             << (ALL_BUFFERS / cpus.len() as u64)
-                .clamp(BUFFER.0, BUFFER.1)
+                .clamp(BUFFER.0, largest)
                 .ilog2();
         loop {
             let pair = |&cpu| {
                 [
                     Self::open(cpu, true, bytes),
-                    Self::open(cpu, false, bytes / 2),
+                    Self::open(cpu, false, bytes / 4),
                 ]
             };
             match cpus.iter().flat_map(pair).collect() {
@@ -223,9 +223,8 @@ impl Buffers {
         self.horizon = monotonic_ns();
         for ring in &mut self.rings {
             self.has_overflowed |= ring.drain(&mut self.sources, |event| {
-                self.arrivals += 1;
                 self.queued_bytes += event.bytes();
-                self.queue.insert((event.ns, self.arrivals), event);
+                self.queue.push_back(event);
             });
         }
         true
@@ -261,7 +260,7 @@ impl Feed {
         limits::raise_memlock();
         limits::raise_open_files();
         let mut buffers = Buffers {
-            rings: Ring::open_all(cpus)?,
+            rings: Ring::open_all(cpus, with_stacks)?,
             ..Buffers::default()
         };
         for (probe, (&cpu, rings)) in probes
@@ -290,6 +289,8 @@ impl Feed {
         let buffers = Arc::new(Mutex::new(buffers));
         let shared = Arc::downgrade(&buffers);
         let keep_empty = move || {
+            // On a busy host, waiting for a CPU would lose events. This needs CAP_SYS_NICE.
+            let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), -10);
             let mut waits = rings
                 .iter()
                 .map(|ring| PollFd::new(ring, PollFlags::IN))
@@ -338,17 +339,27 @@ impl Feed {
     /// Empties the buffers, and returns the time before which every event has arrived.
     pub fn refill(&self) -> u64 {
         let mut buffers = lock(&self.0);
+        if buffers.queue.capacity() > 256 && buffers.queue.is_empty() {
+            // A burst must not leave the watcher larger for good.
+            buffers.queue = VecDeque::new();
+            #[cfg(target_env = "gnu")]
+            // SAFETY: the call takes only a number, and returns only memory that is free.
+            unsafe {
+                libc::malloc_trim(0)
+            };
+        }
         buffers.drain();
+        buffers
+            .queue
+            .make_contiguous()
+            .sort_by_key(|event| event.ns);
         buffers.horizon
     }
 
     pub fn next_before(&self, horizon: u64) -> Option<Event> {
         let mut buffers = lock(&self.0);
-        let event = buffers
-            .queue
-            .first_entry()
-            .filter(|it| it.key().0 < horizon)?
-            .remove();
+        buffers.queue.front().filter(|event| event.ns < horizon)?;
+        let event = buffers.queue.pop_front()?;
         buffers.queued_bytes -= event.bytes();
         Some(event)
     }
@@ -366,7 +377,7 @@ impl Feed {
     pub fn has_since(&self, pid: u32, matters: impl Fn(&Hit) -> bool) -> bool {
         let mut buffers = lock(&self.0);
         !buffers.drain()
-            || buffers.queue.values().any(|event| match &event.what {
+            || buffers.queue.iter().any(|event| match &event.what {
                 What::Hit(hit) => event.pid == pid && matters(hit),
                 What::Exec { .. } => event.pid == pid,
                 _ => false,

@@ -18,7 +18,8 @@ mod watcher;
 
 use crate::model::{Error, Result, TraceFacts, units};
 use crate::sys::process::Process;
-use crate::sys::{console, cpus, files, regions as listing, signals};
+use crate::sys::regions::{self as listing, Listed};
+use crate::sys::{console, cpus, files, signals};
 use crate::trace::Trace;
 use crate::trace::recording::{Options, Recording, monotonic_ns};
 use feed::Feed;
@@ -28,6 +29,7 @@ use metrics::Metrics;
 use points::Point;
 use processes::Processes;
 use std::path::PathBuf;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 use watcher::Watcher;
 
@@ -64,6 +66,23 @@ impl Timer {
         let is_due = self.1.is_none_or(|last| last.elapsed() >= self.0);
         self.1 = if is_due { Some(Instant::now()) } else { self.1 };
         is_due
+    }
+}
+
+/// Gets the kernel's list of regions at regular times. That can take seconds, so a thread does it.
+struct Lister(Timer, Option<JoinHandle<Option<Vec<Listed>>>>);
+
+impl Lister {
+    fn every(interval: Duration) -> Self {
+        Self(Timer(interval, None), None)
+    }
+
+    /// Some when a listing has ended, even if it failed.
+    fn poll(&mut self) -> Option<Option<Vec<Listed>>> {
+        if self.1.is_none() && self.0.is_due() {
+            self.1 = std::thread::Builder::new().spawn(listing::all).ok();
+        }
+        self.1.take_if(|thread| thread.is_finished())?.join().ok()
     }
 }
 
@@ -167,11 +186,12 @@ pub fn watch(request: &Request, report: impl FnOnce(Outcome) -> Result<()>) -> R
 /// Goes on until the watch is to end, and returns that time.
 fn follow(watcher: &mut Watcher, request: &Request, pid: Option<u32>) -> u64 {
     let (began, mut screen, mut last_error) = (Instant::now(), Screen::default(), None);
-    let (mut sweep, mut redraw) = (Timer(SWEEP, None), Timer(REDRAW, None));
-    let mut save = request
+    let mut sweep = Timer(SWEEP, None);
+    let mut for_screen = request.is_live.then(|| Lister::every(REDRAW));
+    let mut for_metrics = request
         .metrics
         .as_ref()
-        .map(|&(_, interval)| Timer(interval, None));
+        .map(|&(_, interval)| Lister::every(interval));
     while !signals::interrupted()
         && request.duration.is_none_or(|it| began.elapsed() < it)
         && pid.is_none_or(is_running)
@@ -180,9 +200,9 @@ fn follow(watcher: &mut Watcher, request: &Request, pid: Option<u32>) -> u64 {
         if sweep.is_due() {
             watcher.sweep(horizon);
         }
-        if save.as_mut().is_some_and(Timer::is_due) {
+        if let Some(listed) = for_metrics.as_mut().and_then(Lister::poll) {
             let error = watcher
-                .save_metrics(listing::all().as_deref())
+                .save_metrics(listed.as_deref())
                 .err()
                 .map(|it| it.to_string());
             error
@@ -191,10 +211,8 @@ fn follow(watcher: &mut Watcher, request: &Request, pid: Option<u32>) -> u64 {
                 .for_each(console::warn);
             last_error = error;
         }
-        if request.is_live && redraw.is_due() {
-            screen.show(|rows| {
-                live::table(watcher, listing::all().as_deref(), began.elapsed(), rows)
-            });
+        if let Some(listed) = for_screen.as_mut().and_then(Lister::poll) {
+            screen.show(|rows| live::table(watcher, listed.as_deref(), began.elapsed(), rows));
         }
         std::thread::sleep(PACE);
     }
