@@ -1,10 +1,9 @@
 //! mrbench measures what RDMA memory registration costs.
 //!
-//! The interface is the `mrbench` command and the files that it writes. This library exists so
-//! that the command and `cargo bench` share one sweep: [`main`] is the first,
-//! and [`harness`] serves the second.
+//! The interface is the `mrbench` command and the files that it writes. This library exists so that the command and `cargo
+//! bench` share one sweep. [`main`] is the command, and [`harness`] serves `cargo bench`.
 //!
-//! The modules are layers; docs/development.md draws them.
+//! The modules are layers, which docs/development.md describes.
 
 mod analysis;
 mod cli;

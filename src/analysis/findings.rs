@@ -1,4 +1,4 @@
-//! The answers to the questions that a run's workloads declare, worked out from their cells.
+//! What each workload's cells show, such as its slowest step or a drift.
 
 use super::cost::summary::CostSummary;
 use super::gate::judge::change_within_a_run;
@@ -8,7 +8,7 @@ use crate::workload::{self, Declaration, Ends, Figure, Finding, Shortcut};
 use itertools::Itertools;
 use serde::Serialize;
 
-/// A list is empty unless the run has a workload that asks its question.
+/// A list is empty unless the run has a workload that declares that kind of finding.
 #[derive(Default, Serialize)]
 pub struct Findings<'a> {
     pub cost: Option<CostSummary<'a>>,
@@ -17,7 +17,7 @@ pub struct Findings<'a> {
     pub odp_totals: Vec<Of<'a, OdpTotal>>,
     pub speed_ups: Vec<Of<'a, SpeedUp>>,
     pub creep: Vec<Of<'a, Creep<'a>>>,
-    /// Each is of the largest size.
+    /// Each is measured at the largest size.
     pub shortcuts: Vec<Of<'a, Saving>>,
 }
 
@@ -43,7 +43,7 @@ pub struct SlowestStep<'a> {
 #[derive(Serialize)]
 pub struct Bandwidth {
     pub exchanges: u64,
-    /// In both directions.
+    /// The bytes that were moved, in both directions together.
     pub bytes: f64,
     pub mean_ns: f64,
     /// None under the counted clock.
@@ -60,9 +60,9 @@ pub struct OdpTotal {
 pub struct Saving {
     pub shortcut: &'static str,
     pub ns: f64,
-    /// Of registering and deregistering.
+    /// The cost of registering and deregistering, for comparison.
     pub registration_ns: f64,
-    /// It costs less at this size and at all larger ones that were measured.
+    /// The shortcut costs less at this size, and at all larger sizes that were measured.
     pub wins_from_bytes: Option<u64>,
     pub wins_at_every_size: bool,
 }
@@ -76,7 +76,7 @@ pub struct SpeedUp {
 #[derive(Serialize)]
 pub struct Creep<'a> {
     pub drifts: Vec<Drift<'a>>,
-    /// In the worst round.
+    /// The growth in the round where it was largest.
     pub pinned_growth_bytes: Option<u64>,
     pub mappings_growth: Option<u64>,
 }

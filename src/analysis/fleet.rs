@@ -1,4 +1,4 @@
-//! Many hosts' runs against their own median. `compare` decides; this only chooses its sides.
+//! Each host of a fleet against the fleet's median. This module chooses the sides, and `compare` judges them.
 
 use crate::analysis::gate::capacity::{self, is_capacity};
 use crate::analysis::gate::compare::{Comparison, compare};
@@ -22,18 +22,18 @@ pub struct Member {
     pub ratio: Option<f64>,
     /// The band that has the highest ratio.
     pub worst: Option<PartRatio>,
-    /// Cells that it failed or lacks the support for, and that most of the fleet measured.
+    /// How many cells failed or were unsupported on this host, although most of the fleet measured them.
     pub missing_cells: usize,
-    /// Cells that most of the fleet measured, and that it was not asked for.
+    /// How many cells this host was not asked for, although most of the fleet measured them.
     pub absent_cells: usize,
     pub outlier: bool,
     /// A figure is too high for a pass, but its runs cannot rule out noise.
     pub looks_slower: bool,
-    /// That figure is an average of a whole band, so one stall cannot explain it.
+    /// The high figure is the average of a whole band, so one stall cannot explain it.
     pub too_noisy: bool,
     pub incomplete: bool,
     pub differs: Vec<Deviation>,
-    /// What `compare` holds against it, in sentences.
+    /// Why `compare` did not pass this host, in sentences.
     pub findings: Vec<String>,
     /// The device that it should have had.
     pub lost_device: Option<String>,
@@ -66,7 +66,8 @@ pub fn rank(
 ) -> Result<Vec<Member>> {
     check_clocks(hosts)?;
     let runs = || hosts.iter().map(|host| &host.run);
-    // If most hosts have fallen back to a lesser device, they are still the ones that are wrong.
+    // The reference is the best device of any host. Even if most hosts have fallen back to a lesser one, those hosts are at
+    // fault.
     let best = runs().reduce(|best, run| {
         if device_loss(run, best) == Some(DeviceLoss::Gone) {
             run
@@ -141,8 +142,8 @@ fn check_clocks(hosts: &[PooledRuns]) -> Result<()> {
     .hint("a fleet's runs must share one clock"))
 }
 
-/// For each cell that at least half of the hosts measured, the row of the middle host. Of two
-/// middle hosts it takes the better, so that a fleet of two works. `runs` is not empty.
+/// A made-up host: for each cell that at least half of the hosts measured, it has the median host's row. Of two middle
+/// hosts it takes the faster, so that a fleet of two works. `runs` is not empty.
 fn median_host(runs: &[&Run]) -> PooledRuns {
     let measured = runs.iter().flat_map(|run| {
         let cells = group_by(&run.rows, |row| capacity::without_result(&row.cell)).into_iter();

@@ -20,7 +20,7 @@ pub struct Args {
     format: Prose,
 }
 
-/// A run, or a part of one, that the advice does not rest on.
+/// A run, or a part of one, that the advice does not use.
 #[derive(Serialize)]
 struct PassedOver {
     run: String,

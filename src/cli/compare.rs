@@ -5,6 +5,7 @@ use crate::render::{self, ComparisonFormat as Format};
 use crate::store::read::{self, Detail};
 use crate::sys::console;
 use itertools::Itertools;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 /// `git bisect run` stops on this code, and skips the commit on 125.
@@ -17,11 +18,17 @@ pub const EXIT_CODES: &str = "Exit codes: 0 no regression; 1 regression; 2 bad r
 pub struct Args {
     /// A run folder, a summary.csv, an ALTS log, or a folder of runs, which are combined
     base: PathBuf,
-    /// The results to check, in the same forms as BASE; leave it out if BASE is a folder of two runs
-    new: Option<PathBuf>,
+    /// The results to check, each against BASE and in the same forms; leave it out if BASE is a folder of two runs
+    new: Vec<PathBuf>,
     /// Compare only these modes; plain:contiguous compares BASE's first with NEW's second
     #[arg(long, value_name = "A[:B],...", value_delimiter = ',')]
     modes: Vec<String>,
+    /// Judge only these sizes; 1..32M takes in every size from 1 B to 32 MiB
+    #[arg(short, long, value_name = "A[..B],...", value_delimiter = ',', value_parser = units::parse_size_range)]
+    sizes: Vec<RangeInclusive<u64>>,
+    /// Judge only these calls, such as reg or dereg
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    ops: Vec<String>,
     /// Compare only these offsets; 0:8K compares BASE's first with NEW's second [default: each with itself, or BASE's only one with NEW's]
     #[arg(long, value_name = "A[:B],...", value_delimiter = ',', value_parser = offset_pair)]
     offset: Vec<OffsetPair>,
@@ -99,15 +106,31 @@ impl Args {
                     .hint("swap the sides, as in --offset 0:64,0:8K, or compare twice"),
             );
         }
-        let [base, new] = match &self.new {
-            Some(new) => [side(&self.base)?, side(new)?],
-            None => PooledRuns::two(&self.base, read::load(&self.base, Detail::Rounds)?)?,
+        let ops = self
+            .ops
+            .iter()
+            .map(|name| name.trim().to_lowercase().into())
+            .collect();
+        let matching = Matching {
+            modes,
+            offsets,
+            sizes: self.sizes,
+            ops,
         };
-        let comparison = self
-            .judging
-            .compare(&base, &new, Matching { modes, offsets })?;
-        print(&comparison, self.format)?;
-        Ok(self.judging.exit_code(comparison.verdict))
+        let sides: Vec<_> = match &self.new[..] {
+            [] => PooledRuns::two(&self.base, read::load(&self.base, Detail::Rounds)?)?.into(),
+            new => [&self.base]
+                .into_iter()
+                .chain(new)
+                .map(|path| side(path))
+                .try_collect()?,
+        };
+        let each = sides[1..]
+            .iter()
+            .map(|new| self.judging.compare(&sides[0], new, matching.clone()));
+        let all: Vec<_> = each.try_collect()?;
+        print(&all, self.format)?;
+        Ok(self.judging.exit_code(render::worst_verdict(&all)))
     }
 }
 
@@ -130,14 +153,14 @@ pub fn side(path: &Path) -> Result<PooledRuns> {
     PooledRuns::single(path, read::load(path, Detail::Rounds)?)
 }
 
-pub fn print(comparison: &Comparison, format: Format) -> Result<()> {
+pub fn print(all: &[Comparison], format: Format) -> Result<()> {
     if format == Format::Csv {
-        // CSV has no place for these.
-        render::comparison_in_brief(comparison)
-            .iter()
+        // CSV has no place for the verdict and its warnings.
+        all.iter()
+            .flat_map(render::comparison_in_brief)
             .for_each(console::say);
     }
-    console::print(render::comparison(comparison, format))
+    console::print(render::comparison(all, format))
 }
 
 impl Judging {

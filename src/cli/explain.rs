@@ -133,7 +133,7 @@ fn sample(matches: &ArgMatches) -> Result<(Vec<PooledRuns>, u8)> {
     Ok((sides.collect(), code))
 }
 
-/// Keeps the rows that are wanted, unless that would leave out every profile.
+/// Keeps only the wanted rows, unless no profile would be left.
 fn choose(side: &mut PooledRuns, is_wanted: impl Fn(&Row) -> bool) -> Result<()> {
     let profiled = side
         .run
@@ -210,7 +210,7 @@ impl Args {
             let done = side.boot(&machine, &job, quiet)?;
             side.add(&done.runs, Detail::Profiles)?;
             worst = done.code.max(worst);
-            // The guest, or the lab, has said why.
+            // The guest or the lab has already printed the cause.
             if side.runs.is_empty() || done.code > 2 || signals::interrupted() {
                 return Ok((Vec::new(), worst.max(2)));
             }
@@ -246,7 +246,7 @@ impl Args {
                 .try_collect()?,
         };
         if self.format == ExplanationFormat::Folded {
-            // That format has no place for these.
+            // CSV and folded stacks have no place for the sources and the warnings.
             let lines = explanations
                 .iter()
                 .flat_map(|it| [it.sources(), it.warnings()].concat());

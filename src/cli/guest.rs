@@ -18,36 +18,41 @@ const USUAL_MEMORY: &str = "3G";
 pub struct Guest {
     /// A Debian series (6.1, 6.12, 6.18), host, a linux-image .deb, or a build tree; give several to
     /// run on each and compare the later ones with the first [default: one with ODP]
-    #[arg(short, long, value_name = "K")]
+    #[arg(help_heading = "The virtual machine", short, long, value_name = "K")]
     pub kernel: Vec<String>,
     /// Add to the kernel's command line; give it twice to compare two, as in --append '' --append init_on_alloc=0
-    #[arg(long, value_name = "PARAMETERS", value_parser = lab::parse_parameters)]
+    #[arg(help_heading = "The virtual machine", long, value_name = "PARAMETERS", value_parser = lab::parse_parameters)]
     pub append: Vec<String>,
     /// The guest's memory
-    #[arg(long, value_name = "SIZE", default_value = USUAL_MEMORY, value_parser = units::parse_size)]
+    #[arg(help_heading = "The virtual machine", long, value_name = "SIZE", default_value = USUAL_MEMORY, value_parser = units::parse_size)]
     memory: u64,
     /// Give the guest an empty ext4 file system of this size at /run/disk, kept in its memory
-    #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
+    #[arg(help_heading = "The virtual machine", long, value_name = "SIZE", value_parser = units::parse_size)]
     disk: Option<u64>,
     /// Let the guest write in this folder too, besides the current one and /tmp
-    #[arg(long, value_name = "DIR")]
+    #[arg(help_heading = "The virtual machine", long, value_name = "DIR")]
     pub share: Vec<PathBuf>,
     /// Stop the command after this long
-    #[arg(long, value_name = "SECONDS", value_parser = units::parse_seconds)]
+    #[arg(help_heading = "The virtual machine", long, value_name = "SECONDS", value_parser = units::parse_seconds)]
     timeout: Option<Duration>,
     /// Give up on a guest that has not come up after this long, not counting its waits for a CPU
-    #[arg(long, value_name = "SECONDS", default_value = "180", value_parser = units::parse_seconds)]
+    #[arg(help_heading = "The virtual machine", long, value_name = "SECONDS", default_value = "180", value_parser = units::parse_seconds)]
     boot_timeout: Duration,
     /// The Debian mirror for kernels [default: the one in this machine's apt sources]
-    #[arg(long, value_name = "URL", env = "MRBENCH_MIRROR")]
+    #[arg(
+        help_heading = "The virtual machine",
+        long,
+        value_name = "URL",
+        env = "MRBENCH_MIRROR"
+    )]
     mirror: Option<String>,
     /// Look for a newer release of the series than the cached one
-    #[arg(long)]
+    #[arg(help_heading = "The virtual machine", long)]
     refresh: bool,
 }
 
 impl Guest {
-    /// One that counts instructions, once this host is known to be able to run it.
+    /// Checks that this host can run the lab, and returns a machine that counts instructions.
     pub fn counted_machine(&self) -> Result<Machine> {
         lab::check_tools()?;
         if self.memory < 256 * MIB {
@@ -74,7 +79,7 @@ impl Guest {
         })
     }
 
-    /// Those that would boot the sides at these places in [`Side::all`] again.
+    /// The flags that would boot two sides again. `sides` has their indices in [`Side::all`].
     pub fn flags_for(&self, sides: [usize; 2]) -> Vec<String> {
         let lines = self.append.len().max(1);
         let kernels = sides
@@ -100,13 +105,12 @@ impl Guest {
             .collect()
     }
 
-    /// All are found first, so that a mistake in the last does not waste a run on the first.
+    /// Finds all kernels before any is booted, so that a mistake in the last does not waste a run on the first.
     pub fn kernels(&self) -> Result<Vec<Kernel>> {
         let finder = Finder {
             mirror: self.mirror.clone(),
             refresh: self.refresh,
             disk: self.disk.is_some(),
-            pmem: self.disk.is_some() && self.append.iter().any(|line| line.contains("memmap=")),
         };
         let wanted = self.kernel.iter().map(|name| Some(name.as_str()));
         wanted
@@ -120,9 +124,9 @@ impl Guest {
 pub struct Side<'a> {
     kernel: &'a Kernel,
     parameters: &'a str,
-    /// From 1.
+    /// The first side has the number 1.
     number: usize,
-    /// Under `--out`. No two sides share one.
+    /// Its folder under `--out`. No two sides share one.
     folder: String,
     pub runs: Vec<Run>,
 }
@@ -162,7 +166,7 @@ impl<'a> Side<'a> {
         machine.run(self.kernel, self.parameters, job)
     }
 
-    /// Has the job's runs go to this side's folder, for its boot of this number.
+    /// Makes the job write its runs in this side's folder for this boot.
     pub fn direct(&self, job: &mut Job, boot: u32) {
         let subfolder = match boot {
             1 => self.folder.clone(),

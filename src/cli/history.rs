@@ -81,18 +81,18 @@ impl Args {
 #[derive(Default)]
 struct Found {
     runs: Vec<Run>,
-    /// Why each folder that could not be used could not.
+    /// The error of each folder that could not be read.
     passed_over: Vec<String>,
     /// When the newest of those folders was made.
     latest_unread: Option<Timestamp>,
 }
 
 impl Found {
-    /// One night's damaged folder must not hide the others.
+    /// Reads every run that it can. One night's damaged folder must not hide the others.
     fn in_folder(folder: &Path) -> Result<Self> {
         let mut found = Self::default();
         let paths = read::locate(folder)?;
-        // Dates in names and times of writing do not mix: old files may have been copied today.
+        // All files are dated in one way, by name or by time of writing, because old files may have been copied today.
         let by_name = paths.iter().all(|path| date_in_name(path).is_some());
         if !by_name && paths[0].is_file() {
             console::warn(
@@ -120,14 +120,14 @@ fn written(path: &Path) -> Option<Timestamp> {
     path.metadata().ok()?.modified().ok()?.try_into().ok()
 }
 
-/// The start of the first day that the name has, as in `nightly-2026-01-31.csv`.
+/// The first date in the file's name, as in `nightly-2026-01-31.csv`, at midnight.
 fn date_in_name(path: &Path) -> Option<Timestamp> {
     let name = files::name(path);
     let date = (0..name.len()).find_map(|at| name.get(at..at + 10)?.parse::<Date>().ok())?;
     Some(date.to_zoned(TimeZone::UTC).ok()?.timestamp())
 }
 
-/// A bare file has no record, so `date_of_file` dates it.
+/// A file without an environment.csv gets its date from `date_of_file`.
 fn dated_runs(path: &Path, date_of_file: fn(&Path) -> Option<Timestamp>) -> Result<Vec<Run>> {
     let mut runs = read::folder(path, Detail::Summary)?;
     for run in runs.iter_mut().filter(|_| path.is_file()) {

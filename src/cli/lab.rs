@@ -64,7 +64,7 @@ impl Args {
     fn compare(&self, machine: &Machine, sides: &mut [Side], mut job: Job) -> Result<u8> {
         let mut unsettled = (0..sides.len()).collect_vec();
         for boot in 1.. {
-            // Results for a program must be the only thing on stdout.
+            // Output for a program, such as JSON, must be alone on stdout.
             job.all_to_stderr =
                 boot > 1 || matches!(self.format, Format::Csv | Format::Json | Format::Mail);
             let mut worst = 0;
@@ -99,7 +99,7 @@ impl Args {
             unsettled = [0].into_iter().chain(doubted.map(|at| at + 1)).collect();
             if unsettled.len() == 1 {
                 for comparison in &comparisons {
-                    compare::print(comparison, self.format)?;
+                    compare::print(std::slice::from_ref(comparison), self.format)?;
                 }
                 for (comparison, side) in comparisons.iter().zip(1..) {
                     self.suggest_explain(comparison, side)?;
@@ -133,7 +133,7 @@ impl Args {
         Ok(done.code)
     }
 
-    /// After a slow-down of the sweep on the side at `index`, the command that finds its cause.
+    /// If the sweep is slower on the side at `index`, prints the `explain` command that finds the cause.
     fn suggest_explain(&self, comparison: &Comparison, index: usize) -> Result<()> {
         let Some(cell) = comparison.worst_of_the_sweep() else {
             return Ok(());

@@ -11,8 +11,9 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, ValueEnum, value_parser};
 use std::time::Duration;
 
-/// A format that only the core has the cells for.
+/// Only the sweep has the cells for this format.
 const ALTS: &str = "alts";
+const BMF: &str = "bmf";
 
 /// The default of `--interval`. Slow periods of a shared host have lasted for up to two minutes.
 const INTERVAL: Duration = Duration::from_secs(60);
@@ -21,11 +22,13 @@ fn series_flags() -> [Arg; 2] {
     [
         Arg::new("runs")
             .long("runs")
+            .help_heading("How often, and on which CPU")
             .value_name("N")
             .value_parser(value_parser!(u64).range(1..=1000))
             .help("Make N whole runs, in OUT/1 to OUT/N; use 3 for each side of a comparison"),
         Arg::new("interval")
             .long("interval")
+            .help_heading("How often, and on which CPU")
             .value_name("SECONDS")
             .value_parser(units::parse_seconds)
             .requires("runs")
@@ -92,12 +95,18 @@ pub fn with_output_flags(command: clap::Command, offers_alts: bool) -> clap::Com
         .iter()
         .filter_map(Format::to_possible_value)
         .collect();
-    let format = if offers_alts {
-        formats.push(ALTS.into());
-        format.help("What to print; alts is the output of the Windows ALTS test register_var_mem")
+    formats.push(BMF.into());
+    formats.extend(offers_alts.then(|| ALTS.into()));
+    let alts = if offers_alts {
+        ", and alts is the output of the Windows ALTS test register_var_mem"
     } else {
-        format
+        ""
     };
+    let format = format
+        .help(format!(
+            "What to print; bmf is the Bencher Metric Format{alts}"
+        ))
+        .help_heading("Output");
     command
         .args(series_flags())
         .arg(format.value_parser(formats))
@@ -113,9 +122,10 @@ pub fn carry_out(plan: Plan, matches: &ArgMatches) -> Result<(u8, Vec<Run>)> {
         None => run::execute(&plan)?,
     };
     let code = run::exit_code(&runs);
-    let format = matches
+    let format_name = matches
         .get_one::<String>("format")
-        .and_then(|name| Format::from_str(name, false).ok());
+        .map_or("", String::as_str);
+    let format = Format::from_str(format_name, false).ok();
     let sides = PooledRuns::split("".as_ref(), runs.clone());
     let warnings: Vec<_> = sides.iter().filter_map(render::unfit_baseline).collect();
     if matches.contains_id("runs") && format != Some(Format::Json) {
@@ -129,6 +139,10 @@ pub fn carry_out(plan: Plan, matches: &ArgMatches) -> Result<(u8, Vec<Run>)> {
     match format {
         Some(_) if is_compared && code == 0 && !is_given(matches, "format") => {}
         Some(format) => console::print(render::runs(&runs, format))?,
+        None if format_name == BMF => {
+            runs.iter().for_each(|run| console::say(run.provenance()));
+            console::print(render::bmf(&runs))?;
+        }
         None => console::print(runs.iter().map(render::alts).collect::<String>())?,
     }
     warnings

@@ -7,7 +7,6 @@ mod doctor;
 mod explain;
 mod fleet;
 mod guest;
-mod help;
 mod history;
 mod lab;
 mod manual;
@@ -17,7 +16,7 @@ mod report;
 mod stored;
 mod trace;
 
-use crate::model::{Error, Result};
+use crate::model::{Cell, Error, Result};
 use crate::run;
 use crate::sys::{console, signals};
 use clap::{ArgMatches, FromArgMatches, Subcommand};
@@ -76,24 +75,81 @@ impl OtherCommand {
     }
 }
 
-/// With its help laid out.
-fn command() -> clap::Command {
-    help::arrange(bare_command())
+/// The commands that most people need come first in the help.
+const FIRST: [&str; 6] = [
+    "doctor",
+    Cell::IMPLIED_WORKLOAD,
+    "compare",
+    "report",
+    "trace",
+    "lab",
+];
+
+/// The arguments of an example, for each command that is not a workload's.
+const EXAMPLES: [(&str, &str); 13] = [
+    ("doctor", "--self-test"),
+    ("compare", "before after --strict"),
+    ("report", "before after --out report.html"),
+    ("trace", "-o run -- mpirun -n 2 ./app"),
+    (
+        "lab",
+        "--counted --kernel 6.1 --kernel 6.12 -- mrbench sweep",
+    ),
+    (ab::NAME, "--a '' --b 'RDMAV_FORK_SAFE=1' -s 64K,1M"),
+    (explain::NAME, "--kernel 6.1 --kernel 6.12 -s 16M"),
+    (replay::NAME, "run --modes plain,contiguous,odp"),
+    ("advise", "results/my-run --size 200G"),
+    ("history", "nightly --out history.html"),
+    ("fleet", "/shared/job"),
+    ("completions", "bash"),
+    ("man", "--out man1"),
+];
+
+const HELP: &str = "{about}
+
+{usage-heading} {usage}
+
+Commands (most people need only the first six):
+{subcommands}
+
+Three ways to compare:
+  compare       Judges stored runs, so it works across reboots and hosts
+  ab            Measures two configurations in turns on one host, and judges
+  sweep -d A,B  Measures two devices in turns and prints both, with no verdict{after-help}";
+
+fn examples() -> impl Iterator<Item = (&'static str, &'static str)> {
+    MeasuringCommand::all()
+        .map(|own| (own.name, own.example()))
+        .chain(EXAMPLES)
 }
 
-fn bare_command() -> clap::Command {
+fn command() -> clap::Command {
     let subcommand = |own: MeasuringCommand| own.define(clap::Command::new(own.name));
     let top = MeasuringCommand::default()
         .define(clap::Command::new("mrbench"))
         .subcommands(MeasuringCommand::all().map(subcommand))
         .subcommands([ab::command(), explain::command(), replay::command()]);
-    OtherCommand::augment_subcommands(top)
-        .about("Measures what RDMA memory registration costs. With no command, runs the sweep")
+    let mut top = OtherCommand::augment_subcommands(top);
+    for (place, (name, arguments)) in examples().enumerate() {
+        let order = FIRST
+            .iter()
+            .position(|&it| it == name)
+            .unwrap_or(FIRST.len() + place);
+        top = top.mut_subcommand(name, |own| {
+            let rest = own
+                .get_after_help()
+                .map_or(String::new(), |text| format!("\n\n{text}"));
+            own.display_order(order)
+                .after_help(format!("Example:\n  mrbench {name} {arguments}{rest}"))
+        });
+    }
+    top.about("Measures what RDMA memory registration costs. With no command, runs the sweep")
         .version(env!("CARGO_PKG_VERSION"))
         .args_conflicts_with_subcommands(true)
+        .term_width(console::width().min(110))
+        .help_template(HELP)
         .after_help(
-            "Start with `mrbench doctor`, then `mrbench sweep`. `mrbench COMMAND --help` has a \
-             command's flags and an example. -V prints the version.\n\n\
+            "`mrbench COMMAND --help` has a command's flags and an example. -V prints the version.\n\n\
              Exit codes of the measuring commands: 0 all that is supported was measured; \
              1 some failed, and the rest is saved; 2 bad request, or nothing could be measured; \
              128 + the signal if interrupted.",
@@ -122,7 +178,7 @@ fn dispatch(matches: &ArgMatches) -> Result<u8> {
 
 /// Runs the `mrbench` command on this process's arguments.
 pub fn main() -> ExitCode {
-    // Looked for by hand, because it also governs the exit code of a command line that does not parse.
+    // This flag is looked for by hand, because it also sets the exit code for a command line that does not parse.
     let bisecting = std::env::args_os()
         .take_while(|word| word != "--")
         .any(|word| word == "--bisect");
@@ -131,11 +187,7 @@ pub fn main() -> ExitCode {
     } else {
         2
     };
-    // Laying the help out takes time, so that is done only when there is help or an error to show.
-    let matches = match bare_command()
-        .try_get_matches()
-        .or_else(|_| command().try_get_matches())
-    {
+    let matches = match command().try_get_matches() {
         Ok(matches) => matches,
         Err(error) => {
             let _ = error.print();
@@ -151,6 +203,11 @@ pub fn main() -> ExitCode {
 #[test]
 fn the_arguments_are_consistent() {
     command().debug_assert();
+    for own in command().get_subcommands().filter(|it| !it.is_hide_set()) {
+        let (name, example) = examples().find(|it| it.0 == own.get_name()).unwrap();
+        let words = shlex::split(&format!("mrbench {name} {example}")).unwrap();
+        command().try_get_matches_from(words).expect(name);
+    }
 }
 
 #[test]

@@ -13,7 +13,7 @@ use clap::{ArgMatches, Args as _, FromArgMatches};
 use std::path::PathBuf;
 
 pub const NAME: &str = replay::DECLARATION.name;
-/// The usual flags that the trace takes the place of.
+/// The usual flags that `replay` lacks, because the trace sets their values.
 const SET_BY_THE_TRACE: [&str; 4] = ["sizes", "offset", "unaligned", "state"];
 
 /// Make a traced program's registrations again, in any mode and on any device

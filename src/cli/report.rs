@@ -2,7 +2,7 @@ use super::compare::Threshold;
 use super::stored;
 use crate::model::units::{self, Sizes};
 use crate::model::{Error, Result, Run};
-use crate::render::report;
+use crate::render::{self, report};
 use crate::store;
 use crate::store::read::{self, Detail};
 use crate::sys::{console, files};
@@ -10,7 +10,7 @@ use crate::trace;
 use itertools::Itertools;
 use std::path::{Path, PathBuf};
 
-/// As many as there are colours and kinds of dash.
+/// The charts have this many colours and kinds of dash.
 const MOST_SIDES: usize = 8;
 
 #[derive(clap::Args)]
@@ -18,7 +18,7 @@ pub struct Args {
     /// Run folders, files of results, or folders of runs; the later ones are compared with the first. Or traces
     #[arg(required = true, value_name = "RUN")]
     runs: Vec<PathBuf>,
-    /// An .html file for the whole report, an .svg file for its main chart, or a .csv file for the rows of all the runs
+    /// An .html file for the whole report, an .svg file for its main chart, a .csv file for the rows of all the runs, or a .json file for Bencher
     #[arg(short, long, value_name = "FILE", default_value = "report.html")]
     out: PathBuf,
     /// The sizes whose single calls are drawn, as a CDF and in order [default: 4K and the largest]
@@ -36,13 +36,16 @@ impl Args {
         if has_extension(&self.out, "csv") {
             return self.write_rows().map(|()| 0);
         }
+        if has_extension(&self.out, "json") {
+            return self.write_for_bencher().map(|()| 0);
+        }
         let is_svg = has_extension(&self.out, "svg");
         if !is_svg && !is_html(&self.out) {
             return Err(Error::new(format!(
                 "unsupported file extension in {}",
                 self.out.display()
             ))
-            .hint("end --out in .html, .svg or .csv; plot/plot.py draws PNG and PDF"));
+            .hint("end --out in .html, .svg, .csv or .json; plot/plot.py draws PNG and PDF"));
         }
         if self.runs.iter().all(|path| read::holds_only_traces(path)) {
             let traces = trace::files::load(&self.runs)?;
@@ -89,6 +92,19 @@ impl Args {
             )
         };
         write(&self.out, &text).map(|()| 0)
+    }
+
+    fn write_for_bencher(&self) -> Result<()> {
+        let sides = stored::sides(&self.runs, Detail::Summary)?;
+        let runs = sides.into_iter().map(|side| side.run).collect_vec();
+        if !runs.iter().map(Run::device).all_unique() {
+            return Err(
+                Error::new("Bencher's format has room for one run of each device")
+                    .hint("write a file for each run"),
+            );
+        }
+        runs.iter().for_each(|run| console::say(run.provenance()));
+        write(&self.out, render::bmf(&runs))
     }
 
     /// Runs are not combined here, so that the table holds every stored figure.

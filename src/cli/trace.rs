@@ -21,7 +21,7 @@ use std::time::Duration;
 )]
 pub struct Args {
     /// Folders of traces to read, such as the --out of a job
-    #[arg(value_name = "DIR", required_unless_present_any = ["command", "watch"], conflicts_with_all = ["command", "watch", "out", "force", "no_stacks", "max_size", "quiet"])]
+    #[arg(value_name = "DIR", required_unless_present_any = ["command", "watch", "duration", "metrics"], conflicts_with_all = ["command", "watch", "out", "force", "no_stacks", "max_size", "quiet"])]
     folders: Vec<PathBuf>,
     /// Watch this running process and its new children, with the kernel's probes. Needs root
     #[arg(long)]
@@ -30,10 +30,10 @@ pub struct Args {
     #[arg(long)]
     all: bool,
     /// End the watch after this long [default: at Ctrl-C, SIGTERM or the end of the process]
-    #[arg(long, value_name = "TIME", requires = "watch", value_parser = units::parse_seconds)]
+    #[arg(long, value_name = "TIME", requires = "watch", conflicts_with_all = ["command", "folders"], value_parser = units::parse_seconds)]
     duration: Option<Duration>,
     /// Keep Prometheus metrics of the watch in this file. Calls are then stored only with --out
-    #[arg(long, value_name = "FILE", requires = "watch")]
+    #[arg(long, value_name = "FILE", requires = "watch", conflicts_with_all = ["command", "folders"])]
     metrics: Option<PathBuf>,
     /// How often the metrics are written
     #[arg(long, value_name = "TIME", default_value = "15s", requires = "metrics", value_parser = units::parse_seconds)]

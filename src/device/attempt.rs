@@ -17,7 +17,7 @@ pub struct Attempt<'a> {
     pub writes: bool,
     /// What the registration counts against memlock. None if that limit does not apply to it.
     pub memlock_charge: Option<u64>,
-    /// Whether libibverbs's fork protection may have worked on the range in base pages.
+    /// Whether libibverbs's fork protection may have called madvise on the range, in base pages.
     pub may_protect_forks: bool,
 }
 
@@ -35,7 +35,7 @@ pub enum Limit {
 }
 
 impl Limit {
-    /// In a few words.
+    /// The limit in a few words.
     pub fn name(&self) -> String {
         match self {
             Self::Memlock { limit, .. } => format!("memlock, {}", rough_size(limit.soft)),
@@ -87,7 +87,7 @@ impl Limit {
 }
 
 impl Attempt<'_> {
-    /// A limit on the process that it has reached, and that gives this errno.
+    /// A limit that the process has reached, and that causes this errno.
     pub fn limit(&self) -> Option<Limit> {
         let with = |errnos: &[i32]| errnos.contains(&self.errno).then_some(&self.process);
         let memlock = || {
@@ -115,7 +115,8 @@ impl Attempt<'_> {
         memlock().or_else(cgroup).or_else(mappings)
     }
 
-    /// What keeps the range from being pinned. Drivers give different errnos for one cause, so this only looks.
+    /// What keeps the range from being pinned. This goes by the mappings and not by the errno, because drivers give
+    /// different errnos for one cause.
     pub fn fault_in_range(&self) -> Option<Error> {
         self.unpinnable_page().or_else(|| self.lack_of_memory())
     }

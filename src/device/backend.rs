@@ -12,13 +12,13 @@ pub const GET_VERBS: &str = "for real verbs without a NIC, run: mrbench lab -- m
 
 /// A family of devices that share one interface.
 pub trait Backend: Sync {
-    /// What its devices can be. Results name these, so they are known with no device present.
+    /// The kinds that its devices can be. Stored results name a kind, so the list must not depend on the devices present.
     fn kinds(&self) -> &'static [Kind];
 
-    /// The devices that are here now.
+    /// The devices that this host has now.
     fn device_names(&self) -> Vec<String>;
 
-    /// Whether a device of this name would be one of its own.
+    /// Whether a device of this name would belong to this backend.
     fn answers_to(&self, name: &str) -> bool {
         self.device_names().iter().any(|known| known == name)
     }
@@ -35,8 +35,8 @@ pub trait Backend: Sync {
         false
     }
 
-    /// Opens the device, lends it to `work` and closes it, timing each step.
-    /// [`Lifecycle::of`] serves a device that has no steps between.
+    /// Opens the device, lends it to `work` and closes it, timing each step. A device that opens in one step can use
+    /// [`Lifecycle::of`].
     fn lifecycle(&self, info: &Info, stopwatch: &Stopwatch, work: Work) -> Result<Lifecycle>;
 
     /// A number that changes when the device is removed and added again. None while it is gone.
@@ -44,14 +44,14 @@ pub trait Backend: Sync {
         self.answers_to(name).then_some(0)
     }
 
-    /// The most that registering `length` bytes in such pages can count against memlock.
-    /// None if the driver does not obey that limit.
+    /// The most that registering `length` bytes in pages of `page_size` can count against memlock. Returns `None` if the
+    /// driver ignores that limit.
     fn memlock_charge(&self, length: u64, page_size: u64) -> Option<u64>;
 
     /// The likely cause and fix, for a registration that failed though no known limit was reached.
     fn diagnose(&self, cause: &io::Error, length: u64) -> &'static str;
 
-    /// Whether its library protects each region from `fork`, and takes all memory for base pages.
+    /// Whether its library protects each region from `fork`, and assumes base pages when it does.
     fn protects_forks_by_base_page(&self) -> bool {
         false
     }
@@ -72,7 +72,7 @@ pub trait Backend: Sync {
 
 pub struct DefaultDevice {
     pub name: String,
-    /// What to tell a user who may have expected a NIC; completes "using NAME, ...".
+    /// What to tell a user who may have expected a NIC. It follows the words "using NAME, ".
     pub shortcoming: Option<&'static str>,
     /// What to tell a user who may have expected another of the backend's devices.
     pub announcement: Option<String>,
@@ -90,20 +90,20 @@ pub trait Device: Send {
         access: &[Access],
     ) -> Result<Box<dyn Calls + '_>>;
 
-    /// Another handle on the device, which can hold many regions at once.
+    /// Another handle on the same device, through which many regions can be held at once.
     fn for_many_regions(&self) -> Box<dyn Device>;
 
-    /// Fails unless it really registers in this way. It is asked before each case.
+    /// Fails unless the device really registers in this way. It is called before each case.
     fn prove(&self, _registration: Registration) -> Result<()> {
         Ok(())
     }
 
-    /// Whether deregistering on such a handle leaves the pages pinned, until the handle is dropped.
+    /// Whether a handle from [`Self::for_many_regions`] keeps deregistered pages pinned until it is dropped.
     fn unpins_many_regions_late(&self) -> bool {
         false
     }
 
-    /// Where queue pairs are made, if it has them.
+    /// The protection domain in which queue pairs are made. `None` unless this is a verbs device.
     fn protection_domain(&self) -> Option<&Domain> {
         None
     }
@@ -120,7 +120,7 @@ pub trait Calls {
         Err(io::Error::from_raw_os_error(libc::EOPNOTSUPP))
     }
 
-    /// Gives a region that is registered as a dma-buf the file for its next registration.
+    /// Sets the file for the next registration, if the region is registered as a dma-buf.
     fn set_dmabuf(&mut self, _file: RawFd) {}
 
     /// The region itself, on a verbs device.
@@ -128,8 +128,8 @@ pub trait Calls {
         None
     }
 
-    // The rest is compiled anew for each implementer, so the dynamic dispatch
-    // is over before the clock is read, and the call between the two reads is a direct one.
+    // The methods below are compiled separately for each implementer. So dynamic dispatch ends before the clock is read,
+    // and the timed call is a direct one.
 
     fn timed_register(&mut self, stopwatch: &Stopwatch) -> (io::Result<()>, u64) {
         stopwatch.time(&Op::REG, || self.register())

@@ -38,7 +38,7 @@ impl Backing<'_> {
             .unwrap_or(page_size())
     }
 
-    /// Why no registration can pin it, even one that only reads. An error's first line goes on from "the page".
+    /// Why no registration can pin this mapping, even for reading. The error's first line continues the words "the page".
     pub fn obstacle(&self) -> Option<Error> {
         self.lack_of_huge_pages().or_else(|| self.dax())
     }
@@ -132,7 +132,8 @@ impl Backing<'_> {
         })
     }
 
-    /// Older kernels pin such a file, unless the rule was backported. A driver that refuses the flags never gets that far.
+    /// Explains a failure on a file that is written back to a disk. Older kernels allow pinning such a file, unless the
+    /// rule was backported. If the driver refused the flags, the file is not the cause.
     fn write_back(&self, errno: i32) -> Option<Error> {
         let kind = self.process.mount_of(self.area)?.fs_type;
         let is_refused = self.area.perms.contains(MMPermissions::SHARED)

@@ -34,19 +34,19 @@ pub enum Access {
 
 pub const VERBS_CALLS: &str = "ibv_reg_mr() and ibv_dereg_mr()";
 
-/// What sort of thing a device is, and so what its figures are worth.
+/// A kind of device. It decides how the figures may be described.
 pub struct Kind {
     /// The value of `device_kind` in a run's record.
     pub name: &'static str,
     pub description: &'static str,
     pub class: Class,
-    /// The line of C with which a program that this device stands for registers LENGTH bytes at START.
+    /// The line of C that registers LENGTH bytes at START with this kind of device.
     pub call: &'static str,
-    /// The functions that its `reg` and `dereg` time, for a sentence.
+    /// The functions that `reg` and `dereg` time, as words for a sentence.
     pub timed_calls: &'static str,
     /// What its figures are, if they are not a NIC's.
     pub caveat: Option<&'static str>,
-    /// How such devices' names begin, for results that have lost their record.
+    /// How the names of such devices begin. This identifies the kind in results that have no environment.csv.
     pub name_prefixes: &'static [&'static str],
 }
 
@@ -67,7 +67,7 @@ pub struct Info {
     pub can: Capabilities,
 }
 
-/// For the record. What a device does not have is None.
+/// Facts for environment.csv. A fact that the device does not have is `None`.
 #[derive(Clone, Default)]
 pub struct Hardware {
     pub driver: Option<String>,
@@ -83,7 +83,7 @@ pub struct Hardware {
     pub link: Option<PortLink>,
     /// For a library: its version, provider, variables, and the device that it registers on.
     pub library: Environment,
-    /// Its number, if it is a GPU.
+    /// The GPU's number, if the device is a GPU.
     pub gpu: Option<u16>,
 }
 
@@ -109,7 +109,7 @@ impl Hardware {
     }
 }
 
-/// A port, in the kernel's words.
+/// The state of a port, as /sys shows it.
 #[derive(Clone)]
 pub struct PortLink {
     pub port: String,
@@ -120,7 +120,7 @@ pub struct PortLink {
 }
 
 impl PortLink {
-    /// Active before fast.
+    /// Ranks ports: an active one first, and then the faster one.
     pub fn merit(&self) -> (bool, u64) {
         let number = self.rate.as_deref().and_then(|rate| rate.split(' ').next());
         let gbit: f64 = number.and_then(|number| number.parse().ok()).unwrap_or(0.0);
@@ -147,11 +147,11 @@ pub struct Capabilities {
     /// Whether it can be given a GPU's memory by address.
     pub peer_memory: bool,
     pub queue_pairs: bool,
-    /// Why mrbench cannot connect its queue pairs; completes a sentence that starts with its name.
+    /// Why mrbench cannot connect queue pairs on this device. The text follows the device's name in a sentence.
     pub why_no_traffic: Option<&'static str>,
     pub protection_domains: bool,
     pub access_rights: bool,
-    /// Whether its driver takes that flag and drops it.
+    /// Whether the driver accepts the flag for relaxed ordering and ignores it.
     pub ignores_relaxed_ordering: bool,
     pub max_mr_size: Option<u64>,
     pub max_mr: Option<u64>,
@@ -163,7 +163,7 @@ pub struct Capabilities {
 pub enum Dmabuf {
     #[default]
     None,
-    /// It is the other end: it makes them, and has nothing to register.
+    /// The device is a GPU. It can export dma-bufs, but not register them.
     Exports,
     Registers,
 }
@@ -186,7 +186,7 @@ impl Info {
         memory.check_registration()
     }
 
-    /// Judges by the capability bits: the errno for missing ODP differs between kernels.
+    /// Goes by the capability bits, because the errno for missing ODP differs between kernels.
     pub fn check_registration(&self, registration: Registration) -> Result<()> {
         let name = &self.name;
         if registration.is_cached() && !self.backend.has_cache() {
@@ -213,7 +213,8 @@ impl Info {
         Ok(())
     }
 
-    /// A region without the rights asked for would be measured under their name.
+    /// Fails if the device would ignore a right, because the result would be labelled with rights that the region did not
+    /// have.
     pub fn check_access(&self, access: &[Access]) -> Result<()> {
         if self.can.ignores_relaxed_ordering && access.contains(&Access::RelaxedOrdering) {
             return Err(Error::unsupported(format!(

@@ -8,7 +8,7 @@ use crate::sys::pages;
 use crate::sys::process::Process;
 use std::io;
 
-/// A registration that was refused. Explain it while the other regions are still registered.
+/// A registration that was refused. It must be explained while the other regions are still registered.
 pub struct Refusal<'a> {
     pub(super) device: &'a Info,
     pub(super) memory: Memory<'a>,
@@ -64,7 +64,7 @@ impl Refusal<'_> {
     fn diagnosis(&self) -> String {
         let length = self.extent.length;
         let (registration, errno) = (self.memory.mode.registration, self.cause.raw_os_error());
-        // A driver that knows GPU memory never gets as far as trying to pin it as the host's.
+        // A driver that supports GPU memory does not try to pin it as host memory.
         if self.memory.reach() == Reach::Gpu
             && !registration.exports()
             && errno == Some(libc::EFAULT)

@@ -10,23 +10,23 @@ use crate::sys::stopwatch::Stopwatch;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 
-/// Dropping it deregisters it, but only `deregister` reports a failure.
+/// A range that can be registered. Dropping it deregisters it, but only `deregister` reports a failure.
 ///
-/// It borrows the device and not the memory. The kernel keeps pinned pages alive by itself, and
-/// a region that outlives its pages is one of the things measured.
+/// It borrows the device and not the memory. The kernel keeps pinned pages alive by itself, and some workloads measure a
+/// region that outlives its mapping.
 pub struct Region<'a> {
     calls: Box<dyn Calls + 'a>,
     info: &'a Info,
     memory: Memory<'a>,
     extent: Extent,
     registered: bool,
-    /// These two are for the modes that export.
+    /// This field and the next are only for modes that export a dma-buf.
     dmabuf: Option<OwnedFd>,
     exporter: Option<Box<dyn Exporter>>,
 }
 
 impl<'a> Region<'a> {
-    /// Prepared, exported if the mode does that, and not yet registered.
+    /// A region that is ready to be registered. If the mode uses a dma-buf, that has been exported.
     pub fn new(
         device: &'a dyn Device,
         extent: Extent,
@@ -45,7 +45,7 @@ impl<'a> Region<'a> {
         Ok(region)
     }
 
-    /// For a caller that times the export too.
+    /// Like [`Self::new`], but leaves the export to the caller, which can then time it.
     pub fn unexported(
         device: &'a dyn Device,
         extent: Extent,
@@ -74,7 +74,7 @@ impl<'a> Region<'a> {
         self.exporter.is_none() || self.info.can.dmabuf == Dmabuf::Registers
     }
 
-    /// None in the modes that do not export.
+    /// Times the export of the dma-buf. Returns `None` if the mode has none.
     pub fn export(&mut self, stopwatch: &Stopwatch) -> Result<Option<u64>> {
         let Some(exporter) = &self.exporter else {
             return Ok(None);
@@ -112,7 +112,7 @@ impl<'a> Region<'a> {
         Ok(ns)
     }
 
-    /// None in the modes that do not prefetch.
+    /// Times the prefetch. Returns `None` if the mode has none.
     pub fn prefetch(&mut self, stopwatch: &Stopwatch) -> Result<Option<u64>> {
         if !self.memory.mode.registration.prefetches() {
             return Ok(None);
@@ -130,7 +130,7 @@ impl<'a> Region<'a> {
         Ok(ns)
     }
 
-    /// As `register`, without reading the clock: for a caller that times many as one.
+    /// Like [`Self::register`], but does not read the clock. It is for callers that time many registrations together.
     pub fn register_untimed(&mut self, held: u64) -> Result<()> {
         assert!(!self.registered, "registered twice");
         self.calls
@@ -156,7 +156,7 @@ impl<'a> Region<'a> {
         self.calls.prefetch()
     }
 
-    /// None on a device of another kind.
+    /// The region itself. `None` unless this is a verbs device.
     pub fn verbs(&self) -> Option<&MemoryRegion<'_>> {
         self.calls.verbs()
     }

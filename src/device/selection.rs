@@ -1,4 +1,4 @@
-//! Questions that are put to every backend: which devices there are, and which one to use.
+//! Finding, choosing and opening devices, whatever their backend.
 
 use super::backend::{DefaultDevice, Device};
 use super::backends::{ALL, layer};
@@ -23,7 +23,7 @@ pub fn open(name: &str) -> Result<Box<dyn Device>> {
         .fold(error, Error::hint))
 }
 
-/// As `open`. The first call in a process decides whether the libraries' caches are on.
+/// Like [`open`], for a way of registering. The first call in a process decides whether the libraries' caches are on.
 pub fn open_for(name: &str, registration: Registration) -> Result<Box<dyn Device>> {
     layer::choose_cache(registration.is_cached());
     open(name)

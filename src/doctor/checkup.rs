@@ -15,7 +15,7 @@ use crate::workload::{modes, timed};
 use itertools::Itertools;
 use serde::Serialize;
 
-/// So many mappings that cannot be pinned are named.
+/// At most this many mappings that cannot be pinned are named.
 const MOST_MAPPINGS: usize = 5;
 
 #[derive(Serialize)]
@@ -37,6 +37,7 @@ pub struct DeviceReport {
     pub name: String,
     pub kind: &'static str,
     pub description: &'static str,
+    pub is_library: bool,
     pub driver: Option<String>,
     pub firmware: Option<String>,
     pub link: Option<String>,
@@ -71,7 +72,7 @@ impl From<Error> for Obstacle {
 impl Checkup {
     /// `check_lab` says whether the lab could run. It is asked only if the host has no better device.
     pub fn run(options: &Options, check_lab: impl FnOnce() -> Result<()>) -> Self {
-        // These come first, because they are the limits that the user's programs get too.
+        // The limits are read before mrbench raises its own, so that they are those of the user's programs.
         let (limits, holders) = (Limits::of(&Process::own(), options), Holder::all(None));
         limits::raise_memlock();
         let mut obstacles: Vec<_> = device::ALL
@@ -115,7 +116,7 @@ impl Checkup {
         }
     }
 
-    /// Only what concerns that process. No device is tried.
+    /// A checkup of one process's limits and mappings. No device is tried.
     pub fn of_process(pid: u32, options: &Options) -> Result<Self> {
         let process = Process::with_id(pid);
         if process.status().is_none() {
@@ -151,11 +152,12 @@ impl Checkup {
             );
             Some(error)
         });
+        // Mappings with one fix are alike, and the first stands for all of them.
+        let unpinnable = unpinnable.unique_by(|error| error.lines[1..].to_vec());
         let obstacles = unpinnable
             .take(MOST_MAPPINGS)
             .chain(limits.obstacles())
             .chain(switches);
-        let obstacles = obstacles.unique_by(|error| error.lines[1..].to_vec());
         Ok(Self {
             pid: Some(pid),
             kernel: host::kernel(),
@@ -184,6 +186,7 @@ fn examine(device: &dyn Device, options: &Options) -> DeviceReport {
         name: info.name,
         kind: info.kind.name,
         description: info.kind.description,
+        is_library: info.backend.has_cache(),
         driver: info.hardware.driver,
         firmware: info.hardware.firmware,
         link: info.hardware.link.map(|link| link.to_string()),
@@ -214,7 +217,7 @@ fn examine_mode(device: &dyn Device, mode: &Mode, options: &Options) -> ModeRepo
     }
 }
 
-/// Returns what there is to say of the page.
+/// Returns a remark about the memory, such as its file system.
 fn register_a_page(device: &dyn Device, mode: &Mode, options: &Options) -> Result<Option<String>> {
     let memory = Memory::of(mode, options)?;
     device::check_mode(device, memory)?;

@@ -1,4 +1,4 @@
-//! What stands between a GPU's memory and a NIC.
+//! What may keep a NIC from registering a GPU's memory.
 
 use crate::device::Info;
 use crate::memory::cuda::{self, Attribute, Gpu};

@@ -17,9 +17,10 @@ pub struct Holder {
     pub resident_bytes: u64,
     /// Absent if the `rdma` tool cannot list them.
     pub regions: Option<usize>,
-    /// If so, its regions have outlived their mappings, or cover the same pages several times.
+    /// If true, its regions have outlived their mappings, or several regions cover the same pages.
     pub pins_more_than_it_maps: bool,
-    /// GPU memory counts as pinned and not as resident, so it could explain that too. Only looked for in that case.
+    /// GPU memory counts as pinned and not as resident, so it could also explain `pins_more_than_it_maps`. Only checked if
+    /// that is true.
     pub uses_a_gpu: bool,
 }
 

@@ -15,9 +15,9 @@ const USUAL_MAP_COUNT: u64 = 65_530;
 
 #[derive(Serialize)]
 pub struct Limits {
-    /// The soft limit. Absent where no limit applies.
+    /// The soft memlock limit. Absent where no limit applies.
     pub memlock_bytes: Option<u64>,
-    /// Absent if it is unlimited.
+    /// The memlock limit, whether or not it applies. Absent if it is unlimited.
     pub memlock: Option<Memlock>,
     pub largest_buffer_bytes: u64,
     pub largest_pin_bytes: u64,
@@ -25,14 +25,14 @@ pub struct Limits {
     pub memory_bound: String,
     pub is_bound_by_movable_zones: bool,
     pub max_map_count: Option<u64>,
-    /// How many regions that do not touch each other it could add, with fork protection on.
+    /// How many more regions the process could register with fork protection on, if none touches another.
     pub regions_with_fork_protection: Option<u64>,
     /// How to turn fork protection off, if it is on.
     pub fork_protection_is_on: Option<String>,
-    /// What the pools have free, and the process's cgroups allow.
+    /// By page size: what the pool has free, as far as the process's cgroups allow.
     pub hugetlb_free_bytes: BTreeMap<String, u64>,
     pub hugetlb_cgroups: Vec<HugetlbCap>,
-    /// For the kinds of memory that a file system supplies.
+    /// The free space for each kind of memory that comes from a file system.
     pub file_system_free_bytes: BTreeMap<&'static str, u64>,
     pub rdma_cgroups: Vec<RdmaCap>,
 }
@@ -92,7 +92,7 @@ impl Limits {
     pub fn facts(&self) -> Vec<String> {
         let memlock = self.memlock.map_or("none".into(), |limit| {
             let lifted = if limit.is_lifted {
-                "; it does not apply here, because root and CAP_IPC_LOCK are exempt"
+                "; CAP_IPC_LOCK lifts it here"
             } else {
                 ""
             };
@@ -105,22 +105,29 @@ impl Limits {
         let mut facts = vec![
             format!("memlock limit: {memlock}"),
             format!(
-                "largest buffer that fits in memory: {} ({})",
+                "largest buffer: {} ({})",
                 rough_size(self.largest_buffer_bytes),
                 self.memory_bound
             ),
-            format!(
+        ];
+        if self.largest_pin_bytes < self.largest_buffer_bytes {
+            facts.push(format!(
                 "largest size this process may pin: {}",
                 rough_size(self.largest_pin_bytes)
-            ),
-        ];
+            ));
+        }
         facts.extend(self.fork_protection());
-        facts.extend(self.hugetlb_free_bytes.iter().map(|(page, &free)| {
-            format!(
-                "{page} hugetlb pool: {} free for this process",
-                rough_size(free)
-            )
-        }));
+        facts.extend(
+            self.hugetlb_free_bytes
+                .iter()
+                .filter(|(_, free)| **free > 0 || !self.hugetlb_cgroups.is_empty())
+                .map(|(page, &free)| {
+                    format!(
+                        "{page} hugetlb pool: {} free for this process",
+                        rough_size(free)
+                    )
+                }),
+        );
         facts.extend(
             self.file_system_free_bytes.iter().map(|(mode, &free)| {
                 format!("room for {mode} memory (--path): {}", rough_size(free))
@@ -142,7 +149,7 @@ impl Limits {
                 "fork protection is on, so scattered regions fail after about {regions} more (vm.max_map_count is {limit})"
             ),
             (None, _) => format!(
-                "if a library turns fork protection on, scattered regions fail after about {regions} (vm.max_map_count is {limit})"
+                "fork protection would allow about {regions} regions (vm.max_map_count is {limit})"
             ),
         })
     }

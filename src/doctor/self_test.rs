@@ -16,7 +16,7 @@ const LIMIT: Duration = Duration::from_secs(55);
 const LIMIT_OF_ONE: Duration = Duration::from_secs(12);
 
 pub struct SelfTest {
-    /// Written as things happen, so that it tells how far a test got that took the host down.
+    /// The report is written as the test goes, so that it shows how far the test got if the host crashes.
     file: File,
     path: PathBuf,
     started: Instant,
@@ -96,7 +96,7 @@ impl SelfTest {
         let lines = trial.printed.lines().chain(trial.mishap.as_deref());
         self.write(&(lines.map(console::printable).join("\n") + "\n"))?;
         self.any_worked |= trial.rows().any(Row::is_ok);
-        // One that got only what was left of the minute need not have hung.
+        // A command that had only the rest of the time budget may have been slow, and not stuck.
         let was_cut_short = trial.ran_out_of_time && limit < LIMIT_OF_ONE;
         self.any_failed |= trial.has_failed_rows() || (trial.mishap.is_some() && !was_cut_short);
         Ok(trial)
@@ -159,7 +159,7 @@ fn create(path: &Path) -> Result<File> {
         .map_err(|error| error.hint("choose a new file in a writable folder with --out"))
 }
 
-/// Eight NICs of one model would say the same thing eight times. The default device comes first.
+/// One device of each model, because eight alike would give the same result. The default device comes first.
 fn one_of_each_model() -> Vec<String> {
     let default = device::default_device().map(|device| device.name);
     let names = default.into_iter().chain(
@@ -192,7 +192,7 @@ fn status(trial: &Trial, mode: &Mode) -> Option<Status> {
         })
 }
 
-/// A command that left no rows has said why.
+/// What failed. If the command left no rows, that is the error that it printed.
 fn troubles(trial: &Trial) -> impl Iterator<Item = String> {
     let failed = trial.rows().filter(|row| row.status == Status::Failed);
     let failures = failed

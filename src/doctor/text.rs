@@ -1,12 +1,13 @@
-//! A checkup for people.
+//! A checkup as text.
 
-use super::checkup::Checkup;
-use crate::model::group_by;
+use super::checkup::{Checkup, DeviceReport};
 use crate::model::units::rough_size;
-use crate::render::Document;
+use crate::model::{Status, group_by};
+use crate::render::{Document, Table};
 use itertools::Itertools;
 
 const MOST_HOLDERS: usize = 8;
+const MOST_COLUMNS: usize = 5;
 
 pub fn document(checkup: &Checkup) -> Document {
     let mut document = Document::default();
@@ -46,37 +47,11 @@ pub fn document(checkup: &Checkup) -> Document {
                 .chain(rest),
         );
     }
-    for device in &checkup.devices {
-        let facts = [
-            Some(device.description.to_owned()),
-            device
-                .driver
-                .as_ref()
-                .map(|driver| format!("driver {driver}")),
-            device
-                .firmware
-                .as_ref()
-                .map(|firmware| format!("firmware {firmware}")),
-            device
-                .max_mr_size
-                .map(|size| format!("max_mr_size {}", rough_size(size))),
-            device.max_mr.map(|count| format!("max_mr {count}")),
-        ];
-        document.heading(format!(
-            "{}: {}",
-            device.name,
-            facts.into_iter().flatten().collect::<Vec<_>>().join(", ")
-        ));
-        let node = device.numa_node.map(|node| format!("NUMA node {node}"));
-        document.list(device.link.clone().into_iter().chain(node));
-        let alike = group_by(&device.modes, |&mode| (mode.status, &mode.note)).into_iter();
-        document.list(alike.map(|((status, note), modes)| {
-            let names = modes.iter().map(|mode| &mode.mode).join(", ");
-            [&names, status, note]
-                .into_iter()
-                .filter(|part| !part.is_empty())
-                .join(": ")
-        }));
+    if !checkup.devices.is_empty() {
+        document.heading("Devices, and the modes that work on each");
+        document.list(checkup.devices.iter().map(describe));
+        document.table(grid(&checkup.devices));
+        document.list(reasons(&checkup.devices));
     }
     for gpu in &checkup.gpus {
         let model = gpu.model.as_deref().unwrap_or("unknown model");
@@ -87,4 +62,97 @@ pub fn document(checkup: &Checkup) -> Document {
         document.list(gpu.facts());
     }
     document
+}
+
+fn describe(device: &DeviceReport) -> String {
+    let hardware = [
+        device
+            .driver
+            .as_ref()
+            .map(|driver| format!("driver {driver}")),
+        device
+            .firmware
+            .as_ref()
+            .map(|firmware| format!("firmware {firmware}")),
+        device
+            .max_mr_size
+            .map(|size| format!("max_mr_size {}", rough_size(size))),
+        device.max_mr.map(|count| format!("max_mr {count}")),
+        device.link.clone(),
+        device.numa_node.map(|node| format!("NUMA node {node}")),
+    ];
+    // A library's hardware is that of a device that has its own line.
+    let hardware = hardware
+        .into_iter()
+        .flatten()
+        .filter(|_| !device.is_library);
+    format!(
+        "{}: {}",
+        device.name,
+        [device.description.into()]
+            .into_iter()
+            .chain(hardware)
+            .join(", ")
+    )
+}
+
+/// Modes with the same result on every device share a row. With many devices, those that are alike share a column.
+fn grid(devices: &[DeviceReport]) -> Table {
+    let results = |device: &DeviceReport| device.modes.iter().map(|it| it.status).collect_vec();
+    let columns = group_by(devices.iter().enumerate(), |&(at, it)| {
+        (
+            results(it),
+            if devices.len() > MOST_COLUMNS { 0 } else { at },
+        )
+    });
+    let word = |status: &str| {
+        if status == Status::Unsupported.name() {
+            "no".into()
+        } else {
+            status.to_owned()
+        }
+    };
+    let rows = group_by(devices[0].modes.iter().enumerate(), |&(at, _)| {
+        columns
+            .keys()
+            .map(|(results, _)| word(results[at]))
+            .collect_vec()
+    });
+    let rows = rows.into_iter().map(|(words, modes)| {
+        [modes.iter().map(|(_, it)| &it.mode).join(", ")]
+            .into_iter()
+            .chain(words)
+            .collect()
+    });
+    let names = columns
+        .values()
+        .map(|alike| alike.iter().map(|(_, it)| &it.name).join(" "))
+        .collect_vec();
+    Table::new(
+        &["mode"]
+            .into_iter()
+            .chain(names.iter().map(String::as_str))
+            .collect_vec(),
+        1,
+        rows,
+    )
+}
+
+/// Each note once, with the modes and devices that it is about.
+fn reasons(devices: &[DeviceReport]) -> impl Iterator<Item = String> {
+    let noted = devices
+        .iter()
+        .flat_map(|device| device.modes.iter().map(move |mode| (&device.name, mode)));
+    let alike = group_by(
+        noted.filter(|(_, it)| !it.note.is_empty()),
+        |&(name, it)| it.note.replace(&format!("{name} "), "\0 "),
+    );
+    alike.into_iter().map(move |(note, alike)| {
+        let names = alike.iter().map(|it| it.0).unique().collect_vec();
+        let modes = alike.iter().map(|(_, it)| &it.mode).unique().join(", ");
+        match names[..] {
+            [only] => format!("{modes}: {}", note.replace('\0', only)),
+            _ => format!("{modes}: {}", note.replace('\0', "the device")),
+        }
+    })
 }

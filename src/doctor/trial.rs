@@ -13,13 +13,13 @@ pub struct Trial {
     /// How the process ended, unless it exited by itself.
     pub mishap: Option<String>,
     pub ran_out_of_time: bool,
-    /// Both of its streams.
+    /// Its stdout and stderr together.
     pub printed: String,
     pub runs: Vec<Run>,
 }
 
 impl Trial {
-    /// It works in an empty folder, and whatever run it leaves there is read.
+    /// Runs mrbench with these arguments in an empty folder, and reads the runs that it leaves there.
     pub fn run(words: &[String], limit: Duration) -> Result<Self> {
         let folder = Scratch::inside(&std::env::temp_dir())?;
         let log_path = folder.path.join("log");
@@ -34,7 +34,7 @@ impl Trial {
             .spawn()
             .tried("start mrbench")?;
         let status = wait(&mut child, limit)?;
-        signals::check()?;
+        signals::checkpoint()?;
         Ok(Self {
             mishap: match status {
                 Some(status) if matches!(status.code(), Some(0..=2)) => None,
@@ -56,7 +56,7 @@ impl Trial {
     }
 }
 
-/// None if it had to be stopped.
+/// Returns `None` if the child had to be killed.
 fn wait(child: &mut Child, limit: Duration) -> Result<Option<ExitStatus>> {
     let started = Instant::now();
     while started.elapsed() < limit && !signals::interrupted() {
@@ -65,7 +65,7 @@ fn wait(child: &mut Child, limit: Duration) -> Result<Option<ExitStatus>> {
         }
         signals::sleep(Duration::from_millis(10));
     }
-    // It is not waited for: a process that is stuck in a driver may never end.
+    // There is no wait after the kill, because a process that is stuck in a driver may never end.
     let _ = child.kill();
     Ok(None)
 }

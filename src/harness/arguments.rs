@@ -64,7 +64,7 @@ impl Arguments {
     }
 }
 
-/// A flag and its value as words of their own, however they were joined.
+/// Splits a word such as `--flag=value` or `-fvalue` into the flag and its value.
 fn separated(word: &str) -> Vec<String> {
     if let Some((flag, value)) = word.split_once('=').filter(|_| word.starts_with("--")) {
         return vec![flag.into(), value.into()];

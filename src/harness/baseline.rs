@@ -34,7 +34,7 @@ impl<'a> Baseline<'a> {
         }
     }
 
-    /// Those of `ids` that the baseline of this name has. It is an error if there is none.
+    /// The ids that the baseline of this name also has. It is an error if it has none of them.
     pub fn ids_in(&self, name: &str, ids: &HashSet<String>) -> Result<HashSet<String>> {
         let mut ids = ids.clone();
         ids.retain(|id| self.home.join(id).join(name).is_dir());

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 pub struct Log {
     pub path: PathBuf,
     file: OwnedFd,
-    /// The real standard output and standard error.
+    /// The original stdout and stderr.
     screen: [OwnedFd; 2],
 }
 

@@ -195,7 +195,7 @@ fn has_several_offsets(cases: &[Case]) -> bool {
     !cases.iter().map(|case| case.offset).all_equal()
 }
 
-/// For criterion to list the benchmarks, or to load their stored samples.
+/// Gives criterion the benchmarks without measuring, so that it can list them or load their stored samples.
 fn offer_unmeasured(driver: &mut dyn Driver, cases: &[Case], is_wanted: impl Fn(&str) -> bool) {
     for (op, benchmarks) in benchmarks(cases) {
         driver.group(op.name(), &mut |offer| {

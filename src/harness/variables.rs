@@ -7,7 +7,7 @@ use clap::builder::BoolishValueParser;
 use clap::{Arg, Args, Command, FromArgMatches};
 use itertools::Itertools;
 
-/// Flags of the sweep that criterion's own replace.
+/// Flags of the sweep that have no variable, because criterion's own flags replace them.
 const CRITERIONS: [&str; 2] = ["iters", "rounds"];
 
 /// How the names of mrbench's other variables begin, after `MRBENCH_`.
@@ -42,7 +42,7 @@ fn variable(flag: &str) -> String {
     format!("MRBENCH_{}", flag.to_uppercase().replace('-', "_"))
 }
 
-/// An empty variable is not set.
+/// An empty variable counts as not set.
 fn is_set(variable: &str) -> bool {
     std::env::var_os(variable).is_some_and(|value| !value.is_empty())
 }

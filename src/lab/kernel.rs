@@ -1,4 +1,4 @@
-//! From what `--kernel` says to an image and its modules.
+//! Finding the kernel that `--kernel` names: its image and its modules.
 
 use super::archive::Archive;
 use super::modules::{self, Module};
@@ -48,7 +48,7 @@ impl Kernel {
         })
     }
 
-    /// A profile needs the names of its functions.
+    /// Fails if the kernel lacks the symbol table that a profile needs.
     pub fn check_symbols(&self) -> Result<()> {
         if self.config.lines().any(|line| line == "CONFIG_KALLSYMS=y") {
             return Ok(());
@@ -133,14 +133,7 @@ impl Kernel {
             self.modules
                 .iter()
                 .try_for_each(|(name, contents)| write(&format!("{name}.ko"), contents))?;
-            if !tree.exists() {
-                return fs::rename(&draft, tree);
-            }
-            // Another lab may be reading it, so it is only added to.
-            for file in files::entries(&draft).iter().filter(|path| path.is_file()) {
-                fs::rename(file, tree.join(files::name(file)))?;
-            }
-            fs::remove_dir_all(&draft)
+            fs::rename(&draft, tree)
         };
         all().tried_on("write", tree)
     }
@@ -152,8 +145,6 @@ pub struct Finder {
     pub refresh: bool,
     /// Whether the guest is to have a disk, which takes more modules.
     pub disk: bool,
-    /// Likewise for /dev/pmem0.
-    pub pmem: bool,
 }
 
 impl Finder {
@@ -198,38 +189,14 @@ impl Finder {
                 .or_else(fallback)
                 .filter(|_| !self.refresh)
         };
-        let usable = || cached().filter(|release| self.is_usable(&kernels.join(release)));
-        if let Some(release) = usable() {
+        if let Some(release) = cached() {
             return Kernel::built(&kernels.join(release), self.disk);
         }
         let lock = File::create(cache.join("lock")).and_then(|file| file.lock().map(|()| file));
         let _lock = lock.tried_on("lock", &cache)?;
-        let release = match (
-            usable().map_or_else(|| self.fetch(series, &cache), Ok),
-            cached(),
-        ) {
-            (Err(error), Some(old)) if !self.disk => {
-                console::warn(format!(
-                    "the cached kernel {old} has no rdma_cm, and cannot be repaired: {}",
-                    error.one_line()
-                ));
-                old
-            }
-            (fetched, _) => fetched?,
-        };
+        // Another lab may have fetched it while this one waited for the lock.
+        let release = cached().map_or_else(|| self.fetch(series, &cache), Ok)?;
         Kernel::built(&kernels.join(release), self.disk)
-    }
-
-    /// Earlier releases of mrbench cached no modules for a disk, or for rdma_cm.
-    fn is_usable(&self, cached: &Path) -> bool {
-        let config = files::text(cached.join(".config"));
-        let has_cm = |config: String| {
-            !modules::has_cm_module(&config) || cached.join(format!("{}.ko", modules::CM)).exists()
-        };
-        let has_pmem = !self.pmem || cached.join(format!("{}.ko", modules::PMEM[0])).exists();
-        config.is_some_and(has_cm)
-            && has_pmem
-            && (!self.disk || Kernel::built(cached, true).is_ok())
     }
 
     fn fetch(&self, series: Option<&str>, cache: &Path) -> Result<String> {
@@ -265,7 +232,7 @@ impl Finder {
                     .hint(format!("with --kernel, choose from: {}", known.join(", ")))
             })?;
         let tree = cache.join("kernels").join(&release);
-        if !self.is_usable(&tree) {
+        if !tree.exists() {
             console::say(format!(
                 "lab: downloading kernel {release} into {}",
                 cache.display()
@@ -316,12 +283,12 @@ fn with_siblings(package: &Path) -> Result<Vec<PathBuf>> {
         .collect())
 }
 
-/// An older kernel would silently lack a mode.
+/// Whether the release has ODP on Soft-RoCE. With an older default, that mode would silently be unsupported.
 fn can_be_default(release: &str) -> bool {
     version(release) >= version(DEFAULT_SERIES)
 }
 
-/// The newest release in a series. 6.1 does not take in 6.12.
+/// The newest release in a series. 6.12 is not in the series 6.1.
 fn newest(releases: &[String], series: &str) -> Option<String> {
     let belongs = |release: &&String| {
         release

@@ -6,7 +6,7 @@ use crate::sys::files;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-/// Each option, with its module where it can be one.
+/// Each config option, with the name of its module if it can be built as one.
 const NEEDED: [(&str, Option<&str>); 21] = [
     ("X86_64", None),
     ("BLK_DEV_INITRD", None),
@@ -30,22 +30,17 @@ const NEEDED: [(&str, Option<&str>); 21] = [
     ("INFINIBAND_USER_ACCESS", Some("ib_uverbs")),
     ("RDMA_RXE", Some("rdma_rxe")),
 ];
-/// What `--disk` needs besides.
+/// The further options that `--disk` needs.
 const FOR_DISK: [(&str, Option<&str>); 2] =
     [("BLK_DEV_LOOP", Some("loop")), ("EXT4_FS", Some("ext4"))];
 /// Older Soft-RoCE and ext4 load these by name at run time, so no dependency lists them.
 const CRC: &str = "crc32_generic";
 const DISK_CRC: &str = "crc32c_generic";
 /// With `--disk` and `memmap=SIZE!START` on its command line, the guest also gets /dev/pmem0, for DAX.
-pub const PMEM: [&str; 2] = ["nd_pmem", "nd_e820"];
+const PMEM: [&str; 2] = ["nd_pmem", "nd_e820"];
 
 /// Most RDMA programs connect through rdma_cm. mrbench does not, so a kernel may lack it.
-pub const CM: &str = "rdma_ucm";
-
-pub fn has_cm_module(config: &str) -> bool {
-    setting(config, "INFINIBAND_ADDR_TRANS").is_some()
-        && setting(config, "INFINIBAND_USER_ACCESS") == Some("m")
-}
+const CM: &str = "rdma_ucm";
 
 fn needed(disk: bool) -> impl Iterator<Item = (&'static str, Option<&'static str>)> {
     NEEDED

@@ -4,12 +4,12 @@ use super::tools;
 use crate::model::{Context, Error, Result};
 use std::path::Path;
 
-/// For QEMU before 11.1, and for version 7 of its plugin interface.
+/// Two builds of the plugin: for QEMU before 11.1, and for version 7 of the plugin interface.
 const LIBRARIES: [&[u8]; 2] = [
     include_bytes!(concat!(env!("OUT_DIR"), "/plugin.so")),
     include_bytes!(concat!(env!("OUT_DIR"), "/plugin-7.so")),
 ];
-/// As QEMU, which runs in the boot's folder, finds it.
+/// The plugin's path from the boot's folder, in which QEMU runs.
 pub const FILE: &str = "./plugin.so";
 /// Where the guest finds what the plugin writes.
 pub const CALLS_IN_GUEST: &str = "/run/mrbench/calls";

@@ -17,12 +17,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
-/// As `timeout` has it.
+/// The exit code that the `timeout` command uses.
 const EXIT_TIMEOUT: u8 = 124;
 /// The guest did not come up, or died. `git bisect run` skips a commit on this code.
 pub const EXIT_BROKEN: u8 = 125;
-/// With several emulated CPUs, a booting kernel now and then trips over code that it is patching.
-/// The command has not begun by then, so it is safe to boot again.
+/// With several emulated CPUs, a booting kernel sometimes crashes in code that it is patching. The command has not started
+/// by then, so it is safe to boot again.
 const MOST_BOOTS: u32 = 3;
 /// How long a job that was told to stop has to save its results.
 const GRACE: Duration = Duration::from_secs(10);
@@ -53,7 +53,7 @@ pub fn parse_parameters(text: &str) -> Result<String> {
         Some(word) => Err(Error::new(format!(
             "the lab needs '{word}' for itself; leave it out"
         ))),
-        // The kernel cuts its command line off at 2048 bytes, in silence.
+        // The kernel silently cuts its command line off at 2048 bytes.
         None if text.len() > 1900 => Err(Error::new("give at most 1900 bytes")),
         None => Ok(text.trim().into()),
     }
@@ -136,7 +136,7 @@ impl Machine {
         ]);
         if !self.clock.is_time() {
             qemu.args(["-icount", "shift=0,sleep=off"]);
-            // In small slabs, a call may or may not find its objects in the current one, by the luck of the boot.
+            // With small slabs, it would vary from boot to boot whether a call finds its objects in the current slab.
             parameters += " tsc=reliable nokaslr slub_min_order=3";
         }
         qemu.args([
@@ -160,7 +160,7 @@ impl Machine {
         let log =
             File::create(control.join("console")).and_then(|file| Ok((file.try_clone()?, file)));
         let (out, err) = log.tried_on("write in", control)?;
-        // A group of its own keeps Ctrl-C from QEMU, so that the job can be stopped in good order.
+        // In a process group of its own, QEMU does not get Ctrl-C. So the job can be stopped cleanly.
         qemu.current_dir(control)
             .process_group(0)
             .stdin(Stdio::piped())

@@ -44,7 +44,7 @@ impl Job {
                 .iter()
                 .filter_map(|name| Some(PathBuf::from(variables.get(OsStr::new(name))?))),
         );
-        // As cargo's runner: criterion's baselines stay apart from those of other clocks.
+        // When the lab is cargo's runner, criterion gets a folder for each clock, so that their baselines do not mix.
         let is_target = |folder: &&Path| folder.join("CACHEDIR.TAG").exists();
         if let Some(target) = folder.join(&command[0]).ancestors().find(is_target) {
             let home = target.join(format!("criterion-{}", machine.clock.name()));
@@ -95,7 +95,7 @@ impl Job {
     }
 }
 
-/// Folders that the guest fills itself.
+/// Whether the guest has its own contents for this folder, as for /proc.
 fn is_reserved(path: &Path) -> bool {
     let own = ["/proc", "/sys", "/dev"]
         .iter()
@@ -104,7 +104,7 @@ fn is_reserved(path: &Path) -> bool {
     own || path == Path::new("/") || path == Path::new("/run")
 }
 
-/// What a mrbench command gives as `--out`.
+/// The `--out` folders of a mrbench command.
 fn out_folders(command: &[OsString]) -> Vec<PathBuf> {
     if files::name(command[0].as_ref()) != "mrbench" {
         return Vec::new();

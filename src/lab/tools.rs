@@ -85,7 +85,7 @@ pub fn output<S: AsRef<OsStr>>(
         .stdin(Stdio::null())
         .output();
     let done = done.tried(&format!("run {program}"))?;
-    signals::check()?;
+    signals::checkpoint()?;
     if done.status.success() {
         return Ok(done.stdout);
     }

@@ -1,4 +1,4 @@
-//! A mode's kind of memory, with the user's word on where to get it.
+//! A mode's kind of memory, together with the flags that say where to get it.
 
 use super::kinds::{ALL, source_of};
 use super::source::{Backing, Reach, Source, Supply};
@@ -9,15 +9,15 @@ use std::ops::Deref;
 #[derive(clap::Args, Clone, Default, Serialize, Deserialize)]
 pub struct Options {
     /// The folder in which the file mode makes its file: tmpfs, hugetlbfs, a disk [default: /dev/shm]
-    #[arg(long, value_name = "DIR")]
+    #[arg(help_heading = "What to measure", long, value_name = "DIR")]
     pub path: Option<String>,
     /// The GPU whose memory the gpu modes use [default: that of a cuda device, else 0]
-    #[arg(long, value_name = "N")]
+    #[arg(help_heading = "What to measure", long, value_name = "N")]
     pub gpu: Option<u16>,
 }
 
 impl Options {
-    /// For a device that may itself be a GPU, which is then the default.
+    /// The same options, with `device` as the default GPU if the device is one.
     pub fn on_gpu(&self, device: Option<u16>) -> Self {
         Self {
             gpu: self.gpu.or(device),
@@ -25,7 +25,7 @@ impl Options {
         }
     }
 
-    /// Fails if one is given that none of these modes would use.
+    /// Fails if a flag is given that none of these modes would use.
     pub fn check_used(&self, modes: &[&Mode]) -> Result<()> {
         let given = [
             self.path.as_ref().map(|_| "--path"),
@@ -46,7 +46,7 @@ impl Options {
     }
 }
 
-/// It dereferences to its [`Source`].
+/// The memory of one mode. It dereferences to its [`Source`].
 #[derive(Clone, Copy)]
 pub struct Memory<'a> {
     pub mode: &'a Mode,
@@ -71,7 +71,7 @@ impl<'a> Memory<'a> {
         })
     }
 
-    /// With no options given.
+    /// The mode's memory, with default options.
     pub fn usual(mode: &'a Mode) -> Result<Self> {
         Self::of(
             mode,
@@ -84,7 +84,7 @@ impl<'a> Memory<'a> {
         )
     }
 
-    /// For a buffer that is no case's subject.
+    /// Plain memory, for a buffer that is not itself being measured.
     pub fn reference() -> Self {
         Self::usual(const { &Mode::REFERENCE }).expect("the reference mode is listed")
     }
@@ -98,12 +98,12 @@ impl<'a> Memory<'a> {
         Ok(self.available_backings()?[0].page_size())
     }
 
-    /// What it would be taken from, unless that is only the host's free memory.
+    /// The pool or file system that it comes from. `None` if it only needs the host's free memory.
     pub fn supply(self) -> Result<Option<Supply>> {
         Ok(self.available_backings()?[0].supply())
     }
 
-    /// Fails with the reason unless this much of it could be had now.
+    /// Fails with the reason unless this much of it is available now.
     pub fn check_room(self, bytes: u64) -> Result<()> {
         let mut errors = Vec::new();
         for backing in self.available_backings()? {
@@ -141,7 +141,7 @@ impl<'a> Memory<'a> {
         }
     }
 
-    /// For a workload that reads or writes it.
+    /// Fails if the CPU cannot read and write this memory.
     pub fn require_host(self) -> Result<()> {
         if self.reach() == Reach::Gpu {
             return Err(Error::unsupported(
@@ -153,7 +153,7 @@ impl<'a> Memory<'a> {
     }
 }
 
-/// `admit` leaves it to mmap to find that a whole pool is too small.
+/// Checks the whole pool too, which `admit` leaves to mmap.
 fn check_room_in(backing: &dyn Backing, bytes: u64) -> Result<()> {
     backing.admit(bytes)?;
     match backing.supply() {

@@ -37,7 +37,7 @@ pub fn segments(frames: &[u64]) -> u64 {
     frames.chunk_by(|a, b| a + 1 == *b).count() as u64
 }
 
-/// The places of the pages that lie physically next to the page before them, on either side.
+/// The indices of the pages that are physically next to the page before them, whether above or below.
 pub fn adjacent(frames: &[u64]) -> impl Iterator<Item = usize> {
     let pairs = frames.iter().tuple_windows();
     pairs

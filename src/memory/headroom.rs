@@ -23,7 +23,7 @@ impl Headroom {
         Self::within(&Process::own(), placement::usable_nodes())
     }
 
-    /// For any process. Its cpuset is known, and its NUMA policy is not.
+    /// The headroom of any process. This knows the process's cpuset, but not its NUMA policy.
     pub fn of(process: &Process) -> Self {
         let allowed = process.status().and_then(|status| status.mems_allowed_list);
         Self::within(process, allowed.map_or_else(nodes::with_memory, ranges::of))
@@ -84,7 +84,7 @@ impl std::fmt::Display for Headroom {
     }
 }
 
-/// None if all of the host's memory can be pinned on these nodes.
+/// The bound that these nodes and their movable zones set. `None` if all of the host's memory can be pinned.
 fn on_usable_nodes(usable: ranges::Set) -> Option<(u64, String)> {
     let (ours, others): (Vec<_>, Vec<_>) = nodes::zones()
         .into_iter()

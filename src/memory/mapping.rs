@@ -19,11 +19,11 @@ use std::io;
 pub struct Mapping {
     extent: Extent,
     backing: Box<dyn Backing>,
-    /// False between `unmap` and `map`, when the range is not ours to touch.
+    /// False between `unmap` and `map`, when the range must not be touched.
     mapped: bool,
     /// False for a GPU's memory, which is never mapped.
     is_on_host: bool,
-    /// The share in huge pages, as `touched` proved it.
+    /// The share in huge pages that `touched` found, in percent.
     fresh_proof: Option<f64>,
     /// Whatever must live as long as this does.
     companions: Vec<Box<dyn Any>>,
@@ -40,7 +40,7 @@ impl Mapping {
         Self::touched_by(memory, length, |mapping| mapping.populate(mapping.extent))
     }
 
-    /// As `touched`, where the caller chooses the order in which the pages become resident.
+    /// Like [`Self::touched`], but the caller chooses the order in which the pages become resident.
     pub fn touched_by(
         memory: Memory,
         length: u64,
@@ -53,7 +53,7 @@ impl Mapping {
         })
     }
 
-    /// If no backing works, the error is that of the best.
+    /// Tries each backing in turn. If none works, the error is that of the first.
     fn first_that_works(
         memory: Memory,
         length: u64,
@@ -124,7 +124,7 @@ impl Mapping {
             .map_or(Ok(()), |file| file.set_len(length))
     }
 
-    /// As `map`, leaving a file's pages as they are.
+    /// Like [`Self::map`], but leaves a file's pages as they are.
     pub fn attach(&mut self) -> io::Result<()> {
         let Extent { address, length } = self.extent;
         let flags = self.backing.flags().difference(MapFlags::FIXED) | MapFlags::FIXED_NOREPLACE;
@@ -144,7 +144,7 @@ impl Mapping {
         }
         self.mapped = true;
         if let Some(advice) = self.backing.advice() {
-            // A kernel without THP refuses advice about it. `prove` has the last word.
+            // A kernel without THP refuses this advice. `prove` checks the result later.
             let _ = self.advise(self.extent, advice);
         }
         Ok(())
@@ -156,7 +156,7 @@ impl Mapping {
         self.resize_file(0)
     }
 
-    /// As `unmap`, leaving a file's pages as they are.
+    /// Like [`Self::unmap`], but leaves a file's pages as they are.
     pub fn detach(&mut self) -> io::Result<()> {
         if std::mem::take(&mut self.mapped) {
             // SAFETY: the range is ours, and `&mut self` means that no slice of it is alive.
@@ -188,7 +188,7 @@ impl Mapping {
             .tried("map a fresh buffer")
     }
 
-    /// Leaves a file's pages where they are, and this process with no page table for them.
+    /// Maps the file again. Its pages stay in memory, but this process has no page table entries for them.
     pub fn reattach(&mut self) -> Result<()> {
         self.detach()
             .and_then(|()| self.attach())
@@ -249,7 +249,7 @@ impl Mapping {
             return Ok(());
         }
         for (index, step) in part.pieces(self.page_size().max(256 * MIB)).enumerate() {
-            signals::check()?;
+            signals::checkpoint()?;
             if index > 0 {
                 self.backing.admit(step.length)?;
             }
@@ -273,12 +273,12 @@ impl Mapping {
         self.prove_first(self.extent.length)
     }
 
-    /// As `prove`, for use right after `touched`, whose work it does not repeat.
+    /// Like [`Self::prove`], but reuses the result if `touched` has just proved it.
     pub fn take_proof(&mut self) -> Result<f64> {
         self.fresh_proof.take().map_or_else(|| self.prove(), Ok)
     }
 
-    /// As `prove`, where only the first `length` bytes have been touched.
+    /// Like [`Self::prove`], when only the first `length` bytes have been touched.
     pub fn prove_first(&self, length: u64) -> Result<f64> {
         let smaps = files::parsed("/proc/self/smaps")
             .ok_or_else(|| Error::new("cannot read /proc/self/smaps to prove the backing"))?;
@@ -303,7 +303,7 @@ impl Mapping {
         self.backing.placer().is_some()
     }
 
-    /// Whether its pages are apart from the host's free memory.
+    /// Whether its pages come from a reserved pool, and not from the host's free memory.
     pub fn is_from_pool(&self) -> bool {
         self.backing
             .supply()

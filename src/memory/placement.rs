@@ -65,7 +65,7 @@ pub fn bind_to_node(node: usize) -> Result<()> {
     })
 }
 
-/// As `bind_to_node`, but only while the node has room, and never against an inherited policy.
+/// Like [`bind_to_node`], but falls back to other nodes, and does nothing if a policy was inherited.
 pub fn prefer_node(node: usize) {
     if policy().is_some_and(|(policy, _)| policy == libc::MPOL_DEFAULT) {
         // Refused for a node that has no memory or is not allowed. The record shows where pages went.
@@ -73,7 +73,7 @@ pub fn prefer_node(node: usize) {
     }
 }
 
-/// None where a container forbids asking.
+/// The thread's memory policy and its nodes. `None` if a container forbids the call.
 fn policy() -> Option<(c_int, Set)> {
     let (mut policy, mut mask): (c_int, [c_ulong; MOST_NODES / BITS]) = Default::default();
     // SAFETY: both outputs are ours to fill, and `mask` has room for as many bits as are asked for.

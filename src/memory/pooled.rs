@@ -11,7 +11,7 @@ use rustix::mm::MapFlags;
 
 pub struct PooledPages {
     pub page_size: u64,
-    /// The mode's name does not say that this pool is used, so its rows must.
+    /// True if the mode's name does not say that this pool is used. The rows then get a note.
     pub is_fallback: bool,
 }
 
@@ -21,7 +21,7 @@ impl PooledPages {
         caps.iter().map(|cap| cap.free).min()
     }
 
-    /// None if this thread may use every node.
+    /// The pool's free bytes on the nodes that this thread may use. `None` if it may use every node.
     fn on_usable_nodes(&self) -> Option<u64> {
         let usable = Some(placement::usable_nodes())
             .filter(|usable| !nodes::with_memory().is_subset(usable))?;
@@ -49,8 +49,8 @@ impl Backing for PooledPages {
         })
     }
 
-    /// mmap refuses what the whole pool lacks. It grants what a cgroup or a node lacks, and the
-    /// first touch is then a SIGBUS.
+    /// Checks the limits of cgroups and nodes. mmap checks only the whole pool, and the first touch past another limit is a
+    /// SIGBUS.
     fn admit(&self, bytes: u64) -> Result<()> {
         let refusal = |free: u64, bound: &str| {
             let (wanted, pages) = (units::rough_size(bytes), units::size(self.page_size));

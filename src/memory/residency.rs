@@ -9,7 +9,7 @@ use procfs::process::{MMPermissions, MemoryMaps};
 pub struct Residency {
     pub touched: Extent,
     pub huge_bytes: u64,
-    /// In a mapping that other processes could share.
+    /// The bytes that are in a shared mapping.
     pub shared_bytes: u64,
 }
 

@@ -13,7 +13,7 @@ use rustix::mm::{Advice, MapFlags};
 use std::fs::File;
 use std::os::fd::OwnedFd;
 
-/// Who can get at the bytes.
+/// Who can access the bytes.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reach {
     /// This process.
@@ -42,17 +42,17 @@ pub trait Source: Sync {
         false
     }
 
-    /// Whether it is worth trying unasked, in place of the memory that a program has.
+    /// Whether `startup` should try it unasked, as an alternative to the program's own memory.
     fn is_alternative(&self, _options: &Options) -> bool {
         self.reach() != Reach::Gpu
     }
 
-    /// Whether it is in huge pages. Those can be denied at any fault, so every buffer is proven.
+    /// Whether it uses huge pages. The kernel can deny those at any fault, so every buffer is checked.
     fn is_huge(&self) -> bool {
         false
     }
 
-    /// Whether it is what it says only if [`Mapping::populate`] faults it in. Its backing then has a placer.
+    /// Whether it has its layout only if [`Mapping::populate`] faults it in. Its backing then has a placer.
     fn places_its_pages(&self) -> bool {
         false
     }
@@ -85,12 +85,12 @@ pub trait Source: Sync {
         None
     }
 
-    /// That flag with its value, for its rows, unless it is the default.
+    /// That flag and its value, as a note for the rows. `None` for the default value.
     fn flag(&self, _options: &Options) -> Option<String> {
         None
     }
 
-    /// Adds what is behind it to the record of a run that uses it.
+    /// Adds facts about this memory to the environment.csv of a run that uses it.
     fn record(&self, _options: &Options, _record: &mut Environment) {}
 }
 
@@ -119,17 +119,17 @@ pub trait Backing {
         Ok(None)
     }
 
-    /// Given to the kernel before the pages are touched.
+    /// The advice to give the kernel before the pages are touched.
     fn advice(&self) -> Option<Advice> {
         None
     }
 
-    /// Faults a part in, in place of the kernel's own order.
+    /// A function that faults a part in, if the order of the faults matters.
     fn placer(&self) -> Option<fn(&mut Mapping, Extent) -> Result<()>> {
         None
     }
 
-    /// What the pages are taken from, unless that is only the host's free memory.
+    /// The pool or file system that the pages come from. `None` if they only need the host's free memory.
     fn supply(&self) -> Option<Supply> {
         None
     }
@@ -144,7 +144,7 @@ pub trait Backing {
         error.hint("check ulimit -v and vm.overcommit_memory")
     }
 
-    /// The same for a page that was mapped, and then could not be supplied.
+    /// Like [`Self::explain`], for a page that was mapped and then could not be supplied.
     fn explain_shortfall(&self, error: Error) -> Error {
         error.hint("check the cgroup's hugetlb limit, and the pool of the chosen NUMA node")
     }
@@ -159,7 +159,7 @@ pub struct Supply {
     /// As in "the hugetlb pool".
     pub name: &'static str,
     pub free_bytes: u64,
-    /// Whether its pages are apart from the host's free memory.
+    /// Whether its pages are reserved, and so are not part of the host's free memory.
     pub is_reserved: bool,
 }
 

@@ -52,7 +52,7 @@ pub struct Cell {
     pub op: Op,
 }
 
-/// What a file means by the columns that it leaves out.
+/// The values of the columns that a file leaves out.
 impl Default for Cell {
     fn default() -> Self {
         Self {
@@ -68,7 +68,7 @@ impl Default for Cell {
 }
 
 impl Cell {
-    /// The workload that goes without saying, in files and in sentences.
+    /// The workload that files and sentences mean when they name none.
     pub const IMPLIED_WORKLOAD: &str = "sweep";
 
     pub fn with_op(&self, op: Op) -> Self {

@@ -10,7 +10,7 @@ pub enum Clock {
     Emulated,
     /// One nanosecond is one instruction.
     Counted,
-    /// Another tool's file that does not say.
+    /// Another tool's file that does not name its clock.
     #[default]
     Unknown,
 }
@@ -45,7 +45,7 @@ impl Clock {
         }
     }
 
-    /// As `show`, for a table whose caption names the quantity.
+    /// Like [`Self::show`], but shorter, for a table whose caption names the quantity.
     pub fn figure(self, ns: f64) -> String {
         if self.is_time() {
             units::duration(ns)

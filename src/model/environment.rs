@@ -8,7 +8,7 @@ use std::ffi::OsStr;
 pub struct Environment(IndexMap<String, String>);
 
 impl Environment {
-    /// Starts the keys of the options that change what is measured.
+    /// The prefix of the keys of options that change what is measured.
     pub const OPTION: &str = "option.";
 
     /// Runs that took turns with each other share a value of this key.
@@ -23,7 +23,7 @@ impl Environment {
     pub const CONTROL_SPREAD: &str = "control_spread";
     /// How long the run waited for a calm host.
     pub const WAITED_MS: &str = "waited_ms";
-    /// Starts the keys of kernel settings.
+    /// The prefix of the keys of kernel settings.
     pub const SYSCTL: &str = "sysctl.";
 
     pub fn set(&mut self, key: &str, value: impl ToString) {
@@ -38,7 +38,7 @@ impl Environment {
         );
     }
 
-    /// An empty variable can count as set, so it must show.
+    /// Records a variable so that an empty value differs from an unset one, because libraries treat them differently.
     pub fn set_variable(&mut self, key: &str, value: Option<impl AsRef<OsStr>>) {
         let value = value.map(|value| format!("set to '{}'", value.as_ref().display()));
         self.set_or_empty(key, value);
@@ -65,7 +65,7 @@ impl Environment {
         self.0.contains_key(key)
     }
 
-    /// A value for a sentence.
+    /// The value, or "unset" if it is empty.
     pub fn or_unset(value: &str) -> &str {
         if value.is_empty() { "unset" } else { value }
     }

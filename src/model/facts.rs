@@ -1,10 +1,10 @@
-//! What a run's record says about the run, as values. The reader fills it in, once.
+//! A run's environment.csv, parsed once into values.
 
 use super::clock::Clock;
 use indexmap::IndexMap;
 use jiff::Timestamp;
 
-/// None means that the record does not say. A summary without its record has no facts.
+/// `None` means that environment.csv does not say. A summary without that file has no facts.
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
     pub complete: Option<bool>,
@@ -27,7 +27,7 @@ pub struct Facts {
     pub series: Option<Series>,
     /// The median time of the control loop.
     pub control_ns: Option<f64>,
-    /// How much slower than its own best that loop ran, as a factor. It shows how busy the host was.
+    /// The control loop's median over its least time. It shows how busy the host was.
     pub control_spread: Option<f64>,
     pub lab: Option<LabBoot>,
     pub made_by_cargo_bench: bool,
@@ -79,7 +79,7 @@ pub struct TraceFacts {
     /// The host's memory in movable zones and CMA, and the rest, in which pages can be pinned.
     pub movable_bytes: u64,
     pub pinnable_bytes: u64,
-    /// These two are for the whole host, during the run.
+    /// This field and the next count the whole host, during the run.
     pub migrated_bytes: u64,
     pub oom_kills: u64,
 }
@@ -87,13 +87,13 @@ pub struct TraceFacts {
 /// Something that kept the calls of one process from being recorded.
 #[derive(Clone, Debug)]
 pub struct Gap {
-    /// None if the process's own calls are all there, and those of its children are not.
+    /// `None` if only the calls of the process's children are missing.
     pub pid: Option<u32>,
     pub sentence: String,
 }
 
 impl Gap {
-    /// Starts a gap's key in a trace's record. A number and the pid follow.
+    /// The prefix of a gap's key in environment.csv. A number and the pid follow.
     pub const KEY: &str = "trace_gap.";
 
     pub fn key(&self, number: usize) -> String {
@@ -154,7 +154,7 @@ pub struct LabBoot {
     pub kernel_command_line: String,
     /// The part of the command line that came from `--append`, if the lab compared several boots.
     pub appended: Option<String>,
-    /// The place of this boot among those that the lab compared.
+    /// The index of this boot among those that the lab compared.
     pub side: Option<u32>,
 }
 

@@ -27,7 +27,7 @@ impl Statistic {
         Self::P99,
         Self::First,
     ];
-    /// The statistics that can end a pass. The minimum is only a witness.
+    /// The statistics that can prevent a pass. The minimum only helps to confirm a rise.
     pub const JUDGED: [Self; 5] = [
         Self::Median,
         Self::TrimmedMean,
@@ -40,7 +40,7 @@ impl Statistic {
         ["min", "median", "trimmed_mean", "mean", "p99", "first"][self as usize]
     }
 
-    /// For a sentence.
+    /// The statistic's name in a sentence.
     pub fn words(self) -> &'static str {
         match self {
             Self::Min => "the fastest call",
@@ -58,7 +58,7 @@ impl Statistic {
 pub struct Figures([Option<f64>; Statistic::ALL.len()]);
 
 impl Figures {
-    /// A time of 0 is no figure, because it has no ratio to another.
+    /// A time of 0 is dropped, because no ratio can be taken with it.
     pub fn new(figure: impl Fn(Statistic) -> Option<f64>) -> Self {
         Self(Statistic::ALL.map(|statistic| figure(statistic).filter(|&ns| ns > 0.0)))
     }

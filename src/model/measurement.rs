@@ -19,14 +19,14 @@ pub struct Series {
     pub profile: Profile,
 }
 
-/// A workload fills this in. It keeps what came before an error.
+/// The result of one case in one round. A workload fills it in, and what it measured before an error is kept.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Measurement {
     pub series: Vec<Series>,
     pub notes: Vec<Note>,
     pub huge_percent: Option<f64>,
     pub segments: Option<u64>,
-    /// Where the process was seen before and after the case, and where its threads were pinned.
+    /// The CPUs on which the process ran before and after the case, and those to which its threads were pinned.
     pub cpus: BTreeSet<usize>,
     /// The NUMA nodes on which the buffer's pages were found.
     pub page_nodes: BTreeSet<usize>,
@@ -68,7 +68,7 @@ impl Measurement {
         }
     }
 
-    /// An op that the case does not have is an error, so that no time is dropped in silence.
+    /// Fails for an op that the case has not declared, so that no time is silently dropped.
     pub fn series_mut(&mut self, op: &Op) -> Result<&mut Series> {
         self.series
             .iter_mut()
@@ -93,13 +93,13 @@ impl Measurement {
         Ok(())
     }
 
-    /// As `add`, with the sum as the op `total`.
+    /// Like [`Self::add`], and also adds the sum as the op `total`.
     pub fn add_with_total(&mut self, times: &[(Op, u64)]) -> Result<()> {
         self.add(times)?;
         self.add(&[(Op::TOTAL, times.iter().map(|(_, ns)| ns).sum())])
     }
 
-    /// For an op that is never repeated on one buffer, so that its first call is not kept apart.
+    /// Adds a call, and counts it even if it is the first. It is for ops that are never repeated on one buffer.
     pub fn add_counting_first(&mut self, op: &Op, ns: u64) -> Result<()> {
         self.series_mut(op).map(|series| series.repeated.add(ns))
     }

@@ -1,4 +1,4 @@
-//! The words that every layer uses. Nothing here does I/O.
+//! The types that every layer uses. Nothing here does I/O.
 
 mod cell;
 mod clock;

@@ -16,7 +16,7 @@ pub enum Registration {
 }
 
 impl Registration {
-    /// Those that a mode names. Pinned goes without saying.
+    /// The registrations that appear in a mode's name. `Pinned` is the default, and does not.
     pub const NAMED: [Self; 5] = [
         Self::Odp,
         Self::OdpPrefetch,
@@ -53,7 +53,7 @@ impl Registration {
         self == Self::Cached
     }
 
-    /// Whether pages that are not there stay so until their first use.
+    /// Whether missing pages are faulted in at their first use, and not by the registration.
     pub fn defers_faults(self) -> bool {
         self.is_on_demand() && !self.prefetches()
     }
@@ -77,9 +77,9 @@ pub struct Mode {
 }
 
 impl Mode {
-    /// The memory that goes without saying: `odp` is `plain+odp`, and is stored as `odp`.
+    /// The memory of a mode that names none: `odp` means `plain+odp`, and is stored as `odp`.
     pub const IMPLIED_MEMORY: &str = "plain";
-    /// What other modes are set against.
+    /// The mode that others are compared with.
     pub const REFERENCE: Self = Self::pinned(Self::IMPLIED_MEMORY);
 
     pub const fn pinned(memory: &'static str) -> Self {
@@ -104,7 +104,7 @@ impl Default for Mode {
     }
 }
 
-/// Any text is a mode: what is not understood is kept whole, as the name of its memory.
+/// Any text is a mode. Text that is not understood becomes the name of its memory.
 impl From<String> for Mode {
     fn from(text: String) -> Self {
         let (memory, last) = text

@@ -9,7 +9,7 @@ pub enum Note {
     Flag(String),
     /// What ended a search for a capacity.
     Limit(String),
-    /// A state of the kernel that changes a count, and that could not be put right.
+    /// A state of the kernel that changes a count, and that mrbench could not reset.
     State(String),
     /// Anything else, such as a line of the reason for a failure.
     Remark(String),

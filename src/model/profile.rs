@@ -13,7 +13,7 @@ pub enum Profiler {
 }
 
 impl Profiler {
-    /// Starts the note that marks a profiled row.
+    /// The prefix of the note that marks a profiled row.
     pub const MARK: &str = "profiled";
 
     pub fn name(self) -> &'static str {
@@ -38,7 +38,7 @@ impl Profiler {
 pub mod stage {
     pub const USER_SPACE: &str = "user space";
     pub const MADVISE: &str = "madvise";
-    /// With uverbs.
+    /// This stage includes the uverbs layer.
     pub const SYSTEM_CALL: &str = "system call";
     pub const PAGE_FAULTS: &str = "page faults";
     pub const PINNING: &str = "pinning";
@@ -52,7 +52,7 @@ pub mod stage {
     pub const OTHER_TASKS: &str = "other tasks";
     pub const OFF_CPU: &str = "off the CPU";
 
-    /// As a registration goes through them, and then what is no part of the call's own work.
+    /// In the order in which a registration passes through them. The stages that are not the call's own work come last.
     pub const ALL: [&str; 14] = [
         USER_SPACE,
         MADVISE,
@@ -70,7 +70,7 @@ pub mod stage {
         OFF_CPU,
     ];
 
-    /// Unknown ones come last.
+    /// The stage's index in [`ALL`]. Unknown stages come last.
     pub fn place(name: &str) -> usize {
         ALL.iter()
             .position(|&known| known == name)
@@ -97,7 +97,7 @@ impl StackCost {
     }
 }
 
-/// No stack is in it twice.
+/// The costs of one call by stack. Each stack appears once.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Profile(Vec<StackCost>);
 
@@ -114,7 +114,7 @@ impl Profile {
         self.0.iter().map(|cost| cost.ns).sum()
     }
 
-    /// Of those that are not empty.
+    /// The mean of the profiles that are not empty.
     pub fn mean<'a>(profiles: impl IntoIterator<Item = &'a Self>) -> Self {
         let profiles: Vec<_> = profiles.into_iter().filter(|it| !it.is_empty()).collect();
         let costs = profiles.iter().flat_map(|profile| &profile.0);

@@ -41,7 +41,7 @@ pub struct Row {
     pub stats: Stats,
     pub first: Option<f64>,
     pub huge_percent: Option<f64>,
-    /// The physically contiguous pieces of the buffer, in the last round.
+    /// The number of physically contiguous pieces in the buffer, in the last round.
     pub segments: Option<u64>,
     /// How many runs measured the cell, or how many boots if they are counts. 0 unless runs were pooled.
     pub runs: usize,
@@ -51,7 +51,7 @@ pub struct Row {
     pub by_round: BTreeMap<u64, Figures>,
     /// Empty unless the calls were profiled.
     pub profile: Profile,
-    /// Round by round, as stored. Empty unless they were asked for.
+    /// The stored calls of each round. Empty unless the reader was asked for them.
     pub calls: Vec<Vec<Weighted>>,
 }
 

@@ -13,12 +13,12 @@ use std::path::PathBuf;
 #[derive(Clone, Debug, Default)]
 pub struct Run {
     pub path: PathBuf,
-    /// The record as text, for showing. Decisions rest on `facts`.
+    /// environment.csv as text, for display. Decisions use `facts`.
     pub environment: Environment,
     pub facts: Facts,
     pub rows: Vec<Row>,
     pub timeline: Vec<Window>,
-    /// The step between the times that the file can hold; 0 where it is negligible.
+    /// The resolution of the file's times, or 0 if it is negligible.
     pub resolution_ns: f64,
 }
 
@@ -61,7 +61,7 @@ impl Run {
         self.flags().into_iter().find_map(Profiler::of_flag)
     }
 
-    /// Sampling slows the calls down.
+    /// False if the calls were sampled, which slows them down.
     pub fn has_true_costs(&self) -> bool {
         self.profiler() != Some(Profiler::Sampled)
     }
@@ -76,7 +76,7 @@ impl Run {
     }
 }
 
-/// The words that go with every number shown.
+/// The device, kernel and clock, as the words that go with every number shown.
 pub fn provenance(device: &str, kernel: &str, clock: Clock) -> String {
     let device = if device.is_empty() {
         "unknown device"

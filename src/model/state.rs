@@ -17,7 +17,7 @@ impl State {
     const COLD_FLAG: &str = "--cold";
     const ATTACHED_FLAG: &str = "--state attached";
 
-    /// How a row's note has it.
+    /// The flag that selects this state, for a row's note.
     pub fn flag(self) -> Option<&'static str> {
         match self {
             Self::Touched => None,

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 /// Percentiles are exact up to this many distinct values.
 const EXACT: usize = 4096;
-/// Past this many calls, even a tally that was asked to keep them all gives up.
+/// Past this many calls, even a tally that was asked to keep every call stops doing so.
 const MOST_KEPT: usize = 10_000_000;
 
 /// A real call's time, and the number of calls that it stands for.
@@ -23,7 +23,7 @@ pub struct Tally {
     pending: Vec<u64>,
     /// The calls before those, in the order of timing, if all are to be kept.
     kept: Option<Vec<u64>>,
-    /// Rising.
+    /// The calls as weighted values, in rising order.
     ranks: Vec<Weighted>,
     count: u64,
     mean: f64,
@@ -34,7 +34,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    /// With its buffer already resident, so that adding causes no page fault between timed calls.
+    /// A tally whose buffer is already resident, so that adding causes no page fault between timed calls.
     pub fn preallocated() -> Self {
         let mut pending = vec![1; EXACT];
         pending.clear();
@@ -187,7 +187,7 @@ impl Tally {
 /// One entry for a group: its median value and its whole weight.
 fn condense(group: &[Weighted]) -> Weighted {
     let weight: u64 = group.iter().map(|calls| calls.weight).sum();
-    // Between two middle values, a bit of the data picks, so that merging drifts neither way.
+    // One bit of the data chooses between two middle values, so that merging has no bias.
     let rank = (weight - u64::from(group[0].ns.count_ones() & 1)) / 2;
     Weighted {
         ns: value_at(group, rank),
@@ -195,7 +195,7 @@ fn condense(group: &[Weighted]) -> Weighted {
     }
 }
 
-/// At least one call goes from each end, if that leaves any.
+/// At least one call is dropped from each end, if that leaves any.
 pub(super) fn trimmed_mean(ranks: &[Weighted], count: u64) -> f64 {
     let cut = count.div_ceil(20).min((count - 1) / 2);
     let inside = |rank: u64| rank.clamp(cut, count - cut);

@@ -10,7 +10,7 @@ pub struct Window {
     pub mode: Mode,
     pub size_bytes: u64,
     pub round: u64,
-    /// At the window's end.
+    /// The time at the window's end.
     pub elapsed_ns: u64,
     /// The medians are absent in a round's first window, which is the state before any call.
     pub reg_median_ns: Option<f64>,
@@ -22,7 +22,7 @@ pub struct Window {
 impl Window {
     pub const OPS: [Op; 2] = [Op::REG, Op::DEREG];
 
-    /// Splits a timeline into one case's round each.
+    /// Splits a timeline into pieces that each have one round of one case.
     pub fn rounds(timeline: &[Self]) -> impl Iterator<Item = &[Self]> {
         timeline.chunk_by(|_, next| next.reg_median_ns.is_some())
     }

@@ -67,16 +67,21 @@ pub fn parse_size(text: &str) -> Result<u64> {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sizes(pub Vec<u64>);
 
+/// `4K..1M`, or one size.
+pub fn parse_size_range(text: &str) -> Result<std::ops::RangeInclusive<u64>> {
+    let (low, high) = text.split_once("..").unwrap_or((text, text));
+    let range = Some(parse_size(low)?..=parse_size(high)?).filter(|it| !it.is_empty());
+    range.ok_or_else(|| {
+        Error::new(format!("the range '{text}' runs backwards"))
+            .hint("put the smaller size first, as in 1..1G")
+    })
+}
+
 /// A comma-separated list of sizes and doubling ranges: `1..1G`, `4K,3000,1M..4M`.
 pub fn parse_sizes(text: &str) -> Result<Sizes> {
     let mut sizes = std::collections::BTreeSet::new();
     for item in text.split(',') {
-        let (low, high) = item.split_once("..").unwrap_or((item, item));
-        let (low, high) = (parse_size(low)?, parse_size(high)?);
-        if low > high {
-            return Err(Error::new(format!("the range '{item}' runs backwards"))
-                .hint("put the smaller size first, as in 1..1G"));
-        }
+        let (low, high) = parse_size_range(item)?.into_inner();
         sizes.extend(std::iter::successors(Some(low), |s| Some(s * 2)).take_while(|&s| s <= high));
         if sizes.len() > MAX_SIZES {
             return Err(Error::new(format!("a run takes at most {MAX_SIZES} sizes"))
@@ -136,7 +141,7 @@ pub fn size_range(low: u64, high: u64) -> String {
     }
 }
 
-/// A size to three digits, for amounts that nobody typed.
+/// A size with three significant digits, for amounts that the user did not type.
 pub fn rough_size(bytes: u64) -> String {
     let power = (bytes.max(1).ilog2() as usize / 10).min(UNITS.len() - 1);
     let unit = 1u64 << (10 * power);
@@ -161,7 +166,7 @@ pub fn three_digits(value: f64) -> String {
     format!("{value:.decimals$}")
 }
 
-/// Steps through `units` by thousands.
+/// Divides by 1,000 until the value fits one of `units`.
 fn scaled(mut value: f64, units: [&str; 4]) -> String {
     let mut step = 0;
     while value.abs() >= 999.5 && step + 1 < units.len() {

@@ -24,7 +24,7 @@ struct Counted {
 
 pub fn start() -> Result<Box<dyn Probe>> {
     let file = PathBuf::from(std::env::var_os(CALLS_VARIABLE).unwrap_or_default());
-    // A measuring process that died has left its calls there.
+    // A measuring process that died may have left its calls in the file.
     std::fs::write(&file, "").tried_on("empty", &file)?;
     Ok(Box::new(Counted {
         file,
@@ -44,7 +44,7 @@ impl Probe for Counted {
             .push((op.clone(), span.end - span.start));
     }
 
-    /// The file is left alone until now, since reading it would disturb the calls.
+    /// The file is read only now, because reading it earlier would disturb the calls.
     fn take_findings(&self) -> Result<Findings> {
         let calls = self.calls.borrow_mut().drain(..).collect_vec();
         let text = std::fs::read_to_string(&self.file).tried_on("read", &self.file)?;

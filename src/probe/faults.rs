@@ -1,4 +1,4 @@
-//! Counts the page faults inside timed calls: has a call paid for memory that was not there yet?
+//! Counts the page faults inside timed calls, to show whether a call paid for memory that was not resident.
 
 use super::Listing;
 use crate::model::{Op, Result};
@@ -16,7 +16,7 @@ pub const LISTING: Listing = Listing {
 #[derive(Default)]
 struct Faults {
     at_start: Cell<i64>,
-    /// For each op, the fewest in any call. The first call may fault in code and stack besides.
+    /// For each op, the fewest faults of any call. The first call may also fault in code and stack.
     fewest: RefCell<IndexMap<Op, i64>>,
 }
 

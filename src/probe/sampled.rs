@@ -102,7 +102,8 @@ fn refusal(cause: std::io::Error) -> Error {
     .hint("for instruction counts on Soft-RoCE instead, add --kernel")
 }
 
-/// Levels above 2 are Debian's and Ubuntu's own, and CAP_PERFMON does not pass them.
+/// The capability that perf needs at this level of `perf_event_paranoid`. Levels above 2 exist on Debian and Ubuntu, and
+/// CAP_PERFMON is not enough for them.
 pub fn capability_for(paranoia: u64) -> &'static str {
     if paranoia > 2 {
         "CAP_SYS_ADMIN"
@@ -139,7 +140,7 @@ fn event(record: &perf_event::Record) -> Option<Event> {
 
 struct Sampled {
     symbols: Symbols,
-    /// From a case's first call on.
+    /// `None` until the case's first call.
     case: RefCell<Option<SampledCase>>,
 }
 
@@ -173,7 +174,8 @@ impl Probe for Sampled {
         let weights = ops.entry(op.clone()).or_default();
         let shortest_period = (call.end - call.start) / MOST_SAMPLES_PER_CALL;
         if stream.weigher.period < shortest_period {
-            // The ring may have overflowed, so this call is left out. There may be no room for two rings.
+            // The ring may have overflowed, so this call is left out. The old ring is dropped first, because two may exceed
+            // the locked-memory limit.
             let ops = std::mem::take(ops);
             *case = None;
             *case = Some(SampledCase {

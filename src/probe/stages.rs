@@ -6,16 +6,16 @@
 use crate::model::{StackCost, stage};
 use itertools::Itertools;
 
-/// Frames that are no functions. The plugin has the first two as well.
+/// Frames that are not functions. The plugin also uses the first two.
 pub const USER_SPACE_FRAME: &str = "[user space]";
 pub const OTHER_TASKS_FRAME: &str = "[other tasks]";
 pub const OFF_CPU_FRAME: &str = "[off the CPU]";
 
-/// A stage, and the names that begin it. A `*` at either end stands for anything, and so do
-/// underscores at the start of a name. The first rule that fits a name counts.
+/// A stage, and the names of the functions that begin it. A `*` at either end of a name matches anything, and leading
+/// underscores are ignored. The first rule that matches is used.
 type Rule = (&'static str, &'static [&'static str]);
 
-/// These keep whatever they call. An interrupt in one of the others is still an interrupt.
+/// These stages include everything that they call. An interrupt inside one of them is still counted as an interrupt.
 const ENCLOSING: &[Rule] = &[
     (stage::OTHER_TASKS, &[OTHER_TASKS_FRAME]),
     (stage::OFF_CPU, &[OFF_CPU_FRAME]),
@@ -36,7 +36,7 @@ const ENCLOSING: &[Rule] = &[
         &["handle_mm_fault", "asm_exc_page_fault", "do_mem_abort"],
     ),
     (stage::MADVISE, &["*_sys_madvise", "do_madvise"]),
-    // A GPU's driver does these, in functions of its own.
+    // A GPU's driver does this work, in its own functions.
     (
         stage::DMA_MAPPING,
         &["nvidia_p2p_dma_*", "nv_dma_buf_map", "nv_dma_buf_unmap"],
@@ -155,8 +155,8 @@ fn stage_of(frames: &[&str]) -> &'static str {
     }
 }
 
-/// Without what the compiler added, as in `.isra.0` and `.cold`, and with the labels inside the
-/// system call's entry as one.
+/// The name without a suffix from the compiler, such as `.isra.0` or `.cold`. All labels inside the system call's entry get
+/// one name.
 fn plain_name(name: &str) -> &str {
     if name.starts_with("entry_SYSCALL_64") {
         return "entry_SYSCALL_64";
@@ -164,7 +164,7 @@ fn plain_name(name: &str) -> &str {
     name.split_once('.').map_or(name, |(plain, _)| plain)
 }
 
-/// It only passes a call on, so it shows for its own instructions and not as a caller.
+/// Whether the function only passes a call on. It is then shown for its own instructions, and not as a caller.
 fn is_trampoline(name: &str) -> bool {
     name.starts_with("__x86_indirect_") || name.starts_with("__SCT__")
 }

@@ -5,7 +5,7 @@ use crate::sys::files;
 use itertools::Itertools;
 use std::cmp::Reverse;
 
-/// By address.
+/// The kernel's functions, sorted by address.
 pub struct Symbols(Vec<(u64, String)>);
 
 impl Symbols {

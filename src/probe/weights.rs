@@ -1,7 +1,7 @@
 //! How much of a call's time each sample stands for.
 //!
-//! Pinning runs with interrupts off, so the samples that fall due meanwhile come as one, late.
-//! Counting samples would lose that time. Each is weighed by the time on the CPU since the one before.
+//! Pinning runs with interrupts off, so the samples that fall due in that time arrive late, as one. Counting samples would
+//! lose that time. So each sample is weighted by the time on the CPU since the previous one.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -18,11 +18,11 @@ pub enum Event {
     BackOnCpu {
         time: u64,
     },
-    /// The kernel had no room for some.
+    /// The kernel dropped some events.
     Gap,
 }
 
-/// Of one op, over all its calls.
+/// The weights of one op, summed over its calls.
 #[derive(Default)]
 pub struct Weights {
     pub calls: u64,
@@ -34,7 +34,7 @@ pub struct Weights {
 /// Follows all of a thread's events, between calls too.
 pub struct Weigher {
     pub period: u64,
-    /// The last sample's time, put forward by the time off the CPU since.
+    /// The time of the last sample, plus the time spent off the CPU since then.
     previous: Option<u64>,
     left_at: Option<u64>,
 }

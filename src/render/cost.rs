@@ -1,4 +1,4 @@
-//! What a sweep comes to, in two or three sentences.
+//! A sweep's result in two or three sentences.
 
 use super::phrases::percent;
 use crate::analysis::cost::summary::{CostSummary, HugePages};
@@ -38,13 +38,13 @@ fn cost(summary: &CostSummary, clock: Clock) -> Option<String> {
 }
 
 fn saving(huge: &HugePages, clock: Clock) -> String {
-    let saved = match 1.0 - huge.ns / huge.base_pages_ns {
-        ..0.05 => "less than 5%".into(),
-        0.995.. => "over 99%".into(),
-        share => format!("{}%", percent(share)),
+    let (saved, joint) = match 1.0 - huge.ns / huge.base_pages_ns {
+        ..0.05 => ("little or nothing".into(), "against"),
+        0.995.. => ("over 99%".into(), "in place of"),
+        share => (format!("{}%", percent(share)), "in place of"),
     };
     format!(
-        "Huge pages ({}) save {saved} at {}: {} in place of {}.",
+        "Huge pages ({}) save {saved} at {}: {} {joint} {}.",
         huge.mode,
         units::size(huge.size_bytes),
         clock.show(huge.ns),

@@ -15,12 +15,13 @@ enum Block {
     List(Vec<String>),
     Table(Table),
     Code(Vec<String>),
-    /// For a shell.
+    /// A shell command, which stays valid when it is wrapped.
     Command(String),
-    /// The rest appear in HTML alone. This one has been escaped by whoever made it.
+    /// HTML that its maker has escaped. The other formats leave it out.
     Picture(String),
-    /// With its class.
+    /// A part with a CSS class. Only HTML has it.
     Section(&'static str, Document),
+    /// A part under a title, which starts closed in HTML and Markdown.
     Fold(String, Document),
 }
 
@@ -162,7 +163,7 @@ impl Block {
         }
     }
 
-    /// Whether `next` belongs right under it.
+    /// Whether `next` follows this block without an empty line.
     fn introduces(&self, next: &Self) -> bool {
         match (self, next) {
             (Self::Heading(_), Self::List(_) | Self::Table(_))
@@ -183,7 +184,8 @@ impl Block {
             Self::Table(table) => table.text(width),
             Self::Code(lines) => indented(lines),
             Self::Command(line) => shell_lines(&printable(line), width),
-            Self::Picture(_) | Self::Section(..) | Self::Fold(..) => String::new(),
+            Self::Fold(_, inner) => inner.text_within(width),
+            Self::Picture(_) | Self::Section(..) => String::new(),
         }
     }
 
@@ -198,12 +200,17 @@ impl Block {
             Self::Table(table) => table.markdown(),
             Self::Code(lines) => indented(lines),
             Self::Command(line) => indented(std::slice::from_ref(line)),
-            Self::Picture(_) | Self::Section(..) | Self::Fold(..) => String::new(),
+            Self::Fold(title, inner) => format!(
+                "<details><summary>{}</summary>\n\n{}\n</details>\n",
+                markup(title),
+                inner.markdown()
+            ),
+            Self::Picture(_) | Self::Section(..) => String::new(),
         }
     }
 }
 
-/// In Markdown too this is a block of code, which no line can end.
+/// Indented lines. In Markdown they form a code block that, unlike a fenced one, no text can end.
 fn indented(lines: &[String]) -> String {
     lines
         .iter()

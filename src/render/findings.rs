@@ -140,10 +140,11 @@ fn bandwidth(all: &[&Of<Bandwidth>], document: &mut Document) {
     document.paragraph(
         "Bytes count both directions. Rates are means that leave out the first iteration.",
     );
-    document.table(Table {
-        keys: 3,
-        ..Table::new(&header, 2, all.iter().copied().map(bandwidth_line))
-    });
+    document.table(Table::new(
+        &header,
+        2,
+        all.iter().copied().map(bandwidth_line),
+    ));
 }
 
 fn bandwidth_line(Of { row, cell, found }: &Of<Bandwidth>) -> Vec<String> {
@@ -307,10 +308,7 @@ fn speed_ups(all: &[&Of<SpeedUp>], document: &mut Document) {
 
 fn creep(all: &[&Of<Creep>], document: &mut Document) {
     let Some(first) = all.first() else { return };
-    let mut table = Table {
-        keys: 2,
-        ..Table::new(&["mode", "size", "calls"], 1, [])
-    };
+    let mut table = Table::new(&["mode", "size", "calls"], 1, []);
     table.header.extend(
         first
             .found

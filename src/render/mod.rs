@@ -2,6 +2,7 @@
 
 mod advice;
 mod alts;
+mod bmf;
 pub mod chart;
 mod comparison;
 mod cost;
@@ -25,9 +26,10 @@ mod table;
 
 pub use advice::advice;
 pub use alts::alts;
+pub use bmf::bmf;
 pub use comparison::{
     ComparisonFormat, comparison, headline as comparison_headline, in_brief as comparison_in_brief,
-    regressions, unfit_baseline,
+    regressions, unfit_baseline, worst as worst_verdict,
 };
 pub use document::Document;
 pub use explanation::{Explanation, ExplanationFormat};
@@ -47,7 +49,7 @@ pub enum Format {
     Markdown,
 }
 
-/// The formats of output that is not one table, and so has no CSV form.
+/// The formats for output that is more than one table, and so cannot be CSV.
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Prose {
     Table,

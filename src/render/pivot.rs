@@ -2,31 +2,23 @@
 
 use super::table::Table;
 use crate::analysis::cost::fit::SMALLEST as PAGE;
-use crate::model::{Cell, Mode, Op, group_by, units};
+use crate::model::{Cell, group_by, units};
 use crate::workload::{self, Axis};
 use itertools::Itertools;
-use std::cmp::Reverse;
 use std::collections::HashMap;
 
-/// Up to this many, there is a column for each mode and op. Beyond that, modes become rows.
+/// Up to this many, there is a column for each mode and op. Beyond that, the table is narrowed in every format.
 const MOST_COLUMNS: usize = 8;
-/// Of the sizes above a page.
+/// With [`Sizes::Few`], about this many sizes above a page are shown.
 const FEW: usize = 5;
 const HELD_LABEL: &str = "held";
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Point<'a> {
+struct Point {
     size: u64,
     offset: u64,
     threads: u64,
     held: u64,
-    mode: Option<&'a Mode>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Column<'a> {
-    mode: Option<&'a Mode>,
-    op: &'a Op,
 }
 
 /// A leading column, which is left out if no point has a value of its own for it.
@@ -36,7 +28,7 @@ struct Key {
     show: fn(&Point) -> String,
 }
 
-const KEYS: [Key; 5] = [
+const KEYS: [Key; 4] = [
     Key {
         name: "size",
         is_set: |_| true,
@@ -57,45 +49,26 @@ const KEYS: [Key; 5] = [
         is_set: |point| point.held > 0,
         show: |point| point.held.to_string(),
     },
-    Key {
-        name: "mode",
-        is_set: |point| point.mode.is_some(),
-        show: |point| point.mode.iter().join(""),
-    },
 ];
 
-fn locate(cell: &Cell, modes_across: bool) -> (Point<'_>, Column<'_>) {
-    let Cell {
-        size,
-        offset,
-        threads,
-        held,
-        ref mode,
-        ref op,
-        ..
-    } = *cell;
-    (
-        Point {
-            size,
-            offset,
-            threads,
-            held,
-            mode: (!modes_across).then_some(mode),
-        },
-        Column {
-            mode: modes_across.then_some(mode),
-            op,
-        },
-    )
+impl Point {
+    fn of(cell: &Cell) -> Self {
+        Self {
+            size: cell.size,
+            offset: cell.offset,
+            threads: cell.threads,
+            held: cell.held,
+        }
+    }
 }
 
 /// Which sizes a table has a row for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Sizes {
     All,
-    /// One row stands for the sizes up to a page that say the same.
+    /// Sizes below a page share the page's row if their results are alike.
     Distinct,
-    /// As that, and few enough for one screen.
+    /// Like `Distinct`, but with few enough rows to fit on one screen.
     Few,
 }
 
@@ -165,37 +138,31 @@ pub fn pivot_sizes<T>(
 
 pub fn pivot<'a>(entries: impl IntoIterator<Item = (&'a Cell, String)>) -> Table {
     let (cells, texts): (Vec<_>, Vec<_>) = entries.into_iter().unzip();
-    let modes_across = cells
-        .iter()
-        .unique_by(|cell| (&cell.mode, &cell.op))
-        .count()
-        <= MOST_COLUMNS;
     let places = cells
         .iter()
-        .map(|cell| locate(cell, modes_across))
-        .collect_vec();
-    let texts: HashMap<_, _> = places.iter().copied().zip(texts).collect();
-    let points = places.iter().map(|&(point, _)| point).unique();
+        .map(|cell| (Point::of(cell), &cell.mode, &cell.op));
+    let texts: HashMap<_, _> = places.zip(texts).collect();
+    let points = cells.iter().map(|cell| Point::of(cell)).unique();
     let points = points
         .sorted_by_key(|point| (point.size, point.offset, point.threads, point.held))
         .collect_vec();
-    let columns = columns(&places, modes_across);
+    let by_mode = group_by(&cells, |cell| &cell.mode).into_values();
+    let columns = by_mode
+        .flatten()
+        .map(|cell| (&cell.mode, &cell.op))
+        .unique()
+        .collect_vec();
     let keys = KEYS
         .iter()
         .filter(|key| points.iter().any(key.is_set))
         .collect_vec();
 
-    let mut table = Table {
-        keys: keys.len(),
-        ..Table::default()
-    };
-    if modes_across {
-        table.groups = vec![String::new(); keys.len()];
-        table
-            .groups
-            .extend(columns.iter().map(|column| column.mode.iter().join("")));
-    }
-    // Threads hold no regions besides the chunks of their buffer.
+    let mut table = Table::default();
+    table.groups.resize(keys.len(), String::new());
+    table
+        .groups
+        .extend(columns.iter().map(|(mode, _)| mode.to_string()));
+    // For `threads`, the regions that are held are the chunks of the buffer.
     let has_chunks = cells
         .iter()
         .all(|cell| workload::declared(&cell.workload).axis == Axis::Threads);
@@ -205,11 +172,11 @@ pub fn pivot<'a>(entries: impl IntoIterator<Item = (&'a Cell, String)>) -> Table
     }));
     table
         .header
-        .extend(columns.iter().map(|column| column.op.to_string()));
+        .extend(columns.iter().map(|(_, op)| op.to_string()));
     for point in points {
         let figures = columns
             .iter()
-            .map(|&column| texts.get(&(point, column)).cloned().unwrap_or("-".into()));
+            .map(|&(mode, op)| texts.get(&(point, mode, op)).cloned().unwrap_or("-".into()));
         table.rows.push(
             keys.iter()
                 .map(|key| (key.show)(&point))
@@ -217,23 +184,8 @@ pub fn pivot<'a>(entries: impl IntoIterator<Item = (&'a Cell, String)>) -> Table
                 .collect(),
         );
     }
-    table
-}
-
-/// Mode by mode. Where the modes share columns, the one with the most ops sets their order.
-fn columns<'a>(places: &[(Point<'a>, Column<'a>)], modes_across: bool) -> Vec<Column<'a>> {
-    let by_mode = group_by(places, |(point, column)| point.mode.or(column.mode)).into_values();
-    let mut by_mode = by_mode
-        .map(|places| {
-            places
-                .iter()
-                .map(|(_, column)| *column)
-                .unique()
-                .collect_vec()
-        })
-        .collect_vec();
-    if !modes_across {
-        by_mode.sort_by_key(|columns| Reverse(columns.len()));
+    match columns.len() > MOST_COLUMNS {
+        true => table.narrowed(),
+        false => table,
     }
-    by_mode.into_iter().flatten().unique().collect()
 }

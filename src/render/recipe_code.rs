@@ -10,7 +10,7 @@ const TOUCH_AND_KEEP: [&str; 2] = [
     "for (size_t at = 0; at < size; at += page_size)",
     "    __atomic_fetch_add((volatile char *)p + at, 0, __ATOMIC_RELAXED);",
 ];
-/// The length of one request has only 32 bits.
+/// The loop is needed because the length of one request has only 32 bits.
 const PREFETCH: [&str; 5] = [
     "for (size_t at = 0; at < size; at += 1 << 30) {",
     "    struct ibv_sge part = {(uintptr_t)p + at, MIN(size - at, 1 << 30), mr->lkey};",
@@ -21,7 +21,7 @@ const PREFETCH: [&str; 5] = [
 
 pub fn lines(run: &Run, recipe: &Recipe, attached: bool) -> Vec<String> {
     let allocation = memory::source_of(&recipe.mode).map_or(&[][..], |source| source.calls());
-    // A shared kind's first line makes the file.
+    // For shared memory, the first line creates the file.
     let mut lines: Vec<String> = allocation
         .iter()
         .skip(attached.into())

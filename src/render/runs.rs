@@ -161,8 +161,8 @@ pub fn findings(run: &Run, document: &mut Document) {
     ));
 }
 
-/// A size within one page registers what the whole page does, so only a gross difference is more
-/// than noise. Copies do differ there, and are then of no interest.
+/// Whether a size below one page can share the page's row. Both register one page, so only a large difference is more than
+/// noise. Copies of such sizes do differ, but are of no interest.
 fn is_alike(small: &Row, page: &Row) -> bool {
     let declared = workload::declared(&small.cell.workload);
     match (small.typical(), page.typical()) {
@@ -177,7 +177,7 @@ fn is_alike(small: &Row, page: &Row) -> bool {
     }
 }
 
-/// A control is there to be read beside the core's figures, so it goes in their table.
+/// The table that a cell goes in. Copies go in the sweep's table, to be read beside its figures.
 fn table_name(cell: &Cell) -> &str {
     match workload::declared(&cell.workload).role {
         Role::Control => Cell::IMPLIED_WORKLOAD,

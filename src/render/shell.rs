@@ -1,9 +1,9 @@
-//! A command on several lines, which a shell reads as it would the one.
+//! Wrapping a command over several lines, so that a shell still reads it as one.
 
 use itertools::Itertools;
 
 const INDENT: &str = "    ";
-/// Less than any width, with room for indent and quotes.
+/// Long words are cut into pieces of this length. It leaves room for the indent and quotes at any width.
 const PIECE: usize = 16;
 
 pub fn shell_lines(command: &str, width: usize) -> String {
@@ -27,7 +27,7 @@ pub fn shell_lines(command: &str, width: usize) -> String {
             if line.len() + piece.len() + 2 <= width {
                 *line += &piece;
             } else {
-                // A space before the rest of a word would end it.
+                // The rest of a word is not indented, because a space would end the word.
                 lines.push(if place == 0 {
                     format!("{INDENT}  {piece}")
                 } else {
@@ -39,7 +39,8 @@ pub fn shell_lines(command: &str, width: usize) -> String {
     lines.join("\\\n") + "\n"
 }
 
-/// Lists and assignments stay bare: the first reads better so, and the second works only so.
+/// Quotes a word. A list with commas is left bare to be readable, and so is the name in `NAME=value`, which would not work
+/// in quotes.
 fn quote(word: &str) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-+./:,=@%".contains(c);
     match word.split_once('=') {

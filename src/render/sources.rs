@@ -1,4 +1,4 @@
-//! The lines that say whose figures these are.
+//! The lines that name the device, kernel and clock of each side.
 
 use crate::analysis::{PooledRuns, caveat};
 use itertools::Itertools;

@@ -24,8 +24,8 @@ pub fn describe(run: &Run, rows: &[&Row], document: &mut Document) {
     document.list(remarks(rows));
 }
 
-/// A figure with as many digits as the recipes' ranges support: two, or one if a range is over twofold.
-/// A figure that starts with 1 keeps two, since one would move it by up to a third.
+/// Rounds a figure to two digits, or to one if a recipe's range spans more than a factor of two. A figure that starts with
+/// 1 always keeps two digits, because one digit could be off by a third.
 fn rounded(value: f64, recipes: &[&Recipe]) -> f64 {
     let is_wide = recipes
         .iter()
@@ -118,7 +118,6 @@ fn table(ranking: &Ranking, clock: Clock) -> Table {
         ]
     });
     Table {
-        keys: 5,
         spare: vec![1, 1],
         ..Table::new(&header, 3, rows)
     }
@@ -137,7 +136,7 @@ fn range(recipe: &Recipe, clock: Clock) -> String {
     }
 }
 
-/// What did not work, and what a mode's name does not say: a line for each remark.
+/// A line for each failure, and for each remark about a mode's memory.
 fn remarks(rows: &[&Row]) -> Vec<String> {
     let remark = |row: &Row| {
         let mut remarks = row
@@ -160,7 +159,7 @@ fn remarks(rows: &[&Row]) -> Vec<String> {
     lines.collect()
 }
 
-/// What the user has, what to do instead, and what would stop either at the full size.
+/// What the user's recipe costs, which recipe to use instead, and any limit that would stop either at the full size.
 pub fn conclusion(run: &Run, ranking: &Ranking, document: &mut Document) {
     let (clock, size) = (run.clock(), units::size(ranking.size_bytes));
     let basis = if ranking.extrapolated {
@@ -243,7 +242,7 @@ pub fn conclusion(run: &Run, ranking: &Ranking, document: &mut Document) {
         .present()
         .chain(ranking.best())
         .chain(ranking.best_shared())
-        // It was passed over because of its limit.
+        // The fastest recipe may have been passed over because of a limit, so that limit is named too.
         .chain(ranking.recipes.first());
     let limited = named.filter(|recipe| recipe.limit.is_some());
     let limits = group_by(limited, |&recipe| {

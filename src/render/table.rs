@@ -1,29 +1,31 @@
 //! A table as text, Markdown or HTML.
 
 use super::escape::{markdown, markup};
+use crate::model::group_by;
 use crate::sys::console::printable;
 use comfy_table::{CellAlignment, presets};
 use itertools::Itertools;
+use std::cmp::Reverse;
 use textwrap::WordSplitter;
 use textwrap::core::display_width;
 
-/// Before each column.
+/// The spaces before each column.
 const GAP: usize = 2;
-/// A column of words is wrapped no narrower than this, and only a longer word is broken.
-const NARROWEST: usize = 12;
-const LONGEST_WORD: usize = 36;
+/// A word is never shortened below this.
+const SHORTEST: usize = 8;
+/// The most ops that fit side by side in 80 columns.
+const MOST_OPS: usize = 5;
 
 #[derive(Clone, Default)]
 pub struct Table {
-    /// An optional row above the header, which names groups of columns; empty if unused.
+    /// An optional row above the header, with the mode of each column. It is empty for the leading columns.
     pub groups: Vec<String>,
     pub header: Vec<String>,
     pub rows: Vec<Vec<String>>,
     /// How many leading columns are words, set flush left. The rest are figures.
     pub words: usize,
-    /// How many leading columns name the row. They are repeated if the table is shown in parts.
-    pub keys: usize,
-    /// How many columns may be left off its end when there is no room, step by step.
+    /// When the table is too wide, columns are dropped from its end in steps. Each entry is the number of columns in one
+    /// step.
     pub spare: Vec<usize>,
 }
 
@@ -34,7 +36,6 @@ impl Table {
             header: header.iter().map(|&name| name.into()).collect(),
             rows: rows.into_iter().collect(),
             words,
-            keys: words,
             spare: Vec::new(),
         }
     }
@@ -44,106 +45,130 @@ impl Table {
             line.remove(column);
         }
         self.words -= usize::from(column < self.words);
-        self.keys -= usize::from(column < self.keys);
     }
 
-    /// To fit the width, it drops spare columns, then wraps words, then comes in parts.
+    /// The same figures in fewer columns: a row for each mode or, if there are many ops, for each op.
+    pub(super) fn narrowed(&self) -> Self {
+        let keys = self.groups.iter().take_while(|it| it.is_empty()).count();
+        let (name, down, across) = match self.header[keys..].iter().unique().count() > MOST_OPS {
+            true => ("op", &self.header, &self.groups),
+            false => ("mode", &self.groups, &self.header),
+        };
+        let lines = group_by(keys..down.len(), |&at| &down[at]);
+        let fullest_first = lines
+            .values()
+            .sorted_by_key(|columns| Reverse(columns.len()));
+        let titles = fullest_first
+            .flatten()
+            .map(|&at| &*across[at])
+            .unique()
+            .collect_vec();
+        let rows =
+            self.rows
+                .iter()
+                .cartesian_product(&lines)
+                .filter_map(|(row, (&label, columns))| {
+                    let figure = |title: &&str| {
+                        columns
+                            .iter()
+                            .find(|&&at| across[at] == *title)
+                            .map_or("-", |&at| &row[at])
+                    };
+                    let line = row[..keys]
+                        .iter()
+                        .chain([label])
+                        .map(String::as_str)
+                        .chain(titles.iter().map(figure));
+                    titles
+                        .iter()
+                        .any(|title| figure(title) != "-")
+                        .then(|| line.map(String::from).collect())
+                });
+        let header = self.header[..keys].iter().map(String::as_str).chain([name]);
+        Self::new(
+            &header.chain(titles.iter().copied()).collect_vec(),
+            self.words,
+            rows,
+        )
+    }
+
+    /// To fit the width, it turns modes or ops into rows, drops spare columns, wraps cells at their spaces, and shortens the longest words.
     pub(super) fn text(&self, width: usize) -> String {
-        let mut columns = (0..self.header.len()).collect_vec();
-        for spare in &self.spare {
-            if self.width_of(&columns, Self::natural_width) > width {
-                columns.truncate(columns.len() - spare);
-            }
-        }
-        let (keys, figures) = columns.split_at(self.keys.min(columns.len()));
-        let mut parts = vec![keys.to_vec()];
-        for group in figures.chunk_by(|&a, &b| self.are_grouped(a, b, width)) {
-            let part = parts.last_mut().expect("there is one to begin with");
-            let fits = self.width_of(&[part, group].concat(), Self::least_width) <= width;
-            if fits || part.len() == keys.len() {
-                part.extend(group);
-            } else {
-                parts.push([keys, group].concat());
-            }
-        }
-        parts.iter().map(|part| self.part(part, width)).join("\n")
-    }
-
-    /// Whether two columns should stay together, and their whole group can.
-    fn are_grouped(&self, a: usize, b: usize, width: usize) -> bool {
-        let group = self.groups.get(a);
-        let all =
-            (0..self.header.len()).filter(|&it| it < self.keys || self.groups.get(it) == group);
-        group.is_some()
-            && group == self.groups.get(b)
-            && self.width_of(&all.collect_vec(), Self::least_width) <= width
-    }
-
-    fn column(&self, column: usize) -> impl Iterator<Item = String> {
-        let lines = [&self.groups, &self.header].into_iter().chain(&self.rows);
-        let lines = lines.filter(|line| !line.is_empty());
-        lines.map(move |line| {
+        let lines = [&self.groups, &self.header]
+            .into_iter()
+            .chain(&self.rows)
+            .filter(|line| !line.is_empty());
+        let cell = |line: &Vec<String>, column: usize| {
             line.get(column)
                 .map_or(String::new(), |text| printable(text))
-        })
-    }
-
-    fn natural_width(&self, column: usize) -> usize {
-        self.column(column)
-            .map(|text| display_width(&text))
-            .max()
-            .unwrap_or(0)
-    }
-
-    fn least_width(&self, column: usize) -> usize {
-        if column >= self.words {
-            return self.natural_width(column);
-        }
-        let longest = self
-            .column(column)
-            .filter_map(|text| text.split(' ').map(display_width).max())
-            .max();
-        let least = longest.unwrap_or(0).clamp(NARROWEST, LONGEST_WORD);
-        least.min(self.natural_width(column))
-    }
-
-    fn width_of(&self, columns: &[usize], of_one: fn(&Self, usize) -> usize) -> usize {
-        columns
-            .iter()
-            .map(|&column| GAP + of_one(self, column))
-            .sum()
-    }
-
-    fn part(&self, columns: &[usize], width: usize) -> String {
-        let mut widths = columns
-            .iter()
-            .map(|&it| self.natural_width(it))
+        };
+        let widest = |column: usize, separator: char| {
+            let of_cell = |text: String| text.split(separator).map(display_width).max();
+            lines
+                .clone()
+                .filter_map(|line| of_cell(cell(line, column)))
+                .max()
+                .unwrap_or(0)
+        };
+        let mut whole = (0..self.header.len())
+            .map(|column| widest(column, '\n'))
             .collect_vec();
-        let least = columns.iter().map(|&it| self.least_width(it)).collect_vec();
-        for _ in width..self.width_of(columns, Self::natural_width) {
-            // Long words are broken only when nothing else is left to give.
-            let can_give = |&at: &usize| columns[at] < self.words && widths[at] > NARROWEST;
-            let givers = (0..columns.len()).filter(can_give);
-            if let Some(at) = givers.max_by_key(|&at| (widths[at] > least[at], widths[at])) {
-                widths[at] -= 1;
+        let fits = |widths: &[usize]| widths.iter().map(|it| GAP + it).sum::<usize>() <= width;
+        if !fits(&whole) && !self.groups.is_empty() {
+            return self.narrowed().text(width);
+        }
+        for spare in &self.spare {
+            if !fits(&whole) {
+                whole.truncate(whole.len() - spare);
             }
         }
-        let texts = columns
-            .iter()
-            .map(|&it| self.column(it).collect_vec())
+        let by_word = (0..whole.len())
+            .map(|column| widest(column, ' '))
             .collect_vec();
+        let least = |longest: usize, figures: &[usize]| {
+            let words = by_word[..self.words].iter().map(|&it| it.min(longest));
+            words
+                .chain(figures[self.words..].iter().copied())
+                .collect_vec()
+        };
+        let figures = if fits(&least(3 * SHORTEST, &whole)) {
+            &whole
+        } else {
+            &by_word
+        };
+        let longest = (SHORTEST..=width)
+            .rev()
+            .find(|&it| fits(&least(it, figures)))
+            .unwrap_or(SHORTEST);
+        let mut widths = least(longest, figures);
+        // What room is left goes to the narrowest columns that are wrapped.
+        while let Some(column) = (0..whole.len())
+            .filter(|&at| widths[at] < whole[at])
+            .min_by_key(|&at| (at < self.words, widths[at]))
+        {
+            widths[column] += 1;
+            if !fits(&widths) {
+                widths[column] -= 1;
+                break;
+            }
+        }
         let mut table = comfy_table::Table::new();
-        for line in 0..texts[0].len() {
-            table.add_row(texts.iter().zip(&widths).map(|(column, &width)| {
-                let options =
-                    textwrap::Options::new(width).word_splitter(WordSplitter::NoHyphenation);
-                textwrap::fill(&column[line], options)
+        for line in lines.clone() {
+            table.add_row(widths.iter().enumerate().map(|(column, &width)| {
+                let text = cell(line, column)
+                    .split(' ')
+                    .map(|word| shortened(word, width))
+                    .join(" ");
+                textwrap::fill(
+                    &text,
+                    textwrap::Options::new(width).word_splitter(WordSplitter::NoHyphenation),
+                )
             }));
         }
-        for (column, &place) in table
+        for (place, column) in table
             .load_style(presets::NOTHING)
             .column_iter_mut()
-            .zip(columns)
+            .enumerate()
         {
             column.set_padding((GAP as u16, 0));
             if place >= self.words {
@@ -215,20 +240,39 @@ impl Table {
     }
 }
 
+/// Keeps both ends, because names and paths differ at either.
+fn shortened(word: &str, width: usize) -> String {
+    if display_width(word) <= width {
+        return word.into();
+    }
+    let start = console::truncate_str(word, width / 3, "");
+    let backwards = word.chars().rev().collect::<String>();
+    let end = console::truncate_str(&backwards, width.saturating_sub(width / 3 + 3), "");
+    format!("{start}...{}", end.chars().rev().collect::<String>())
+}
+
 #[test]
-fn a_table_fits_any_width_and_keeps_every_figure() {
+fn a_table_is_printed_once_and_keeps_every_figure() {
     let mut random = fastrand::Rng::with_seed(3);
     for _ in 0..200 {
-        let (figures, width) = (random.usize(1..14), random.usize(60..130));
+        let (figures, width) = (random.usize(1..8), random.usize(60..130));
         let rows = (0..3).map(|row| {
             let words = (0..random.u8(1..20))
-                .map(|_| "w".repeat(random.usize(1..50)))
+                .map(|_| format!("[{}]", "w".repeat(random.usize(1..50))))
                 .join(" ");
             let figures = (0..figures).map(|column| format!("<{row}.{column}>"));
             [words].into_iter().chain(figures).collect()
         });
         let text = Table::new(&vec!["name"; 1 + figures], 1, rows.collect_vec()).text(width);
-        assert!(text.lines().all(|line| line.len() <= width), "{text}");
-        assert_eq!(text.matches('<').count(), 3 * figures);
+        let is_unbroken = |line: &str| line.matches('[').count() == line.matches(']').count();
+        assert!(
+            text.lines()
+                .all(|line| line.len() <= width && is_unbroken(line)),
+            "{text}"
+        );
+        assert_eq!(
+            [text.matches('<').count(), text.matches("name").count()],
+            [3 * figures, 1 + figures]
+        );
     }
 }

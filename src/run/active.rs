@@ -15,12 +15,12 @@ pub struct ActiveRun<'a> {
     pub device: &'a Info,
     pub settings: Settings,
     pub recording: Recording,
-    /// The round's process, once it has been needed.
+    /// The measuring process of this round. It is started for the first case that needs it.
     pub worker: Option<Worker>,
     /// A library's cache is on or off for a whole process, so the other setting has a process of its own.
     other_worker: Option<Worker>,
     worker_has_cache: bool,
-    /// Cases that are not tried again, because they failed or are unsupported.
+    /// For each case, whether it is left out of later rounds, because it failed or is unsupported.
     pub dropped: Vec<bool>,
     crashed: bool,
 }
@@ -40,7 +40,7 @@ impl<'a> ActiveRun<'a> {
         }
     }
 
-    /// `cpu` is where to run, unless the plan says.
+    /// Starts the case at this index of the plan. It runs on `cpu`, unless the plan names a CPU.
     pub fn begin(&mut self, index: usize, cpu: Option<usize>) -> Result<()> {
         if self.dropped[index] {
             return Ok(());
@@ -63,7 +63,7 @@ impl<'a> ActiveRun<'a> {
             case: case.clone(),
             settings,
             watch: self.recording.watch,
-            // Those that take turns meet the same noise, and need not avoid it.
+            // Runs that take turns suffer the same noise, so they need not wait for calm.
             waits_for_calm: self.plan.waits_for_calm && !self.settings.takes_turns,
         });
         Ok(())
@@ -76,7 +76,7 @@ impl<'a> ActiveRun<'a> {
         let mut outcome = std::mem::take(&mut worker.outcome);
         self.crashed |= self.worker.take_if(|worker| worker.has_died).is_some();
         if signals::interrupted() {
-            // Being cut short is not the case's failure.
+            // An interruption is not a failure of the case.
             outcome.measurement.error = None;
         }
         if let Some(error) = &outcome.measurement.error {
@@ -87,13 +87,13 @@ impl<'a> ActiveRun<'a> {
         self.recording.add_control(round, &outcome)
     }
 
-    /// The next case gets a fresh process.
+    /// Ends the measuring processes, so that the next round gets fresh ones.
     pub fn end_round(&mut self) -> Result<()> {
         (self.worker, self.other_worker) = (None, None);
         self.recording.save()
     }
 
-    /// `is_done` is false if the plan was given up.
+    /// Stores and returns the run. `is_done` is false if some of the plan was not carried out.
     pub fn finish(self, is_done: bool) -> Run {
         if let Some(note) = self
             .recording

@@ -63,7 +63,7 @@ impl<'a> BatchedRun<'a> {
                     .for_each(|it| it.repeated.clear());
             }
             self.active.store(index, self.round, &mut self.progress)?;
-            signals::check()?;
+            signals::checkpoint()?;
         }
         self.active.end_round()
     }

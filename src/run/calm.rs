@@ -6,14 +6,14 @@ use crate::workload::control::BUSY;
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, Instant};
 
-/// A run waits for at most this many times as long as it measures. A default sweep then takes about a minute.
+/// A run waits for at most this multiple of the time that it spends measuring. A default sweep then takes about a minute at most.
 pub const PATIENCE: f64 = 2.0;
-/// `cargo bench` measures for twice as long as that sweep. With this it also takes a minute at most.
+/// The same limit for `cargo bench`, which measures for twice as long, and so also takes about a minute at most.
 pub const PATIENCE_IN_BATCHES: f64 = 0.5;
 /// This many quick loops in a row end a wait. Fewer are often just a gap in the neighbour's work.
 const CALM_LOOPS: u32 = 16;
 
-/// What a run has seen of its host. It goes to the worker and back with each case.
+/// A run's history of control loops and waits. It is sent to the measuring process and back with each case.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Watch {
     /// The control loop's least time so far.
@@ -24,27 +24,28 @@ pub struct Watch {
 }
 
 impl Watch {
-    /// Takes in one time of the control loop.
+    /// Records one time of the control loop.
     pub fn see(&mut self, ns: u64) {
         let least = *self.least_ns.insert(self.least_ns.unwrap_or(ns).min(ns));
         self.is_busy = ns as f64 > least as f64 * BUSY;
     }
 
-    /// It spins, because a CPU that has slept is slow for that reason alone.
+    /// Waits until the control loop is fast again, or the patience is used up. The wait spins, because a CPU is slow after a sleep.
     pub fn await_calm(&mut self, patience: f64, mut time_loop: impl FnMut() -> u64) {
         if !self.is_busy {
             return;
         }
         let patience = self.measured.mul_f64(patience).saturating_sub(self.waited);
         let (started, mut in_a_row) = (Instant::now(), 0);
-        while in_a_row < CALM_LOOPS && started.elapsed() < patience && !signals::interrupted() {
+        while in_a_row < CALM_LOOPS && started.elapsed() < patience && signals::checkpoint().is_ok()
+        {
             self.see(time_loop());
             in_a_row = if self.is_busy { 0 } else { in_a_row + 1 };
         }
         self.waited += started.elapsed();
     }
 
-    /// What to tell the user of a long wait.
+    /// A message for the user, if the run has waited long.
     pub fn note(&self) -> Option<String> {
         let seconds = self.waited.as_secs();
         (seconds > 0).then(|| {
@@ -57,7 +58,7 @@ impl Watch {
 mod tests {
     use super::*;
 
-    /// How many loops a wait makes. After `seen` they take `coming`, and then 100 ns.
+    /// Returns how many loops a wait makes. `seen` are the earlier loops' times, and `coming` those during the wait, followed by 100 ns each.
     fn loops(measured: Duration, seen: &[u64], coming: &[u64]) -> usize {
         let mut watch = Watch {
             measured,

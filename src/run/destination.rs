@@ -27,7 +27,7 @@ pub fn claim(plan: &Plan) -> Result<Vec<Folder>> {
     folders.flatten_ok().collect()
 }
 
-/// Claims the folder for a trace of the program of this name.
+/// Claims the folder for a trace. `program` becomes part of the default name.
 pub fn claim_trace(storage: &Storage, program: &str) -> Result<Folder> {
     let (out, path) = match out(storage) {
         Some(out) => (out.clone(), own_part(&out)),
@@ -43,8 +43,8 @@ pub fn claim_trace(storage: &Storage, program: &str) -> Result<Folder> {
     Folder::claim(Vacancy::find(&out, &path, &contents, storage)?)
 }
 
-/// Settles the folder for a series of runs, and makes sure now that each of them has a place there.
-/// No other mrbench can write there while the files that this returns are open.
+/// Chooses the folder for `--runs`, and checks now that every run can be stored there. The returned files are locks,
+/// which keep other mrbench processes out.
 pub fn prepare_series(plan: &mut Plan, runs: u64) -> Result<Vec<fs::File>> {
     let devices = plan
         .devices
@@ -68,7 +68,7 @@ fn workload(plan: &Plan) -> &'static str {
     plan.cases[0].workload.declaration().name
 }
 
-/// One for each device.
+/// The run folder of each device.
 fn folders_under(out: &Path, plan: &Plan) -> Vec<PathBuf> {
     let folders = plan.devices.iter().map(|device| {
         let mut path = own_part(out);
@@ -98,7 +98,7 @@ fn out(storage: &Storage) -> Option<PathBuf> {
     storage.out.clone().or(of_job)
 }
 
-/// The folder under `out` for this kernel and this rank.
+/// The subfolder of `out` for this lab kernel and this rank, if there are several.
 fn own_part(out: &Path) -> PathBuf {
     let mut path = out.to_owned();
     if let Ok(subfolder) = std::env::var(LAB_SUBFOLDER_VARIABLE) {
@@ -136,7 +136,7 @@ fn new_dated_folder(workload: &str, device: &str) -> Result<PathBuf> {
     Ok(path)
 }
 
-/// `text` as one harmless part of a path.
+/// Turns `text` into a safe file name.
 fn component(text: &str) -> String {
     let safe = text.replace(
         |c: char| !c.is_ascii_alphanumeric() && !"+-._".contains(c),

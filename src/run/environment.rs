@@ -40,7 +40,7 @@ pub fn record(plan: &Plan, device: &Info, record: &mut Environment) {
     record.extend(&plan.facts);
 }
 
-/// For a trace, in which the program chooses its own devices and settings.
+/// Records the host alone. A traced program chooses its own devices and settings.
 pub fn record_host(record: &mut Environment) {
     program(record);
     system(record);
@@ -58,7 +58,7 @@ fn job(record: &mut Environment) {
     record.set_or_empty("job_ranks", rank.and(launcher::ranks()));
 }
 
-/// This process's, as a shell would take it.
+/// This process's command line, quoted for a shell.
 pub fn command_line() -> String {
     let mut words: Vec<_> = std::env::args_os()
         .map(|word| word.to_string_lossy().into_owned())
@@ -153,7 +153,7 @@ fn inherited_memlock(record: &mut Environment) {
     );
 }
 
-/// Those that bear on finding, faulting and pinning pages.
+/// Records the sysctls that affect allocating, faulting and pinning pages.
 fn sysctls(record: &mut Environment) {
     for name in [
         "kernel.numa_balancing",

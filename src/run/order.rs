@@ -5,7 +5,7 @@ use crate::workload::Plan;
 use itertools::Itertools;
 use std::cmp::Reverse;
 
-/// Places in the plan, shuffled. Cases that share a buffer stay together, the largest first.
+/// Returns the indexes of a round's cases, shuffled. Cases that share a buffer stay together, the largest first.
 pub fn of_cases(plan: &Plan, round: u64, random: &mut fastrand::Rng) -> Vec<usize> {
     let mut order = plan.cases_of(round).collect_vec();
     if plan.in_step_with_peer {
@@ -29,8 +29,7 @@ pub fn of_cases(plan: &Plan, round: u64, random: &mut fastrand::Rng) -> Vec<usiz
     families.concat()
 }
 
-/// Who allocates first and who calls first each bias a ratio, so rounds go through every
-/// combination of the two.
+/// The order in which runs allocate and call. Each of the two orders biases a ratio, so the rounds go through every combination.
 pub struct Rotation {
     pub allocating: Vec<usize>,
     pub calling: Vec<usize>,
@@ -45,7 +44,7 @@ impl Rotation {
         }
     }
 
-    /// The rounds that it takes to be fair.
+    /// The number of rounds after which every combination has been used.
     pub fn period(runs: usize) -> u64 {
         (runs * runs) as u64
     }

@@ -14,7 +14,7 @@ pub struct Placements {
 }
 
 impl Placements {
-    /// Returns a cell of the case and the line to store. None if the case made no call.
+    /// Records where a case ran. Returns a cell of the case and the line for placement.csv, or `None` if the case made no call.
     pub fn add<'a>(
         &mut self,
         round: u64,

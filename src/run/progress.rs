@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 pub struct Progress {
     bar: ProgressBar,
     quiet: bool,
-    /// The last line, which is the fix, of each error that has been shown whole.
+    /// The fixes that have been printed already, so that none is printed twice.
     explained: Vec<String>,
 }
 
@@ -34,7 +34,7 @@ impl Progress {
         self.bar.set_message(text);
     }
 
-    /// For many short steps, each named as it begins. A log gets every tenth or so.
+    /// Announces one of many short steps. Without a terminal, only about every tenth is printed.
     pub fn counted_step(&self, text: &str) {
         let (done, all) = (self.bar.position(), self.bar.length().unwrap_or(1));
         if !self.bar.is_hidden() {

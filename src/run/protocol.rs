@@ -9,7 +9,7 @@ use crate::workload::{Batch, Case, Remaining, Settings};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
-/// Comes before each answer, to tell it from whatever a provider library may print.
+/// Starts each answer, so that the parent can tell answers from anything that a provider library prints.
 pub const ANSWER_MARK: &str = "\u{1e}";
 
 #[derive(Serialize, Deserialize)]
@@ -35,15 +35,15 @@ pub struct Order {
 
 #[derive(Serialize, Deserialize)]
 pub enum Answer {
-    /// What a long case has so far. The worker goes on by itself.
+    /// The results so far of a long case. The worker continues without a request.
     Checkpoint(Measurement),
-    /// A long case is still making progress. The worker goes on by itself.
+    /// A long case is still making progress. The worker continues without a request.
     Alive,
     TurnOver(Remaining),
     /// The total time of each op in the batch. It is empty after the first call.
     BatchOver(Vec<u64>),
     Finished(Outcome),
-    /// As `Finished`, from a worker that a signal has told to stop.
+    /// Like `Finished`, but the case was cut short by a signal.
     Interrupted(Outcome),
     Libraries(Environment),
 }

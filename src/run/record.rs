@@ -4,7 +4,7 @@ use crate::model::{Cell, Error, ErrorKind, Measurement, Note, Profile, Row, Stat
 use indexmap::IndexSet;
 use std::collections::BTreeMap;
 
-/// Where a row goes. The cell is part of it because a search may end elsewhere in each round.
+/// The sort key of a row. It includes the cell, because a search may end at another size in each round.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Position {
     case: usize,
@@ -36,7 +36,7 @@ impl Record {
         }
     }
 
-    /// `case` is its place in the plan.
+    /// Adds one round of the case at index `case` of the plan.
     pub fn add(&mut self, case: usize, measurement: &Measurement) {
         for (op, series) in measurement.series.iter().enumerate() {
             let measured = series.repeated.len() > 0;

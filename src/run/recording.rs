@@ -20,7 +20,7 @@ pub struct Recording {
     control_loop: Tally,
     pub(super) watch: Watch,
     placements: Placements,
-    /// As planned, or more after overtime.
+    /// The number of rounds. It can exceed the plan's, see [`Plan::overtime`].
     rounds: u64,
     next_save: Instant,
 }
@@ -70,7 +70,7 @@ impl Recording {
         self.folder.save_environment(&self.environment)
     }
 
-    /// Stores one round of the case that has this place in the plan.
+    /// Stores one round of the case at index `case` of the plan.
     pub fn add(&mut self, case: usize, round: u64, measurement: &Measurement) -> Result<()> {
         self.record.add(case, measurement);
         self.rounds = self.rounds.max(round);
@@ -114,8 +114,7 @@ impl Recording {
         self.folder.append_control(round, &series.cell, ns)
     }
 
-    /// The run comes back even if it could not be saved, so that it can still be printed. Its path
-    /// is empty if the folder does not hold it.
+    /// Returns the run even if it could not be saved, so that it can still be printed. Its path is then empty.
     pub fn finish(mut self, complete: bool) -> Run {
         self.placements.record(&mut self.environment);
         self.environment.set("rounds", self.rounds);

@@ -13,7 +13,7 @@ use itertools::Itertools;
 use std::collections::HashMap;
 use std::time::Instant;
 
-/// Overtime ends here at the latest.
+/// The most rounds that [`Plan::overtime`] can lead to.
 const MOST_ROUNDS: u64 = 200;
 
 /// Returns a run for each device. Once measuring has begun, trouble marks the runs incomplete.
@@ -28,8 +28,8 @@ pub fn execute(plan: &Plan) -> Result<Vec<Run>> {
     Ok(carry_out(active_runs))
 }
 
-/// As `execute`, for named plans of one device each, whose cases correspond one to one. The first
-/// says where to store the runs, and how many rounds to make.
+/// Like [`execute`], for the named sides of `ab`. Each plan has one device, and their cases correspond one to one. The
+/// first plan sets the folder and the number of rounds.
 pub fn execute_sides(sides: &[(&str, Plan)]) -> Result<Vec<Run>> {
     signals::catch()?;
     let libraries: Vec<_> = sides
@@ -107,7 +107,7 @@ fn goes_into_overtime(plan: &Plan, done: u64, at_once: usize, started: Instant) 
 
 fn mark_as_paired(active_runs: &mut [ActiveRun]) -> Result<()> {
     let mut mark = Environment::default();
-    // The letter keeps a spreadsheet from taking it for a number.
+    // The leading letter stops a spreadsheet from reading the id as a number.
     mark.set(Environment::PAIRING, format!("p{:016x}", fastrand::u64(..)));
     active_runs
         .iter_mut()
@@ -133,14 +133,14 @@ fn one_round(
             progress.step();
             active.store(index, round, progress)?;
         }
-        signals::check()?;
+        signals::checkpoint()?;
         together[0].check_step_with_peer(index, round)?;
     }
     together.iter_mut().try_for_each(ActiveRun::end_round)
 }
 
-/// Those that take turns share a CPU. But NICs on different NUMA nodes get one each, since the
-/// far one would otherwise lose for being far.
+/// Chooses a CPU for each run. Runs that take turns share one, unless their NICs are on different NUMA nodes: a remote
+/// CPU would make one NIC look slower.
 fn shared_cpus(together: &[ActiveRun]) -> Result<Vec<Option<usize>>> {
     let first = &together[0].settings;
     let mut by_node = HashMap::new();
@@ -156,7 +156,7 @@ fn shared_cpus(together: &[ActiveRun]) -> Result<Vec<Option<usize>>> {
     Ok(chosen)
 }
 
-/// Gives a turn to each worker that has this left to do. False if there was none.
+/// Gives a turn to each worker that is waiting in the state `remaining`. Returns false if there was no such worker.
 fn give_turns(together: &mut [ActiveRun], order: &[usize], remaining: Remaining) -> bool {
     let mut given = false;
     for &at in order {

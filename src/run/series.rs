@@ -19,7 +19,7 @@ pub fn execute_series(mut plan: Plan, count: u64, interval: Duration) -> Result<
             .hint("repeat the command with -o OUT/1, -o OUT/2 and so on"));
     }
     let _locks = destination::prepare_series(&mut plan, count)?;
-    // The letter keeps a spreadsheet from taking it for a number.
+    // The leading letter stops a spreadsheet from reading the id as a number.
     plan.facts
         .set(Environment::SERIES, format!("s{:016x}", fastrand::u64(..)));
     plan.facts.set(Environment::SERIES_RUNS, count);
@@ -32,7 +32,7 @@ pub fn execute_series(mut plan: Plan, count: u64, interval: Duration) -> Result<
             Ok(made) => runs.extend(made),
             Err(error) => return Err(error.after(format_args!("in run {number} of {count}"))),
         }
-        // Nothing could be measured, or a signal came.
+        // An exit code above 1 means that nothing could be measured, or that a signal came.
         if number == count || exit_code(&runs) > 1 {
             break;
         }

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 /// The hidden subcommand that runs [`serve`].
 pub const SERVE_COMMAND: &str = "internal-round";
 
-/// If an answer cannot be sent, the case's last one fails in the same way, and is reported.
+/// Errors in sending are ignored here. The case's final answer would fail in the same way, and that error is reported.
 const PARENT: Parent = Parent {
     checkpoint: |measurement| drop(send(&Answer::Checkpoint(measurement.condensed()))),
     end_turn: |remaining| drop(send(&Answer::TurnOver(remaining)).and_then(|()| receive())),
@@ -20,9 +20,9 @@ const PARENT: Parent = Parent {
 };
 
 thread_local! {
-    /// When the parent last heard from this process, and how long it may wait for the next word.
+    /// When this process last wrote to the parent, and how long the parent will wait for the next message.
     static SILENCE: Cell<(Instant, Duration)> = Cell::new((Instant::now(), Duration::MAX));
-    /// What the case under way has seen of the host.
+    /// The control loops and waits of the current case.
     static HOST: RefCell<Host> = RefCell::default();
 }
 
@@ -53,7 +53,7 @@ impl Host {
     }
 }
 
-/// The host is watched between batches as it is between cases.
+/// Reports a batch and gets the next. In between, it times the control loop and waits for calm, as between two cases.
 fn next_batch(totals: Vec<u64>) -> Option<Batch> {
     HOST.with_borrow_mut(Host::after_calls);
     send(&Answer::BatchOver(totals)).ok()?;
@@ -64,7 +64,7 @@ fn next_batch(totals: Vec<u64>) -> Option<Batch> {
     Some(batch)
 }
 
-/// Most cases are over long before this says anything.
+/// Tells the parent that a long case is still alive. Most cases end before that is needed.
 fn report_progress() {
     let (since, allowed) = SILENCE.get();
     if since.elapsed() > allowed / 4 {
@@ -73,20 +73,20 @@ fn report_progress() {
     }
 }
 
-/// The process's whole life: answer each request on stdin until there are no more.
+/// The main function of a measuring process. It answers each request on stdin until stdin is closed.
 pub fn serve(parent: u32) -> Result<()> {
     signals::die_with(parent)?;
     signals::catch()?;
-    signals::on_every_check(report_progress);
+    signals::set_heartbeat(report_progress);
     let _ = rustix::thread::set_name(c"mrbench");
-    // If memory runs out despite the guard, this process should go before any other.
+    // If memory runs out despite the guard, the OOM killer should choose this process.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     let mut bench = None;
     while let Some(request) = receive()? {
         match request {
             Request::Measure(order) => {
                 let outcome = measure(&mut bench, *order);
-                send(&if signals::interrupted() {
+                send(&if signals::checkpoint().is_err() {
                     Answer::Interrupted(outcome)
                 } else {
                     Answer::Finished(outcome)
@@ -99,7 +99,7 @@ pub fn serve(parent: u32) -> Result<()> {
     Ok(())
 }
 
-/// `bench` lives from one case to the next.
+/// Measures one case. `bench` is created for the first case, and kept for the later ones.
 fn measure(bench: &mut Option<Result<Bench>>, order: Order) -> Outcome {
     SILENCE.set((Instant::now(), order.stuck_after));
     HOST.set(Host {

@@ -21,14 +21,14 @@ pub struct Worker {
     child: Child,
     requests: Option<ChildStdin>,
     answers: BufReader<ChildStdout>,
-    /// What it has measured of its latest case, with the reason if it died.
+    /// The results so far of the latest case, with the reason if the worker died.
     pub outcome: Outcome,
-    /// None once the case is over.
+    /// What the worker has left to do. `None` once the case is over.
     pub remaining: Option<Remaining>,
     pub has_died: bool,
-    /// That of its latest case.
+    /// How long the latest case may go without progress.
     stuck_after: Duration,
-    /// Its waits for a CPU that have been added to a deadline so far.
+    /// Time that the worker spent waiting for a CPU, and by which its deadline has already been extended.
     starved: Duration,
 }
 
@@ -55,7 +55,7 @@ impl Worker {
         })
     }
 
-    /// The libraries as that process has them, which its variables may have changed.
+    /// Asks the worker which libraries it has loaded. Its variables may have chosen others than this process has.
     pub fn describe_libraries(mut self) -> Result<Environment> {
         match self.ask(&Request::DescribeLibraries) {
             Ok(Answer::Libraries(facts)) => Ok(facts),
@@ -64,7 +64,7 @@ impl Worker {
         }
     }
 
-    /// Returns when the case is over or, where it is measured in turns or batches, when it waits for one.
+    /// Starts a case. Returns when the case is over, or when it waits for its next turn or batch.
     pub fn begin(&mut self, order: Order) {
         self.stuck_after = order.stuck_after;
         self.outcome = Outcome {
@@ -75,17 +75,17 @@ impl Worker {
         self.advance(&Request::Measure(Box::new(order)));
     }
 
-    /// Gives it one more turn.
+    /// Gives the worker one more turn.
     pub fn resume(&mut self) {
         self.advance(&Request::Resume);
     }
 
-    /// Returns the total time of each op, or `None` if the case has ended in trouble.
+    /// Orders a batch of calls. Returns the total time of each op, or `None` if the case failed.
     pub fn batch(&mut self, batch: Batch) -> Option<Vec<u64>> {
         self.advance(&Request::Batch(batch))
     }
 
-    /// Returns the totals of a batch, if that is the answer.
+    /// Sends a request and handles the answer. Returns the totals if the answer is that of a batch.
     fn advance(&mut self, request: &Request) -> Option<Vec<u64>> {
         self.remaining = None;
         match self.ask(request) {
@@ -120,7 +120,7 @@ impl Worker {
         None
     }
 
-    /// None if the process does not end, because it is stuck inside the kernel.
+    /// Kills the worker. Returns `None` if it does not end, because it is stuck inside the kernel.
     fn kill(&mut self) -> Option<ExitStatus> {
         let _ = self.child.kill();
         self.await_exit()
@@ -139,7 +139,7 @@ impl Worker {
         None
     }
 
-    /// Returns the first answer after which the worker waits.
+    /// Sends a request, and returns the answer with which the worker stops to wait. Checkpoints before that are handled here.
     fn ask(&mut self, request: &Request) -> io::Result<Answer> {
         let requests = self.requests.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
         requests.write_all((serde_json::to_string(request)? + "\n").as_bytes())?;
@@ -179,7 +179,8 @@ impl Worker {
                     let earlier =
                         std::mem::replace(&mut self.starved, cpus::time_starved(self.child.id()));
                     left = self.starved.saturating_sub(earlier);
-                    // A process that hangs asleep gains nothing here. One that spins gains less each time.
+                    // Waiting for a CPU extends the deadline. A worker that hangs asleep does not wait for one, and the
+                    // extensions for one that spins get ever shorter.
                     if left < STEP / 100 {
                         return Err(io::ErrorKind::TimedOut.into());
                     }

@@ -15,10 +15,10 @@ use rustix::fs::AtFlags;
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
-/// The files that only some runs write.
+/// Which of the optional files a run writes.
 #[derive(Clone, Default)]
 pub struct Contents {
-    /// A trace has other files than a run of cells.
+    /// A trace has different files from a benchmark's run.
     pub is_trace: bool,
     pub raw_file: Option<String>,
     pub timeline: bool,
@@ -58,10 +58,10 @@ impl Contents {
         }
     }
 
-    /// The record comes last, so that a run that is half removed is still known as mrbench's.
+    /// The names of the run's files. environment.csv comes last, so that a half-removed run is still recognised as mrbench's.
     fn names(&self) -> Vec<String> {
         if self.is_trace {
-            // A trace that is still in the recorder's file has written no CSV. Any that is there is the user's.
+            // A trace that is still in the recorder's file has written no CSV, so any CSV in its folder is the user's.
             let names = self
                 .raw_file
                 .as_deref()
@@ -89,7 +89,7 @@ impl Contents {
 /// A run that a new one is to replace.
 pub(super) struct EarlierRun {
     path: PathBuf,
-    /// Its files are removed through this, in case the path leads to another folder by then.
+    /// The open folder. Files are removed through it, in case the path leads to another folder by then.
     folder: File,
     /// Each of its files, as it was when the folder was claimed.
     files: IndexMap<String, Option<Stamp>>,
@@ -157,11 +157,11 @@ pub struct Vacancy {
 }
 
 impl Vacancy {
-    /// `path` is `out`, or lies below it. A run in a folder between the two is in the way as well,
-    /// because it would hide the new one from anyone who names that folder.
+    /// Checks `path`, which is `out` or lies below it. A run in a folder between the two is in the way as well, because
+    /// it would hide the new run from anyone who names that folder.
     pub fn find(out: &Path, path: &Path, contents: &Contents, storage: &Storage) -> Result<Self> {
         let mut folders: Vec<_> = later_boots(path).chain(series_in(path)).collect();
-        // A new series replaces all of the old one at once, so that the two are never read as one side.
+        // A new series replaces the whole old series at once, so that their runs are never mixed in a comparison.
         let siblings = path.parent().filter(|_| storage.run_number == Some(1));
         folders.extend(
             siblings
@@ -193,7 +193,7 @@ impl Vacancy {
         if let Some(run) = earlier.last().filter(|_| !storage.force) {
             return Err(occupied(&run.path));
         }
-        // A series holds the folder around its runs, also in the pauses between them.
+        // A series keeps the folder around its runs locked, also in the pauses between them.
         folders.extend(
             path.parent()
                 .filter(|_| is_numbered(path))

@@ -17,7 +17,7 @@ pub struct Folder {
     /// Locked for as long as this process writes in it. Files are opened through this and not by
     /// their paths, so a new folder of the same name never gets any of this run's rows.
     handle: File,
-    /// While there are any, the new run's files wait in memory.
+    /// The runs that this one will replace. Until they are removed, the new run's files stay in memory.
     earlier: Vec<EarlierRun>,
     waiting: IndexMap<&'static str, Vec<u8>>,
 }
@@ -30,7 +30,7 @@ impl Folder {
             earlier,
             waiting: IndexMap::new(),
         };
-        // Some network file systems have no locks. There, the first run to make the record wins.
+        // Some network file systems have no locks. There, the run that creates environment.csv first gets the folder.
         let first = if folder.is_stored() {
             folder.open(ENVIRONMENT, OFlags::EXCL).map(drop)
         } else {
@@ -58,7 +58,7 @@ impl Folder {
             .map_or(true, |folder| folder.nlink() == 0)
     }
 
-    /// The earlier run is removed only after the new one is on the disk beside it.
+    /// Writes the new run beside the earlier one, and only then removes the earlier one.
     pub fn replace_earlier_run(&mut self) -> Result<()> {
         let mut drafts = self.waiting.iter();
         if let Err(error) = drafts.try_for_each(|(name, text)| self.write_draft(name, text)) {
@@ -130,7 +130,7 @@ impl Folder {
         )
     }
 
-    /// Writes a file that is too large to wait in memory, and so needs a folder that is stored.
+    /// Writes a file that is too large to keep in memory. The folder must already be [stored](Self::is_stored).
     pub fn save_large(
         &self,
         name: &str,

@@ -108,7 +108,7 @@ pub struct Control<'a> {
     pub ns: u64,
 }
 
-/// Each set is written as the kernel does: `0-3,8`.
+/// A line of placement.csv. Each set of CPUs or nodes is written in the kernel's list format, as in `0-3,8`.
 #[derive(Default, Serialize)]
 pub struct Placement {
     pub round: u64,

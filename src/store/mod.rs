@@ -33,7 +33,7 @@ pub const PROCESSES: &str = "processes.csv";
 pub const DOMAINS: &str = "domains.csv";
 pub const TRACE_FILES: [&str; 5] = [CALLS, UNFINISHED, DOMAINS, STACKS, PROCESSES];
 
-/// Starts the name of a folder inside a run's, in which the lab has repeated it after a new boot.
+/// The prefix of a run's subfolders that hold the same run after further boots of the lab.
 pub const LATER_BOOT: &str = "boot-";
 
 fn later_boots(run: &Path) -> impl Iterator<Item = PathBuf> {

@@ -4,7 +4,7 @@ use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
 use std::borrow::Cow;
 
-/// A figure with at most this many decimals, or none at all.
+/// A figure that is written with at most this many decimals. `None` is an empty field.
 #[derive(Clone, Copy, Default)]
 pub struct Rounded<const DECIMALS: usize>(pub Option<f64>);
 
@@ -23,8 +23,8 @@ impl<const DECIMALS: usize> Serialize for Rounded<DECIMALS> {
     }
 }
 
-/// Text that a spreadsheet would run as a formula is written after an apostrophe. So is text that
-/// already looks guarded, which makes the step reversible.
+/// Whether `text` is written with a leading apostrophe. That is so for text that a spreadsheet would run as a formula.
+/// It is also so for text that already looks guarded, so that the reader can always undo the step.
 pub(super) fn is_guarded(text: &str) -> bool {
     let bare = text.trim_start_matches('\'');
     let formula =
@@ -32,7 +32,7 @@ pub(super) fn is_guarded(text: &str) -> bool {
     formula && bare.parse::<i64>().is_err()
 }
 
-/// Going by way of JSON lets a struct flatten others into it, which the csv crate does not.
+/// A struct's fields by name. This goes through JSON, because the csv crate does not support `#[serde(flatten)]`.
 fn fields(line: impl Serialize) -> Map<String, Value> {
     match serde_json::to_value(line) {
         Ok(Value::Object(fields)) => fields,
@@ -52,13 +52,13 @@ fn text(value: Value) -> String {
     match value {
         Value::String(text) => guarded(&text).into(),
         Value::Null => String::new(),
-        // Never with an exponent.
+        // Rust's own formatting never uses an exponent, as JSON's can.
         Value::Number(number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string(),
         other => other.to_string(),
     }
 }
 
-/// Lines whose text needs no guard, as it is mrbench's own. This is much faster than [`lines`].
+/// Like [`lines`], but much faster, and without the guard against formulas. Use it only for text that mrbench wrote.
 pub fn plain_lines(lines: impl IntoIterator<Item = impl Serialize>) -> Vec<u8> {
     let mut writer = csv::WriterBuilder::new()
         .has_headers(false)

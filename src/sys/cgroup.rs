@@ -41,7 +41,7 @@ pub(super) fn hugetlb_caps(process: &Path, page_size: u64) -> Vec<HugetlbCap> {
     let caps = all.filter_map(|(group, kind, (limit, used))| {
         let [file, used] =
             [limit, used].map(|name| group.join(format!("hugetlb.{size}{kind}.{name}")));
-        // No limit is shown as a number near 2^63.
+        // The kernel shows "no limit" as a number near 2^63.
         let limit = files::number(&file).filter(|&limit: &u64| limit < 1 << 62)?;
         Some(HugetlbCap {
             free: limit.saturating_sub(files::number(used)?),
@@ -76,7 +76,7 @@ fn folders(groups: &ProcessCGroups, controller: &str, mounts: &Path) -> Vec<Path
     folders
 }
 
-/// The least number in any of the files `memory.NAME`, of which each version has its own.
+/// The least number in any of the files `memory.NAME`. The two versions of cgroups use different names.
 fn least(group: &Path, names: &[&str]) -> Option<u64> {
     let files = names
         .iter()

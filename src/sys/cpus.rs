@@ -14,7 +14,8 @@ pub fn online() -> Set {
     ranges::read(format!("{FOLDER}/online"))
 }
 
-/// /proc has the whole set. The system call needs to be told its size, and libraries stop at 1024.
+/// The CPUs that this thread may use. They are read from /proc, because the usual wrappers of the system call stop at 1,024
+/// CPUs.
 pub fn allowed() -> Result<Set> {
     let list = files::parsed("/proc/thread-self/status")
         .and_then(|status: Status| status.cpus_allowed_list)
@@ -47,7 +48,7 @@ pub fn choose(cpu: Option<usize>, node: Option<usize>) -> Result<Set> {
     }
 }
 
-/// One CPU for several processes to share. The scheduler has put this one where there is room.
+/// One CPU for several processes to share. The current one is preferred, because the scheduler found room on it.
 pub fn one_of(node: Option<usize>) -> Result<usize> {
     let cpus = choose(None, node)?;
     let cpu = cpus.get(&current()).or(cpus.first());
@@ -63,7 +64,7 @@ pub fn governor(cpu: usize) -> Option<String> {
     files::text(format!("{FOLDER}/cpu{cpu}/cpufreq/scaling_governor"))
 }
 
-/// Those that are enabled. A thread that waits for firmware must wake from one of them.
+/// The CPU's enabled idle states. A thread that waits for firmware must wake from one of them.
 pub fn idle_states(cpu: usize) -> String {
     files::entries(format!("{FOLDER}/cpu{cpu}/cpuidle"))
         .iter()

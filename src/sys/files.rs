@@ -86,7 +86,9 @@ pub fn replace(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
                 path.metadata()
                     .map_or(usual, |earlier| earlier.permissions()),
             )
-            .tempfile_in(folder)?;
+            .tempfile_in(folder)
+            // The full error names the temporary file, which means nothing to the user.
+            .map_err(|error| error.kind())?;
         draft.as_file_mut().write_all(contents.as_ref())?;
         // A network file system reports a full disk only now.
         draft.as_file().sync_all()?;

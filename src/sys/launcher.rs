@@ -1,4 +1,4 @@
-//! This process's place in a job started by srun, mpirun or their kin.
+//! This process's rank in a job that was started by srun, mpirun or a similar launcher.
 
 use super::files;
 use super::process::Process;
@@ -70,8 +70,8 @@ fn mpich_job() -> Option<String> {
     })
 }
 
-/// `srun --pty` gives its shell all the variables of a rank. An srun started from that shell
-/// inherits the mark, but its several tasks have no terminal.
+/// Whether this is the shell of `srun --pty`, which has all the variables of a rank. An srun that is started from that
+/// shell inherits them, but its tasks have no terminal.
 fn is_slurm_shell() -> bool {
     let is_alone = variable("SLURM_STEP_NUM_TASKS").is_none_or(|tasks| tasks == "1");
     variable("SLURM_PTY_PORT").is_some() && (is_alone || std::fs::File::open("/dev/tty").is_ok())
@@ -84,13 +84,13 @@ fn slurm_step() -> Option<String> {
     Some(format!("{}.{step}", variable("SLURM_JOB_ID")?))
 }
 
-/// Empty where it has no name. None where it is only that of a Slurm shell.
+/// The PMIx namespace, which is empty if it has no name. `None` if it only belongs to a Slurm shell.
 fn pmix_namespace() -> Option<String> {
     let name = variable("PMIX_NAMESPACE").unwrap_or_default();
     (!(name.starts_with("slurm") && is_slurm_shell())).then_some(name)
 }
 
-/// In a Slurm shell this is Slurm's own, unless MPICH's mpiexec has added its local rank.
+/// In a Slurm shell, PMI_RANK is Slurm's own, unless MPICH's mpiexec has also set its local rank.
 fn pmi_rank() -> Option<String> {
     variable("PMI_RANK").filter(|_| !is_slurm_shell() || variable("MPI_LOCALRANKID").is_some())
 }

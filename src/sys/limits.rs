@@ -21,7 +21,7 @@ pub fn raise_memlock() {
     raise(Resource::Memlock);
 }
 
-/// The same for the number of open files.
+/// Lifts this process's soft limit on open files to its hard one.
 pub fn raise_open_files() {
     raise(Resource::Nofile);
 }
@@ -38,7 +38,7 @@ fn raise(resource: Resource) {
     );
 }
 
-/// Making a longer file kills the process, even if that file is only in memory.
+/// The limit of `ulimit -f`. Making a longer file kills the process, even if the file is only in memory.
 pub fn largest_file() -> Option<u64> {
     getrlimit(Resource::Fsize).current
 }

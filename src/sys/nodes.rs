@@ -15,7 +15,7 @@ pub fn with_memory() -> Set {
     ranges::read(format!("{FOLDER}/has_memory"))
 }
 
-/// Those from which this process's cpuset lets it take memory.
+/// The nodes from which this process's cpuset lets it take memory.
 pub fn allowed() -> Set {
     let list = files::own_status().and_then(|status| status.mems_allowed_list);
     list.map_or_else(with_memory, ranges::of)
@@ -48,14 +48,14 @@ pub fn check(node: usize) -> Result<()> {
 #[derive(Debug, PartialEq)]
 pub struct Zone {
     pub node: usize,
-    /// Pinning moves pages out of such a zone. CXL and GPU memory often is nothing else.
+    /// Pinning moves pages out of a movable zone. CXL and GPU memory is often all movable.
     pub is_movable: bool,
     pub bytes: u64,
     /// Free, or holding file cache.
     pub available_bytes: u64,
 }
 
-/// Those that have memory.
+/// The zones that have memory.
 pub fn zones() -> Vec<Zone> {
     let text = files::text("/proc/zoneinfo").unwrap_or_default();
     text.split("Node ").filter_map(zone).collect()

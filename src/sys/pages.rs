@@ -16,7 +16,7 @@ pub fn page_size() -> u64 {
 
 pub fn thp_size() -> u64 {
     static SIZE: LazyLock<u64> = LazyLock::new(|| {
-        // What one page of page table entries maps.
+        // By default it is the range that one page of page table entries maps.
         let usual = page_size() * page_size() / 8;
         files::number(format!("{THP_SETTINGS}/hpage_pmd_size")).unwrap_or(usual)
     });
@@ -44,7 +44,7 @@ pub fn thp_enabled() -> bool {
         && process_may_have_thp()
 }
 
-/// As `thp_enabled`, for a memfd.
+/// Like [`thp_enabled`], for a memfd.
 pub fn shared_thp_enabled() -> bool {
     let setting = effective_thp_setting("shmem_enabled");
     setting.is_some_and(|setting| !["never", "deny"].contains(&&*setting)) && process_may_have_thp()
@@ -115,7 +115,7 @@ impl Pool {
         self.free * self.page_size
     }
 
-    /// What these nodes hold of it. None if the kernel can add pages as they are needed.
+    /// The pool's free bytes on these nodes. `None` if the kernel can add pages when they are needed.
     pub fn free_bytes_on(&self, chosen: &Set) -> Option<u64> {
         let name = format!(
             "hugepages/hugepages-{}kB/free_hugepages",
@@ -128,7 +128,7 @@ impl Pool {
         (self.overcommit == 0).then_some(pages * self.page_size)
     }
 
-    /// The line that gives the pool this many pages.
+    /// The shell command that gives the pool this many pages.
     pub fn how_to_fill(&self, pages: impl std::fmt::Display) -> String {
         format!(
             "as root: echo {pages} > {POOLS}/hugepages-{}kB/nr_hugepages",

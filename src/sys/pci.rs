@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 const DEVICES: &str = "/sys/bus/pci/devices";
 
-/// Its folder in /sys. For a device that is not on PCI, every answer is None.
+/// A PCI function, by its folder in /sys. For a device that is not on PCI, every method returns `None`.
 pub struct Function(pub PathBuf);
 
 /// The furthest point that traffic between two functions must pass, from near to far.
@@ -50,7 +50,7 @@ impl Function {
         (end > start).then(|| (end - start).saturating_add(1))
     }
 
-    /// From its host bridge down to itself.
+    /// The addresses of the function's bridges, from the host bridge down, and then its own.
     fn ancestry(&self) -> Option<Vec<String>> {
         let place = std::fs::read_link(&self.0).ok()?;
         let parts = place.iter().map(|part| part.to_string_lossy().into_owned());

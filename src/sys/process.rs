@@ -40,7 +40,7 @@ pub const FORK_SWITCHES: [&str; 2] = ["RDMAV_FORK_SAFE", "IBV_FORK_SAFE"];
 /// A process has as many mappings as vm.max_map_count allows.
 pub struct MapCount {
     pub limit: u64,
-    /// If that made many of them: how many regions it protects, and how to turn it off.
+    /// If fork protection made many of the mappings: the number of protected regions, and how to turn it off.
     fork_protection: Option<(u64, String)>,
 }
 
@@ -75,7 +75,7 @@ impl Memlock {
         }
     }
 
-    /// How to be allowed to pin this much.
+    /// How to raise the limit so that this much can be pinned.
     pub fn fix_for(&self, bytes: u64) -> &'static str {
         if self.hard.is_none_or(|hard| hard >= bytes) {
             "raise the soft limit before you start the program: ulimit -l $(ulimit -H -l)"
@@ -110,7 +110,7 @@ impl Process {
         cgroup::free_bytes(&self.0)
     }
 
-    /// None if it is unlimited.
+    /// The memlock limit. `None` if it is unlimited.
     pub fn memlock(&self) -> Option<Memlock> {
         let is_capable = self.status()?.capeff & CapabilitySet::IPC_LOCK.bits() != 0;
         // Root in a user namespace shows the capability, but pinning checks the initial namespace.
@@ -132,7 +132,8 @@ impl Process {
         self.status().and_then(|status| status.vmpin).unwrap_or(0) * KIB
     }
 
-    /// Read a line at a time: a process that is out of mappings cannot get a large buffer.
+    /// The number of mappings. The file is read line by line, because a process that is out of mappings cannot get a large
+    /// buffer.
     pub fn mappings(&self) -> u64 {
         File::open(self.0.join("maps")).map_or(0, |maps| {
             BufReader::new(maps)
@@ -142,7 +143,7 @@ impl Process {
         })
     }
 
-    /// Some if one more mapping, or one split in three, would pass the limit.
+    /// Returns `Some` if splitting one mapping in three would pass vm.max_map_count.
     pub fn map_count_reached(&self) -> Option<MapCount> {
         let limit = super::limits::max_map_count().filter(|&max| self.mappings() + 2 >= max)?;
         let protected = self.fork_protected_mappings();
@@ -154,7 +155,8 @@ impl Process {
         })
     }
 
-    /// Its private mappings that a fork does not copy. libibverbs's fork protection marks each region so.
+    /// The number of private mappings that a fork does not copy. libibverbs's fork protection marks each region in that
+    /// way.
     pub fn fork_protected_mappings(&self) -> u64 {
         let lines = File::open(self.0.join("smaps"))
             .into_iter()
@@ -170,7 +172,7 @@ impl Process {
         lines.map_while(Result::ok).filter(is_protected).count() as u64
     }
 
-    /// Names a variable only if the process started with it.
+    /// The advice names a variable only if the process started with it.
     pub fn how_to_end_fork_protection(&self) -> String {
         let set = FORK_SWITCHES
             .into_iter()
@@ -211,12 +213,12 @@ impl Process {
         Some(named).filter(is_it).or_else(open)
     }
 
-    /// Those of its cgroup, and of that group's ancestors.
+    /// The hugetlb limits of its cgroup, and of that group's ancestors.
     pub fn hugetlb_caps(&self, page_size: u64) -> Vec<cgroup::HugetlbCap> {
         cgroup::hugetlb_caps(&self.0, page_size)
     }
 
-    /// Those of its rdma cgroup, and of that group's ancestors.
+    /// The limits of its rdma cgroup, and of that group's ancestors.
     pub fn rdma_caps(&self) -> Vec<RdmaCap> {
         let objects = |path: PathBuf| -> Vec<(String, u64)> {
             let text = files::text(path).unwrap_or_default().replace('=', " ");

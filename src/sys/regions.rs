@@ -40,7 +40,8 @@ fn lines(kind: &str) -> Option<Vec<Line>> {
 
 /// A region whose thread has ended belongs to the process that made its domain, or another region of that domain.
 pub fn all() -> Option<Vec<Listed>> {
-    let (regions, domains) = (lines("mr")?, lines("pd").unwrap_or_default());
+    // The regions are listed last, so that the list is as fresh as possible.
+    let (domains, regions) = (lines("pd").unwrap_or_default(), lines("mr")?);
     let both = || regions.iter().chain(&domains);
     let processes: HashMap<_, _> = (both().filter_map(|it| it.pid).unique())
         .filter_map(|thread| Some((thread, Process::with_id(thread).status()?.tgid as u32)))

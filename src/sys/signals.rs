@@ -1,4 +1,4 @@
-//! Ctrl-C and its kin become a flag that the loops check, so that results are saved first.
+//! Turns SIGINT, SIGTERM and SIGHUP into a flag that the loops check, so that results are saved before mrbench ends.
 
 use super::files;
 use crate::model::{Context, Error, Result};
@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
 static RECEIVED: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
-static ON_CHECK: OnceLock<fn()> = OnceLock::new();
+static HEARTBEAT: OnceLock<fn()> = OnceLock::new();
 
 pub fn catch() -> Result<()> {
     let mut signals = vec![libc::SIGINT, libc::SIGTERM];
@@ -35,17 +35,18 @@ pub fn exit_code() -> Option<u8> {
     }
 }
 
-/// Has `report` called whenever a loop checks for a signal, which shows that the loop is not stuck.
-pub fn on_every_check(report: fn()) {
-    let _ = ON_CHECK.set(report);
+/// From now on each [`checkpoint`] calls `beat`. A measuring process uses that to show its parent that it is not stuck.
+pub fn set_heartbeat(beat: fn()) {
+    let _ = HEARTBEAT.set(beat);
 }
 
 pub fn interrupted() -> bool {
-    ON_CHECK.get().inspect(|report| report());
     exit_code().is_some()
 }
 
-pub fn check() -> Result<()> {
+/// Sends a heartbeat, and fails if a signal has arrived. Every long loop calls this.
+pub fn checkpoint() -> Result<()> {
+    HEARTBEAT.get().inspect(|beat| beat());
     if interrupted() {
         Err(Error::new("interrupted"))
     } else {
@@ -63,12 +64,12 @@ pub fn die_with(parent: u32) -> Result<()> {
     }
 }
 
-/// A sleep that an interruption cuts short.
+/// Sleeps, with a [`checkpoint`] every 100 ms. A signal ends the sleep.
 pub fn sleep(duration: Duration) {
     let end = Instant::now() + duration;
     while let Some(left) = end
         .checked_duration_since(Instant::now())
-        .filter(|_| !interrupted())
+        .filter(|_| checkpoint().is_ok())
     {
         std::thread::sleep(left.min(Duration::from_millis(100)));
     }

@@ -1,4 +1,4 @@
-//! Clock, call, clock. Every figure that mrbench reports is a difference of two [`now`]s.
+//! Timing one call: read the clock, call, read the clock. Every figure of the benchmark is a difference of two [`now`]s.
 
 use crate::model::{Error, Op, Profile, Result};
 use rustix::time::{ClockId, Timespec, clock_gettime};
@@ -45,19 +45,19 @@ pub fn overhead_ns() -> u64 {
     *spans.select_nth_unstable(500).1
 }
 
-/// Watches timed calls from just outside the two clock reads. The `probe` layer has them.
+/// Watches timed calls from just outside the two clock reads. The implementations are in `probe`.
 pub trait Probe {
     fn before(&self, op: &Op);
     /// `span` has the two readings of the clock.
     fn after(&self, op: &Op, span: Range<u64>);
 
-    /// What it has seen since it was last asked, which is once for each case.
+    /// Returns what it has seen since the last call of this method. That is called once for each case.
     fn take_findings(&self) -> Result<Findings>;
 }
 
 #[derive(Default)]
 pub struct Findings {
-    /// For the case's rows.
+    /// Notes for the case's rows.
     pub remarks: Vec<String>,
     pub profiles: Vec<(Op, Profile)>,
 }

@@ -19,7 +19,7 @@ pub struct Trace {
     pub unfinished: Vec<Call>,
     /// When each protection domain was freed, or its device closed. That ends the regions that it still has.
     pub closed_domains: BTreeMap<u32, u64>,
-    /// Those regions, as the time and the place of the call that made each. Sorted.
+    /// The regions that ended with their domain, sorted. Each is the time, and the index of the call that made the region.
     pub closings: Vec<(u64, u32)>,
     pub origins: IndexSet<Origin>,
     /// Each stack has its outermost frame first.
@@ -34,7 +34,7 @@ pub struct Call {
     pub ns: u64,
     pub address: u64,
     pub size: u64,
-    /// What the program calls the region. No two live regions of a process share one.
+    /// The program's handle for the region. No two live regions of a process share one.
     pub handle: u64,
     /// The page faults that the thread had taken before this call.
     pub thread_faults: u64,
@@ -42,9 +42,9 @@ pub struct Call {
     pub thread: u32,
     /// The trace's number for the protection domain. 0 if there is none, or it is not known.
     pub domain: u32,
-    /// Its place in [`Trace::origins`].
+    /// An index into [`Trace::origins`].
     pub origin: u32,
-    /// The place of the call that made the region which this call ends.
+    /// The index of the call that made the region which this call ends.
     pub ends: Option<u32>,
 }
 
@@ -52,16 +52,16 @@ pub struct Call {
 #[derive(Clone, Copy)]
 pub struct Change {
     pub ns: u64,
-    /// The place of the call. None where a region ends because its device is closed.
+    /// The index of the call. `None` if a region ends because its device is closed.
     pub call: Option<u32>,
-    /// The place of the call that made the region which ends.
+    /// The index of the call that made the region which ends.
     pub ends: Option<u32>,
 }
 
-/// What many calls have in common.
+/// The fields that many calls share, stored once.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Origin {
-    /// These two are places in the trace's lists.
+    /// An index into [`Trace::processes`], as `stack` is into [`Trace::stacks`].
     pub process: usize,
     pub stack: usize,
     pub action: Action,
@@ -91,9 +91,9 @@ pub enum Outcome {
 pub enum Memory {
     #[default]
     Host,
-    /// A peer-memory driver took the range.
+    /// A peer-memory driver pinned the range.
     Gpu,
-    /// Nothing says which device's it is.
+    /// A dma-buf. The call does not say which device exported it.
     Dmabuf,
 }
 
@@ -115,7 +115,7 @@ pub enum Action {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Frame {
-    /// Where it has no symbol, this is the library and an offset, as in `libc.so.6+0x2724a`.
+    /// The function's name. Without a symbol, it is the library and an offset, as in `libc.so.6+0x2724a`.
     pub function: String,
     /// The file's name, without its folder.
     pub library: String,
@@ -127,18 +127,18 @@ pub struct TracedProcess {
     /// Empty if the trace has no record of the process.
     pub program: String,
     pub rank: Option<String>,
-    /// The limit at its first call. None if no limit applied.
+    /// The memlock limit at the process's first call. `None` if no limit applied.
     pub memlock: Option<u64>,
     /// Whether it was still running when the trace ended.
     pub is_running: bool,
     /// The function that turned fork protection on.
     pub fork_init_caller: Option<String>,
-    /// These three are known only to the kernel's probes. This one is None if it started during the watch.
+    /// What the process held before a watch. `None` if it started during the watch, or if the trace is not a watch.
     pub earlier: Option<Earlier>,
     pub container: Option<String>,
-    /// When its death ended the regions that it still had.
+    /// When the process died and so ended its remaining regions. Only a watch sees that.
     pub ended_ns: Option<u64>,
-    /// The recorder's number for it. 0 in a trace that is read from CSV.
+    /// The recorder's number for the process. It is 0 in a trace that is read from CSV.
     pub number: u64,
 }
 
@@ -165,7 +165,7 @@ impl Memory {
         ["host", GPU_LABEL, Origin::DMABUF][self as usize]
     }
 
-    /// From the columns `memory` and `access`. Older traces lack the first.
+    /// Parses the columns `memory` and `access`. Older traces have no `memory` column.
     pub fn of(name: &str, access: &str) -> Self {
         let name = if access.contains(Origin::DMABUF) {
             Origin::DMABUF
@@ -330,8 +330,9 @@ impl Trace {
         whole.unwrap_or(0).max(last)
     }
 
-    /// When the call changes what is registered. A region exists from the end of the call that makes
-    /// it to the start of the call that ends it. In this order, threads never confuse two handles.
+    /// The time at which the call changes what is registered. A region exists from the end of the call that makes it to
+    /// the start of the call that ends it. In this order, a handle that another thread reuses is never confused with
+    /// the earlier region.
     fn moment(&self, call: &Call) -> u64 {
         match self.origin(call).action {
             Action::Dereg => call.start_ns,
@@ -339,7 +340,7 @@ impl Trace {
         }
     }
 
-    /// The places of the calls, by [`Self::moment`].
+    /// The indexes of the calls, sorted by [`Self::moment`].
     fn in_order(&self) -> Vec<u32> {
         let mut places: Vec<_> = (0..self.calls.len() as u32).collect();
         places.sort_by_key(|&place| self.moment(&self.calls[place as usize]));
@@ -389,14 +390,13 @@ impl Trace {
             .collect()
     }
 
-    /// Sorts the calls, and finds the region that each one ends. A call then gets from its region
-    /// whatever its own arguments did not say.
+    /// Sorts the calls, and finds the region that each one ends. A deregistration then gets its address and size from that region.
     pub fn link(&mut self) {
         if !self.calls.is_sorted_by_key(|call| call.start_ns) {
             self.calls
                 .sort_unstable_by_key(|call| (call.start_ns, call.ns));
         }
-        // For each handle, its newest region. A file without handles can have several alike.
+        // The newest region of each handle. In a file without handles, several regions can have the same key.
         let (mut live, mut older) = (HashMap::new(), HashMap::new());
         for place in self.in_order() {
             let mut call = self.calls[place as usize];

@@ -16,7 +16,7 @@ const REMOTE_WRITE: u32 = 1 << 1;
 const REMOTE_ATOMIC: u32 = 1 << 3;
 pub const ON_DEMAND: u32 = 1 << 6;
 const CUDA_READ_ONLY: u32 = 1 << 3;
-/// The recorder adds these.
+/// Flags that the recorder adds to those of libibverbs.
 pub const DMABUF: u32 = 1 << 31;
 pub const NO_FILE: u32 = 1 << 30;
 pub const GPU_MEMORY: u32 = 1 << 29;
@@ -124,7 +124,7 @@ pub struct FailedCall<'a> {
 }
 
 impl FailedCall<'_> {
-    /// None if the call pins nothing.
+    /// The bytes that the call counts against memlock. `None` if it pins nothing.
     fn memlock_charge(&self) -> Option<u64> {
         let pins = self.access & (ON_DEMAND | DMABUF) == 0 || self.access == SAME_ACCESS;
         let pages = (self.extent.address % page_size())
@@ -176,7 +176,7 @@ impl FailedCall<'_> {
         }
     }
 
-    /// For a caller that knows how much the process had pinned at the time.
+    /// A diagnosis if the call went past the memlock limit. `pinned` is what the process had pinned at the time.
     pub fn past_memlock(&self, limit: Memlock, pinned: u64) -> Option<String> {
         let is_past =
             self.code == libc::ENOMEM && pinned.saturating_add(self.memlock_charge()?) > limit.soft;

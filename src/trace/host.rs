@@ -1,4 +1,4 @@
-//! What the host did while a program ran, where that can explain the program's fate.
+//! The host's page migrations and OOM kills during a trace, which can explain why the program was slow or died.
 
 use crate::model::Environment;
 use crate::sys::pages::page_size;
@@ -14,7 +14,7 @@ impl Counters {
         Self(["pgmigrate_success", "oom_kill"].map(|name| all.get(name).copied()))
     }
 
-    /// Adds how they have changed since, and the memory that cannot be pinned where it is.
+    /// Records how the counters have changed, and how much of the host's memory is movable.
     pub fn record(&self, record: &mut Environment) {
         let now = Self::now();
         let [migrated, kills] = [0, 1].map(|at| Some((now.0[at]? - self.0[at]?).max(0) as u64));

@@ -27,7 +27,7 @@ pub struct Recording {
     folder: Folder,
     pub raw: RawFile,
     pub record: Environment,
-    /// On the monotonic clock.
+    /// When the trace began, on the monotonic clock.
     pub began_ns: u64,
     counters: Counters,
     gaps: usize,
@@ -39,8 +39,8 @@ pub fn monotonic_ns() -> u64 {
 }
 
 impl Recording {
-    /// `name` goes into the name of a folder that the user did not choose. `watched` is as in [`TraceFacts`].
-    pub fn begin(options: &Options, name: &str, watched: Option<&str>) -> Result<Self> {
+    /// `name` becomes part of the default folder's name. `watch` says which processes are watched, and since when.
+    pub fn begin(options: &Options, name: &str, watch: Option<(&str, u64)>) -> Result<Self> {
         let limit = options
             .limit
             .min(limits::largest_file().unwrap_or(u64::MAX));
@@ -57,11 +57,11 @@ impl Recording {
         record.set("front", TraceFacts::FRONT);
         environment::record_host(&mut record);
         record.set("trace_file", &file);
-        watched.inspect(|whom| record.set("trace_watched", whom));
+        watch.inspect(|(whom, _)| record.set("trace_watched", whom));
         record.set("trace_began", jiff::Timestamp::now());
         let setup = Setup {
             limit,
-            began_ns: monotonic_ns(),
+            began_ns: watch.map_or_else(monotonic_ns, |(_, began_ns)| began_ns),
             with_stacks: options.with_stacks,
         };
         // The program may change its working folder.
@@ -85,13 +85,13 @@ impl Recording {
         }
     }
 
-    /// Removes all that it has written, because nothing was recorded.
+    /// Removes the folder, because nothing was recorded.
     pub fn abandon(self) {
         self.raw.remove();
         self.folder.abandon();
     }
 
-    /// Stores it at once, in case mrbench is killed. [`Self::finish`] reports any error.
+    /// Stores a gap at once, in case mrbench is killed. [`Self::finish`] reports any error.
     pub fn add_gap(&mut self, gap: Gap) {
         if self.gaps < MOST_GAPS {
             self.gaps += 1;
@@ -100,7 +100,7 @@ impl Recording {
         }
     }
 
-    /// An earlier run is replaced as soon as there is a call to take its place.
+    /// With `--force`, replaces the earlier run as soon as the new trace has a call.
     pub fn keep_up(&mut self) -> Result<()> {
         if !self.folder.is_stored() && self.raw.has_calls() {
             self.folder.replace_earlier_run()?;

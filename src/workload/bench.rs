@@ -1,4 +1,4 @@
-//! What every workload works with: the device, the stopwatch, and the settings of the whole run.
+//! What every workload needs: the device, the stopwatch, and the settings of the whole run.
 
 use super::buffer::Leftover;
 use super::counted;
@@ -24,20 +24,20 @@ pub struct Settings {
     pub access: Vec<Access>,
     pub cpu: Option<usize>,
     pub numa_node: Option<usize>,
-    /// The device's node, where the user has not placed the process. It yields to limits that it meets.
+    /// The device's NUMA node, if the user has not placed the process. It is only a preference, and gives way to a cpuset or a memory policy.
     pub home_node: Option<usize>,
     pub probes: Vec<String>,
     pub profiler: Option<Profiler>,
-    /// Whether every call is kept.
+    /// Whether samples.csv keeps every call.
     pub raw: bool,
-    /// Whether this process shares its CPU with others that measure the same case, a turn each.
+    /// Whether this process takes turns on its CPU with others that measure the same case.
     pub takes_turns: bool,
     /// Whether the parent asks for the calls in batches, as criterion does. `repetitions` is then unused.
     pub in_batches: bool,
 }
 
 impl Settings {
-    /// The NUMA node to run on, asked for or not.
+    /// The NUMA node to run on: the one that the user asked for, or else the device's.
     pub fn node(&self) -> Option<usize> {
         self.numa_node.or(self.home_node)
     }
@@ -54,7 +54,7 @@ impl Settings {
             .join(",")
     }
 
-    /// How each of [`Self::flags`] begins.
+    /// The names of the flags that [`Self::flags`] can return.
     pub const FLAGS: [&str; 5] = [
         "--cold",
         "--state",
@@ -63,7 +63,7 @@ impl Settings {
         Profiler::MARK,
     ];
 
-    /// Those that differ from the default and change what is measured.
+    /// The settings that differ from the default and change what is measured, as command-line flags.
     pub fn flags(&self) -> Vec<String> {
         let flags = [
             self.state.flag().map(String::from),
@@ -93,7 +93,7 @@ impl Settings {
     }
 }
 
-/// How a case that is under way reaches whoever ordered it.
+/// The functions through which a running case talks to the parent process.
 #[derive(Clone, Copy)]
 pub struct Parent {
     /// Hands over what a long case has so far, so that a crash does not lose it.
@@ -110,7 +110,7 @@ pub struct Bench {
     pub settings: Settings,
     pub stopwatch: Stopwatch,
     pub parent: Parent,
-    /// The last case's pages, if it has left them for the next.
+    /// The previous case's buffer, if this case can reuse its pages.
     pub(super) leftover: Cell<Option<Leftover>>,
     device: OnceCell<Box<dyn Device>>,
 }
@@ -150,7 +150,7 @@ impl Bench {
         device::check_mode(&**device, self.settings.memory(mode)?).map(|()| &**device)
     }
 
-    /// Whether the device was opened, and is no longer there.
+    /// Whether the device has been removed since it was opened.
     pub fn has_lost_its_device(&self) -> bool {
         self.device.get().is_some() && device::incarnation(&self.device_name).is_none()
     }
@@ -170,7 +170,7 @@ impl Bench {
         )
     }
 
-    /// What has become of the device that would change the figures of a case that has just ended.
+    /// A note if the device is now in a state that can have changed the figures of the case that has just ended.
     pub fn device_state(&self) -> Option<Note> {
         counted::numbering_state(|| register_a_page(&**self.device.get()?).ok()?)
     }
@@ -201,7 +201,7 @@ fn add(findings: Findings, out: &mut Measurement) -> Result<()> {
     Ok(())
 }
 
-/// Returns the key that the region had. If the calls fail, so will a case's, with the reason.
+/// Registers and deregisters one page, and returns the region's key. An error here is left for the case's own calls to report.
 fn register_a_page(device: &dyn Device) -> Result<Option<u32>> {
     let page = Mapping::touched(Memory::reference(), 1)?;
     let mut region = Region::new(device, page.extent(), Memory::reference(), &[])?;

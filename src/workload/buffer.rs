@@ -4,19 +4,19 @@ use super::bench::Bench;
 use super::case::Case;
 use super::counted;
 use crate::device::Region;
-use crate::device::verbs::{Room, Segment};
+use crate::device::verbs::{ReceiveBuffer, Segment};
 use crate::memory::{Extent, Mapping, Memory, frames, pattern, placement};
 use crate::model::{Error, Measurement, Mode, Result, State};
 use crate::sys::pages::page_size;
 
 pub struct Buffer {
     pub mapping: Mapping,
-    /// The case's size, from its offset.
+    /// The range of the case's size that starts at its offset.
     pub data: Extent,
-    /// From the page's boundary to the end of the data or, if unaligned, the data alone.
+    /// The range to register. It starts at the page boundary below the data, or at the data with `--unaligned`.
     pub to_register: Extent,
     mode: Mode,
-    /// As it was made, and as [`Self::restore`] leaves it.
+    /// The state in which the buffer was made, and to which [`Self::restore`] returns it.
     state: State,
 }
 
@@ -32,7 +32,7 @@ impl Leftover {
 }
 
 impl Buffer {
-    /// In the state that `--state` asks for. Call [`Self::restore`] after each use.
+    /// Makes a buffer in the state that `--state` asks for. Call [`Self::restore`] after each use.
     pub fn in_state(bench: &Bench, case: &Case, out: &mut Measurement) -> Result<Self> {
         let state = bench.settings.state;
         bench.settings.memory(&case.mode)?.check_state(state)?;
@@ -50,7 +50,7 @@ impl Buffer {
         }
     }
 
-    /// Resident, with the proof of its backing put in `out`.
+    /// Makes a resident buffer, checks its backing, and records that in `out`.
     pub fn touched(bench: &Bench, case: &Case, out: &mut Measurement) -> Result<Self> {
         let mut buffer = Self::of_case(bench, case, State::Touched, |memory, length| {
             let leftover = bench.leftover.take();
@@ -67,7 +67,7 @@ impl Buffer {
         Ok(buffer)
     }
 
-    /// Keeps the pages for the next case, if this one shares them.
+    /// Keeps the buffer for the next case, if the case shares buffers.
     pub fn hand_on(self, bench: &Bench, case: &Case) {
         if case.shares_buffer(&bench.settings) {
             bench.leftover.set(Some(Leftover(self)));
@@ -78,7 +78,7 @@ impl Buffer {
         Self::of_case(bench, case, State::Cold, Mapping::untouched)
     }
 
-    /// Resident reference memory, which is no case's subject.
+    /// Makes a resident buffer of plain memory, for something other than the measured region.
     pub fn scratch(size: u64) -> Result<Self> {
         let mapping = counted::touched(Memory::reference(), size)?;
         let data = mapping.extent().part(0, size);
@@ -124,8 +124,8 @@ impl Buffer {
         })
     }
 
-    /// Comes after an iteration that has registered it: proves the pages that this faulted in, and
-    /// puts it back in its state.
+    /// Call this after each registration of the buffer. It checks the pages that the registration faulted in, and
+    /// returns the buffer to its first state.
     pub fn restore(&mut self, iteration: u64, out: &mut Measurement) -> Result<()> {
         if self.state == State::Touched {
             return Ok(());
@@ -137,16 +137,16 @@ impl Buffer {
         }
     }
 
-    /// As `prove_fresh`, where a registration may have left the faults for later.
+    /// Like [`Self::prove_fresh`], for a registration that may not have faulted the pages in, as with ODP.
     pub fn prove_registered(&mut self, iteration: u64, out: &mut Measurement) -> Result<()> {
         if self.mode.registration.defers_faults() && self.is_huge() {
-            // The proof is then of what the first use would get.
+            // This checks the pages that the first access would get.
             self.mapping.populate(self.used_pages())?;
         }
         self.prove_fresh(iteration, out)
     }
 
-    /// For a buffer of which only parts have been registered, and which is to stay as it is.
+    /// Checks the backing of a buffer that is only partly resident, without faulting the rest in.
     pub fn prove_with_gaps(&mut self) -> Result<()> {
         if self.state != State::Touched && self.is_huge() {
             self.mapping.populate(self.used_pages())?;
@@ -155,7 +155,7 @@ impl Buffer {
         Ok(())
     }
 
-    /// The mapping without the whole pages that an offset skips. Only a touched buffer has those.
+    /// The mapping without the whole pages that the offset skips. Those are resident only in a touched buffer.
     fn used_pages(&self) -> Extent {
         let all = self.mapping.extent();
         let offset = self.data.address - all.address;
@@ -187,7 +187,7 @@ impl Buffer {
         }
     }
 
-    /// As `prove`, for pages that are mapped afresh in each iteration.
+    /// Like [`Self::prove`], for pages that are mapped afresh in each iteration.
     pub fn prove_fresh(&self, iteration: u64, out: &mut Measurement) -> Result<()> {
         if iteration == 0 || self.is_huge() {
             self.prove(out)
@@ -201,9 +201,9 @@ impl Buffer {
         Segment::new(region, self.bytes())
     }
 
-    /// The data's place, to be received into through `region`.
-    pub fn room<'a>(&'a mut self, region: &'a Region) -> Result<Room<'a>> {
-        Room::new(region, self.bytes_mut())
+    /// The data's range, as a receive buffer in `region`.
+    pub fn receive_buffer<'a>(&'a mut self, region: &'a Region) -> Result<ReceiveBuffer<'a>> {
+        ReceiveBuffer::new(region, self.bytes_mut())
     }
 
     pub fn bytes(&self) -> &[u8] {

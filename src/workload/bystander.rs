@@ -1,7 +1,6 @@
-//! Another thread of the same program, which only wants to map a page.
+//! A second thread that maps pages during a registration, to measure how long the program's other threads stall.
 //!
-//! Faulting pages in and pinning them hold the lock that `mmap` needs, so a server's other threads
-//! can stall for as long as one call takes.
+//! Faulting pages in and pinning them hold the lock that `mmap` needs, so that stall can be as long as one call.
 
 use super::counted;
 use crate::memory::{Mapping, Memory};
@@ -15,13 +14,13 @@ use std::time::Duration;
 pub const BYSTANDER: Op = Op::new("bystander");
 const PAUSE: Duration = Duration::from_millis(1);
 
-/// False for the bystander's op, where it cannot be measured.
+/// Whether `op` can be measured on this clock. The bystander's op cannot be counted.
 pub fn allows(op: &Op) -> bool {
     *op != BYSTANDER || counted::allows_a_bystander()
 }
 
-/// Does `work`, with a bystander if this is a round's first iteration. That one is kept out of the
-/// medians, so the bystander disturbs none of them.
+/// Runs `work`. In a round's first iteration, a bystander runs beside it. That iteration is left out of the medians, so
+/// the bystander does not affect them.
 pub fn beside<T>(
     iteration: u64,
     out: &mut Measurement,

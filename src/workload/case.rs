@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::time::Duration;
 
-/// A smaller buffer gets more scattered pages than a piece of a large one has, which shows in its cost.
+/// Buffers are shared from this size up. A smaller buffer of its own gets more scattered pages than a piece of a large
+/// one, and that changes its cost.
 const SHARED_FROM: u64 = 16 * MIB;
 
 /// A workload with its options. It is serialised because another process does the measuring.
@@ -24,30 +25,30 @@ pub trait Workload: Send + Sync {
         true
     }
 
-    /// Corrects a cell whose op is on some other buffer than the case's.
+    /// Corrects the cell of an op that works on another buffer than the case's.
     fn relabel(&self, _cell: &mut Cell) {}
 
-    /// Whether its buffer can be in another state than touched.
+    /// Whether the workload obeys `--state`.
     fn takes_state(&self) -> bool {
         true
     }
 
-    /// Whether it must be measured before any other case of the run, and so only in the first round.
+    /// Whether the case must be the run's very first. It is then measured only in the first round.
     fn comes_first(&self) -> bool {
         false
     }
 
-    /// Whether it leaves a large buffer for the next case, and takes the last one's.
+    /// Whether the workload can reuse the previous case's buffer, and leave its own for the next.
     fn hands_buffers_on(&self) -> bool {
         false
     }
 
-    /// The most bytes and regions that it has registered at one time.
+    /// The most bytes and regions that the case has registered at one time.
     fn footprint(&self, case: &Case) -> (u64, u64) {
         (case.size, case.held)
     }
 
-    /// Whatever it has put in `out` is kept, even if it then fails.
+    /// Measures the case into `out`. What is in `out` is kept even if this fails.
     fn measure(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()>;
 }
 
@@ -106,7 +107,7 @@ impl Case {
         cell
     }
 
-    /// Measures this case into `out`, which also takes the error, if there is one.
+    /// Measures this case. The results and any error go into `out`.
     pub fn measure(&self, bench: &Bench, out: &mut Measurement) {
         self.annotate(&bench.settings, out);
         if bench.settings.raw {
@@ -129,7 +130,7 @@ impl Case {
         }
     }
 
-    /// Takes out what the workload could not know to be wrong.
+    /// Corrects what no workload can know: that the device was removed, or that its deregistrations only queue their work.
     fn correct(&self, bench: &Bench, out: &mut Measurement) {
         let (declared, name) = (self.workload.declaration(), &bench.device_name);
         if out.error.is_some() && bench.has_lost_its_device() {
@@ -153,8 +154,7 @@ impl Case {
         }
     }
 
-    /// Notes the options that a row's own columns do not show, so that a summary.csv that has
-    /// left its folder is still labelled.
+    /// Adds a note of the options that no column shows, so that a summary.csv still has them without its folder.
     pub fn annotate(&self, settings: &Settings, out: &mut Measurement) {
         if self.workload.declaration().role == Role::Control {
             return;
@@ -175,7 +175,7 @@ impl Case {
         }
     }
 
-    /// For a case on touched memory.
+    /// Notes that a prefetch has nothing to do, because the case's memory is already touched.
     pub fn remark_on_idle_prefetch(&self, out: &mut Measurement) {
         if self.mode.registration.prefetches() {
             out.remark(
@@ -184,7 +184,7 @@ impl Case {
         }
     }
 
-    /// For a workload that adds regions up.
+    /// Refuses implicit ODP, for a workload that needs several regions.
     pub fn require_size(&self) -> Result<()> {
         if self.mode.registration.has_size() {
             return Ok(());
@@ -195,8 +195,8 @@ impl Case {
         .hint("mrbench sweep times that one"))
     }
 
-    /// Whether it can use what is left of a larger case's buffer of the same memory. Faulting in
-    /// the largest buffers is most of a sweep's time.
+    /// Whether the case can reuse part of a larger case's buffer of the same memory. That matters because faulting in
+    /// the largest buffers takes most of a sweep's time.
     pub fn shares_buffer(&self, settings: &Settings) -> bool {
         self.workload.hands_buffers_on()
             && !self.mode.registration.is_cached()

@@ -5,16 +5,16 @@ use crate::sys::stopwatch::time;
 use std::hint::black_box;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// Its name in control.csv.
+/// The loop's name in control.csv.
 pub const NAME: &str = "atomics";
 
-/// The sweep waits while the loop takes over this factor of its least time. A CPU's turbo steps stay
-/// below it, and a neighbour on the same core goes above it.
+/// The host is busy while the loop takes more than this multiple of its least time. A CPU's turbo steps stay below
+/// that, and a neighbour on the same core goes above it.
 pub const BUSY: f64 = 1.15;
 
 static COUNTERS: [AtomicU64; 8192] = [const { AtomicU64::new(0) }; 8192];
 
-/// The loop counts references as pinning does, one to a cache line.
+/// Times the loop. It increments one atomic counter in each cache line, much as pinning does for each page.
 pub fn time_loop() -> u64 {
     let count = || {
         for counter in black_box(&COUNTERS).iter().step_by(8) {

@@ -1,4 +1,4 @@
-//! What a workload says of itself. Code that stores, judges or draws its cells asks this.
+//! The properties that each workload declares. Code that stores, judges or draws results reads these, and never tests a workload's name.
 
 use crate::model::{Clock, Mode, Op, State};
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,7 @@ pub struct Declaration {
     pub ops: &'static [Op],
     pub axis: Axis,
     pub figure: Figure,
-    /// Whether its ops deal with all the cell's bytes, so that size over time means something.
+    /// Whether its ops process all of the cell's bytes, so that GiB/s is meaningful.
     pub has_throughput: bool,
     /// Whether it reads or writes the buffer in its ops, besides registering it.
     pub moves_data: bool,
@@ -23,7 +23,7 @@ pub struct Declaration {
 }
 
 impl Declaration {
-    /// What is assumed of a workload that this program does not know, and a start for a new one.
+    /// The defaults. They also apply to a stored workload that this version does not know.
     pub const USUAL: Self = Self {
         name: "",
         ops: &[Op::REG, Op::DEREG],
@@ -37,7 +37,7 @@ impl Declaration {
         finding: None,
     };
 
-    /// None unless its cells are recipes.
+    /// Who takes the page faults, if the workload is a recipe of `startup`.
     pub fn recipe(&self) -> Option<Faults> {
         match self.finding {
             Some(Finding::Recipe { faults }) => Some(faults),
@@ -45,19 +45,19 @@ impl Declaration {
         }
     }
 
-    /// Where it does not, one size is measured.
+    /// Whether the cost in this mode depends on the size. If not, only one size is measured.
     pub fn depends_on_size(&self, mode: &Mode) -> bool {
         self.moves_data || mode.registration.has_size()
     }
 }
 
-/// What it varies, and so what its charts run along.
+/// What a workload varies, which is the x axis of its charts.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Axis {
     Size,
     Threads,
     Held,
-    /// The time since the case began. It writes a timeline.
+    /// The time since the case began. Such a workload writes timeline.csv.
     Elapsed,
 }
 
@@ -87,15 +87,15 @@ impl Figure {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
-    /// Registration alone, by size: what `mrbench` with no command measures, and what advice fits.
+    /// Plain registration by size. This is the sweep, to which `advise` fits its model.
     Core,
-    /// Registers nothing. It is there to be read beside the core's figures.
+    /// Registers nothing, and is shown for comparison with the sweep.
     Control,
-    /// Registration in some setting of its own.
+    /// Registration in a particular scenario.
     Scenario,
 }
 
-/// A question that its cells answer, under their table.
+/// A question that a workload's results answer. The answer is printed under their table.
 #[derive(Clone, Copy)]
 pub enum Finding {
     /// How fast is the link? These ops each move the cell's bytes there and back.
@@ -108,7 +108,7 @@ pub enum Finding {
     Shortcuts(&'static [Shortcut]),
     /// What do more threads gain?
     SpeedUp,
-    /// Does the cost or the footprint creep? Each entry has an op's calls at the start and the end.
+    /// Does the cost or the memory use grow over time? Each entry names an op's cells at the start and at the end.
     Creep { ends: &'static [Ends] },
     /// Which way of getting memory registered is the fastest? All workloads that ask this are
     /// ranked together. A cell's `held` is the number of regions in its buffer.
@@ -127,7 +127,7 @@ pub enum Faults {
 }
 
 impl Faults {
-    /// Those of a program whose buffer is in this state when it registers it.
+    /// The recipe's faults that correspond to a program whose buffer is in `state` when it is registered.
     pub fn leading_to(state: State) -> Self {
         if state == State::Touched {
             Self::Touch
@@ -139,7 +139,7 @@ impl Faults {
 
 /// A way to avoid a registration.
 pub struct Shortcut {
-    /// It starts a sentence.
+    /// Capitalised, because it starts a sentence.
     pub name: &'static str,
     /// Together, these take the place of `reg` and `dereg`.
     pub ops: &'static [Op],

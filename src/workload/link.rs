@@ -9,22 +9,22 @@ use std::time::Duration;
 #[derive(clap::Args)]
 pub struct LinkFlags {
     /// The device's port [default: the first active one]
-    #[arg(short, long, value_name = "N")]
+    #[arg(help_heading = "The connection", short, long, value_name = "N")]
     ib_port: Option<u8>,
     /// The local GID's index [default: none on InfiniBand; on RoCE a v2 address, IPv4 first]
-    #[arg(short, long, value_name = "N")]
+    #[arg(help_heading = "The connection", short, long, value_name = "N")]
     gid_idx: Option<u8>,
     /// The path MTU: 256, 512, 1024, 2048 or 4096 [default: the port's; 1024 against ibv_rc_pingpong]
-    #[arg(short, long, value_name = "BYTES", value_parser = parse_mtu)]
+    #[arg(help_heading = "The connection", short, long, value_name = "BYTES", value_parser = parse_mtu)]
     mtu: Option<u32>,
     /// The service level
-    #[arg(short = 'l', long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u8).range(..16))]
+    #[arg(help_heading = "The connection", short = 'l', long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u8).range(..16))]
     sl: u8,
     /// Sleep on completion events in place of polling; always so under the counted clock
-    #[arg(short, long)]
+    #[arg(help_heading = "The connection", short, long)]
     events: bool,
     /// Give up on any one wait after this long [default: 10; a server waits 120 for its client]
-    #[arg(long, value_name = "SECONDS", value_parser = units::parse_seconds)]
+    #[arg(help_heading = "The connection", long, value_name = "SECONDS", value_parser = units::parse_seconds)]
     pub timeout: Option<Duration>,
 }
 

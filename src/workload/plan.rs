@@ -15,7 +15,7 @@ pub struct Plan {
     pub cases: Vec<Case>,
     pub settings: Settings,
     pub rounds: u64,
-    /// After `rounds`, more are made until this long has passed since the first.
+    /// If `rounds` take less time than this, more rounds are made to fill it.
     pub overtime: Duration,
     /// Whether a case is left out of a round, to save time.
     pub skips_round: fn(&Case, u64) -> bool,
@@ -24,7 +24,7 @@ pub struct Plan {
     pub seed: u64,
     /// Replaces each case's own [`Case::patience`].
     pub stuck_after: Option<Duration>,
-    /// Another process follows the same plan: keep the order, and stop at the first case that does not work.
+    /// Whether a peer follows the same plan. The cases then keep their order, and the run stops at the first that does not work.
     pub in_step_with_peer: bool,
     /// Whether each device is measured from its own NUMA node.
     pub stays_near_device: bool,
@@ -44,7 +44,7 @@ impl Plan {
         }
     }
 
-    /// None where there is no choice of node, or where the plan's threads would crowd this one.
+    /// The NUMA node to prefer for this device. `None` if there is no choice of node, or if it has too few CPUs for the plan's threads.
     fn home_node(&self, device: &Info) -> Option<usize> {
         let node = device.hardware.numa_node.as_ref()?.parse().ok()?;
         let threads = self.cases.iter().map(|case| case.threads).max()?;
@@ -52,7 +52,7 @@ impl Plan {
         (self.stays_near_device && has_room && nodes::online().len() > 1).then_some(node)
     }
 
-    /// The places of the cases that this round measures.
+    /// The indexes of the cases that this round measures.
     pub fn cases_of(&self, round: u64) -> impl Iterator<Item = usize> {
         let is_left_out = move |case: &Case| {
             (self.skips_round)(case, round) || (round > 1 && case.workload.comes_first())
@@ -60,9 +60,9 @@ impl Plan {
         (0..self.cases.len()).filter(move |&index| !is_left_out(&self.cases[index]))
     }
 
-    /// Whether the devices can measure each case together, which takes a buffer for each.
+    /// Whether the devices can take turns at each case. That needs memory for one buffer for each device.
     pub fn can_take_turns(&self) -> bool {
-        // What cannot be had at all takes no room.
+        // A case whose memory is not available at all needs no room.
         let fits = |case: &Case| {
             self.settings.memory(&case.mode).is_ok_and(|memory| {
                 memory.real_page_size().map_or(true, |page| {
@@ -86,19 +86,19 @@ impl Plan {
 #[derive(clap::Args, Clone, Default)]
 pub struct Storage {
     /// A name for the run, shown in tables and charts
-    #[arg(long, value_name = "TEXT")]
+    #[arg(help_heading = "Output", long, value_name = "TEXT")]
     pub label: Option<String>,
     /// The run folder [default: a new one under results/]
-    #[arg(short, long, value_name = "DIR")]
+    #[arg(help_heading = "Output", short, long, value_name = "DIR")]
     pub out: Option<PathBuf>,
     /// Replace a run that is already in the folder
-    #[arg(long)]
+    #[arg(help_heading = "Output", long)]
     pub force: bool,
     /// Keep every call in samples.csv, in place of 51 weighted ones from each round
-    #[arg(long)]
+    #[arg(help_heading = "Output", long)]
     pub raw: bool,
     /// Show no progress
-    #[arg(short, long)]
+    #[arg(help_heading = "Output", short, long)]
     pub quiet: bool,
     /// With `--runs`, this run's number, which names its folder.
     #[arg(skip)]

@@ -27,7 +27,7 @@ pub struct Fresh<'a> {
     pub region: &'a Region<'a>,
 }
 
-/// With the region kept, nothing comes before the unmap, so it bears the whole invalidation.
+/// Whether the loop times `op`. With `reuse` there is no registration in the loop, and the unmap includes the whole invalidation.
 pub fn has_op(op: &Op, reuse: bool) -> bool {
     !reuse || ![Op::REG, Op::DEREG, DONTNEED].contains(op)
 }

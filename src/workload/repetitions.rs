@@ -26,7 +26,7 @@ const TURN: Repetitions = Repetitions {
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Remaining {
     Calls,
-    /// It waits with this until the others have made their calls, which it would disturb.
+    /// Only the teardown is left. The process delays it until the others have made their calls, which it would disturb.
     Teardown,
 }
 
@@ -49,7 +49,7 @@ impl Repetitions {
         }
     }
 
-    /// Every size up to a page measures the same thing, so each gets a part of the time.
+    /// Shares the time budget among the sizes up to one page, because they all measure the same thing.
     pub fn for_span(self, bytes: u64) -> Self {
         if bytes >= page_size() {
             return self;
@@ -69,22 +69,22 @@ impl Repetitions {
                 0 => Duration::ZERO,
                 _ => started.get_or_insert_with(Instant::now).elapsed(),
             };
-            self.allows(index, spent) && !signals::interrupted()
+            self.allows(index, spent) && signals::checkpoint().is_ok()
         })
     }
 
-    /// As `iterations`, a few at a time, with `end_turn` before and after each few. The time spent
-    /// in there does not count against the budget.
+    /// Like [`Self::iterations`], but split into turns, with a call of `end_turn` before and after each. The time in
+    /// `end_turn` does not count against the budget.
     pub fn in_turns(self, end_turn: impl Fn(Remaining)) -> impl Iterator<Item = u64> {
         let (mut spent, mut began, mut calls) = (Duration::ZERO, Instant::now(), 0);
         (0..).take_while(move |&index| {
-            // The first call has a turn of its own, which is not charged.
+            // The first call has a turn of its own, which does not count against the budget.
             let in_turn = if index > 1 {
                 began.elapsed()
             } else {
                 Duration::ZERO
             };
-            if !self.allows(index, spent + in_turn) || signals::interrupted() {
+            if !self.allows(index, spent + in_turn) || signals::checkpoint().is_err() {
                 end_turn(Remaining::Teardown);
                 return false;
             }

@@ -38,6 +38,7 @@ const USUAL_PACE: Repetitions = Repetitions {
 pub struct Selection {
     /// A verbs device, io_uring, ucx, libfabric, cuda or cuda:N; several take turns [default: the NIC with the fastest active port, else io_uring]
     #[arg(
+        help_heading = "What to measure",
         short,
         long,
         alias = "ib-dev",
@@ -46,22 +47,28 @@ pub struct Selection {
     )]
     pub device: Vec<String>,
     /// Kinds of memory and registration [default: plain,odp,contiguous]
-    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = modes::Parser)]
+    #[arg(help_heading = "What to measure", long, value_name = "A,B", value_delimiter = ',', value_parser = modes::Parser)]
     pub modes: Vec<Mode>,
     /// A list (4K,3000,1.5GiB) or a doubling range (1..1G); K, KB and KiB all mean 1024
-    #[arg(short, long, alias = "size", value_parser = units::parse_sizes, allow_negative_numbers = true)]
+    #[arg(help_heading = "What to measure", short, long, alias = "size", value_parser = units::parse_sizes, allow_negative_numbers = true)]
     pub sizes: Option<Sizes>,
     /// Start the data this far into its buffer, and the region at the page boundary at or below it; the sweep takes a list (0,64,8K)
-    #[arg(long, value_name = "BYTES", default_value = "0", value_delimiter = ',', value_parser = units::parse_bytes, allow_negative_numbers = true)]
+    #[arg(help_heading = "What to measure", long, value_name = "BYTES", default_value = "0", value_delimiter = ',', value_parser = units::parse_bytes, allow_negative_numbers = true)]
     pub offset: Vec<u64>,
     /// Start the region at the data, not at the page's boundary
-    #[arg(long)]
+    #[arg(help_heading = "What to measure", long)]
     pub unaligned: bool,
     /// Rights to ask for besides local-write
-    #[arg(long, value_name = "A,B", value_delimiter = ',', ignore_case = true)]
+    #[arg(
+        help_heading = "What to measure",
+        long,
+        value_name = "A,B",
+        value_delimiter = ',',
+        ignore_case = true
+    )]
     pub access: Vec<Access>,
     /// Where the pages are when a registration begins
-    #[arg(long, default_value = "touched")]
+    #[arg(help_heading = "What to measure", long, default_value = "touched")]
     pub state: State,
     #[command(flatten)]
     pub memory: memory::Options,
@@ -70,26 +77,26 @@ pub struct Selection {
 #[derive(clap::Args, Default)]
 pub struct Repetition {
     /// Timed calls of each size and mode in each round [default: what fits in a time budget]
-    #[arg(short = 'n', long, value_name = "N", value_parser = value_parser!(u64).range(1..=1_000_000_000))]
+    #[arg(help_heading = "How often, and on which CPU", short = 'n', long, value_name = "N", value_parser = value_parser!(u64).range(1..=1_000_000_000))]
     pub iters: Option<u64>,
     /// Rounds: fresh processes in which to repeat it all [default: up to 10; fewer in the lab]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=10_000))]
+    #[arg(help_heading = "How often, and on which CPU", long, value_name = "N", value_parser = value_parser!(u64).range(1..=10_000))]
     pub rounds: Option<u64>,
     /// Seed for the order of the measurements [default: random, and recorded]
-    #[arg(long, value_name = "N")]
+    #[arg(help_heading = "How often, and on which CPU", long, value_name = "N")]
     pub seed: Option<u64>,
     /// Fail a measurement that makes no progress for this long [default: 60, and more for a large size]
-    #[arg(long, value_name = "SECONDS", value_parser = units::parse_seconds)]
+    #[arg(help_heading = "How often, and on which CPU", long, value_name = "SECONDS", value_parser = units::parse_seconds)]
     pub stuck_after: Option<Duration>,
 
     /// Run on this CPU
-    #[arg(long, value_name = "N")]
+    #[arg(help_heading = "How often, and on which CPU", long, value_name = "N")]
     pub cpu: Option<usize>,
     /// Take memory from this NUMA node and, without --cpu, run on its CPUs [default: prefer the NIC's]
-    #[arg(long, value_name = "N")]
+    #[arg(help_heading = "How often, and on which CPU", long, value_name = "N")]
     pub numa_node: Option<usize>,
     /// Do not move to the NIC's NUMA node
-    #[arg(long)]
+    #[arg(help_heading = "How often, and on which CPU", long)]
     pub no_numa: bool,
 }
 
@@ -109,7 +116,7 @@ impl Repetition {
         cpus::choose(self.cpu, self.numa_node)
     }
 
-    /// `usual` is the command's default on real hardware.
+    /// The number of rounds. `usual` is the command's default on real hardware.
     fn rounds(&self, usual: u64) -> u64 {
         let most = if host::clock() == Clock::Emulated {
             3
@@ -126,7 +133,7 @@ impl Request {
         self.cases_in(&modes::defaults_in(self.selection.state), workload, sizes)
     }
 
-    /// As `cases`, for a command with default modes of its own.
+    /// Like [`Self::cases`], for a command with default modes of its own.
     pub fn cases_in(
         &self,
         usual: &[Mode],
@@ -202,7 +209,7 @@ impl Request {
             devices,
             cases,
             rounds: repetition.rounds(rounds),
-            // Small enough to pass through a spreadsheet unchanged.
+            // The seed is kept small enough that a spreadsheet does not round it.
             seed: repetition
                 .seed
                 .unwrap_or_else(|| fastrand::u64(..1_000_000_000)),
@@ -219,7 +226,7 @@ impl Request {
         })
     }
 
-    /// Refuses a flag that would change nothing, since the run would then be taken for what it is not.
+    /// Refuses a flag that has no effect on these cases, because the user would believe that it had one.
     fn check_memory_flags(&self, cases: &[Case]) -> Result<()> {
         let Selection { state, memory, .. } = &self.selection;
         if let Some(case) = cases

@@ -46,7 +46,7 @@ impl Shares {
         })
     }
 
-    /// Puts in `out` where the threads run.
+    /// Records in `out` on which CPUs the threads run.
     pub fn describe(&self, out: &mut Measurement) {
         let (threads, cpus) = (self.chunks.len(), self.cpus.len());
         out.cpus.extend(self.cpus.iter().take(threads));
@@ -74,7 +74,7 @@ impl Shares {
         Ok(ns)
     }
 
-    /// As `fault_in`, by a write to each page.
+    /// Like [`Self::fault_in`], by a write to each page.
     pub fn touch(&self, mapping: &mut Mapping) -> Result<u64> {
         self.fault_in(mapping, |part| {
             bytes::touch(part);
@@ -118,7 +118,7 @@ impl Task<'_> {
                 .zip(0..)
                 .try_for_each(|(region, own)| region.register_untimed(own * self.threads))
         })?;
-        // A thread that failed keeps its regions until here, so that the others see the same limit.
+        // A thread that failed has kept its regions until now, so that the other threads meet the same limit.
         let (released, dereg) =
             gate.phase(|| regions.iter_mut().try_for_each(Region::deregister_untimed))?;
         registered.and(released).map(|()| [reg, dereg])

@@ -40,7 +40,7 @@ pub fn run<T: Send, const PHASES: usize>(
         });
         Ok::<_, Error>(joined.collect::<Vec<_>>())
     })?;
-    // A thread that was only left behind has nothing to say about the cause.
+    // Report the first real error, and not that of a thread which stopped because another had failed.
     if let Some(cause) = outcomes
         .iter()
         .filter_map(|outcome| outcome.as_ref().err())
@@ -70,7 +70,7 @@ pub struct Gate {
 
 #[derive(Default)]
 struct GateState {
-    /// Over all phases.
+    /// The number of arrivals at the barrier, over all phases.
     arrivals: usize,
     someone_left: bool,
 }
@@ -142,7 +142,7 @@ impl Drop for Member<'_> {
 mod tests {
     use super::*;
 
-    /// Four threads, of which one does `mishap` between two phases.
+    /// Runs four threads, of which one calls `mishap` between two phases.
     fn with(mishap: fn() -> Result<()>) -> Result<[u64; 2]> {
         run(
             &crate::sys::cpus::allowed()?,

@@ -10,8 +10,8 @@ pub fn pair(region: &mut Region, stopwatch: &Stopwatch, held: u64) -> Result<[(O
     pair_after(|| (), region, stopwatch, held)
 }
 
-/// Like `pair`, with the counted clock's pauses, and between the export and the close in the modes
-/// that have those. It replaces `times`.
+/// Like [`pair`], but with the counted clock's pauses, and with the export and the close of the modes that have those.
+/// The result replaces the contents of `times`.
 pub fn cycle(region: &mut Region, stopwatch: &Stopwatch, times: &mut Vec<(Op, u64)>) -> Result<()> {
     times.clear();
     times.extend(region.export(stopwatch)?.map(|ns| (Op::EXPORT, ns)));
@@ -22,7 +22,7 @@ pub fn cycle(region: &mut Region, stopwatch: &Stopwatch, times: &mut Vec<(Op, u6
     Ok(())
 }
 
-/// As `pair`, with `pause` before each of the two calls.
+/// Like [`pair`], with `pause` before each of the two calls.
 pub fn pair_after(
     pause: fn(),
     region: &mut Region,

@@ -1,7 +1,7 @@
 //! Moving a buffer between two queue pairs in this process, and checking what arrived.
 
 use super::buffer::Buffer;
-use crate::device::verbs::{Awaited, Link, QueuePair, Room, Segment};
+use crate::device::verbs::{Awaited, Link, QueuePair, ReceiveBuffer, Segment};
 use crate::device::{Device, Region};
 use crate::memory::Memory;
 use crate::memory::pattern::Arriving;
@@ -17,13 +17,13 @@ pub struct Endpoint<'a> {
 }
 
 impl<'a> Endpoint<'a> {
-    /// `region` has been prepared for `buffer`.
+    /// `region` must have been prepared for `buffer`.
     pub fn new(mut region: Region<'a>, buffer: Buffer) -> Result<Self> {
         region.register_untimed(0)?;
         Ok(Self { region, buffer })
     }
 
-    /// The other end of a transfer, which is not what is measured: pinned reference memory.
+    /// Makes the end of a transfer that is not measured. It is pinned, plain memory.
     pub fn counterpart(device: &'a dyn Device, size: u64) -> Result<Self> {
         let buffer = Buffer::scratch(size)?;
         Self::new(
@@ -36,11 +36,11 @@ impl<'a> Endpoint<'a> {
         self.buffer.segment(&self.region)
     }
 
-    pub fn room(&mut self) -> Result<Room<'_>> {
-        self.buffer.room(&self.region)
+    pub fn receive_buffer(&mut self) -> Result<ReceiveBuffer<'_>> {
+        self.buffer.receive_buffer(&self.region)
     }
 
-    /// As dropping it, but a failure is reported.
+    /// Deregisters and frees the buffer. Unlike dropping it, this reports a failure.
     pub fn release(mut self) -> Result<()> {
         self.region.deregister_untimed()
     }
@@ -64,15 +64,15 @@ impl<'a> Loopback<'a> {
         stopwatch: &Stopwatch,
         op: &Op,
         from: Segment,
-        to: Room,
+        to: ReceiveBuffer,
         seed: u64,
     ) -> Result<u64> {
         let (sender, most) = (&self.sender, self.sender.port.max_message);
         self.receiver.receiving(to, |inbox| {
             let (result, ns) = stopwatch.time(op, || {
                 let mut messages = from.pieces(most).zip(inbox.segment().pieces(most));
-                messages.try_for_each(|(data, room)| {
-                    inbox.post(room)?;
+                messages.try_for_each(|(data, target)| {
+                    inbox.post(target)?;
                     sender.post_send(data)?;
                     sender.wait(Awaited::SEND, data.length(), || Ok(()))?;
                     inbox.wait(Awaited::RECEIVE, data.length(), || Ok(()))

@@ -6,7 +6,7 @@ mod synthetic;
 mod walk_through;
 pub use edited::{EVERY_CALL, runs_in, scale, sweeps};
 pub use synthetic::Synthetic;
-pub use walk_through::walk_through;
+pub use walk_through::{walk_through, workflow};
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};

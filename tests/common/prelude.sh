@@ -27,7 +27,7 @@ watch() {
 # watched NAME: waits for that step to end.
 watched() {
 	local code=0
-	wait $watcher || code=$?
+	wait "$watcher" || code=$?
 	echo $code >"$1.code"
 	mv "/run/$1.err" .
 }

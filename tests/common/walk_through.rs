@@ -38,3 +38,28 @@ pub fn walk_through(dir: &Scratch, heading: &str) -> Vec<Done> {
     });
     steps.collect()
 }
+
+/// Runs the script of a workflow in docs/ci.md as GitHub would, after the shell commands in `before`. Its sweeps are kept small.
+/// Returns the step's summary too.
+pub fn workflow(dir: &Scratch, name: &str, before: &str) -> (Done, String) {
+    let page = include_str!("../../docs/ci.md");
+    let step = page
+        .split(name)
+        .nth(1)
+        .unwrap()
+        .split("run: |\n")
+        .nth(1)
+        .unwrap();
+    let script = step
+        .lines()
+        .take_while(|line| line.starts_with("          "))
+        .collect::<Vec<_>>()
+        .join("\n");
+    let small = format!(
+        r#"mrbench() {{ case "$*" in sweep*) set -- "$@" -s 4K,8K --no-wait;; lab*) set -- "$@" --modes plain;; esac; {MRBENCH} "$@"; }}"#
+    );
+    let mut shell = dir.command("bash");
+    shell.args(["-ec", &[&small, before, &script].join("\n")]);
+    let done = Done::of(shell.envs([("GITHUB_STEP_SUMMARY", "summary.md"), ("KERNEL", "6.18")]));
+    (done, dir.read("summary.md"))
+}

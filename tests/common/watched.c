@@ -160,6 +160,7 @@ static void wait_for(const char *file)
 int main(int count, char **words)
 {
 	struct ibv_mr *earlier = NULL;
+	static char page[PAGE];
 	char name[99];
 
 	open_device(0);
@@ -179,7 +180,7 @@ int main(int count, char **words)
 		give_back();
 	else
 		for (long call = atol(words[1]); call > 0; call--)
-			CHECK(!ibv_dereg_mr(keep(name, 1)));
+			CHECK(!ibv_dereg_mr(keep(page, 1)));
 	CHECK(!earlier || !ibv_dereg_mr(earlier));
 	linger();
 	raise(SIGKILL);

@@ -61,13 +61,10 @@ fn a_fallback_is_recorded_and_against_a_nic_it_is_a_regression() {
     with("device_choice,named\n")
         .mrbench("compare base new --strict")
         .exits(0);
-    // Runs of the first release have only their command lines to go by.
     with("front,cli\ncommand_line,mrbench sweep -o new\n")
-        .mrbench("compare base new")
-        .exits(1);
-    with("front,cli\ncommand_line,mrbench -d io_uring\n")
-        .mrbench("compare base new")
-        .exits(0);
+        .mrbench("compare base new --strict")
+        .exits(1)
+        .prints("NEW does not say whether io_uring was asked for");
     let silent = with("");
     silent
         .mrbench("compare base new")

@@ -25,6 +25,7 @@ mod scale;
 mod snapshots;
 mod startup;
 mod sweep;
+mod team;
 mod terminal;
 mod trace;
 mod wrong_passes;

@@ -59,7 +59,7 @@ fn the_chart_is_well_formed_and_marks_failures() {
     dir.mrbench("report base native --out both.html").exits(0);
     dir.mrbench("report base --out chart.png")
         .exits(2)
-        .says(".html, .svg or .csv");
+        .says(".html, .svg, .csv or .json");
 }
 
 #[test]

@@ -31,6 +31,13 @@ fn every_measuring_command_fits() {
     ] {
         let done = dir.mrbench_in_80_columns(&format!("{line} -d io_uring --rounds 1"));
         assert!(done.out.len() + done.err.len() > 100, "{line}");
+        let is_a_lone_unit = |row: &str| {
+            row.split_whitespace().count() > 0
+                && row
+                    .split_whitespace()
+                    .all(|word| ["KiB", "ns", "µs"].contains(&word))
+        };
+        assert!(!done.out.lines().any(is_a_lone_unit), "{}", done.out);
     }
 }
 

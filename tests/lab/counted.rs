@@ -171,3 +171,14 @@ fn two_boots_agree_and_real_differences_show() {
     assert!(count("first-access", "first") < 1.05 * count("first-access", "warm"));
     assert!(count("first-access-cold", "first") > 1.2 * count("first-access-cold", "warm"));
 }
+
+#[test]
+fn the_workflow_for_the_lab_gives_its_verdict() {
+    // To save a boot, the new run is its own baseline.
+    let (done, summary) = workflow(&Scratch::new(), "cost in the lab", "ln -s new baseline");
+    done.exits(0);
+    assert!(
+        summary.contains("no regression (threshold 2%)") && summary.contains("counted clock"),
+        "{summary}"
+    );
+}

@@ -28,7 +28,7 @@ fn memlock_is_the_limit_that_the_users_programs_inherit() {
     assert!(
         !dir.step("root")
             .prints("memlock limit: 64")
-            .prints("exempt")
+            .prints("CAP_IPC_LOCK lifts it")
             .out
             .contains("memlock is")
     );
@@ -90,7 +90,7 @@ fn the_limit_of_fork_protection_is_predicted_and_found() {
     );
     let found = dir
         .step("doctor")
-        .prints("if a library turns fork protection on")
+        .prints("fork protection would allow about")
         .json();
     dir.expect("gaps", "op=total", "ok", "limit: vm.max_map_count, 600");
     let predicted = found["limits"]["regions_with_fork_protection"]

@@ -96,7 +96,7 @@ fn the_libraries_serve_the_other_commands() {
             mrbench held $both --held 20 -o held
             mrbench replay trace $both,cached -o replay
             step ab mrbench ab -q -d ucx --a '--modes plain' --b '--modes cached' -s 1M --rounds 1 -n 3
-            step doctor mrbench doctor"#
+            step doctor env COLUMNS=80 mrbench doctor"#
         ),
     );
     for run in ["threads", "held", "replay"] {
@@ -110,9 +110,14 @@ fn the_libraries_serve_the_other_commands() {
         ("1", &cached["median_ns"])
     );
     dir.step("ab").prints("Verdict");
-    dir.step("doctor")
+    let doctor = dir
+        .step("doctor")
         .prints("ucx: a library on software RDMA")
-        .prints("libfabric: a library");
+        .prints("libfabric: a library")
+        .prints("rxe0  io_uring")
+        .fits(80)
+        .out;
+    assert!(doctor.lines().count() <= 40, "{doctor}");
 }
 
 #[test]

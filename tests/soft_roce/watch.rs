@@ -154,6 +154,7 @@ fn every_call_is_recorded_or_counted_as_lost_and_a_killed_watcher_leaves_no_prob
         grep -c . /run/debug/kprobes/list >>probes || true
         umount /run/debug
 
+        echo mine >notes; step notes mrbench trace --all --metrics notes
         step refused nobody mrbench trace --all -o refused
         paranoia=$(cat /proc/sys/kernel/perf_event_paranoid); echo 2 >/proc/sys/kernel/perf_event_paranoid
         step capable nobody --inh-caps +perfmon --ambient-caps +perfmon mrbench trace --all --duration 10ms --metrics capable.prom
@@ -196,6 +197,10 @@ fn every_call_is_recorded_or_counted_as_lost_and_a_killed_watcher_leaves_no_prob
         .exits(0)
         .prints("3 registrations and 4 deregistrations");
 
+    dir.step("notes")
+        .exits(2)
+        .says("is not a file of mrbench's metrics");
+    assert_eq!(dir.read("notes"), "mine\n");
     dir.step("refused")
         .exits(2)
         .says("give it CAP_")

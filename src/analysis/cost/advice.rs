@@ -1,4 +1,4 @@
-//! What to do about the cost, worked out from measured cells alone.
+//! Advice on how to lower the cost. It uses only measured cells.
 
 use super::fit::{Fit, by_size};
 use super::startup::Ranking;
@@ -19,17 +19,17 @@ pub struct Advice {
     pub device: String,
     pub kernel: String,
     pub clock: Clock,
-    /// Present unless the figures are a NIC's.
+    /// Why the figures are not a NIC's. `None` if they are.
     pub caveat: Option<String>,
     /// The options, such as `--cold`, that the cells were measured with.
     pub options: Vec<String>,
     pub fits: Vec<ModeFit>,
     pub crossovers: Vec<Crossover>,
     pub projection: Option<Projection>,
-    /// Set if the size that was asked for is below those that were measured, and so has no projection.
+    /// The smallest measured size, if the requested size is below it. There is then no projection.
     pub smallest_measured_bytes: Option<u64>,
     pub ucx: Option<Ucx>,
-    /// The other modes' registration of the same size.
+    /// What registering the same size costs in the other modes.
     pub other_modes: Vec<ModeCost>,
     pub faults: PageFaults,
     pub startup: Option<Ranking>,
@@ -43,13 +43,13 @@ pub struct ModeCost {
     pub ns: f64,
 }
 
-/// What the costs leave out.
+/// The page faults that a program pays for besides the registration.
 #[derive(Serialize)]
 pub struct PageFaults {
-    /// Whether the registrations that were measured took them.
+    /// Whether the measured registrations included the page faults.
     pub included: bool,
     pub size_bytes: u64,
-    /// If not, what one thread would take to touch that much plain memory, where a run timed that.
+    /// If they did not: the time for one thread to touch that much plain memory, if a run measured it.
     pub touch_ns: Option<f64>,
 }
 
@@ -88,7 +88,7 @@ pub struct Threads {
     pub ns: f64,
 }
 
-/// UCX's model is a single line.
+/// The settings that give UCX our cost model. UCX can take only one straight line.
 #[derive(Serialize)]
 pub struct Ucx {
     #[serde(rename = "UCX_IB_MEM_REG_OVERHEAD")]
@@ -96,12 +96,12 @@ pub struct Ucx {
     #[serde(rename = "UCX_IB_MEM_REG_GROWTH")]
     pub growth: String,
     pub max_error: f64,
-    /// With its registration cache on, which is its default, UCX ignores the two.
+    /// UCX ignores the two settings unless its registration cache is off. This setting turns it off.
     pub only_with: &'static str,
     pub up_to_1_15_also_with: &'static str,
 }
 
-/// A run's rows that have a figure, by what their workloads declare.
+/// The rows of a run that have a figure, sorted by the role of their workload.
 struct Figures<'a> {
     core: Vec<&'a Row>,
     copies: Vec<&'a Row>,
@@ -188,7 +188,7 @@ impl<'a> Figures<'a> {
             .max_set_by_key(|row| (row.cell.size, std::cmp::Reverse(row.cell.held)))
     }
 
-    /// Of one thread's registration: from the sweep or, without one, from the run of threads.
+    /// The fitted cost of registering on one thread. It comes from the sweep or, without a sweep, from `threads`.
     fn model(&self, mode: &Mode) -> Option<Fit> {
         let alone = self
             .threaded(mode)
@@ -198,7 +198,7 @@ impl<'a> Figures<'a> {
             .or_else(|| Fit::of_rows(alone, false))
     }
 
-    /// What the fastest number of threads would make of `plain_ns`.
+    /// The cost `plain_ns`, scaled by the speed-up of the fastest number of threads.
     fn with_threads(&self, plain_ns: f64) -> Option<Threads> {
         let rows = self.threaded(&Mode::REFERENCE);
         let alone = rows.iter().find(|row| row.cell.threads == 1)?.typical()?;
@@ -247,7 +247,7 @@ impl<'a> Figures<'a> {
         })
     }
 
-    /// Those that [`Self::projection`] does not give.
+    /// The costs of the modes that [`Self::projection`] does not cover.
     fn other_modes(&self, size: u64) -> Vec<ModeCost> {
         let huge = self
             .huge()
@@ -308,7 +308,7 @@ impl<'a> Figures<'a> {
     }
 }
 
-/// From which size registering plain memory for one use beats copying it.
+/// The size from which registering plain memory for one use is faster than copying it.
 pub fn crossover(run: &Run) -> Option<Crossover> {
     Figures::of(&run.rows)
         .crossover(&Mode::REFERENCE)
@@ -338,7 +338,8 @@ pub fn advise(runs: &PooledRuns, size: u64) -> Result<Advice, &'static str> {
         return Err("its calls were sampled, which slows them down");
     }
     let (run, figures) = (&runs.run, Figures::of(&runs.run.rows));
-    // Instructions are not time: UCX cannot use them, and they miss the cache misses that a copy consists of.
+    // Instruction counts are not times. UCX cannot use them, and they leave out the cache misses that make up most of a
+    // copy.
     let is_time = run.clock().is_time();
     let (mut fits, mut crossovers) = (Vec::new(), Vec::new());
     let modes = figures.registrations().map(|row| &row.cell.mode).unique();

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 
 /// Below a page, cost does not depend on size.
 pub const SMALLEST: u64 = 4096;
-/// One line that is off by no more than this is not split.
+/// A line whose relative error is at most this is not split in two.
 const GOOD_ENOUGH: f64 = 0.05;
 
 /// Sizes, rising, each with its cost.
@@ -29,7 +29,7 @@ pub struct Fit {
     pub segments: Vec<Segment>,
     /// The largest relative error among the sizes fitted.
     pub max_error: f64,
-    /// The same among the sizes left out, when fitted to every other size.
+    /// The largest relative error at every second size, after fitting only the sizes in between.
     pub holdout_error: Option<f64>,
     pub largest_bytes: u64,
     pub smallest_bytes: u64,
@@ -63,7 +63,7 @@ fn max_error(segments: &[Segment], points: &Points) -> f64 {
     errors(segments, points).fold(0.0, f64::max)
 }
 
-/// Of `choices`, which is not empty, the one with the least squared error.
+/// The choice with the least squared error. `choices` is not empty.
 fn best(choices: impl Iterator<Item = Vec<Segment>>, points: &Points) -> Vec<Segment> {
     let scored = choices.map(|segments| {
         (
@@ -147,12 +147,13 @@ fn split(points: &Points, at: usize) -> Vec<Segment> {
 }
 
 impl Fit {
-    /// Only small sizes show the fixed cost. From large ones alone, it would be the line's error.
+    /// Only small sizes show the fixed cost. If only large sizes were fitted, the intercept is just the fit's error.
     pub fn knows_the_fixed_cost(&self) -> bool {
         self.reaches_down_to(16 << 10)
     }
 
-    /// A line says nothing below its sizes, because the fixed cost is not known there. All sizes within a page cost alike.
+    /// Whether the fit can be used at `size`. It cannot below its own sizes, except within one page, where all sizes cost
+    /// the same.
     pub fn reaches_down_to(&self, size: u64) -> bool {
         self.smallest_bytes <= size.max(4096)
     }

@@ -13,12 +13,12 @@ pub struct LayerCost<'a> {
     pub clock: Clock,
     pub mode: Mode,
     pub size_bytes: u64,
-    /// With the cache off.
+    /// The cost with the library's cache off.
     pub ns: Option<f64>,
-    /// Of the underlying device by itself, if one of the runs is of that.
+    /// The cost on the underlying device without the library, if one of the runs measured that.
     pub bare_ns: Option<f64>,
     pub hit_ns: Option<f64>,
-    /// The registration alone, which the cache then keeps.
+    /// The cost of a cache miss. It has no deregistration, because the cache keeps the region.
     pub miss_ns: Option<f64>,
 }
 
@@ -62,7 +62,7 @@ impl<'a> LayerCost<'a> {
         let bare = all.iter().find(|other| {
             other.device() == underlying_device && other.facts.pairing == run.facts.pairing
         });
-        // In any other state, each call has a new buffer and misses.
+        // Only touched memory gives hits. In any other state, each call has a new buffer and misses.
         let hits = run
             .flags()
             .iter()

@@ -6,7 +6,7 @@ use crate::workload::kinds::startup::{FAULT, Question, REG_WARM};
 use crate::workload::{self, BYSTANDER, Faults};
 use serde::Serialize;
 
-/// Beyond what the tries themselves show: a large buffer meets a different heap than its sample.
+/// The error that is added to the spread of the tries, because a large buffer meets other free memory than its sample did.
 const EXTRAPOLATION_ERROR: f64 = 0.25;
 
 #[derive(Serialize)]
@@ -15,7 +15,7 @@ pub struct Ranking {
     pub extrapolated: bool,
     /// Whether the memory was already filled by another process.
     pub attached: bool,
-    /// The fastest first; those that leave their faults for later come last. Never empty.
+    /// The fastest first. Recipes that leave their page faults for later come last. Never empty.
     pub recipes: Vec<Recipe>,
 }
 
@@ -24,12 +24,12 @@ pub struct Recipe {
     pub mode: Mode,
     pub faults: Faults,
     pub threads: u64,
-    /// In the sample.
+    /// The size of each region in the sample.
     pub chunk_bytes: u64,
     /// Whether each thread registers its whole part as one region, however large that is.
     pub one_region_each: bool,
     pub sample_bytes: u64,
-    /// At the full size.
+    /// The predicted time at the full size.
     pub ns: f64,
     pub low_ns: f64,
     pub high_ns: f64,
@@ -40,20 +40,21 @@ pub struct Recipe {
     pub tied_with_best: bool,
     /// The longest that another thread would wait for `mmap`, at the full size.
     pub bystander_ns: Option<f64>,
-    /// From each round's first try, which may have met memory that was not ready to hand.
+    /// The prediction from each round's first try, for which the host may have had to reclaim memory.
     pub first_try_ns: Option<f64>,
     pub fault_share: f64,
     pub registration_share: f64,
     /// Whether the page faults are not in its time, and come with each page's first use.
     pub pays_later: bool,
-    /// Whether it is the one that the user has.
+    /// Whether this is the recipe that the user's program follows now.
     pub present: bool,
-    /// What would stop it at the full size.
+    /// The limit that would stop this recipe at the full size.
     pub limit: Option<String>,
 }
 
 impl Ranking {
-    /// None without recipes. A summary that has lost its record is ranked at its largest sample.
+    /// Returns `None` if the run has no recipes. Without its environment.csv, the largest sample is taken for the full
+    /// size.
     pub fn of(run: &Run) -> Option<Self> {
         let totals = run
             .rows
@@ -103,7 +104,7 @@ impl Ranking {
         wanted.min_by_key(|recipe| recipe.limit.is_some())
     }
 
-    /// For a user whose memory must stay shared, if the best of all is not.
+    /// The best recipe on shared memory, if the best of all uses private memory.
     pub fn best_shared(&self) -> Option<&Recipe> {
         let shares_now = self.present().any(Recipe::is_shared);
         self.best_of(Recipe::is_shared)
@@ -146,10 +147,11 @@ impl Recipe {
             one_region_each: cell.held == cell.threads,
             tries: [total.stats.min, total.stats.max].map(|it| it.unwrap_or(ns) * scale),
             tied_with_best: false,
-            // The wait is for one call. Only a write to each page, and a fixed chunk, keep that short.
+            // The other thread waits for one call. That call grows with the buffer, unless the recipe writes to each page
+            // and uses a fixed chunk.
             bystander_ns: time_of(BYSTANDER).map(|wait| {
                 let grows = cell.held == cell.threads || faults == Faults::Populate;
-                // It comes from the first try, which can take longer than a typical whole one.
+                // The wait was measured in the first try, so it can exceed the time of a typical try.
                 wait.min(ns) * if grows { scale } else { 1.0 }
             }),
             sample_bytes: cell.size,

@@ -1,4 +1,4 @@
-//! What a sweep comes to, in the few figures that one would quote.
+//! The few figures that sum up a sweep.
 
 use super::advice::crossover;
 use super::fit::{Fit, SMALLEST, by_size};
@@ -13,7 +13,7 @@ use serde::Serialize;
 #[derive(Serialize)]
 pub struct CostSummary<'a> {
     pub mode: &'a Mode,
-    /// Of one page or less. None unless such a size was measured.
+    /// The cost of one page or less. `None` unless such a size was measured.
     pub fixed_ns: Option<f64>,
     /// None unless a size of 1 MiB or more was measured.
     pub ns_per_gib: Option<f64>,
@@ -23,7 +23,7 @@ pub struct CostSummary<'a> {
     pub beats_copying_from_bytes: Option<u64>,
 }
 
-/// As measured, at the largest size that both modes have.
+/// The measured cost of huge pages and of base pages, at the largest size that both have.
 #[derive(Serialize)]
 pub struct HugePages<'a> {
     pub mode: &'a Mode,

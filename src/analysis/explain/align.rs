@@ -28,11 +28,11 @@ impl<'a> AlignedStack<'a> {
     }
 }
 
-/// One side's stack, cut at its anchor.
+/// A stack of one side, split at its anchor.
 struct Anchored<'a> {
-    /// Those down to the anchor that both sides have.
+    /// The frames down to the anchor that both sides have.
     callers: Vec<&'a str>,
-    /// All below it.
+    /// The frames below the anchor.
     callees: Vec<&'a str>,
     stage: &'a str,
     cost: BeforeAndAfter,
@@ -66,7 +66,7 @@ fn descents<'a>(stacks: &[Stack<'a>]) -> HashSet<Descent<'a>> {
     pairs.collect()
 }
 
-/// From the outermost frame on, keeps each that both sides reach from the last one kept.
+/// Walks from the outermost frame, and keeps each frame that both sides reach from the last one that was kept.
 fn cut<'a>(shared: &HashSet<Descent>, stack: Stack<'a>) -> Anchored<'a> {
     let mut frames = stack.frames.into_iter();
     let mut cut = Anchored {
@@ -86,8 +86,8 @@ fn cut<'a>(shared: &HashSet<Descent>, stack: Stack<'a>) -> Anchored<'a> {
     cut
 }
 
-/// Every cost of either side is in one of the stacks, in its own stage. One build of a kernel has
-/// renamed nothing, so there nothing is folded.
+/// Every cost of either side ends up in one of the returned stacks, in its own stage. If both sides are the same build of a
+/// kernel, nothing is folded.
 pub fn align<'a>(
     base: &'a Profile,
     new: &'a Profile,

@@ -13,17 +13,17 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::Serialize;
 
-/// One cell of one run.
+/// Where the cost of one cell goes, by stage and by function.
 #[derive(Serialize)]
 pub struct Breakdown<'a> {
     #[serde(skip)]
     pub row: &'a Row,
     #[serde(flatten)]
     pub cell: &'a Cell,
-    /// What the stopwatch gave: the median beside counts, and the mean beside samples.
+    /// The stopwatch's figure for the call: the median if the profile is counted, and the mean if it is sampled.
     pub measured_ns: f64,
     pub total_ns: f64,
-    /// Base pages, whatever the memory.
+    /// The size in base pages, whatever pages the memory has.
     pub pages: u64,
     pub stages: Vec<StageCost<'a>>,
     /// The most costly first.
@@ -42,12 +42,12 @@ pub struct FunctionCost<'a> {
     /// A helper has an entry for each stage that calls it.
     pub stage: &'a str,
     pub own_ns: f64,
-    /// With all that it calls. For a helper, within this stage.
+    /// The cost of the function and all that it calls. For a helper, only the part within this stage.
     pub inclusive_ns: f64,
 }
 
 impl<'a> Breakdown<'a> {
-    /// Of each row that has a profile.
+    /// One for each row that has a profile.
     pub fn all(run: &'a Run) -> Vec<Self> {
         let is_sampled = run.profiler() == Some(Profiler::Sampled);
         let page_size = run.facts.page_size.unwrap_or(4 * KIB);
@@ -146,7 +146,8 @@ impl BeforeAndAfter {
     }
 }
 
-/// One cell of two runs. Its stages add up to the whole, and so do each stage's functions to it.
+/// How one cell's cost differs between two runs. The stages add up to the whole, and each stage's functions add up to the
+/// stage.
 #[derive(Serialize)]
 pub struct Shift<'a> {
     #[serde(flatten)]
@@ -188,7 +189,7 @@ pub struct Callee {
 }
 
 impl<'a> Shift<'a> {
-    /// Of each cell that both runs have a profile of.
+    /// One for each cell that has a profile in both runs.
     pub fn all(
         [base, new]: [&PooledRuns; 2],
         earlier: &[Breakdown<'a>],
@@ -254,7 +255,7 @@ impl<'a> Shift<'a> {
     }
 }
 
-/// How their names begin on x86-64.
+/// How the names of those functions begin on x86-64.
 const REP_FUNCTIONS: [&str; 6] = [
     "clear_page",
     "copy_page",

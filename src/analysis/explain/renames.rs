@@ -16,7 +16,7 @@ pub struct Renames<'a>(IndexMap<&'a str, &'a str>);
 struct Function<'a> {
     depth: usize,
     callers: HashSet<&'a str>,
-    /// Direct or not.
+    /// The functions that it calls, directly or not.
     callees: HashSet<&'a str>,
     own_ns: f64,
 }

@@ -1,12 +1,12 @@
-//! Sizes that cost for the same reason, and so change together.
+//! Bands: ranges of sizes whose cost has the same main cause, so that they change together.
 
 use crate::model::units::{KIB, MIB};
 
-/// The largest size of each band but the last: one page, where the call itself is the cost; sizes
-/// within a huge page; those whose page records fit in the caches; and the rest.
+/// The largest size of each band except the last. Up to one page, the cost is that of the call itself. The second band lies
+/// within one huge page. In the third, the kernel's page structures still fit in the CPU's caches.
 const ENDS: [u64; 3] = [4 * KIB, MIB, 32 * MIB];
 
-/// From 0, for the smallest sizes.
+/// The band's number. The smallest sizes are in band 0.
 pub fn band_of(size: u64) -> usize {
     ENDS.partition_point(|&end| end < size)
 }

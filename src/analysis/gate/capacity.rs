@@ -9,7 +9,7 @@ pub fn is_capacity(cell: &Cell) -> bool {
     workload::declared(&cell.workload).figure == Figure::Capacity
 }
 
-/// What two runs' cells have in common if they answer the same question.
+/// The cell without its result, so that it matches the same search in another run.
 pub fn without_result(cell: &Cell) -> Cell {
     if is_capacity(cell) {
         Cell {
@@ -32,8 +32,8 @@ pub fn with_result(key: &Cell, row: Option<&Row>) -> Cell {
     }
 }
 
-/// A search may end elsewhere in each round, which gives a row for each. This picks the median
-/// round's, unless one has failed. There must be some.
+/// The median round's row or, if any round failed, a failed row. A search can end at another size in each round, which
+/// gives a row for each. `rows` is not empty.
 pub fn typical<'a>(rows: impl Iterator<Item = &'a Row>) -> &'a Row {
     let rows = rows.sorted_by_key(|row| row.cell.size).collect_vec();
     let rounds = |row: &Row| {
@@ -52,9 +52,9 @@ pub fn typical<'a>(rows: impl Iterator<Item = &'a Row>) -> &'a Row {
     failed.or(middle).unwrap_or(&rows[0])
 }
 
-/// One search, as both sides ended it.
+/// The results of one search on both sides.
 pub struct CapacityPair {
-    /// With BASE's result.
+    /// The cell, with BASE's result as its size.
     pub cell: Cell,
     pub line: String,
     pub base: Row,
@@ -76,7 +76,7 @@ impl CapacityPair {
         self.new.cell.size as f64 / self.base.cell.size as f64
     }
 
-    /// A limit has no noise, so every change past the threshold is called.
+    /// A limit has no noise, so every change past the threshold is reported.
     pub fn change(&self, margin: f64) -> Change {
         if self.ratio() < 1.0 / margin {
             Change::Smaller

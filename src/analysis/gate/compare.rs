@@ -44,7 +44,7 @@ impl Comparison<'_> {
         self.unpaired.iter().filter(|cell| cell.is_lost())
     }
 
-    /// Whether NEW is short of something that BASE had, which `--strict` does not allow.
+    /// Whether NEW lacks something that BASE had. `--strict` does not allow that.
     pub fn lacks_something(&self) -> bool {
         self.lost_cells().next().is_some()
             || self.new.run.is_incomplete()
@@ -73,8 +73,8 @@ impl Comparison<'_> {
         Some(&worst.pair.cell)
     }
 
-    /// A rise in the count that is about what clearing one page adds, at the typical size that rose.
-    /// Only a profile can show whether that is the cause.
+    /// The median rise among the sizes that rose, if it is about the count for clearing one page. Only a profile can show
+    /// whether that is the cause.
     pub fn rise_like_a_cleared_page(&self) -> Option<f64> {
         let slower = self
             .judged
@@ -106,7 +106,7 @@ impl Comparison<'_> {
         means.collect()
     }
 
-    /// A regression that needs no figure.
+    /// Whether there is a regression that needs no statistics, such as a new failure.
     fn is_broken(&self) -> bool {
         self.unpaired.iter().any(Unpaired::now_fails)
             || self.device_loss == Some(DeviceLoss::Gone)
@@ -151,7 +151,25 @@ pub fn compare<'a>(
     criteria: &Criteria,
 ) -> Result<Comparison<'a>> {
     let mut warnings = Vec::from_iter(check_clocks(base, new)?);
-    let Matching { modes, offsets } = &criteria.matching;
+    let Matching {
+        modes,
+        offsets,
+        sizes,
+        ops,
+    } = &criteria.matching;
+    check_named("--ops", &base.run, &new.run, ops.iter().zip(ops), |cell| {
+        &cell.op
+    })?;
+    if let Some(range) = sizes
+        .iter()
+        .find(|it| !base.run.rows.iter().any(|row| it.contains(&row.cell.size)))
+    {
+        let range = units::size_range(*range.start(), *range.end());
+        return Err(
+            Error::new(format!("--sizes names {range}, which BASE does not have"))
+                .hint(format!("BASE has {}", contents(&base.run))),
+        );
+    }
     let modes = modes.iter().map(|it| (&it.base, &it.new));
     check_named("--modes", &base.run, &new.run, modes, |cell| &cell.mode)?;
     let offsets = offsets.iter().map(|it| (&it.base, &it.new));
@@ -218,7 +236,7 @@ fn warnings_of_sides(base: &PooledRuns, new: &PooledRuns) -> Vec<String> {
                 .map(|cell| format!("only some of {role}'s runs measured {}", cell.line())),
         );
     }
-    // Sides that took turns were made to differ.
+    // The sides of `ab` differ in their options on purpose.
     if !base.run.took_turns_with(&new.run) {
         warnings.extend(
             option_differences(&base.run, &new.run)
@@ -257,7 +275,7 @@ fn check_clocks(base: &PooledRuns, new: &PooledRuns) -> Result<Option<String>> {
     }
 }
 
-/// A misspelt mode or offset would otherwise be compared with nothing, and pass.
+/// A misspelt mode, op or offset would otherwise be compared with nothing, and pass.
 fn check_named<'a, T: PartialEq + Display + 'a>(
     flag: &str,
     base: &Run,

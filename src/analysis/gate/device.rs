@@ -5,9 +5,9 @@ use crate::model::{DeviceChoice, Run};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DeviceLoss {
-    /// The later run took a lesser device, because the other was not there.
+    /// The later run fell back to a lesser device, because the earlier device was missing.
     Gone,
-    /// It has a lesser device, and does not say whether that was asked for.
+    /// The later run has a lesser device, and does not record whether the user asked for it.
     Possible,
     /// On the same host, the default has become another device of the same kind.
     Replaced,
@@ -39,14 +39,14 @@ fn loss_under_a_library(earlier: &Run, later: &Run) -> Option<DeviceLoss> {
     }
 }
 
-/// The default moves on to the next NIC when one goes, or when its port does.
+/// Whether the default device has changed. It moves to the next NIC when a NIC goes, or its port goes down.
 fn is_another_default(earlier: &Run, later: &Run) -> bool {
     earlier.device() != later.device()
         && earlier.facts.host == later.facts.host
         && [earlier, later].map(|run| run.facts.device_choice) == [Some(DeviceChoice::Default); 2]
 }
 
-/// A device of no known kind is a NIC, since only theirs can have any name.
+/// A device of no known kind is taken for a NIC, because only NICs have arbitrary names.
 fn class(run: &Run) -> Option<Class> {
     let kind = device::kind_of(run);
     (!run.device().is_empty()).then(|| kind.map_or(Class::Hardware, |kind| kind.class))

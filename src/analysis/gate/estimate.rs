@@ -37,7 +37,7 @@ impl Interval {
     }
 }
 
-/// What the two sides offer as repeated measurements.
+/// Which repeated measurements the two sides have. That decides how noise is estimated.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Method {
     /// Times, and a side has only one run.
@@ -62,7 +62,7 @@ pub struct Estimate {
     /// The two figures, as tables show them. For a band, they are those of its largest size.
     pub base: f64,
     pub new: f64,
-    /// Of the figures that tables show.
+    /// NEW over BASE, for the figures that tables show.
     pub ratio: f64,
     /// A change is reported only if all of this range shows it.
     pub range: Interval,
@@ -80,7 +80,7 @@ impl Estimate {
 
 pub struct Estimator {
     pub method: Method,
-    /// The step between the times that the coarser side can hold.
+    /// The resolution of the side that stores its times less precisely.
     pub resolution_ns: f64,
     /// How many estimates the comparison makes. Each is a chance for a false alarm.
     pub estimates: usize,
@@ -174,18 +174,18 @@ impl Estimator {
     }
 }
 
-/// Without this, each added run could only widen the range.
+/// How many runs to leave out at each end. Without this, more runs could only widen the range.
 pub fn stray_runs(runs: usize) -> usize {
     runs / 4
 }
 
-/// Counts have no noise, but a boot can have an accident.
+/// How many boots to leave out at each end. Counts have no noise, but one boot can be unlucky.
 fn stray_boots(boots: usize) -> usize {
     usize::from(boots > 2)
 }
 
-/// The largest number such that, with at most this chance, no more than that many of `count` values
-/// lie below their true median. Returns `None` if there are too few values to reach this chance.
+/// How many of `count` sorted values to drop from each end, so that the rest enclose the true median except with this
+/// chance on each side. Returns `None` if there are too few values to reach this significance level.
 fn sign_test(count: usize, chance: f64) -> Option<usize> {
     // As a logarithm, because 0.5 to the power of a few thousand rounds is 0.
     let (mut ln_exactly, mut at_most) = (count as f64 * 0.5f64.ln(), 0.0);

@@ -2,7 +2,7 @@
 
 use crate::model::Facts;
 
-/// Two sides met the same host if their control loops took the same time, within this factor.
+/// Two sides had an equally fast host if their control loops differ by at most this factor.
 const SAME_SPEED: f64 = 1.05;
 /// On a busy host, calls slow down by up to this power of the control loop's slow-down.
 const POWER: i32 = 3;
@@ -10,7 +10,8 @@ const POWER: i32 = 3;
 /// How far the host may have slowed one side down, compared with the other side.
 #[derive(Clone, Copy)]
 pub struct Load {
-    /// False for another tool's file or an old run, which is taken at its word.
+    /// Whether the side has a control loop. Another tool's file or an old run has none, and gets no allowance for a busy
+    /// host.
     pub is_recorded: bool,
     /// The control loop's median over its least time, if the side was not calm.
     pub spread: Option<f64>,

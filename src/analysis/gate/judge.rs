@@ -11,17 +11,17 @@ use itertools::Itertools;
 
 /// How far two identical runs of a steady host may differ.
 const NOISE: f64 = 1.10;
-/// How far they may differ if the host was not steady, or in sizes that outgrow the caches.
+/// How far two identical runs may differ on a busy host, or at sizes that outgrow the CPU's caches.
 const WIDE_NOISE: f64 = 1.75;
 /// Factors on the threshold and on the rule-out, for figures that vary more than a band's averages.
 const SLACK: f64 = 1.3;
 const WIDE_SLACK: f64 = 2.5;
 
-/// What is believed of one cell or band.
+/// The finding for one cell or band.
 pub struct Judgement {
-    /// Of the figure that tables and charts show: the median, or else the mean.
+    /// The estimate for the figure that tables and charts show: the median, or else the mean.
     pub main: Estimate,
-    /// Of the statistic that has the worst change. If none is worse than `main`'s, this is `main`.
+    /// The estimate for the statistic with the worst change. It equals `main` if none is worse.
     pub deciding: Estimate,
     pub change: Change,
     /// The ratio of the trimmed means, if both sides have them.
@@ -30,12 +30,12 @@ pub struct Judgement {
     pub rise: f64,
     /// What `rise` could be, if the host had added nothing to BASE's figures.
     pub worst_case: f64,
-    /// What `worst_case` may be in a pass.
+    /// The largest `worst_case` that can pass.
     pub limit: f64,
 }
 
 impl Judgement {
-    /// The least factor on all of NEW's calls that would end a pass.
+    /// The smallest further slow-down of NEW, as a factor, that would prevent a pass.
     pub fn caught(&self) -> f64 {
         (self.limit / self.worst_case).max(1.0)
     }
@@ -155,7 +155,7 @@ impl Judge<'_> {
         }
     }
 
-    /// The smallest ratio that counts as a change, and the ratio that ends a pass.
+    /// The smallest ratio that counts as a change, and the smallest that prevents a pass.
     fn limits(&self, pairs: &[Pair], is_band: bool, statistic: Statistic) -> (f64, f64) {
         let (margin, limit) = (self.criteria.margin(), self.criteria.limit());
         if self.estimator.method.is_counted() && !is_band && statistic == pairs[0].typical() {
@@ -236,7 +236,7 @@ impl Judge<'_> {
         let runs = pairs.iter().map(Pair::runs).min().unwrap_or(1);
         let beyond_noise = margin * NOISE.powf(1.0 / runs as f64);
         let bar = beyond_noise.max(least);
-        // Noise spares the fastest call, and seldom falls on every run.
+        // Noise seldom slows the fastest call or every run, so either of those confirms a rise.
         let has_witness = fastest.is_none_or(|fastest| fastest > beyond_noise);
         let is_shown =
             ratio > bar && low > least && (has_witness || (estimate.is_repeated && low > bar));

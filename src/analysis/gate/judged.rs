@@ -17,9 +17,9 @@ pub struct CellRatio {
 
 /// The sizes of one line that lie in one band, taken together.
 pub struct BandRatio {
-    /// Their places among the cells.
+    /// The indices of its cells.
     pub cells: Range<usize>,
-    /// Of the band as a whole. One of its cells may have changed by itself.
+    /// The judgement of the band as a whole. One of its cells may have a change of its own.
     pub judgement: Judgement,
 }
 
@@ -77,7 +77,7 @@ impl Judged {
             let (cells, mut judgement) = (start..start + band.len(), judge.band(band));
             let own = &mut of_cells[cells.clone()];
             if !method.is_counted() {
-                // The band below may have shown that a change of these sizes is not the host's.
+                // A change in the band below is evidence that the host did not cause this one.
                 let below = bands
                     .last()
                     .filter(|last| pairs[last.cells.start].line == band[0].line);
@@ -92,7 +92,7 @@ impl Judged {
                 };
                 mark_sizes(&judgement, own, criteria.margin());
             } else if judgement.deciding.statistic == judgement.main.statistic {
-                // Each size's median count speaks for itself, and the band only sums them up.
+                // Counts are judged size by size, and the band only sums them up.
                 let changes = || own.iter().map(|cell| cell.change);
                 judgement.change = changes().all_equal_value().unwrap_or(Change::Unsettled);
             }
@@ -139,7 +139,7 @@ impl Judged {
             .any(|band| band.judgement.rise > band.judgement.limit)
     }
 
-    /// Times are ruled out band by band, and counts size by size too.
+    /// Where a slow-down cannot be ruled out. Times are checked by band, and counts by size too.
     pub fn blind_spots(&self) -> impl Iterator<Item = BlindSpot> {
         let is_blind = |it: &Judgement| it.worst_case > it.limit && it.change < Change::Unsure;
         let bands = self

@@ -1,11 +1,12 @@
 //! Matching BASE's cells with NEW's.
 
 use super::capacity::{self, CapacityPair};
-use crate::model::{Cell, Figures, Mode, Row, Run, Statistic, Status, group_by};
+use crate::model::{Cell, Figures, Mode, Op, Row, Run, Statistic, Status, group_by};
 use crate::workload::{self, Role};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use std::hash::Hash;
+use std::ops::RangeInclusive;
 
 /// A mode of BASE, and the mode of NEW to set against it.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -15,7 +16,7 @@ pub struct ModePair {
 }
 
 impl ModePair {
-    /// What stands for the two in a comparison's cells.
+    /// The name of the pair in a comparison, as in `plain:contiguous`.
     fn label(&self) -> Mode {
         if self.base == self.new {
             self.base.clone()
@@ -36,7 +37,7 @@ pub struct Side {
 }
 
 impl Side {
-    /// With `as_mean`, the row's typical figure stands in for a mean, and it has no other.
+    /// With `as_mean`, the row's typical figure is used as its mean, and its other figures are ignored.
     fn of(row: &Row, as_mean: bool) -> Self {
         let shown = match as_mean {
             true => {
@@ -59,7 +60,7 @@ impl Side {
 /// A cell that both sides measured.
 pub struct Pair {
     pub cell: Cell,
-    /// Pairs with one line differ only in size.
+    /// The cell's name without its size, as in `plain reg`.
     pub line: String,
     pub(super) base: Side,
     pub(super) new: Side,
@@ -141,7 +142,7 @@ fn state_difference(base: &Row, new: &Row) -> Option<String> {
     in_new.or_else(|| only(base, new).map(|state| format!("in BASE alone, {state}")))
 }
 
-/// A cell that at most one side measured, and on which the sides disagree. None is absent.
+/// A cell that has a figure on at most one side. `None` means that the side has no row for it.
 pub struct Unpaired {
     pub cell: Cell,
     pub base: Option<Row>,
@@ -192,11 +193,14 @@ pub struct OffsetPair {
 pub struct Matching {
     pub modes: Vec<ModePair>,
     pub offsets: Vec<OffsetPair>,
+    /// If not empty, only these sizes and ops are judged.
+    pub sizes: Vec<RangeInclusive<u64>>,
+    pub ops: Vec<Op>,
 }
 
 impl Matching {
-    /// Adds what goes without saying. Runs that took turns are matched as they did so, and two runs
-    /// of one offset each are matched whatever those offsets are.
+    /// Fills in the defaults. Runs that took turns are matched in the order of their turns. Two runs with one offset each
+    /// are matched, whatever those offsets are.
     pub fn completed(mut self, base: &Run, new: &Run) -> Self {
         let in_turns = base.took_turns_with(new);
         if in_turns && self.modes.is_empty() {
@@ -212,7 +216,16 @@ impl Matching {
         self
     }
 
-    /// The cells under which a row of BASE, or else of NEW, is matched. They have NEW's offset.
+    /// A ceiling's size is its result, so `sizes` does not choose among those.
+    fn chooses(&self, cell: &Cell) -> bool {
+        let size = capacity::without_result(cell).size;
+        (self.ops.is_empty() || self.ops.contains(&cell.op))
+            && (self.sizes.is_empty()
+                || size == 0
+                || self.sizes.iter().any(|it| it.contains(&size)))
+    }
+
+    /// The keys under which a row is matched with the other side. A key has NEW's offset.
     fn keys(&self, cell: &Cell, is_base: bool) -> Vec<Cell> {
         let modes = self
             .modes
@@ -237,7 +250,7 @@ impl Matching {
     }
 }
 
-/// Each value of BASE with that of NEW in the same place. Empty unless they differ, and are as many.
+/// Pairs BASE's values with NEW's, in order. Empty if the sides have the same values, or different numbers of values.
 fn in_order<T: Clone + Eq + Hash>(
     base: &Run,
     new: &Run,
@@ -282,7 +295,7 @@ pub fn pair_up(base: &Run, new: &Run, matching: &Matching) -> Pairing {
             });
         }
     }
-    // Where size plays no part, runs may hold any number of rows for the one figure.
+    // If the cost does not depend on the size, one matched row is enough.
     found.unpaired.retain(|Unpaired { cell, base, new }| {
         workload::declared(&cell.workload).depends_on_size(&cell.mode)
             || (base.is_some() && new.is_some())
@@ -297,10 +310,14 @@ pub fn pair_up(base: &Run, new: &Run, matching: &Matching) -> Pairing {
 
 /// A run's rows under the cells by which they are matched.
 fn by_cell<'a>(run: &'a Run, matching: &Matching, is_base: bool) -> IndexMap<Cell, &'a Row> {
-    let rows = run.rows.iter().flat_map(|row| {
-        let keys = matching.keys(&row.cell, is_base).into_iter();
-        keys.map(move |key| (key, row))
-    });
+    let rows = run
+        .rows
+        .iter()
+        .filter(|row| matching.chooses(&row.cell))
+        .flat_map(|row| {
+            let keys = matching.keys(&row.cell, is_base).into_iter();
+            keys.map(move |key| (key, row))
+        });
     let cells = group_by(rows, |(cell, _)| cell.clone()).into_iter();
     cells
         .map(|(cell, rows)| {

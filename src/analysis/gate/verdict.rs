@@ -1,4 +1,4 @@
-//! What a comparison can conclude, and how much it takes. docs/compare.md has the rules.
+//! The verdicts and findings of a comparison, and its thresholds. docs/compare.md has the rules.
 
 use super::pairing::Matching;
 use crate::model::Clock;
@@ -21,25 +21,25 @@ impl Verdict {
     }
 }
 
-/// What is believed of a cell or a band, from the least to the most noteworthy.
+/// The finding for a cell or a band, from the least to the most noteworthy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Change {
     /// It registers nothing, so it is not judged.
     Control,
     /// Shown to be within the threshold.
     None,
-    /// Shown neither to have changed nor to be the same.
+    /// The runs show neither a change nor that there is none.
     Unsettled,
     Faster,
     Larger,
-    /// Unsettled, and it looks slower. This forbids a pass.
+    /// Like `Unsettled`, but the ratio is too high for a pass.
     Unsure,
     Slower,
     Smaller,
 }
 
 impl Change {
-    /// For programs.
+    /// The name in CSV and JSON.
     pub fn name(self) -> &'static str {
         match self {
             Self::Control => "control",
@@ -53,7 +53,7 @@ impl Change {
         }
     }
 
-    /// For people.
+    /// The words in tables.
     pub fn words(self, clock: Clock) -> &'static str {
         match self {
             Self::Slower if !clock.is_time() => "more",

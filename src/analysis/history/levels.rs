@@ -7,20 +7,20 @@ use std::ops::Range;
 /// A step must be this many standard errors high. That is far more than independent noise would
 /// need, because a host has good days and bad.
 const STANDARD_ERRORS: f64 = 6.0;
-/// With fewer values than this, a step would pass for noise.
+/// With fewer values than this, a step would be mistaken for noise.
 pub const ENOUGH_TO_TELL_NOISE: usize = 5;
-/// What is assumed of fewer.
+/// The noise that is assumed for a series with too few values.
 const ASSUMED_SCATTER: f64 = 0.1;
 
 #[derive(Debug)]
 pub struct Level {
     pub places: Range<usize>,
-    /// The median.
+    /// The median of the stretch.
     pub value: f64,
 }
 
-/// The standard deviation of one value about its level. Steps and stray values hardly move it.
-/// A host that is mostly steady and now and then busy shows only in the larger moves.
+/// The standard deviation of a value around its level, estimated so that steps and outliers hardly affect it. It also looks
+/// at the larger moves, because only those reveal a host that is sometimes busy.
 pub fn noise(values: &[f64]) -> f64 {
     if values.len() < ENOUGH_TO_TELL_NOISE {
         return ASSUMED_SCATTER;
@@ -62,8 +62,8 @@ pub fn levels(values: &[f64], least_step: f64) -> Vec<Level> {
     }
 }
 
-/// The median of each five, which drops one or two stray values and leaves a step where it is. The
-/// newest value stays as it is: nothing has yet shown it to be a stray.
+/// A running median of five values. That removes one or two outliers, and does not move a step. The newest value is kept,
+/// because no later value shows yet whether it is an outlier.
 fn without_strays(values: &[f64]) -> Vec<f64> {
     let window = |at: usize| {
         let reach = (values.len() - 1 - at).min(2);
@@ -82,8 +82,8 @@ fn best_cuts(values: &[f64], penalty: f64) -> Vec<usize> {
     values
         .iter()
         .for_each(|value| sums.push(sums[sums.len() - 1] + value));
-    // For each end: the least cost of what comes before it, and where its last stretch then starts.
-    // The sum of squares is the same however it is cut, so it is left out.
+    // For each prefix: its least cost, and where its last stretch then starts. The sum of squares does not depend on the
+    // cuts, so it is left out.
     let (mut costs, mut starts) = (vec![0.0], vec![0]);
     for end in 1..=values.len() {
         let cost = |start: usize| {

@@ -18,7 +18,7 @@ use jiff::Timestamp;
 const NEARBY: usize = 2;
 
 pub struct History {
-    /// The one with the newest run comes first.
+    /// The series with the newest run comes first.
     pub series: Vec<Series>,
     /// The device that the newest run should have had, and how it was lost.
     pub lost_device: Option<(String, DeviceLoss)>,
@@ -47,7 +47,7 @@ pub struct Event {
 }
 
 pub struct Step {
-    /// Its place among the trends.
+    /// The index of its trend.
     pub trend: usize,
     pub run: usize,
     pub ratio: f64,
@@ -146,7 +146,7 @@ fn events(runs: &[&Run], trends: &[Trend]) -> Vec<Event> {
     });
     let mut steps = steps.sorted_by_key(|step| step.run).collect_vec();
     let mut events = Vec::new();
-    // The run at which most trends step takes in the steps around it, and so on with the rest.
+    // Each event is centred on the run at which most trends step, and takes in the steps near it.
     while let Some(run) = busiest(&steps) {
         let near = steps.extract_if(.., |step| step.run.abs_diff(run) <= NEARBY);
         events.push(Event {

@@ -1,4 +1,4 @@
-//! Whether the newest run of a history may pass. `compare` decides; this only chooses its sides.
+//! Whether the newest run of a history passes. This module chooses the sides, and `compare` judges them.
 
 use crate::analysis::gate::compare::{Comparison, compare};
 use crate::analysis::gate::verdict::{Criteria, Verdict};
@@ -21,13 +21,14 @@ pub struct Sides {
 }
 
 impl Sides {
-    /// The first comparison that finds a regression, or else one in which an average has risen too far,
-    /// or else the newest run against those just before it.
-    /// `steps` are the places at which the cost changed, rising. None if there is only one run.
+    /// The comparison that decides the verdict. That is the first with a regression; or else one in which an average rose
+    /// too far; or else the newest run against the runs just before it. `steps` has the indices at which the cost changed,
+    /// rising. Returns `None` if there is only one run.
     pub fn deciding(runs: &[PooledRuns], steps: &[usize], criteria: &Criteria) -> Option<Self> {
         let count = runs.len();
         let latest_step = steps.last().copied().unwrap_or(0);
-        // The newest run alone shows a large change at once. With the runs before it, back to a calm one, it shows a small one.
+        // The newest run alone shows a large change at once. A small change needs the runs before it too, back to a calm
+        // one.
         let recent = count.saturating_sub(MOST_NEW_RUNS);
         let last_calm = runs.iter().rposition(|it| it.run.facts.is_calm());
         let splits = [

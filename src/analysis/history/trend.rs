@@ -13,13 +13,13 @@ pub struct Trend {
     pub line: String,
     pub smallest: u64,
     pub largest: u64,
-    /// If so its "cost" is 1 over the bytes reached, so that more is worse here too.
+    /// For a ceiling, the "cost" is 1 over the bytes reached, so that more is worse here too.
     pub is_capacity: bool,
-    /// The place of each run that has a figure.
+    /// The index of each run that has a figure.
     pub runs: Vec<usize>,
-    /// For each of those: the logarithm of its cost, relative to the first level.
+    /// For each run in `runs`, the logarithm of its cost relative to the first level.
     pub values: Vec<f64>,
-    /// Their places are among the values.
+    /// The levels' ranges are indices into `values`.
     pub levels: Vec<Level>,
     /// Whether the values are of each run's fastest calls, and not of its medians.
     pub follows_minima: bool,
@@ -27,10 +27,10 @@ pub struct Trend {
     noise: f64,
 }
 
-/// A figure, and the place of its run.
+/// The index of a run, and its figure.
 type Figure = (usize, f64);
 
-/// One cell's, as logarithms.
+/// One cell's figures over the runs, as logarithms.
 #[derive(Default)]
 struct Figures {
     medians: Vec<Figure>,
@@ -116,7 +116,7 @@ impl Trend {
         (self.newest_level().value - best).exp()
     }
 
-    /// The place of the first run of each new level, with its cost over the last level's.
+    /// For each new level: the index of its first run, and its cost over that of the level before.
     pub fn steps(&self) -> impl Iterator<Item = (usize, f64)> {
         let steps = self.levels.iter().tuple_windows();
         steps.map(|(from, to)| (self.runs[to.places.start], (to.value - from.value).exp()))

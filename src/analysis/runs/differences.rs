@@ -34,7 +34,7 @@ const INCIDENTAL: &[&str] = &[
     "clock_overhead_ns",
 ];
 
-/// A run that lacks such a key is older than the key, or was killed, and says nothing of it.
+/// Whether a run can lack this key because the run is older than the key, or was killed. Its absence is then no difference.
 fn is_not_in_every_run(key: &str) -> bool {
     let starts = [
         Environment::SYSCTL,
@@ -48,7 +48,7 @@ fn is_not_in_every_run(key: &str) -> bool {
     starts.iter().any(|start| key.starts_with(start)) || key.ends_with("_nodes_used")
 }
 
-/// None unless every run has a record: a bare summary says nothing of its machine.
+/// Returns `None` unless every run has an environment.csv.
 pub fn differences(environments: &[&Environment]) -> Option<Vec<Difference>> {
     environments
         .iter()

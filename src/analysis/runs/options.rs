@@ -1,4 +1,4 @@
-//! Whether two runs were measured with the same options. Nothing else decides that.
+//! The one place that decides whether two runs were measured with the same options.
 
 use super::differences::Difference;
 use crate::model::{Row, Run};
@@ -26,7 +26,7 @@ pub fn option_differences(a: &Run, b: &Run) -> Vec<Difference> {
     found
 }
 
-/// Each item goes to the first group with all of whose runs it agrees.
+/// Groups the items. Each joins the first group in which every run has the same options as its own.
 pub fn group_by_options<T>(items: Vec<T>, run: impl Fn(&T) -> &Run) -> Vec<Vec<T>> {
     let mut groups: Vec<Vec<T>> = Vec::new();
     for item in items {

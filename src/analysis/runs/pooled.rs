@@ -20,7 +20,7 @@ pub struct PooledRuns {
     pub count: usize,
     /// How many of the runs give no figures, because they were busy and another was calm.
     pub left_out: usize,
-    /// Whether mrbench made one of the runs, and its environment.csv is gone. It may be incomplete.
+    /// Whether a run that mrbench made has lost its environment.csv. Such a run may be incomplete.
     pub has_lost_a_record: bool,
     mixes_options: bool,
     /// The environment keys that are not the same in all the runs.
@@ -28,10 +28,10 @@ pub struct PooledRuns {
 }
 
 impl PooledRuns {
-    /// One for each device, kernel and clock among `runs`, which were found at `path`. In the lab,
-    /// a kernel's command line is part of it.
+    /// Pools the runs that share a device, kernel and clock, and in the lab a kernel command line. `path` is where they
+    /// were found.
     pub fn split(path: &Path, mut runs: Vec<Run>) -> Vec<Self> {
-        // The order in which the lab was given its kernels, which their folders' names do not keep.
+        // This restores the order in which the kernels were given to the lab. Their folders' names do not keep it.
         runs.sort_by_key(|run| run.facts.lab.as_ref().and_then(|lab| lab.side));
         group_by(runs, describe)
             .values()
@@ -117,7 +117,7 @@ impl PooledRuns {
             pooled.timeline.extend_from_slice(&run.timeline);
             pooled.resolution_ns = pooled.resolution_ns.max(run.resolution_ns);
         }
-        // Someone who names a single run of a series wants no more than that run.
+        // A series that lacks runs is incomplete, unless the user named just one of its runs.
         if runs[0].path != path && lacks_runs(runs) {
             pooled.facts.complete = Some(false);
         }
@@ -133,7 +133,7 @@ impl PooledRuns {
         };
         Self {
             name: match appended(&pooled) {
-                // The folder may be RELEASE-2, which is the name of no kernel.
+                // The folder may be called RELEASE-2, which would look like another kernel.
                 Some(parameters) if name.starts_with(pooled.kernel()) => {
                     format!("{} ({parameters})", pooled.kernel())
                 }
@@ -168,7 +168,7 @@ impl PooledRuns {
         })
     }
 
-    /// Says so if the machine changed between the runs, since pooling then blurs what it did.
+    /// A warning if the machine changed between the runs, because pooling hides the effect of that change.
     pub fn change_warning(&self) -> Option<String> {
         let mut keys = self
             .varied
@@ -245,7 +245,7 @@ fn describe(run: &Run) -> String {
     [run.provenance()].into_iter().chain(line).join(", ")
 }
 
-/// The last part of a path that tells something.
+/// The last part of the path that helps to tell runs apart.
 fn short_name(path: &Path) -> String {
     let folder = path
         .parent()
@@ -269,7 +269,7 @@ fn calmest(runs: &[Run]) -> impl Iterator<Item = &Facts> {
     facts.filter(move |facts| facts.is_calm() || none_is_calm)
 }
 
-/// The first run's, with the options of all. One run that is incomplete makes the whole so.
+/// The first run's facts, with the options of all runs. The pool is incomplete if any run is.
 fn pool_facts(runs: &[Run]) -> Facts {
     let facts = || runs.iter().map(|run| &run.facts);
     let complete = facts().map(|facts| facts.complete);
@@ -293,7 +293,7 @@ fn pool_facts(runs: &[Run]) -> Facts {
     }
 }
 
-/// For showing: each key has all its values.
+/// One environment for display, in which each key lists all its values.
 fn pool_environments(runs: &[Run]) -> Environment {
     let mut pooled = Environment::default();
     for key in runs.iter().flat_map(|run| run.environment.keys()).unique() {
@@ -306,7 +306,7 @@ fn pool_environments(runs: &[Run]) -> Environment {
 }
 
 fn pool_rows(all_sources: &[Source]) -> Row {
-    // A calm run outweighs busy ones, and a count in the usual state of the kernel one in another.
+    // Calm runs are preferred to busy ones. Counts made in the kernel's usual state are preferred to others.
     let is_usual = |it: &Source| it.is_calm && it.row.states().next().is_none();
     let any_is_usual = all_sources.iter().any(|it| it.row.is_ok() && is_usual(it));
     let counts = |it: &Source| !it.row.is_ok() || is_usual(it) || !any_is_usual;
@@ -315,7 +315,7 @@ fn pool_rows(all_sources: &[Source]) -> Row {
     let measured = all_sources.iter().filter(|it| it.row.is_ok());
     let measured = measured.filter(|it| counts(it) || !it.is_calm);
     let good = rows.iter().copied().filter(|row| row.is_ok()).collect_vec();
-    // A failure anywhere must show; otherwise what was measured outweighs what was not.
+    // A failure in any run must show. Otherwise a row with figures is preferred to one without.
     let lead = rows
         .iter()
         .find(|row| row.status == Status::Failed)
@@ -361,7 +361,7 @@ struct Source<'a> {
     is_calm: bool,
 }
 
-/// Counted runs of one boot share its luck, so they share a number.
+/// Counted runs of one boot are not independent, so they get the same number.
 fn numbered_rows(runs: &[Run]) -> impl Iterator<Item = Source<'_>> {
     let sources = group_by(runs.iter().enumerate(), |&(index, run)| {
         let boot = run.facts.boot_id.as_ref();

@@ -15,7 +15,7 @@ use itertools::Itertools;
 use std::time::Duration;
 
 pub const NAME: &str = "ab";
-/// Enough for the sign test to report one size of a full sweep.
+/// Enough rounds for the sign test to report a change at one size of a full sweep.
 const LEAST_ROUNDS: u64 = 16;
 const OVERTIME: Duration = Duration::from_secs(8);
 
@@ -87,7 +87,7 @@ pub fn run(matches: &ArgMatches) -> Result<u8> {
     }
     let (a, b) = (compare::side(&runs[0].path)?, compare::side(&runs[1].path)?);
     let comparison = args.judging.compare(&a, &b, Default::default())?;
-    compare::print(&comparison, args.format)?;
+    compare::print(std::slice::from_ref(&comparison), args.format)?;
     Ok(args.judging.exit_code(comparison.verdict))
 }
 

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use std::ffi::OsString;
 use std::path::Path;
 
-/// Flags that make no sense unless both sides have them alike.
+/// Flags that must be the same on both sides.
 const SHARED_ONLY: [&str; 6] = ["sizes", "rounds", "seed", "out", "force", "quiet"];
 
 /// `name` is `a` or `b`, and `shared` has the flags given outside the sides.
@@ -48,7 +48,7 @@ fn parse(name: &str, text: &str, shared: &ArgMatches) -> Result<Plan> {
 
     let mut plan = sweep.plan(&command.try_get_matches_from(flags).map_err(refusal)?)?;
     if !is_given(shared, "modes") && !is_given(&own, "modes") {
-        // A library's default modes have one that the other side may lack.
+        // A library's default modes include `cached`, which the other side may lack.
         plan.cases
             .retain(|case| !case.mode.registration.is_cached());
     }
@@ -114,7 +114,7 @@ fn check((name, value): &(String, String)) -> Result<()> {
     }
 }
 
-/// The words that would give `arg` the values that it has in `matches`.
+/// The command-line words that would give `arg` the values that it has in `matches`.
 fn as_words(arg: &Arg, matches: &ArgMatches) -> Vec<OsString> {
     let flag = OsString::from(format!("--{}", arg.get_long().unwrap_or_default()));
     if !arg.get_action().takes_values() {

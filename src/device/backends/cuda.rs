@@ -65,7 +65,7 @@ impl Backend for Cuda {
         Status::inside(cause).map_or("see dmesg", Status::diagnosis)
     }
 
-    /// A host with no driver misses nothing.
+    /// A missing GPU is an obstacle only if NVIDIA's driver is installed.
     fn why_missing(&self) -> Option<Error> {
         cuda::count().err().filter(|_| cuda::is_installed())
     }
@@ -110,7 +110,7 @@ impl Device for Opened {
         &self.info
     }
 
-    /// A region is used by the thread that prepared it.
+    /// The CUDA context is made current here, because a region is used by the thread that prepared it.
     fn prepare(
         &self,
         extent: Extent,

@@ -1,4 +1,4 @@
-//! What the libraries above verbs share: being a device, and the proof that a figure is a registration.
+//! What UCX and libfabric share: acting as a device, and proving that a timed call really registered.
 
 use super::verbs::{self, Verbs};
 use crate::device::backend::{Backend, Calls, Device, Lifecycle, Work};
@@ -32,7 +32,7 @@ const ON_SOFTWARE: Kind = Kind {
     caveat: Some("a library on a software device"),
     ..ON_A_NIC
 };
-/// For a provider of no known hardware, and for a summary that has lost its record.
+/// The kind for a provider whose hardware is not known, and for a summary without its environment.csv.
 const ON_ANYTHING: Kind = Kind {
     name: "library-on-unknown",
     description: "a library",
@@ -43,18 +43,18 @@ const ON_ANYTHING: Kind = Kind {
 
 /// A library that is open on one device.
 pub trait Library: Sized + Send + Sync + 'static {
-    /// The device's name, or how it begins before a colon.
+    /// The device's name, without any `:choice` after it.
     const NAME: &str;
-    /// How the names of its variables begin.
+    /// The prefix of its environment variables.
     const VARIABLES: &str;
     const CACHE_OFF: &[(&str, &str)];
     /// The variable that limits the bytes in its cache.
     const CACHE_SIZE: &str;
 
-    /// `choice` is what follows the colon. It takes the first candidate that `accepts`.
+    /// Opens the first candidate for which `accepts` is true. `choice` is the part of the device's name after the colon.
     fn open(choice: Option<&str>, accepts: fn(&Self) -> Result<()>) -> Result<(Self, Description)>;
 
-    /// No other region has `key`. Some providers want the caller to choose one.
+    /// `key` is unique to this region. Some providers need the caller to choose the key.
     fn register(&self, extent: Extent, key: u64) -> io::Result<*mut c_void>;
 
     /// # Safety
@@ -80,7 +80,7 @@ pub fn choose_cache(wanted: bool) -> bool {
     *HAS_CACHE.get_or_init(|| wanted)
 }
 
-/// Sets these while `work` runs, since a library takes its settings from the environment alone.
+/// Sets these variables while `work` runs, because the libraries take settings only from the environment.
 pub fn with_variables<T>(variables: &[(&str, &str)], work: impl FnOnce() -> T) -> T {
     let earlier = variables
         .iter()
@@ -230,7 +230,7 @@ thread_local! {
     static IS_COUNTED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Pages to try a library on. None is used twice or unmapped, so no cache has seen it before.
+/// Pages on which to test a library. No page is used twice or unmapped, so no cache has seen it before.
 struct Probe {
     pages: Mapping,
     used: u64,
@@ -246,12 +246,13 @@ impl Probe {
         })
     }
 
-    /// Fails unless a registration pins. Returns whether the page then stays pinned, if that can be seen.
+    /// Fails unless registering a page pins it. Returns whether the page stays pinned after deregistering, if VmPin shows
+    /// that.
     fn pins<L: Library>(&mut self, library: &L) -> Result<Option<bool>> {
         if self.used + 2 >= Self::PAGES {
             std::mem::forget(std::mem::replace(self, Self::new()?));
         }
-        // A cache would join neighbours.
+        // A page is skipped, because a cache would merge neighbouring regions.
         self.used += 2;
         let page = self
             .pages
@@ -288,7 +289,7 @@ impl<L: Library> Device for Opened<L> {
         }
         let is_kept = PROBE.with_borrow_mut(|probe| {
             let probe = probe.as_mut().map_err(|error| error.clone())?;
-            // The first call makes a cache let go of the memory that earlier cases have unmapped.
+            // The first call makes a cache release the memory that earlier cases have unmapped.
             probe.pins(&*self.library).and(probe.pins(&*self.library))
         })?;
         IS_COUNTED.set(is_kept.is_some());
@@ -350,12 +351,13 @@ struct Range<'a, L> {
     region: *mut c_void,
     is_unproven: bool,
     is_cached: bool,
-    /// What the process had pinned after the first call, until the cache is shown to have kept the region.
+    /// What the process had pinned after the first call. It is cleared once the cache is shown to have kept the region.
     pinned_with_it: Option<u64>,
 }
 
 impl<L: Library> Range<'_, L> {
-    /// A full cache evicts when the next call comes. So a call is made for another page, and the region must stay pinned.
+    /// Checks that the cache has kept the region. A full cache evicts at the next call, so this registers another page
+    /// first.
     fn prove_the_hit(&self, pinned_with_it: u64) -> io::Result<()> {
         let _ = PROBE.with_borrow_mut(|probe| probe.as_mut().map(|it| it.pins(self.library)).ok());
         let length = self.extent.length.next_multiple_of(page_size());

@@ -1,6 +1,6 @@
 //! libfabric's `fi_mr_reg`, with any provider. Building needs no libfabric.
 //!
-//! The structures here are only the starts of libfabric's own, which no release has changed.
+//! The structures here are only the first fields of libfabric's own. No release has changed those fields.
 
 use super::layer::{Description, Library, function, with_variables};
 use super::verbs::Verbs;
@@ -15,10 +15,10 @@ use std::ptr::{null, null_mut};
 const FILE: &str = "libfabric.so.1";
 const SEND_AND_RECEIVE: u64 = 1 << 10 | 1 << 11;
 
-/// `fi_info`.
+/// The first fields of `struct fi_info`.
 #[repr(C)]
-struct Offer {
-    next: *const Offer,
+struct FiInfo {
+    next: *const FiInfo,
     unused: [usize; 11],
     domain: *const Names,
     fabric: *const Names,
@@ -32,13 +32,13 @@ struct Names {
     provider: *const c_char,
 }
 
-/// A `fid`. `own` is the table of a fabric or a domain, and only a domain has `regions`.
+/// A `struct fid`. `own` is the table of calls of a fabric or a domain. Only a domain has `regions`.
 #[repr(C)]
 struct Object {
     unused: [usize; 2],
     common: *const Table<unsafe extern "C" fn(*mut Object) -> c_int>,
     own: *const Table<
-        unsafe extern "C" fn(*mut Object, *const Offer, *mut *mut Object, *mut c_void) -> c_int,
+        unsafe extern "C" fn(*mut Object, *const FiInfo, *mut *mut Object, *mut c_void) -> c_int,
     >,
     regions: *const Table<Register>,
 }
@@ -89,12 +89,12 @@ unsafe impl Send for Libfabric {}
 // SAFETY: as above.
 unsafe impl Sync for Libfabric {}
 
-/// An offer, with the names of its provider and its domain.
-type NamedOffer = (&'static Offer, String, String);
+/// An `fi_info`, with the names of its provider and its domain.
+type NamedInfo = (&'static FiInfo, String, String);
 
-/// With the library's version. The list is never freed, since a domain may refer to it.
-fn offers() -> Result<(Vec<NamedOffer>, u32)> {
-    // SAFETY: the types are those of fabric.h, and each offer has both attributes with their names.
+/// The result of `fi_getinfo`, and the library's version. The list is never freed, because a domain may refer to it.
+fn infos() -> Result<(Vec<NamedInfo>, u32)> {
+    // SAFETY: the types are those of fabric.h, and each `fi_info` has both attributes with their names.
     unsafe {
         let version: unsafe extern "C" fn() -> u32 = function(FILE, "fi_version")?;
         let list: unsafe extern "C" fn(
@@ -102,8 +102,8 @@ fn offers() -> Result<(Vec<NamedOffer>, u32)> {
             *const c_char,
             *const c_char,
             u64,
-            *const Offer,
-            *mut *const Offer,
+            *const FiInfo,
+            *mut *const FiInfo,
         ) -> c_int = function(FILE, "fi_getinfo")?;
         let mut first = null();
         check(list(version(), null(), null(), 0, null(), &mut first))
@@ -113,13 +113,13 @@ fn offers() -> Result<(Vec<NamedOffer>, u32)> {
                 CStr::from_ptr(name).to_string_lossy().into()
             })
         };
-        let all = std::iter::successors(first.as_ref(), |offer| offer.next.as_ref());
+        let all = std::iter::successors(first.as_ref(), |info| info.next.as_ref());
         Ok((
-            all.map(|offer| {
+            all.map(|info| {
                 (
-                    offer,
-                    text((*offer.fabric).provider),
-                    text((*offer.domain).name),
+                    info,
+                    text((*info.fabric).provider),
+                    text((*info.domain).name),
                 )
             })
             .collect(),
@@ -129,7 +129,7 @@ fn offers() -> Result<(Vec<NamedOffer>, u32)> {
 }
 
 impl Libfabric {
-    fn of(offer: &Offer) -> Result<Self> {
+    fn of(info: &FiInfo) -> Result<Self> {
         let mut own = Self {
             fabric: null_mut(),
             domain: null_mut(),
@@ -139,11 +139,11 @@ impl Libfabric {
             let open: unsafe extern "C" fn(*const Names, *mut *mut Object, *mut c_void) -> c_int =
                 function(FILE, "fi_fabric")?;
             let (mut fabric, mut domain) = (null_mut(), null_mut());
-            check(open(offer.fabric, &mut fabric, null_mut())).tried("open the fabric")?;
+            check(open(info.fabric, &mut fabric, null_mut())).tried("open the fabric")?;
             own.fabric = fabric;
             check(((*(*fabric).own).first)(
                 fabric,
-                offer,
+                info,
                 &mut domain,
                 null_mut(),
             ))
@@ -165,11 +165,11 @@ impl Library for Libfabric {
 
     fn open(choice: Option<&str>, accepts: fn(&Self) -> Result<()>) -> Result<(Self, Description)> {
         // The PSM providers' libraries would otherwise take over Ctrl-C.
-        let (offers, version) = with_variables(
+        let (infos, version) = with_variables(
             &[("IPATH_NO_BACKTRACE", "1"), ("HFI_NO_BACKTRACE", "1")],
-            offers,
+            infos,
         )?;
-        let offers = offers
+        let infos = infos
             .iter()
             .unique_by(|(_, provider, domain)| (provider, domain))
             .collect_vec();
@@ -178,7 +178,7 @@ impl Library for Libfabric {
             // A name with a semicolon is one provider on top of another.
             None => !provider.contains(';'),
         };
-        let known = offers
+        let known = infos
             .iter()
             .map(|(_, provider, _)| provider)
             .unique()
@@ -187,13 +187,13 @@ impl Library for Libfabric {
             "libfabric does not offer {}",
             choice.unwrap_or("any provider")
         ));
-        for (offer, provider, domain) in offers
+        for (info, provider, domain) in infos
             .into_iter()
             .filter(|(_, provider, domain)| is_wanted(provider, domain))
         {
-            match Self::of(offer).and_then(|own| accepts(&own).map(|()| own)) {
+            match Self::of(info).and_then(|own| accepts(&own).map(|()| own)) {
                 Ok(own) => {
-                    // A domain is named as its device, or as in `efa_0-rdm`.
+                    // A domain has its device's name, sometimes with a suffix, as in `efa_0-rdm`.
                     let device = domain
                         .rsplit_once('-')
                         .map(|(device, _)| device)

@@ -59,7 +59,7 @@ fn check(status: Status) -> io::Result<()> {
     }
 }
 
-/// UCX keeps no errno of its own, but leaves that of the verb that failed.
+/// UCX reports no errno, but errno still has the value from the verb that failed.
 #[cold]
 fn cause_of(status: Status) -> io::Error {
     let cause = io::Error::last_os_error();
@@ -70,7 +70,7 @@ fn cause_of(status: Status) -> io::Error {
 }
 
 impl Ucx {
-    /// With its version.
+    /// Loads UCX. Also returns its version.
     fn start() -> Result<(Self, String)> {
         let parameters = Parameters {
             mask: FEATURES_AND_SHARING,
@@ -135,7 +135,7 @@ impl Library for Ucx {
         })?;
         let link = Verbs.open(&name)?.info().hardware.link.clone();
         let port = format!("{name}:{}", link.map_or("1".into(), |link| link.port));
-        // UCX registers with every transport that it has, so only this device's are left.
+        // UCX registers with every transport that it has, so it is limited to those of this device.
         let transports = std::env::var("UCX_TLS").unwrap_or("ib".into());
         let variables = [
             ("UCX_NET_DEVICES", &*port),

@@ -53,7 +53,7 @@ impl Backend for Uring {
         Lifecycle::of(Ring::open, stopwatch, work)
     }
 
-    /// It counts whole huge pages, and its rings, which VmPin does not show.
+    /// io_uring charges whole huge pages, and also its rings. VmPin does not show the rings.
     fn memlock_charge(&self, length: u64, page_size: u64) -> Option<u64> {
         Some(length.next_multiple_of(page_size) + MIB)
     }
@@ -201,8 +201,8 @@ impl Tables {
     }
 }
 
-/// Some kernels, such as 6.1, only queue the unpinning of a slot, and do it a second later.
-/// Vendors move io_uring between versions, so it is tried.
+/// Whether emptying a slot only queues the unpinning, as in Linux 6.1, which does it a second later. This is tested,
+/// because vendors backport io_uring.
 fn empties_slots_late() -> bool {
     static IS_LATE: LazyLock<Option<bool>> = LazyLock::new(|| {
         let (page, ring) = (
@@ -226,7 +226,7 @@ fn empties_slots_late() -> bool {
 }
 
 impl Drop for Tables {
-    /// Closing a ring would unpin its buffers only later, in the middle of the next measurement.
+    /// The buffers are unregistered here. Closing the ring would unpin them later, during the next measurement.
     fn drop(&mut self) {
         for ring in self.rings.iter().filter_map(OnceCell::get) {
             let _ = ring.submitter().unregister_buffers();

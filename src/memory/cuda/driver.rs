@@ -66,7 +66,7 @@ pub fn library() -> Result<&'static Library> {
 }
 
 impl Driver {
-    /// Loaded and started.
+    /// The driver, loaded and initialised.
     pub fn get() -> Result<&'static Self> {
         static DRIVER: LazyLock<Result<Driver>> = LazyLock::new(|| {
             let driver = Driver::find_in(library()?);

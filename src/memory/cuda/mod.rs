@@ -93,7 +93,7 @@ impl Gpu {
             .map(|address| pci::Function::at(&address))
     }
 
-    /// The window through which other devices see its memory. A 64-bit BAR0 takes two registers.
+    /// The size of BAR1, through which other devices see the GPU's memory. A 64-bit BAR0 takes two registers.
     pub fn bar1_bytes(self) -> Option<u64> {
         let function = self.pci()?;
         function.bar_bytes(1).or_else(|| function.bar_bytes(2))
@@ -139,7 +139,7 @@ fn text(fill: impl FnOnce(*mut c_char, c_int) -> Result<(), Status>) -> Option<S
     )
 }
 
-/// The calls that are timed do not make it current: their thread must have done so.
+/// A CUDA context. The timed calls do not make it current, so their thread must do that first.
 pub struct Context {
     pub gpu: Gpu,
     handle: *mut c_void,
@@ -151,7 +151,7 @@ unsafe impl Send for Context {}
 unsafe impl Sync for Context {}
 
 impl Context {
-    /// For the calling thread.
+    /// Makes the context current on the calling thread.
     pub fn make_current(&self) -> Result<()> {
         // SAFETY: the context is retained.
         unsafe { self.gpu.driver.cuCtxSetCurrent(self.handle) }

@@ -17,7 +17,7 @@ pub fn is_open_module() -> Option<bool> {
     files::text("/proc/driver/nvidia/version").map(|text| text.contains("Open Kernel Module"))
 }
 
-/// The second is its name before it came with the driver, and the third is EFA's counterpart.
+/// Whether a peer-memory module is loaded: NVIDIA's, under its present or its older name, or EFA's.
 pub fn has_peer_memory() -> bool {
     let names = ["nvidia_peermem", "nv_peer_mem", "efa_nv_peermem"];
     names

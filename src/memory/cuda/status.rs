@@ -73,7 +73,7 @@ impl Status {
         if code == 0 { Ok(()) } else { Err(Self(code)) }
     }
 
-    /// The one that `cause` was made from.
+    /// The status that `cause` wraps, if it wraps one.
     pub fn inside(cause: &io::Error) -> Option<Self> {
         cause.get_ref()?.downcast_ref().copied()
     }

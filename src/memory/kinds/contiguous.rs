@@ -9,7 +9,7 @@ use crate::model::{Error, Result};
 use crate::sys::pages::{self, Pool, THP_SETTINGS};
 use rustix::mm::Advice;
 
-/// What a reader takes a huge page to be. With 64 KiB base pages, a transparent one is 512 MiB.
+/// The size that people expect of a huge page. With base pages of 64 KiB, a transparent one has 512 MiB.
 const USUAL_SIZE: u64 = 2 * MIB;
 
 pub struct Contiguous;
@@ -48,7 +48,7 @@ impl Source for Contiguous {
         if pages::thp_enabled() {
             backings.push(Box::new(Transparent));
         }
-        // arm64 also has pools of 64 KiB, which are no huge pages to a NIC.
+        // arm64 also has pools of 64 KiB pages, which are too small to help a NIC.
         let mut pools = Pool::all();
         pools.retain(|pool| pool.page_size >= USUAL_SIZE.min(pages::thp_size()));
         for pool in pools.iter().filter(|pool| !pool.is_empty()) {

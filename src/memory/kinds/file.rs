@@ -35,7 +35,7 @@ impl Source for Files {
         ]
     }
 
-    /// In the usual folder it is `shm` again.
+    /// In the default folder, this is the same as `shm`.
     fn is_alternative(&self, options: &Options) -> bool {
         options.path.is_some()
     }
@@ -74,12 +74,12 @@ impl Source for Files {
     }
 }
 
-/// It is in no folder's listing, so nothing is left of it however the process ends.
+/// A file without a name, so that nothing is left of it however the process ends.
 struct NamelessFile {
     file: File,
     folder: PathBuf,
     system: FileSystem,
-    /// On hugetlbfs.
+    /// The pool behind the file, if it is on hugetlbfs.
     pool: Option<PooledPages>,
 }
 

@@ -16,7 +16,7 @@ fn number(options: &Options) -> u16 {
     options.gpu.unwrap_or(0)
 }
 
-/// A host with no GPU lacks a feature. One that lacks the GPU asked for was asked wrongly.
+/// The GPU that `--gpu` names. Having no GPU at all is `Unsupported`, and a wrong number is a bad request.
 fn chosen(options: &Options) -> Result<Gpu> {
     cuda::count().map_err(|error| Error::unsupported(error.one_line()))?;
     Gpu::numbered(number(options))
@@ -115,7 +115,7 @@ struct Allocation {
 }
 
 impl Backing for Allocation {
-    /// The driver cuts smaller allocations from a shared page, at any offset.
+    /// The driver puts smaller allocations into a shared page, at any offset.
     fn page_size(&self) -> u64 {
         2 * MIB
     }

@@ -39,7 +39,7 @@ impl Backing for Plain {
         pages::page_size()
     }
 
-    /// Where THP is `always`, the buffer would otherwise be huge, and read far too cheap.
+    /// Where THP is `always`, the buffer would otherwise get huge pages, and seem far too fast.
     fn advice(&self) -> Option<Advice> {
         Some(Advice::LinuxNoHugepage)
     }

@@ -87,7 +87,7 @@ fn scatter(mapping: &mut Mapping, part: Extent) -> Result<()> {
         address: part.address - before,
         length: before + part.length + after,
     };
-    // Each holds a frame that must not come back.
+    // Each decoy holds a frame, so that the kernel cannot give that frame to the buffer again.
     let mut decoys = Vec::new();
     for _ in 0..16 {
         let wrong: Vec<_> =

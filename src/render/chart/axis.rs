@@ -6,23 +6,26 @@ use crate::model::{Clock, stats};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Unit {
     Bytes,
-    /// Stored nanoseconds.
+    /// A time or an instruction count, depending on the clock.
     Cost(Clock),
     /// Threads or regions: ticks at the values measured, 0 included.
     Count,
     Ratio,
-    /// From 0 to 1. This and the rest are linear; those above are logarithmic.
+    /// From 0 to 1. The units from here on have linear axes, and those above have logarithmic ones.
     Share,
     /// A call's or a round's number.
     Ordinal,
     Elapsed(Clock),
+    /// Bytes or regions that are held at one time.
+    HeldBytes,
+    HeldCount,
     /// Seconds since 1970.
     Date,
 }
 
 pub struct Axis {
     unit: Unit,
-    /// The ends, after `scale`.
+    /// The two ends of the axis, as [`Unit::scale`] gives them.
     low: f64,
     high: f64,
     pub ticks: Vec<f64>,
@@ -31,7 +34,12 @@ pub struct Axis {
 impl Unit {
     fn scale(self, value: f64) -> f64 {
         match self {
-            Self::Share | Self::Ordinal | Self::Elapsed(_) | Self::Date => value,
+            Self::Share
+            | Self::Ordinal
+            | Self::Elapsed(_)
+            | Self::HeldBytes
+            | Self::HeldCount
+            | Self::Date => value,
             Self::Count => value.max(0.5).ln(),
             _ => value.ln(),
         }
@@ -40,9 +48,11 @@ impl Unit {
     pub fn label(self, value: f64) -> String {
         let text = match self {
             Self::Date => return date(value),
-            Self::Bytes => units::rough_size(value as u64),
+            Self::Bytes | Self::HeldBytes => units::rough_size(value as u64),
             Self::Cost(clock) | Self::Elapsed(clock) if clock.is_time() => units::duration(value),
-            Self::Cost(_) | Self::Elapsed(_) | Self::Count | Self::Ordinal => units::count(value),
+            Self::Cost(_) | Self::Elapsed(_) | Self::Count | Self::HeldCount | Self::Ordinal => {
+                units::count(value)
+            }
             Self::Share => format!("{:.1}%", value * 100.0),
             Self::Ratio => units::three_digits(value),
         };
@@ -77,7 +87,7 @@ fn date(seconds: f64) -> String {
 }
 
 impl Axis {
-    /// Labels side by side need more room than labels above one another.
+    /// A horizontal axis. It has fewer ticks than a vertical one, because its labels stand side by side.
     pub fn across(unit: Unit, values: &[f64]) -> Self {
         let most_ticks = match unit {
             Unit::Date => 4,
@@ -104,8 +114,10 @@ impl Axis {
         match unit {
             Unit::Ratio => (low, high) = (low.min(0.9), high.max(1.1)),
             Unit::Share => (low, high) = (0.0, 1.0),
-            Unit::Elapsed(_) => low = 0.0,
-            // Less than a doubling would blow noise up into a trend.
+            Unit::Elapsed(_) | Unit::HeldBytes | Unit::HeldCount => {
+                (low, high) = (0.0, high.max(1.0))
+            }
+            // An axis that spans less than a factor of two would make noise look like a trend.
             Unit::Cost(_) | Unit::Bytes if high < 2.0 * low => {
                 (low, high) = (low / 1.5, high * 1.5)
             }
@@ -162,7 +174,15 @@ impl Axis {
             Unit::Count => vec![measured, self.in_each_decade(&[1.0])],
             Unit::Share => vec![vec![0.0, 0.25, 0.5, 0.75, 1.0]],
             Unit::Ordinal if high <= 7.0 => vec![self.visible((1..=7).map(f64::from))],
-            Unit::Elapsed(_) | Unit::Ordinal => {
+            Unit::HeldCount if high <= 7.0 => vec![self.visible((0..=7).map(f64::from))],
+            Unit::HeldBytes => {
+                let steps =
+                    [0.25, 0.5, 1.0].map(|step| (step * high.log2().floor().exp2()).max(1.0));
+                steps
+                    .map(|step| self.visible((0..10).map(|index| f64::from(index) * step)))
+                    .into()
+            }
+            Unit::Elapsed(_) | Unit::HeldCount | Unit::Ordinal => {
                 let steps =
                     [0.1, 0.2, 0.5, 1.0, 2.0].map(|step| step * 10f64.powf(high.log10().floor()));
                 steps
@@ -238,4 +258,12 @@ fn ticks_are_round_and_in_their_unit() {
         "1k, 10k, 100k, 1M"
     );
     assert_eq!(labels(Unit::Count, &[0.0, 10.0, 1000.0]), "0, 10, 1k");
+    assert_eq!(
+        labels(Unit::HeldBytes, &[5e6, 7e6]),
+        "0 B, 1 MiB, 2 MiB, 3 MiB, 4 MiB, 5 MiB, 6 MiB"
+    );
+    assert_eq!(
+        labels(Unit::HeldCount, &[90.0, 100.0]),
+        "0, 20, 40, 60, 80, 100"
+    );
 }

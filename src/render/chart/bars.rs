@@ -3,7 +3,7 @@
 use super::{WIDTH, clipped, text};
 use crate::render::escape::markup;
 
-/// Neighbours differ in lightness.
+/// Neighbouring colours differ in lightness.
 const FILLS: [&str; 15] = [
     "#BBCCEE", "#AA4499", "#6699CC", "#EE8866", "#EEDD88", "#225555", "#44BB99", "#663333",
     "#FFAABB", "#5544AA", "#DDDDDD", "#555555", "#999999", "#222255", "#000000",
@@ -15,7 +15,7 @@ const ROW: f64 = 20.0;
 pub struct Bar {
     pub label: String,
     pub parts: Vec<Part>,
-    /// Stands at the bar's end.
+    /// The text at the end of the bar.
     pub figure: String,
 }
 
@@ -35,7 +35,7 @@ impl Part {
         )
     }
 
-    /// What stands for it in a legend.
+    /// Its swatch for the legend.
     pub(super) fn sample(&self, x: f64, y: f64) -> String {
         self.block(x + 12.0, y, 16.0)
     }

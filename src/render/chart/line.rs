@@ -23,7 +23,7 @@ const DASHES: [&str; 8] = [
     "8 2 2 2 2 2",
     "4 7",
 ];
-/// Shapes go with colours, so that a print in grey still tells them apart.
+/// Each colour has its own marker, so that lines can be told apart when printed in grey.
 const SHAPES: [&str; 4] = [
     "m-2.6 0a2.6 2.6 0 1 0 5.2 0a2.6 2.6 0 1 0-5.2 0",
     "m-2.4-2.4h4.8v4.8h-4.8z",
@@ -49,9 +49,9 @@ pub struct Line {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Style {
-    /// Markers that show their values, joined.
+    /// Joined markers, each with its value as a tooltip.
     Marked,
-    /// Faint, for a cloud of many.
+    /// Faint dots, for a cloud of many points.
     Dots,
     Stroke,
 }
@@ -61,7 +61,7 @@ impl Line {
         COLOURS[self.colour % COLOURS.len()]
     }
 
-    /// What stands for it in a legend: 28 wide, from `x`.
+    /// Its sample for the legend, 28 units wide, starting at `x`.
     pub(super) fn sample(&self, x: f64, y: f64) -> String {
         let stroke = self.stroke(&format!("M{x} {y}h28"));
         match self.style {
@@ -98,7 +98,7 @@ impl Line {
         )
     }
 
-    /// `order` is its place among the panel's lines, which keeps their crosses apart.
+    /// `order` is the line's index in the panel. It keeps the crosses of several lines' failures apart.
     pub(super) fn draw(&self, plot: &Plot, order: usize) -> String {
         if self.style == Style::Dots {
             return self.dots(plot);

@@ -16,7 +16,7 @@ use itertools::Itertools;
 use line::CROSS;
 use panel::LEFT;
 
-/// Of an SVG file, which has two panels to a row.
+/// The width of an SVG file, which has two panels in each row.
 const WIDTH: f64 = 2.0 * panel::WIDTH;
 const FAILED: &str = "failed: no figure";
 
@@ -24,7 +24,7 @@ pub struct Chart {
     pub title: String,
     pub subtitles: Vec<String>,
     pub panels: Vec<Panel>,
-    /// In groups that share a scale.
+    /// The bars, in groups that share a scale.
     pub bars: Vec<Vec<Bar>>,
 }
 
@@ -99,7 +99,7 @@ impl Chart {
     }
 
     fn named_lines(&self) -> impl Iterator<Item = &Line> {
-        // Ratios under other panels have the same lines as those.
+        // Panels of ratios repeat the lines of the panels above them, so they add nothing to the legend.
         let is_of_ratios = self.panels.iter().all(|panel| panel.y.unit == Unit::Ratio);
         let panels = self
             .panels
@@ -180,7 +180,7 @@ impl Chart {
     }
 }
 
-/// Entries in rows, with the place of the next.
+/// Lays entries out in rows, and remembers where the next one goes.
 struct Legend {
     svg: String,
     x: f64,

@@ -29,6 +29,7 @@ struct Line<'a> {
     /// The statistic that `call` is about, and its ratio.
     statistic: Option<Statistic>,
     statistic_ratio: Rounded<4>,
+    new_name: &'a str,
 }
 
 #[derive(Serialize)]
@@ -46,12 +47,12 @@ struct Band<'a> {
     statistic_ratio: Rounded<4>,
 }
 
-/// Rounded up, so that it stays true.
+/// A factor as a percentage. It is rounded up, so that a claim about what is detected stays true.
 fn percent_of(factor: f64) -> f64 {
     ((factor - 1.0) * 1000.0 - 1e-6).ceil() / 10.0 + 0.0
 }
 
-/// The smallest slow-downs of NEW's calls that would have ended a pass, wherever they had come.
+/// The smallest further slow-downs of NEW that would have prevented a pass, wherever they were.
 fn catches(judged: &Judged) -> Option<Value> {
     let of_band = |band: &BandRatio| band.judgement.caught();
     let line = |band: &BandRatio| &judged.cells_of(band)[0].pair.line;
@@ -94,6 +95,7 @@ fn lines<'a>(comparison: &'a Comparison) -> Vec<Line<'a>> {
         base_kernel: base.kernel(),
         new_device: new.device(),
         new_kernel: new.kernel(),
+        new_name: &comparison.new.name,
         clock: comparison.clock(),
         ..Line::default()
     };
@@ -149,8 +151,8 @@ fn lines<'a>(comparison: &'a Comparison) -> Vec<Line<'a>> {
     lines
 }
 
-pub fn csv(comparison: &Comparison) -> Vec<u8> {
-    table::csv(lines(comparison))
+pub fn csv(all: &[Comparison]) -> Vec<u8> {
+    table::csv(all.iter().flat_map(lines))
 }
 
 pub fn json(comparison: &Comparison) -> Value {
@@ -169,6 +171,7 @@ pub fn json(comparison: &Comparison) -> Value {
         "base": side(comparison.base),
         "new": side(comparison.new),
         "changes": sentences::changes(comparison),
+        "selection": sentences::selection(comparison),
         "lacks": sentences::lacks(comparison),
         "doubts": trust::doubts(comparison),
         "warnings": comparison.warnings,

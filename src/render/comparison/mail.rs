@@ -2,11 +2,11 @@
 
 use super::{sentences, trust};
 use crate::analysis::gate::compare::Comparison;
-use crate::analysis::{CellRatio, Change, Judgement};
+use crate::analysis::{CellRatio, Change, Judgement, PooledRuns};
 use crate::model::units;
 use crate::render::document::Document;
 use crate::render::mail;
-use crate::render::phrases::exact_percent;
+use crate::render::phrases::{exact_percent, percent};
 use crate::render::sources::sources;
 use crate::render::table::Table;
 
@@ -21,6 +21,15 @@ pub fn document(comparison: &Comparison) -> Document {
         ["before (BASE): ", "after (NEW):   "],
         |side| side.run.flags(),
     ));
+    document.list(sentences::selection(comparison));
+    if clock.is_time() {
+        document.list(
+            ["before", "after"]
+                .iter()
+                .zip(sides)
+                .map(|(role, side)| format!("{role}: {}", conditions(side))),
+        );
+    }
     let lines = shown(comparison).map(|it| {
         let main = &it.judgement.main;
         vec![
@@ -53,6 +62,34 @@ pub fn document(comparison: &Comparison) -> Document {
     document
 }
 
+/// What a reader needs to weigh a side's times.
+fn conditions(
+    PooledRuns {
+        run,
+        count,
+        left_out,
+        ..
+    }: &PooledRuns,
+) -> String {
+    let busy =
+        (*left_out > 0).then(|| format!(" ({left_out} left out, because the host was busy)"));
+    let noise = run
+        .facts
+        .control_spread
+        .map_or("not recorded".into(), |spread| {
+            format!(
+                "{}% (a control loop's median over its least time)",
+                percent(spread - 1.0)
+            )
+        });
+    format!(
+        "CPU {}; {}{}; noise {noise}",
+        run.environment.get("cpu").unwrap_or("not recorded"),
+        units::several(*count as u64, "run"),
+        busy.unwrap_or_default()
+    )
+}
+
 /// The largest size of each band, and each other size that has a different change.
 fn shown<'a>(comparison: &'a Comparison) -> impl Iterator<Item = &'a CellRatio> {
     comparison.judged.bands.iter().flat_map(|band| {
@@ -69,7 +106,7 @@ fn shown<'a>(comparison: &'a Comparison) -> impl Iterator<Item = &'a CellRatio> 
     })
 }
 
-/// A change in another statistic than the table's has a sentence instead.
+/// The mark for a row. If another statistic than the table's has changed, a sentence says so instead.
 fn mark(judgement: &Judgement) -> &'static str {
     match judgement.change {
         _ if judgement.deciding.statistic != judgement.main.statistic => "",

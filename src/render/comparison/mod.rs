@@ -3,10 +3,12 @@
 mod data;
 mod mail;
 mod sentences;
+mod several;
 mod tables;
 mod trust;
 
 pub use sentences::{changes, grounds, in_brief, lacks, regressions, verdict};
+pub use several::worst;
 pub use tables::{details, environment};
 pub use trust::{doubts, method, unfit_baseline};
 
@@ -14,6 +16,7 @@ use super::document::Document;
 use super::pivot::Sizes;
 use super::{Format, pretty};
 use crate::analysis::gate::compare::Comparison;
+use serde_json::{Value, json};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum ComparisonFormat {
@@ -24,13 +27,24 @@ pub enum ComparisonFormat {
     Mail,
 }
 
-pub fn comparison(comparison: &Comparison, format: ComparisonFormat) -> Vec<u8> {
-    match format {
-        ComparisonFormat::Csv => data::csv(comparison),
-        ComparisonFormat::Json => pretty(&data::json(comparison)),
-        ComparisonFormat::Mail => mail::document(comparison).mail(),
-        ComparisonFormat::Table => document(comparison, Sizes::Distinct).show(Format::Table),
-        ComparisonFormat::Markdown => document(comparison, Sizes::All).show(Format::Markdown),
+/// `all` is not empty, and its comparisons have one BASE.
+pub fn comparison(all: &[Comparison], format: ComparisonFormat) -> Vec<u8> {
+    match (format, all) {
+        (ComparisonFormat::Csv, _) => data::csv(all),
+        (ComparisonFormat::Mail, _) => all
+            .iter()
+            .map(|it| mail::document(it).mail())
+            .collect::<Vec<_>>()
+            .join(&b'\n'),
+        (ComparisonFormat::Json, [only]) => pretty(&data::json(only)),
+        (ComparisonFormat::Table, [only]) => document(only, Sizes::Distinct).show(Format::Table),
+        (ComparisonFormat::Markdown, [only]) => document(only, Sizes::All).show(Format::Markdown),
+        (ComparisonFormat::Json, _) => pretty(&json!({
+            "verdict": worst(all).name(),
+            "comparisons": all.iter().map(data::json).collect::<Value>(),
+        })),
+        (ComparisonFormat::Table, _) => several::document(all).show(Format::Table),
+        (ComparisonFormat::Markdown, _) => several::document(all).show(Format::Markdown),
     }
 }
 
@@ -43,11 +57,9 @@ pub fn headline(comparison: &Comparison) -> Document {
 
 fn document(comparison: &Comparison, sizes: Sizes) -> Document {
     let mut document = headline(comparison);
-    details(comparison, sizes, &mut document);
-    environment(
-        comparison.differences.as_deref(),
-        &["BASE", "NEW"],
-        &mut document,
-    );
+    document.fold("The tables".into(), |inner| {
+        details(comparison, sizes, inner);
+        environment(comparison.differences.as_deref(), &["BASE", "NEW"], inner);
+    });
     document
 }

@@ -3,15 +3,15 @@
 use super::trust;
 use crate::analysis::gate::compare::Comparison;
 use crate::analysis::{
-    CapacityPair, CellRatio, Change, DeviceLoss, Estimate, Interval, PooledRuns, Unpaired, Verdict,
-    caveat,
+    CapacityPair, CellRatio, Change, DeviceLoss, Estimate, Interval, Matching, PooledRuns,
+    Unpaired, Verdict, caveat,
 };
 use crate::model::{Row, Statistic, group_by, units};
 use crate::render::document::Document;
 use crate::render::phrases::{self, change_in_words, span};
 use itertools::Itertools;
 
-/// The verdict, what it rests on, and what it is a verdict about.
+/// Adds the verdict, its reasons, and what was compared.
 pub fn headline(comparison: &Comparison, document: &mut Document) {
     document.heading(format!("Verdict: {}", verdict(comparison)));
     document.list(changes(comparison).into_iter().chain(lacks(comparison)));
@@ -24,16 +24,37 @@ pub fn headline(comparison: &Comparison, document: &mut Document) {
 
 /// What was compared, and what may make the verdict doubtful.
 pub fn grounds(comparison: &Comparison) -> Vec<String> {
-    let Comparison {
+    let sides = [
+        format!("BASE {}", title(comparison.base)),
+        format!("NEW  {}", title(comparison.new)),
+    ];
+    sides
+        .into_iter()
+        .chain(selection(comparison))
+        .chain(cautions(comparison))
+        .collect()
+}
+
+/// What `--sizes` and `--ops` chose, if either was given.
+pub fn selection(comparison: &Comparison) -> Option<String> {
+    let Matching { sizes, ops, .. } = &comparison.criteria.matching;
+    let sizes = sizes
+        .iter()
+        .map(|it| units::size_range(*it.start(), *it.end()));
+    let parts = [ops.iter().join(", "), sizes.format(", ").to_string()];
+    let chosen = parts.iter().filter(|it| !it.is_empty()).join("; ");
+    (!chosen.is_empty()).then(|| format!("Only these were judged: {chosen}."))
+}
+
+pub fn cautions(
+    comparison @ Comparison {
         base,
         new,
         warnings,
         ..
-    } = comparison;
-    let mut lines = vec![
-        format!("BASE {}", title(base)),
-        format!("NEW  {}", title(new)),
-    ];
+    }: &Comparison,
+) -> Vec<String> {
+    let mut lines = Vec::new();
     lines.extend(
         [base, new]
             .into_iter()
@@ -50,7 +71,7 @@ pub fn grounds(comparison: &Comparison) -> Vec<String> {
     lines
 }
 
-fn title(side: &PooledRuns) -> String {
+pub fn title(side: &PooledRuns) -> String {
     match (side.count, side.left_out) {
         (1, _) => side.title(),
         (count, 0) => format!("{}, {count} runs combined", side.title()),
@@ -62,7 +83,7 @@ fn title(side: &PooledRuns) -> String {
     }
 }
 
-/// What a reader must not miss, where the rest is data.
+/// The verdict and its warnings, for stderr when stdout has only data.
 pub fn in_brief(comparison: &Comparison) -> Vec<String> {
     let mut lines = vec![format!("verdict: {}", verdict(comparison))];
     lines.extend(
@@ -81,6 +102,7 @@ pub fn in_brief(comparison: &Comparison) -> Vec<String> {
     lines.extend(
         trust::doubts(comparison)
             .into_iter()
+            .chain(selection(comparison))
             .chain(trust::sensitivity(comparison)),
     );
     lines
@@ -119,7 +141,7 @@ pub fn verdict(comparison: &Comparison) -> String {
     )
 }
 
-/// What NEW is short of.
+/// Sentences about what BASE has and NEW lacks.
 pub fn lacks(comparison: &Comparison) -> Vec<String> {
     let (base, new) = (
         comparison.base.run.real_device(),
@@ -141,7 +163,7 @@ pub fn lacks(comparison: &Comparison) -> Vec<String> {
     lines
 }
 
-/// What the tables show, as in "time of the fastest call".
+/// What the tables show, as in "time of the median call".
 pub fn main_figure(comparison: &Comparison) -> String {
     let cells = comparison.judged.cells.iter();
     let statistics = cells
@@ -205,8 +227,8 @@ fn worse(comparison: &Comparison) -> Vec<String> {
     lines
 }
 
-/// A sentence for each stretch of sizes that has this change, as in "plain reg, 1 MiB to 1 GiB:
-/// 24 to 32% slower". The largest change comes first. A band speaks for its sizes where they do not all show the change by themselves.
+/// A sentence for each stretch of sizes that has this change, as in "plain reg, 1 MiB to 1 GiB: 24 to 32% slower". The
+/// largest change comes first. If a band shows the change and some of its sizes do not, the band's ratio is used.
 pub fn stretches(comparison: &Comparison, change: Change) -> Vec<String> {
     let judged = &comparison.judged;
     let mut found = Vec::new();
@@ -268,7 +290,7 @@ fn state(row: &Option<Row>) -> &'static str {
     row.as_ref().map_or("absent", |row| row.status.name())
 }
 
-/// A sentence for each line and pair of states.
+/// A sentence for each group of cells that share their line, their status in BASE and their status in NEW.
 pub fn unpaired<'a>(cells: impl Iterator<Item = &'a Unpaired>) -> Vec<String> {
     let mut sentences = Vec::new();
     for ((line, base, new), group) in group_by(cells, |it| {

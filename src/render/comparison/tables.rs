@@ -40,10 +40,7 @@ pub fn details(comparison: &Comparison, sizes: Sizes, document: &mut Document) {
         let key = match cells[0].judgement.change {
             Change::Control if sizes != Sizes::All => continue,
             Change::Control => "for reference; it does not affect the verdict",
-            _ if !comparison.clock().is_time() => {
-                "▲ more instructions, ▽ fewer, = no change, ? may be more"
-            }
-            _ => "▲ slower, ▽ faster, = no change, ? looks slower, no mark: within noise",
+            _ => key(comparison.clock()),
         };
         document.heading(format!("NEW / BASE of {workload}, size by size ({key})"));
         let entries = cells.into_iter().map(|it| (&it.pair.cell, it)).collect();
@@ -75,7 +72,7 @@ fn capacity_line(pair: &CapacityPair, margin: f64) -> Vec<String> {
     ]
 }
 
-/// A small size is news only if it has a change that a whole page lacks.
+/// Whether a small size adds nothing to the row for a whole page.
 fn is_alike(small: &CellRatio, page: &CellRatio) -> bool {
     let (small, page) = (small.judgement.change, page.judgement.change);
     small == page || small.max(page) <= Change::Unsettled
@@ -143,14 +140,25 @@ fn other_statistic(Judgement { main, deciding, .. }: &Judgement) -> String {
     }
 }
 
-fn marked(CellRatio { judgement, .. }: &CellRatio) -> String {
-    let mark = match judgement.change {
+pub fn key(clock: Clock) -> &'static str {
+    match clock.is_time() {
+        true => "▲ slower, ▽ faster, = no change, ? looks slower, no mark: within noise",
+        false => "▲ more instructions, ▽ fewer, = no change, ? may be more",
+    }
+}
+
+pub fn mark(change: Change) -> &'static str {
+    match change {
         Change::Slower | Change::Smaller => "▲ ",
         Change::Faster | Change::Larger => "▽ ",
         Change::Unsure => "? ",
         Change::None => "= ",
         Change::Unsettled | Change::Control => "",
-    };
+    }
+}
+
+fn marked(CellRatio { judgement, .. }: &CellRatio) -> String {
+    let mark = mark(judgement.change);
     format!(
         "{mark}{}{}",
         ratio(judgement.deciding.ratio),

@@ -8,7 +8,7 @@ use crate::model::{Clock, Facts, Run, units};
 use crate::render::phrases::{REP_CAVEAT, percent, percent_at_least, signed_percent};
 use itertools::Itertools;
 
-/// More than this many are counted, and not named.
+/// At most this many items are named. The rest are only counted.
 const MOST_NAMED: usize = 3;
 
 /// What could not be settled, and why.

@@ -29,7 +29,7 @@ pub fn json(explanation: &Explanation) -> Value {
     json!({ "runs": runs.collect_vec(), "differences": differences, "warnings": explanation.warnings() })
 }
 
-/// Where there are several cells, each is a frame below its stacks.
+/// Folded stacks. With several cells, each cell's name is the root frame of its stacks.
 pub fn folded(explanation: &Explanation) -> String {
     let cells = match &explanation.shifts[..] {
         [] => explanation

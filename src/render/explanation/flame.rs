@@ -4,7 +4,7 @@ use super::{Explanation, data};
 use crate::render::flame;
 
 impl Explanation<'_> {
-    /// Of its first cell, as HTML.
+    /// The flame graph of the first cell, as HTML.
     pub fn flame_graph(&self) -> Option<String> {
         let (cell, lines, key) = match &self.shifts[..] {
             [] => (

@@ -34,10 +34,10 @@ pub(super) enum Reader {
     Page,
 }
 
-/// Of one run, or of the difference between two.
+/// Explains one run, or the difference between two.
 pub struct Explanation<'a> {
     sides: Vec<&'a PooledRuns>,
-    /// Each side's cells, in the order of its rows. None is empty.
+    /// Each side's cells, in the order of its rows. No side is empty.
     breakdowns: Vec<Vec<Breakdown<'a>>>,
     /// With two sides, the cells that both have, from the one that changed most. Else empty.
     shifts: Vec<Shift<'a>>,
@@ -103,7 +103,7 @@ impl<'a> Explanation<'a> {
     }
 
     pub fn sources(&self) -> Vec<String> {
-        // The lead says how it was profiled.
+        // The first sentence already says how the run was profiled.
         sources(&self.sides, ["before: ", "after:  "], |side| {
             side.run
                 .flags()
@@ -134,7 +134,7 @@ impl<'a> Explanation<'a> {
             .collect()
     }
 
-    /// Those that the sources do not show, and that may be the real cause.
+    /// Differences between the sides that the source lines do not show, and that may be the real cause.
     fn other_differences(&self) -> Option<String> {
         let shown = [
             "kernel",
@@ -266,7 +266,7 @@ fn notes(side: &PooledRuns) -> Vec<String> {
 #[derive(Clone, Copy)]
 struct Scale {
     clock: Clock,
-    /// Counted, and not sampled.
+    /// True for counts, and false for samples.
     is_exact: bool,
 }
 
@@ -292,7 +292,7 @@ impl Scale {
         }
     }
 
-    /// Follows a figure in a sentence.
+    /// The unit to put after a figure in a sentence.
     fn unit(self) -> &'static str {
         match (self.is_exact, self.clock.is_time()) {
             (true, _) => " instructions",

@@ -13,14 +13,14 @@ use crate::model::{Clock, Environment, stats, units};
 use crate::sys::files;
 use itertools::Itertools;
 
-/// Of the changes that left the cost as it was, only the latest are listed.
+/// At most this many of the latest changes that did not affect the cost are listed.
 const MOST_QUIET_EVENTS: usize = 10;
 
 pub struct HistoryView<'a> {
     pub history: &'a History,
     pub verdict: Verdict,
 
-    /// Why each folder that is left out is.
+    /// The reason for each folder that was left out.
     pub passed_over: &'a [String],
 }
 
@@ -289,7 +289,7 @@ fn trend_line(trend: &Trend) -> Vec<String> {
     ]
 }
 
-/// Its height is at least 40%, so that noise looks flat.
+/// The sparkline spans at least 40%, so that noise looks flat.
 fn sparkline(values: &[f64]) -> String {
     const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
     let parts = values.chunks(values.len().div_ceil(15));

@@ -1,4 +1,4 @@
-//! Which charts a workload's cells make, by the axis and the figure that it declares.
+//! The charts of one workload. They follow from the axis and the figure that it declares.
 
 use super::palette::{Palette, subtitles};
 use crate::analysis::gate::compare::Comparison;
@@ -14,7 +14,7 @@ pub struct Costs<'a> {
     palette: &'a Palette<'a>,
     workload: &'a str,
     declared: &'static Declaration,
-    /// What the cells run along. A timeline has a chart of its own, so this is never `Elapsed`.
+    /// The quantity on the x axis. It is never `Elapsed`, because a timeline has a chart of its own.
     along: Axis,
     /// Each line's mode, and its name within a run.
     names: Vec<(&'a Mode, String)>,
@@ -97,7 +97,7 @@ impl<'a> Costs<'a> {
                     .map(|(low, high)| Interval { low, high }),
             }
         });
-        // Instruction counts miss the cache misses that a copy consists of.
+        // Copies are not drawn for counts, which leave out the cache misses that make up most of a copy.
         let has_copies = self.declared.role == Role::Core && self.clock().is_time();
         if let Some(reg) = panels
             .iter_mut()
@@ -238,7 +238,7 @@ impl<'a> Costs<'a> {
                 y: row.typical(),
                 band: None,
             });
-            // Far below a registration's cost, they would only squeeze the scale.
+            // Copies that are far cheaper than any registration are left out, because they would squeeze the scale.
             let least = self
                 .all_rows()
                 .filter_map(Row::typical)

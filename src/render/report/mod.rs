@@ -22,7 +22,7 @@ use costs::Costs;
 use itertools::Itertools;
 use palette::Palette;
 
-/// So many changes stand under a verdict. The rest follow, so that the chart stays in sight.
+/// This many changes are shown under a verdict. The rest come later, so that the chart stays in view.
 const LEADING_CHANGES: usize = 2;
 const TOP_FUNCTIONS: usize = 12;
 
@@ -60,7 +60,7 @@ impl<'a> Group<'a> {
         groups.collect()
     }
 
-    /// A control is drawn in the core's chart, if there is one. Recipes have a chart of their own.
+    /// The workloads to draw. Copies go in the sweep's chart, if there is one, and recipes have a chart of their own.
     fn workloads(&self) -> Vec<&'a str> {
         let rows = self.sides.iter().flat_map(|side| &side.run.rows);
         let mut names = rows
@@ -97,7 +97,7 @@ impl<'a> Group<'a> {
         charts
     }
 
-    /// Counts do not spread, so those are drawn only on request.
+    /// Charts of single calls. Counts hardly vary, so those are drawn only on request.
     fn spreads(&self, palette: &Palette, sizes: &[u64]) -> Vec<Chart> {
         let main = self.workloads().into_iter().next();
         let main = main.filter(|_| self.sides[0].clock().is_time() || !sizes.is_empty());
@@ -106,7 +106,7 @@ impl<'a> Group<'a> {
         })
     }
 
-    /// Each later side against the first or, failing that, by itself.
+    /// Each later side against the first or, if they cannot be compared, by itself.
     fn explanations(&self) -> Vec<Explanation<'a>> {
         let differences = self.sides[1..]
             .iter()
@@ -251,7 +251,7 @@ fn findings(sides: &[PooledRuns], explanations: &[Explanation], document: &mut D
     }
 }
 
-/// The newest run's is shown, and the others' are there to be opened.
+/// The newest run's advice is shown, and that of the others is folded.
 fn advice(sides: &[PooledRuns], projected: Option<u64>, document: &mut Document) {
     for (index, side) in sides.iter().enumerate().rev() {
         let measured = side.run.rows.iter().filter(|row| row.is_ok());

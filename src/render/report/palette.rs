@@ -33,7 +33,7 @@ impl<'a> Palette<'a> {
             % GREY
     }
 
-    /// With the run's name, if there are several.
+    /// A line's name. If there are several runs, it includes the run's name.
     pub fn name(&self, line: &str, side: &PooledRuns) -> String {
         match self.sides {
             [_] => line.into(),

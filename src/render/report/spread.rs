@@ -3,13 +3,12 @@
 use super::palette::{Palette, subtitles};
 use crate::analysis::PooledRuns;
 use crate::analysis::cost::fit::SMALLEST;
-use crate::model::{Op, Row, Weighted, group_by, units};
+use crate::model::{Op, Row, group_by, units};
 use crate::render::chart::{Chart, Line, Panel, Point, Quantity, Style, Unit};
-use crate::store::STORED_CALLS;
 use crate::workload::{self, Finding};
 use itertools::Itertools;
 
-/// For one line. More would only weigh the page down.
+/// The most points of one line. More would only make the page larger.
 const MOST_POINTS: usize = 600;
 
 /// A chart for each size of `wanted` that the workload has; by default, for a page and the largest.
@@ -102,9 +101,10 @@ fn chart(sides: &[&PooledRuns], palette: &Palette, rows: &[(usize, &Row)]) -> Ch
         y: Quantity::new("share of calls", Unit::Share),
         lines: lines(Style::Stroke, cumulative),
     }];
+    // Unless every call is stored, the calls of a round are in order of their cost.
     let is_ordered = rows
         .iter()
-        .all(|(_, row)| row.calls.iter().all(|round| is_in_order(round)));
+        .all(|(_, row)| row.samples == Some(count(row) as u64));
     let (what, along, key) = match is_ordered {
         true => ("calls in order", "call", "A dot is a call."),
         false => (
@@ -138,12 +138,6 @@ fn chart(sides: &[&PooledRuns], palette: &Palette, rows: &[(usize, &Row)]) -> Ch
         subtitles: subtitles(sides, &cell.workload, key),
         panels,
     }
-}
-
-/// A long round is stored by rank. The first release did not mark that with weights.
-fn is_in_order(round: &[Weighted]) -> bool {
-    round.iter().all(|call| call.weight == 1)
-        && !(round.len() as u64 == STORED_CALLS && round.is_sorted())
 }
 
 fn point(x: f64, y: f64) -> Point {
@@ -190,7 +184,7 @@ fn by_round(row: &Row) -> Vec<Point> {
     thinned(calls.collect())
 }
 
-/// Of many calls in a row, the first, the fastest and the slowest stand for the rest.
+/// Thins the calls out. Of each stretch, it keeps the first, the fastest and the slowest.
 fn thinned(calls: Vec<(f64, u64)>) -> Vec<Point> {
     let stretches = calls.chunks(calls.len().div_ceil(MOST_POINTS / 3));
     let kept = stretches.flat_map(|stretch| {

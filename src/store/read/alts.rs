@@ -20,7 +20,7 @@ fn hexadecimal(text: &str) -> Option<u64> {
     u64::from_str_radix(text.strip_prefix("0x").or(text.strip_prefix("0X"))?, 16).ok()
 }
 
-/// None if this is not such a log. Without a `# mode` line, the mode is plain and the clock unknown.
+/// Reads the log's rows. Returns `None` if the text is not such a log. Without a `# mode` line, the mode is plain and the clock unknown.
 pub fn rows(path: &Path, text: &str) -> Result<Option<Vec<(u64, Row)>>> {
     if !text.lines().any(|line| measurement(line).is_some()) {
         return Ok(None);
@@ -35,7 +35,7 @@ pub fn rows(path: &Path, text: &str) -> Result<Option<Vec<(u64, Row)>>> {
     Ok(Some(rows))
 }
 
-/// A heading changes `template`, which the rows below it start from.
+/// Returns the rows of one line. Each starts as a copy of `template`, which a heading line changes.
 fn read_line(line: &str, template: &mut Row) -> Result<Vec<Row>, &'static str> {
     let mut rows = Vec::new();
     if let Some(heading) = line.strip_prefix("# mode ") {

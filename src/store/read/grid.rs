@@ -5,12 +5,12 @@ use crate::store::table;
 use csv::StringRecord;
 use std::path::Path;
 
-/// Lines in which the header is looked for.
+/// The header must be within this many lines of the top.
 const PREAMBLE: usize = 100;
 
 pub struct Grid<'a, 'text> {
     path: &'a Path,
-    /// From the header on.
+    /// The file's text, from the header on.
     text: &'text str,
     /// The number of the first line of `text`.
     first_line: u64,
@@ -18,7 +18,7 @@ pub struct Grid<'a, 'text> {
     names: Vec<String>,
 }
 
-/// `Mean (ns)`, `mean_ns` and `MeanNs` are one name.
+/// Reduces a column's name so that `Mean (ns)`, `mean_ns` and `MeanNs` are equal.
 fn normal(name: &str) -> String {
     name.chars()
         .filter(|c| c.is_alphanumeric())
@@ -35,7 +35,8 @@ fn reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
 }
 
 impl<'a, 'text> Grid<'a, 'text> {
-    /// Takes as the header the first line, and the delimiter, that give most of the `known` columns, or else the most.
+    /// Finds the header. It is the first line, with any delimiter, that has more than half of the `known` columns.
+    /// Failing that, it is the line with the most of them.
     pub fn find(path: &'a Path, text: &'text str, known: &[impl AsRef<str>]) -> Result<Self> {
         let known: Vec<_> = known.iter().map(|name| normal(name.as_ref())).collect();
         let mut best = (
@@ -95,7 +96,7 @@ impl<'a, 'text> Grid<'a, 'text> {
         }
     }
 
-    /// The same columns over more of the file.
+    /// A grid with the same columns, for a later piece of the file.
     pub fn continued<'more>(&self, text: &'more str, first_line: u64) -> Grid<'a, 'more> {
         Grid {
             path: self.path,
@@ -136,7 +137,7 @@ impl<'a, 'text> Grid<'a, 'text> {
         )
     }
 
-    /// Visits each line of data: not empty rows, comments, or the header said again.
+    /// Visits each line of data. Empty rows, comments and repeated headers are skipped.
     pub fn each(&self, mut visit: impl FnMut(&Line) -> Result<()>) -> Result<()> {
         let mut reader = reader(self.text, self.delimiter);
         let mut line = Line {
@@ -197,7 +198,7 @@ pub struct Line<'a> {
 }
 
 impl Line<'_> {
-    /// Trimmed, and without the apostrophe that guards a formula. Empty for a missing column.
+    /// A field's text, trimmed, and without the apostrophe that guards a formula. It is empty for a missing column.
     pub fn text(&self, column: Option<usize>) -> &str {
         let field = column
             .and_then(|column| self.record.get(column))
@@ -209,7 +210,7 @@ impl Line<'_> {
         }
     }
 
-    /// A row that starts with a spreadsheet's error, such as `#DIV/0!`, `#N/A` or `####`, is no comment.
+    /// Whether the line starts with `#`, and is not a spreadsheet's error such as `#DIV/0!`, `#N/A` or `####`.
     fn is_comment(&self) -> bool {
         let Some(rest) = self.record[0].strip_prefix('#') else {
             return false;
@@ -224,7 +225,7 @@ impl Line<'_> {
                 .all(|field| !field.contains(char::is_numeric))
     }
 
-    /// A row of units, a rule, a remark or a spreadsheet's total.
+    /// Whether the line holds no measurement: it is a row of units, a rule, a remark or a spreadsheet's total.
     pub fn is_decoration(&self) -> bool {
         let first = self
             .record

@@ -32,9 +32,9 @@ const DEPTH: usize = 5;
 pub enum Detail {
     Summary,
     Profiles,
-    /// The figures of each round, if the run took turns with another.
+    /// Also the figures of each round, if the run took turns with another.
     Rounds,
-    /// Both of those, the stored calls and the timeline.
+    /// The profiles, the rounds, the stored calls and the timeline.
     Everything,
 }
 
@@ -83,7 +83,7 @@ fn is_run(folder: &Path) -> bool {
     folder.join(SUMMARY).is_file() || facts_of(folder).complete.is_some()
 }
 
-/// From the folder's record alone. A record that cannot be read has no facts.
+/// Reads a run's facts from environment.csv alone. They are empty if that file cannot be read.
 pub fn facts_of(folder: &Path) -> Facts {
     facts(&environment(&folder.join(ENVIRONMENT)).unwrap_or_default())
 }
@@ -108,8 +108,8 @@ fn folders_below(path: PathBuf, depth: usize, is_wanted: fn(&Path) -> bool) -> V
         .collect()
 }
 
-/// The run folders at or below `path`, without traces. Failing that, the CSV files in it, or `path`
-/// itself if it is a file. Never empty.
+/// Finds the run folders at or below `path`, except traces. If there are none, it returns the CSV files in `path`, or
+/// `path` itself if that is a file. The result is never empty.
 pub fn locate(path: &Path) -> Result<Vec<PathBuf>> {
     if !path.metadata().tried_on("read", path)?.is_dir() {
         return Ok(vec![path.into()]);
@@ -167,7 +167,7 @@ pub fn trace_folders(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     Ok(each_once(folders))
 }
 
-/// One of the paths that [`locate`] gives. Empty if the run was stopped before its first row.
+/// Reads one of the paths that [`locate`] returns. The result is empty if the run was stopped before its first row.
 pub fn folder(path: &Path, detail: Detail) -> Result<Vec<Run>> {
     if !path.is_dir() {
         let record = path
@@ -226,7 +226,7 @@ fn with_record(path: &Path, environment: Environment) -> Result<Vec<Run>> {
     Ok(runs)
 }
 
-/// No call takes no time: a tool that says so has failed to measure it.
+/// Marks a row whose time is 0 as failed. Every call takes some time, so the tool that wrote it has not measured it.
 fn reject_zero(row: &mut Row) {
     if row.status == Status::Ok && [row.stats.median, row.stats.mean].contains(&Some(0.0)) {
         row.status = Status::Failed;

@@ -1,14 +1,14 @@
 //! Numbers as spreadsheets write them: `1,234.5`, `1.234,5`, `1 234`, `1.07E+09`.
 
-/// What a file's own numbers say about its decimal mark.
+/// Which decimal mark a file uses, as far as its numbers show that.
 #[derive(Clone, Copy, Default)]
 pub struct Style {
     point: bool,
     comma: bool,
-    /// The marks seen in whole-number columns, which are taken for grouping if nothing says otherwise.
+    /// Whether a point or a comma occurs in a column of whole numbers. Without other evidence, that mark is taken as the thousands separator.
     grouping_point: bool,
     grouping_comma: bool,
-    /// In a comma-separated file a lone point is a decimal point, as everywhere in our own.
+    /// In a comma-separated file, a single point is a decimal point.
     comma_separated: bool,
 }
 
@@ -23,7 +23,7 @@ impl<'a> Parts<'a> {
         let (mantissa, exponent) = text
             .split_once(['e', 'E'])
             .map_or((text, None), |(m, e)| (m, Some(e)));
-        // The last is what decoding makes of a no-break space in a file that is not UTF-8.
+        // Thousands separators other than point and comma. U+FFFD is what a no-break space decodes to in a file that is not UTF-8.
         const SPACERS: [char; 7] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’', '\u{fffd}'];
         let spaced = mantissa.contains(SPACERS) && {
             let whole = mantissa.split(['.', ',']).next().unwrap_or_default();
@@ -39,7 +39,7 @@ impl<'a> Parts<'a> {
         }
     }
 
-    /// The decimal mark, where this number alone settles it.
+    /// The decimal mark, if this number alone shows which it is.
     fn mark(&self) -> Option<char> {
         let last = self.mantissa.chars().rfind(|c| ".,".contains(*c))?;
         let once = self.mantissa.matches(last).count() == 1;
@@ -60,17 +60,15 @@ fn other(mark: char) -> char {
     if mark == '.' { ',' } else { '.' }
 }
 
-/// One to three digits, then threes; or, as in India, twos before the last three.
+/// One to three digits, and then groups of three.
 fn is_grouped<'a>(groups: impl Iterator<Item = &'a str>) -> bool {
     match groups.collect::<Vec<_>>()[..] {
-        [first, ref middle @ .., last] => {
-            let even = |width| middle.iter().all(|group| group.len() == width);
+        [] | [_] => true,
+        [first, ref rest @ ..] => {
             (1..=3).contains(&first.len())
                 && !first.starts_with('0')
-                && (even(3) || even(2))
-                && last.len() == 3
+                && rest.iter().all(|group| group.len() == 3)
         }
-        _ => true,
     }
 }
 
@@ -97,7 +95,7 @@ impl Style {
         }
     }
 
-    /// The decimal mark for a number such as `1.234`, which does not settle it.
+    /// The decimal mark for an ambiguous number such as `1.234`.
     fn mark(&self, mantissa: &str) -> Option<char> {
         match (
             self.point || self.grouping_comma,
@@ -110,7 +108,7 @@ impl Style {
         }
     }
 
-    /// None for an empty field. An error is the rest of a sentence about the text.
+    /// Parses a number. Returns `None` for an empty field. An error is a phrase that is printed after the field's text.
     pub fn real(&self, text: &str) -> Result<Option<f64>, &'static str> {
         const NOT_A_NUMBER: &str = "is not a number of 0 or more";
         if ["", "-", "na", "n/a", "#n/a", "nan", "null", "none"]

@@ -11,7 +11,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use std::path::Path;
 
-/// Empty if there is no such file.
+/// Reads environment.csv. The result is empty if there is no such file.
 pub fn environment(path: &Path) -> Result<Environment> {
     let mut environment = Environment::default();
     if !path.exists() {
@@ -55,7 +55,7 @@ pub fn facts(record: &Environment) -> Facts {
         page_size: parsed(record, "page_size").filter(|&size| size > 0),
         device_kind: text("device_kind"),
         underlying_device: text("underlying_device"),
-        device_choice: device_choice(record),
+        device_choice: record.get(DeviceChoice::KEY).and_then(DeviceChoice::named),
         pairing: text(Environment::PAIRING),
         series: text(Environment::SERIES)
             .zip(parsed(record, Environment::SERIES_RUNS))
@@ -122,22 +122,6 @@ fn parsed<T: std::str::FromStr>(record: &Environment, key: &str) -> Option<T> {
     record.get(key)?.parse().ok()
 }
 
-/// The first release did not record the choice, but it did record the command line.
-fn device_choice(record: &Environment) -> Option<DeviceChoice> {
-    if let Some(name) = record.get(DeviceChoice::KEY) {
-        return DeviceChoice::named(name);
-    }
-    record.get("front").filter(|&front| front == "cli")?;
-    let flags = ["-d", "-qd", "--device", "--ib-dev"];
-    let words = shlex::split(record.get("command_line")?)?;
-    let names_it = |word: &String| flags.iter().any(|flag| word.starts_with(flag));
-    Some(if words.iter().any(names_it) {
-        DeviceChoice::Named
-    } else {
-        DeviceChoice::Default
-    })
-}
-
 fn options(record: &Environment) -> IndexMap<String, String> {
     let mut options = IndexMap::new();
     for (key, value) in record.iter() {
@@ -166,7 +150,7 @@ fn options(record: &Environment) -> IndexMap<String, String> {
     options
 }
 
-/// `NAME=value` for each variable that was set, and for whose key `name` gives a name.
+/// Lists recorded variables as `NAME=value`. `name` turns a key of the record into a variable's name, or returns `None` to skip it.
 fn assignments<'a>(
     record: &'a Environment,
     name: impl Fn(&'a str) -> Option<&'a str>,
@@ -179,16 +163,10 @@ fn assignments<'a>(
 
 fn command(record: &Environment, facts: &Facts) -> Option<String> {
     let command = match (record.get("lab_command_line"), facts.made_by_cargo_bench) {
-        (Some(line), false) => line.into(),
-        (Some(_), true) => "cargo bench".into(),
-        (None, is_bench) => {
-            let own = if is_bench {
-                "cargo bench"
-            } else {
-                record.get("command_line")?
-            };
-            in_the_lab(record, facts)? + own
-        }
+        (None, _) if facts.lab.is_some() => return None,
+        (_, true) => "cargo bench",
+        (Some(line), false) => line,
+        (None, false) => record.get("command_line")?,
     };
     // The variables of a side of `ab` are in its command line already.
     let is_the_librarys = |key: &&str| {
@@ -197,18 +175,5 @@ fn command(record: &Environment, facts: &Facts) -> Option<String> {
             && !record.has(&format!("variable.{key}"))
     };
     let variables = assignments(record, |key| Some(key).filter(is_the_librarys));
-    Some(variables.chain([command]).join(" "))
-}
-
-/// The words before a command that was run in the lab. The first release did not record them.
-fn in_the_lab(record: &Environment, facts: &Facts) -> Option<String> {
-    if facts.lab.is_none() {
-        return Some(String::new());
-    }
-    let is_counted = record.get("clock") == Some(Clock::Counted.name());
-    Some(format!(
-        "mrbench lab{} --kernel {} -- ",
-        if is_counted { " --counted" } else { "" },
-        shlex::try_quote(record.get("kernel")?).ok()?
-    ))
+    Some(variables.chain([command.into()]).join(" "))
 }

@@ -64,11 +64,11 @@ fn samples(path: &Path) -> Result<HashMap<Cell, CallsByRound>> {
     Ok(cells)
 }
 
-/// Whether the samples stand for all the rounds and calls that the summary counts.
+/// Whether the samples represent all the rounds and calls that the summary counts.
 fn is_whole(row: &Row, rounds: &CallsByRound) -> bool {
     let calls = rounds.values().flatten().map(|call| call.weight);
     let calls = calls.fold(0, u64::saturating_add);
-    // A file without weights does not say how many calls a long round's stored ones stand for.
+    // A long round stores only some of its calls. Without weights, it is not known how many calls each represents.
     let is_thinned = |round: &Vec<Weighted>| {
         round.len() as u64 == STORED_CALLS && round.iter().all(|call| call.weight == 1)
     };

@@ -3,7 +3,6 @@
 use super::grid::{Grid, Line};
 use super::notes;
 use super::number::Style;
-use super::text::narrow;
 use crate::model::Result;
 use crate::model::units;
 use crate::model::{Cell, Clock, Row, Stats, Status};
@@ -50,8 +49,7 @@ pub fn read(path: &Path, text: &str) -> Result<Vec<(u64, Row)>> {
     let mut rows: Vec<(u64, Row)> = Vec::new();
     grid.each(|line| {
         if !line.is_decoration() {
-            let row = columns.row(line, rows.last().map(|(_, above)| above))?;
-            rows.push((line.number, row));
+            rows.push((line.number, columns.row(line)?));
         }
         Ok(())
     })?;
@@ -61,9 +59,9 @@ pub fn read(path: &Path, text: &str) -> Result<Vec<(u64, Row)>> {
 /// Reads the fields of a table's lines by their names, in the table's style of numbers.
 pub struct Columns<'a> {
     grid: &'a Grid<'a, 'a>,
-    /// So few names are found faster by a search than by a hash.
+    /// The index of each column. With so few names, a linear search is faster than a hash map.
     places: Vec<(String, usize)>,
-    /// Finding the style takes a pass over the table, which plain whole numbers do not need.
+    /// Found only when needed, because that takes a pass over the table.
     style: OnceCell<Style>,
 }
 
@@ -88,11 +86,11 @@ impl<'a> Columns<'a> {
             }
         }
         let mut style = Style::new(self.grid.delimiter);
-        // A bad line is reported when its turn comes to be read.
+        // An error in a line is reported later, when that line is read.
         let _ = self.grid.each(|line| {
-            numeric.iter().for_each(|&(place, whole)| {
-                style.observe(without_ns(line.text(Some(place))), whole)
-            });
+            numeric
+                .iter()
+                .for_each(|&(place, whole)| style.observe(line.text(Some(place)), whole));
             Ok(())
         });
         style
@@ -114,11 +112,8 @@ impl<'a> Columns<'a> {
         parse: impl Fn(&Style, &str) -> Result<T, &'static str>,
     ) -> Result<T> {
         let text = self.text(line, name);
-        parse(
-            self.style.get_or_init(|| self.find_style()),
-            without_ns(&narrow(text)),
-        )
-        .map_err(|cause| line.error(format!("{name} '{text:.60}' {cause}")))
+        parse(self.style.get_or_init(|| self.find_style()), text)
+            .map_err(|cause| line.error(format!("{name} '{text:.60}' {cause}")))
     }
 
     pub fn real(&self, line: &Line, name: &str) -> Result<Option<f64>> {
@@ -132,19 +127,19 @@ impl<'a> Columns<'a> {
         }
     }
 
-    /// A column that is absent has a default. An empty field in one that is present may be a slip.
+    /// Returns a text field, or `None` if the table has no such column. An empty field is an error, because it may be a mistake.
     fn word(&self, line: &Line, name: &str) -> Result<Option<String>> {
         match self.text(line, name) {
             "" if self.place(name).is_some() => Err(line.error(format!("{name} is empty"))),
             "" => Ok(None),
-            text => Ok(Some(narrow(text).trim_end_matches('.').to_lowercase())),
+            text => Ok(Some(text.to_lowercase())),
         }
     }
 
     pub fn cell(&self, line: &Line) -> Result<Cell> {
         let usual = Cell::default();
         let op = self.word(line, "op")?;
-        // A sweep's summary that has lost its workload column still holds the copies.
+        // If the workload column has been deleted, the copy rows can still be recognised by their op.
         let control = op
             .clone()
             .filter(|op| workload::declared(op).role == Role::Control);
@@ -162,7 +157,7 @@ impl<'a> Columns<'a> {
         })
     }
 
-    fn row(&self, line: &Line, above: Option<&Row>) -> Result<Row> {
+    fn row(&self, line: &Line) -> Result<Row> {
         let real = |name| self.real(line, name);
         let stats = Stats {
             mean: real("mean_ns")?,
@@ -188,21 +183,17 @@ impl<'a> Columns<'a> {
             }
         };
         let clock = match self.text(line, "clock") {
-            "" => above.map_or(Clock::Unknown, |row| row.clock),
+            "" => Clock::Unknown,
             name => Clock::named(name).ok_or_else(|| {
                 line.error(format!(
                     "clock '{name:.60}' is not native, emulated or counted"
                 ))
             })?,
         };
-        let or_above = |name, above: Option<&String>| match self.text(line, name) {
-            "" => above.cloned().unwrap_or_default(),
-            text => text.into(),
-        };
         Ok(Row {
             cell: self.cell(line)?,
-            device: or_above("device", above.map(|row| &row.device)),
-            kernel: or_above("kernel", above.map(|row| &row.kernel)),
+            device: self.text(line, "device").into(),
+            kernel: self.text(line, "kernel").into(),
             clock,
             status,
             notes: notes::parse(self.text(line, "note")),
@@ -233,8 +224,4 @@ fn size(style: &Style, text: &str) -> Result<u64, &'static str> {
     bytes
         .filter(|&size| size > 0)
         .ok_or("is not a size of 1 or more")
-}
-
-fn without_ns(text: &str) -> &str {
-    text.strip_suffix("ns").map_or(text, str::trim_end)
 }

@@ -58,28 +58,8 @@ fn open(path: &Path) -> Result<impl BufRead> {
 }
 
 fn tidy(bytes: &[u8]) -> Cow<'_, str> {
-    let is_plain = bytes.is_ascii() && !b"\0\r\x1b".iter().any(|byte| bytes.contains(byte));
-    if let Some(text) = str::from_utf8(bytes).ok().filter(|_| is_plain) {
-        return text.into();
+    match String::from_utf8_lossy(bytes) {
+        text if text.contains('\r') => text.replace("\r\n", "\n").replace('\r', "\n").into(),
+        text => text,
     }
-    // Joined files repeat the byte order mark, and fixed-width exports pad with NULs.
-    let text = String::from_utf8_lossy(bytes).replace(['\u{feff}', '\0'], "");
-    let text = console::strip_ansi_codes(&text);
-    let text = text.replace("\r\r\n", "\n").replace("\r\n", "\n");
-    text.replace('\r', "\n").into()
-}
-
-/// Full-width letters and digits as their ASCII twins.
-pub fn narrow(text: &str) -> Cow<'_, str> {
-    if text.is_ascii() {
-        return text.into();
-    }
-    let twin = |c: char| {
-        if ('！'..='～').contains(&c) {
-            char::from((c as u32 - 0xfee0) as u8)
-        } else {
-            c
-        }
-    };
-    text.chars().map(twin).collect()
 }

@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use std::io::{self, Read, Seek};
 use std::path::Path;
 
-/// The kinds of record that are no calls. One of no kind was never finished, or has been replaced.
+/// The kinds of record other than calls. A record of `NO_KIND` was never finished, or has been replaced.
 const NO_KIND: u32 = 0;
 const SITE: u32 = 4;
 pub const PROCESS: u32 = 5;
@@ -19,8 +19,7 @@ pub const GAP: u32 = 6;
 pub const CLOSE: u32 = 7;
 const FORK_INIT: u32 = 8;
 pub const SNAPSHOT: u32 = 9;
-/// Only the kernel's probes give these: a site whose frames have names, a note for an earlier call,
-/// and the death of a site's process.
+/// Kinds that only a watch writes: a site whose frames have names, a note for an earlier call, and the death of a site's process.
 pub const NAMED_SITE: u32 = 10;
 pub const REMARK: u32 = 11;
 pub const DEATH: u32 = 12;
@@ -135,14 +134,14 @@ impl<'a> Record<'a> {
 #[derive(Default)]
 pub struct Decoder {
     symbols: Symbols,
-    /// By the recorder's numbers. A process gets its place in the trace with its first call, or its earlier regions.
+    /// The processes by the recorder's numbers. Each gets an index in the trace once it has made a call, or if it held regions before the watch.
     processes: HashMap<u64, (TracedProcess, Option<usize>)>,
     sites: HashMap<u64, Site>,
     origins: HashMap<(u64, u32, u32, u32, Vec<u8>), u32>,
     /// The numbers of each process's open domains, by their addresses. A later domain may get the same address.
     domains: HashMap<u64, HashMap<[u64; 2], u32>>,
     domain_count: u32,
-    /// By the start and the handle of the call that each is about.
+    /// Notes for earlier calls, by each call's start and handle.
     remarks: HashMap<(u64, u64), String>,
 }
 
@@ -154,7 +153,7 @@ struct Site {
 }
 
 impl Decoder {
-    /// A record that makes no sense counts as a lost call. The program can write anywhere in its own memory.
+    /// Adds the records to the trace. A record that makes no sense counts as a lost call, because the traced program can overwrite the mapped file.
     pub fn add_all(
         &mut self,
         mut file: impl Read + Seek,
@@ -285,7 +284,7 @@ impl Decoder {
         Some(())
     }
 
-    /// The handle is a domain's address, or a device's.
+    /// Ends a protection domain, or all those of a device. The record's handle is the address of either.
     fn add_close(&mut self, record: &Record, trace: &mut Trace) -> Option<()> {
         let domains = self
             .domains
@@ -299,7 +298,7 @@ impl Decoder {
         Some(())
     }
 
-    /// libibverbs calls this itself if a variable asks it to.
+    /// Notes who called `ibv_fork_init`. libibverbs calls it too, if a variable asks it to.
     fn add_fork_init(&mut self, record: &Record, trace: &mut Trace) -> Option<()> {
         let site = self.sites.get(&record.site)?;
         let caller = site
@@ -319,7 +318,7 @@ impl Decoder {
         let kind = record.kind & !UNDER_WAY;
         let action = *Action::ALL.get((kind as usize).checked_sub(1)?)?;
         let site = self.sites.get(&record.site)?;
-        // Until a call returns, the recorder uses the place of its result to test that it can write.
+        // Until a call returns, its result field holds no result: the recorder writes there to test that it can.
         let (outcome, result, calls) = match record.kind == kind {
             true => (Outcome::Ok, record.result, &mut trace.calls),
             false => (Outcome::Unfinished, 0, &mut trace.unfinished),

@@ -2,7 +2,7 @@
 //! end, or `trace/watch/journal.rs`.
 //!
 //! A header is followed by the records of all processes. Each record starts with its size, at a
-//! multiple of [`UNIT`]. Room that was taken and never used starts with 0. Numbers are in the
+//! multiple of [`UNIT`]. Space that was taken and never used starts with 0. Numbers are in the
 //! host's byte order.
 
 use super::decoder::Decoder;
@@ -24,7 +24,7 @@ const OLD_CHUNK: u64 = 256 * KIB;
 /// The size of a record without its text. In version 1 it lacked the last two words.
 pub const RECORD_SIZE: usize = 96;
 const OLD_RECORD_SIZE: usize = 80;
-/// The places of the header's fields, in words of 8 bytes.
+/// The offsets of the header's fields, in words of 8 bytes.
 const LIMIT: usize = 1;
 const END: usize = 4;
 const STATE: usize = 5;
@@ -100,8 +100,8 @@ impl RawFile {
         self.word(END).is_ok_and(|end| end > HEADER_SIZE)
     }
 
-    /// Keeps the file longer than its records, for processes that may not extend it themselves. This
-    /// appends, as they do, because any other way could cut off what one of them has just written.
+    /// Extends the file ahead of its records, for processes that may not extend it themselves. This appends, as the
+    /// processes do, because setting a length could cut off what one of them has just written.
     pub fn keep_room(&self) {
         let _ = (|| {
             let end = self.word(END)?;
@@ -123,7 +123,7 @@ impl RawFile {
         let _ = self.set_word(LOST_CALLS, count);
     }
 
-    /// For a file that no other process writes. After a failure it takes no more records.
+    /// Appends records, for a watch, whose file has no other writer. After a failure the file takes no more.
     pub fn append(&self, records: &[u8]) {
         let written = (|| {
             let (start, limit) = (self.word(END)?, self.word(LIMIT)?);
@@ -155,7 +155,7 @@ impl RawFile {
             .write_all_at(&value.to_ne_bytes(), 8 * place as u64)
     }
 
-    /// Adds its calls and its facts to a trace that has none yet.
+    /// Reads the file's calls and facts into an empty trace.
     pub fn read_into(&self, trace: &mut Trace) -> Result<()> {
         self.decode(trace).tried_on("read", &self.path)?;
         trace.link();
@@ -174,7 +174,7 @@ impl RawFile {
         trace.facts.stopped = match self.word(STATE)? {
             REACHED_LIMIT => Some(Stop::SizeLimit),
             CANNOT_WRITE => Some(Stop::CannotWrite),
-            // The room of a lost call may lie past the file's end. Otherwise the file was cut.
+            // If no call was lost, a file that ends early has been cut. A lost call can have reserved space past the end.
             _ if lost_calls == 0 && self.file.metadata()?.len() < end => Some(Stop::CannotWrite),
             _ => None,
         };

@@ -140,11 +140,11 @@ fn key(text: &str) -> &str {
 
 #[derive(Default)]
 struct Reader {
-    /// These two are by the keys that calls.csv uses.
+    /// The stacks and the processes, by the keys that calls.csv uses for them.
     stacks: HashMap<String, Vec<Frame>>,
     processes: HashMap<String, TracedProcess>,
     process_places: HashMap<(String, u32), usize>,
-    /// By the pid and the texts that make an origin, joined as in `key`.
+    /// The index of each origin. The key joins the pid and the origin's text fields.
     origins: HashMap<Vec<u8>, u32>,
     key: Vec<u8>,
     hasher: RandomState,

@@ -9,7 +9,7 @@ use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 
-/// Those of one file, by address.
+/// The functions of one file, sorted by address.
 #[derive(Default)]
 pub struct Functions(Vec<(Range<u64>, String)>);
 
@@ -18,7 +18,8 @@ pub struct Functions(Vec<(Range<u64>, String)>);
 pub struct Symbols(HashMap<String, Functions>);
 
 impl Symbols {
-    /// `module` is empty for code that the process made at run time. That has no frame unless the process named it.
+    /// Names a return address. `module` is empty for code that the process generated at run time, which gets a frame
+    /// only if the process's perf map names it.
     pub fn frame(&mut self, pid: u32, module: &str, return_address: u64) -> Option<Frame> {
         if module.is_empty() {
             let name = format!("perf-{pid}.map");
@@ -37,7 +38,7 @@ impl Symbols {
 type Object<'a> = object::File<'a, &'a ReadCache<File>>;
 
 fn read<T>(path: &Path, take: impl FnOnce(&Object) -> T) -> Option<T> {
-    // The program chose this name, and opening a pipe would wait for ever.
+    // The traced program chose this path, and opening a pipe would block for ever.
     let contents = ReadCache::new(path.is_file().then(|| File::open(path))?.ok()?);
     Some(take(&object::File::parse(&contents).ok()?))
 }
@@ -108,7 +109,7 @@ impl Functions {
         let (_, name) = before
             .last()
             .filter(|(range, _)| range.contains(&address))?;
-        // Python's are as in `py::Pool.grow:/app/pool.py`.
+        // Python's names look like `py::Pool.grow:/app/pool.py`.
         let (function, library) = match name
             .strip_prefix("py::")
             .and_then(|rest| rest.split_once(':'))
@@ -133,7 +134,7 @@ fn demangled(name: &str) -> String {
             .demangle_with_options(&short)
             .ok()
     };
-    // A semicolon separates the frames of a stack.
+    // A name must have no semicolon, because that separates the frames of a stack.
     of_rust
         .or_else(|| name.starts_with("_Z").then(of_cpp)?)
         .unwrap_or(name.into())

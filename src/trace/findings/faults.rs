@@ -5,17 +5,17 @@ use itertools::Itertools;
 use serde::Serialize;
 use std::collections::HashMap;
 
-/// A call's own time is not split up, so the time of its faults is known only within bounds.
+/// The page faults in registrations. A call's time includes its faults, so their own time is known only within bounds.
 #[derive(Default, Serialize)]
 pub struct Faults {
     pub count: u64,
-    /// The registrations that took any.
+    /// The number of registrations that took a page fault.
     pub calls: u64,
     /// Left out of the other figures: the faults of a few small registrations, which are probably on libibverbs's own memory.
     pub stray: u64,
-    /// What the calls that faulted took beyond the mean of registrations without faults. 0 if there are none of those.
+    /// The lower bound: how much longer the faulting calls took than similar calls without faults. It is 0 if there are no such calls.
     pub least_ns: u64,
-    /// All that those took.
+    /// The upper bound: the whole time of the faulting calls.
     pub most_ns: u64,
 }
 
@@ -28,7 +28,7 @@ struct Warm {
 }
 
 impl Warm {
-    /// A larger call costs at most in proportion, and a smaller one at most the same.
+    /// The most that a call of `size` can take without faults. A larger call is at most proportionally slower, and a smaller call is no slower.
     fn most_for(&self, size: u64) -> f64 {
         (self.ns / self.count).max(self.ns / self.bytes * size as f64)
     }

@@ -27,15 +27,15 @@ pub struct ProcessSummary {
     /// None if no limit applied, or if the trace does not say.
     pub memlock_bytes: Option<u64>,
     pub memlock_is_known: bool,
-    /// False if some of its calls may be missing from the trace. What it held is then not known.
+    /// False if some of the process's calls may be missing from the trace. What it held is then not known.
     pub is_whole: bool,
-    /// Whether it had not ended when the trace did, so that what it held is no leak.
+    /// Whether the process was still running at the end of the trace. The regions that it held are then no leak.
     pub is_running: bool,
-    /// Whether some calls were lost, so that it may seem to hold regions that it has ended.
+    /// Whether calls were lost, so that the process may seem to hold regions that it has deregistered.
     pub lacks_ends: bool,
-    /// Whether its death was seen to end the regions that it had left.
+    /// Whether a watch saw the process die with regions still registered.
     pub has_died: bool,
-    /// What it held before the watch, which the other figures leave out, and how many such regions it deregistered.
+    /// What the process held before the watch, and how many of those regions it deregistered. The other fields leave them out.
     pub earlier: Option<Earlier>,
     pub earlier_ended: u64,
     /// The regions that ended when their device was closed.
@@ -46,7 +46,7 @@ pub struct ProcessSummary {
     pub timeline: Vec<Held>,
 }
 
-/// A page counts once for each region that pins it, as it does against memlock.
+/// What a process has registered at one time. A page counts once for each region that pins it, as it does against memlock.
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct Held {
     pub regions: u64,
@@ -75,7 +75,7 @@ impl Held {
         }
     }
 
-    /// Takes in the next change in its process.
+    /// Applies the process's next change.
     pub fn follow(&mut self, trace: &Trace, change: Change) {
         let call = |place: u32| &trace.calls[place as usize];
         if let Some(made) = change.ends.map(call) {
@@ -117,7 +117,7 @@ fn largest_leavers(trace: &Trace) -> HashMap<usize, usize> {
 }
 
 impl ProcessSummary {
-    /// In the order of the trace's processes. `sites` has an entry for each of its origins.
+    /// Summarises each process of the trace, in order. `sites` has an entry for each of the trace's origins.
     pub fn all(trace: &Trace, sites: &[Site]) -> Vec<Self> {
         let run_ns = trace.duration_ns().max(1);
         let mut all = (0..trace.processes.len())

@@ -45,9 +45,9 @@ pub struct Summary {
     #[serde(flatten)]
     pub trends: Trends,
     pub movable: Option<Movable>,
-    /// Tests for a capability. They are neither registrations nor failures.
+    /// The number of calls that only test for a capability. They count as neither registrations nor failures.
     pub probes: u64,
-    /// None if the recorder does not count them.
+    /// `None` for a watch, which does not count page faults.
     pub faults: Option<Faults>,
     pub failures: Vec<Failure>,
     pub faulty_regions: Vec<Failure>,
@@ -92,13 +92,13 @@ pub struct Unfinished {
     pub age_ns: u64,
 }
 
-/// Some registrations, and the deregistrations of their regions. Failed calls count too.
+/// The cost of some registrations, and of the deregistrations of their regions. Failed calls count too.
 #[derive(Clone, Default, Serialize)]
 pub struct Cost {
     pub registrations: u64,
     pub deregistrations: u64,
     pub ns: u64,
-    /// These two are 0 if no size is known.
+    /// The range of their sizes. Both ends are 0 if no size is known.
     pub smallest_bytes: u64,
     pub largest_bytes: u64,
 }
@@ -121,7 +121,7 @@ pub struct Failure {
     pub process: String,
     pub size_bytes: u64,
     pub note: String,
-    /// Given if the note blames fork protection.
+    /// The function that called `ibv_fork_init`, if the note blames fork protection.
     pub fork_init_caller: Option<String>,
 }
 
@@ -279,7 +279,7 @@ fn devices(trace: &Trace) -> impl Iterator<Item = &String> {
         .dedup()
 }
 
-/// None if it has no calls.
+/// The trace's devices, kernel and clock. `None` if it has no calls.
 pub fn source(trace: &Trace) -> Option<String> {
     (!trace.calls.is_empty()).then(|| {
         provenance(
@@ -320,8 +320,8 @@ fn add_noted(
     for (call, count) in by_origin.into_values() {
         let (origin, site) = (trace.origin(call), &sites[call.origin as usize]);
         let note = origin.note.clone();
-        // Notes that differ only in addresses and amounts have one cause. A note without a diagnosis
-        // is of a call that failed soon after another, and goes with the last one like it.
+        // Notes that differ only in addresses and amounts have one cause. A call that failed soon after another has no
+        // diagnosis of its own, so it joins the last failure with the same error.
         let is_alike = |(own, function, cause): &(Site, String, String)| {
             own == site && *function == origin.function && cause.starts_with(&note)
         };

@@ -8,12 +8,12 @@ use rangemap::RangeMap;
 use serde::Serialize;
 use std::collections::{BTreeSet, HashMap};
 
-/// Those of one call site, in the domain and with the flags of the earlier registration.
+/// One call site's registrations of pages that were registered before, in the same domain and with the same flags.
 #[derive(Serialize)]
 pub struct Repeats {
     pub site: Site,
     pub count: u64,
-    /// How many had to fault their pages in again, so that the memory had been freed. No cache keeps that.
+    /// How many of the calls faulted their pages in again. That memory had been freed, so no cache could have kept it.
     pub remapped: u64,
     pub memory: Fate,
     /// Their time, with that of their deregistrations.
@@ -25,16 +25,16 @@ pub struct Repeats {
 
 #[derive(Default)]
 struct Faults {
-    /// The fewest that could have replaced the memory of all repeats.
+    /// The fewest page faults with which the program could have replaced the memory of all repeats.
     needed: f64,
-    /// How many of those the threads can have taken.
+    /// How many of the needed faults the threads may have taken.
     seen: f64,
-    /// How many would not show in the trace.
+    /// How many of the needed faults would not show in the trace.
     hidden: f64,
 }
 
-/// What became of most of the memory between two registrations. Fresh memory must be faulted in, so
-/// too few page faults show that it stayed. Many prove nothing, unless the call itself took them.
+/// What happened to most of the memory between two registrations. Fresh memory must be faulted in, so too few page
+/// faults show that the memory stayed mapped. Many faults prove that it was freed only if the call itself took them.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fate {
@@ -49,7 +49,7 @@ pub enum Fate {
 struct Span {
     first: Option<u64>,
     last: u64,
-    /// The same, counted for each repeat apart.
+    /// The faults between each repeat and the call before it, up to the number that the repeat needs, added up.
     by_repeat: f64,
 }
 

@@ -24,16 +24,16 @@ pub struct Replay<'a> {
     pub scale: u64,
     /// Calls that failed, that register no ordinary memory, or that end a region which is not in the script.
     pub unusable: usize,
-    /// Calls at the end, for which there was no room.
+    /// The number of calls that were dropped from the end, because their buffers did not fit in memory.
     pub cut: usize,
     /// Of the unusable calls, those on GPU memory or a dma-buf.
     pub on_gpu: usize,
-    /// The mode that is like most of the program's registered bytes, and their share. None if that is not known.
+    /// The mode that matches most of the program's registered bytes, and the share of those bytes. `None` if that is not known.
     pub likeness: Option<(Mode, f64)>,
     pub threads: usize,
 }
 
-/// Fails for a trace that has not recorded the size of most of its pages.
+/// Returns `None` if the trace does not have the page size of most of the registered bytes.
 fn likeness(trace: &Trace, calls: &[u32]) -> Option<(Mode, f64)> {
     let page_sizes = trace.page_sizes();
     let made = calls
@@ -72,8 +72,8 @@ fn likeness(trace: &Trace, calls: &[u32]) -> Option<(Mode, f64)> {
 }
 
 impl<'a> Replay<'a> {
-    /// Of the process with this id or, without one, the process that spent longest in its calls.
-    /// Its buffers may take `room` bytes.
+    /// Makes the script for process `pid` or, without one, for the process that spent longest in its calls. The
+    /// script's buffer may take `room` bytes.
     pub fn of(traces: &'a [Trace], pid: Option<u32>, room: u64) -> Result<Self> {
         let mut times = HashMap::<_, u64>::new();
         for (place, trace) in traces.iter().enumerate() {
@@ -232,8 +232,8 @@ impl Layout {
     }
 }
 
-/// How much of its range was not yet resident. One fault can bring a whole huge page, and the two
-/// ends of such a range are in base pages. In a small range, a few stray faults would look the same.
+/// Estimates how many bytes of the call's range were not yet resident. One fault can bring in a whole huge page, while
+/// the two ends of such a range are in base pages. In a small range, a few stray faults would look the same.
 fn cold_bytes(call: &Call) -> u64 {
     let (faults, huge_pages) = (u64::from(call.faults), call.size / thp_size());
     let at_the_ends = 2 * thp_size() / page_size();

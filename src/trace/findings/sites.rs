@@ -7,7 +7,7 @@ use serde::Serialize;
 /// A library that registers memory for its callers.
 pub(super) struct Library {
     pub name: &'static str,
-    /// How the names of its files and of its functions begin.
+    /// The prefixes of the library's file names and function names.
     files: &'static [&'static str],
     functions: &'static [&'static str],
     /// What to check if it registers the same range again and again.
@@ -65,7 +65,7 @@ const LIBRARIES: &[Library] = &[
     },
 ];
 
-/// Files that only hand a call on.
+/// Libraries that only pass a call on.
 const GO_BETWEENS: [&str; 5] = [
     "libibverbs",
     "libmlx5",
@@ -74,7 +74,7 @@ const GO_BETWEENS: [&str; 5] = [
     "libcuda.",
 ];
 
-/// How the names of files and of functions begin that only stand between the user's code and a library.
+/// Prefixes of files and functions that only connect the user's code to a library, such as Python's ctypes.
 pub(super) const GLUE: &[&str] = &[
     "libc.so",
     "libpthread",
@@ -92,7 +92,7 @@ pub(super) const GLUE: &[&str] = &[
 ];
 const INTERPRETER: &[&str] = &["python", "libpython", "_PyEval_"];
 
-/// Parts of the names of functions, in lower case. Under these a library starts up.
+/// A stack with one of these in a function's lower-case name is a library's start-up.
 const START_SIGNS: &[&str] = &[
     "mpi_init",
     "worker_create",
@@ -102,7 +102,7 @@ const START_SIGNS: &[&str] = &[
     "fi_endpoint",
     "md_open",
 ];
-/// Under these too it registers memory of its own. NCCL does that on its proxy thread.
+/// A stack with one of these registers the library's own memory. NCCL does that on its proxy thread.
 const POOL_SIGNS: &[&str] = &[
     "pool",
     "free_list",
@@ -115,7 +115,7 @@ const POOL_SIGNS: &[&str] = &[
     "ncclibconnect",
     "ncclibaccept",
 ];
-/// Under these it registers a buffer of the program's, whatever else the stack has.
+/// A stack with one of these registers a buffer of the program's, whatever else the stack has.
 const PROGRAM_SIGNS: &[&str] = &["proxyregbuffer", "ncclcommregister", "registerlocalmemory"];
 const RECEIVE_SIGNS: &[&str] = &["recv", "receive", "probe"];
 
@@ -139,7 +139,7 @@ impl Frame {
             .any(|start| self.library.starts_with(start) || self.function.starts_with(start))
     }
 
-    /// As opposed to the interpreter's own code.
+    /// Whether this is a function written in Python, and not the interpreter's own code.
     fn is_python(&self) -> bool {
         self.library.ends_with(".py") || self.library.starts_with('<')
     }
@@ -149,7 +149,7 @@ impl Frame {
     }
 }
 
-/// Whose memory it is.
+/// Who owns the registered memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Owner {
@@ -180,10 +180,10 @@ impl Library {
 }
 
 impl Site {
-    /// The caller, where the interpreter did not name its functions.
+    /// The caller's name if the interpreter did not name its functions.
     pub const PYTHON: &str = "Python";
 
-    /// One for each of the trace's origins.
+    /// Returns the site of each of the trace's origins.
     pub fn of_origins(trace: &Trace) -> Vec<Self> {
         let of_stacks: Vec<_> = trace.stacks.iter().map(|stack| Self::of(stack)).collect();
         trace
@@ -210,7 +210,7 @@ impl Site {
                 owner: Owner::Unknown,
             };
         };
-        // Under Python all native code counts as a library, and otherwise only that of a known one.
+        // In a Python stack, all native code counts as a library. In other stacks, only the known libraries do.
         let library = Library::of(innermost);
         let under_python = stack
             .iter()

@@ -13,7 +13,8 @@ use std::collections::HashMap;
 const FEWEST_TIMED: usize = 100;
 /// A rise is reported from this ratio of the last quarter to the first, if each quarter is above the one before.
 const SLOWER: f64 = 1.5;
-/// How many regions of a program's site must pile up, and over how many tenths of the steady state.
+/// The least number of a site's regions that must accumulate, and over how many tenths of the steady state. The limits
+/// are higher if the program later ends those regions.
 const PILE_THAT_STAYS: (usize, u64) = (8, 5);
 const PILE_THAT_ENDS: (usize, u64) = (64, 9);
 /// A library's pool grows in few, large steps.
@@ -37,7 +38,7 @@ pub struct Growth {
     pub bytes: u64,
     pub over_ns: u64,
     pub memlock_bytes: Option<u64>,
-    /// From its last registration, at the same rate.
+    /// The time until the memlock limit is reached at the same rate, from the site's last registration.
     pub ns_until_memlock: Option<u64>,
 }
 
@@ -47,7 +48,7 @@ pub struct SlowDown {
     pub site: Site,
     pub function: String,
     pub in_call_ns: [u64; 2],
-    /// From the end of the thread's previous call.
+    /// The gap from the end of the thread's previous call to the start of this one.
     pub between_calls_ns: [u64; 2],
     #[serde(skip)]
     pub added_ns: u64,
@@ -116,7 +117,7 @@ impl Trends {
                 .iter()
                 .filter(|call| trace.origin(call).makes_a_region())
             {
-                // A watch sees processes start at any time, and so has no one start-up.
+                // In a watch, processes start at any time, so there is no common start-up.
                 let is_steady = trace.facts.watched.is_some()
                     || call.start_ns >= start_ups[trace.origin(call).process];
                 times[usize::from(is_steady)].push(call.ns);
@@ -138,7 +139,7 @@ struct Process<'a> {
     trace: &'a Trace,
     sites: &'a [Site],
     process: usize,
-    /// The places of its calls. There is at least one.
+    /// The indexes of the process's calls. There is at least one.
     calls: &'a [u32],
     ends: &'a [Option<u64>],
     run_ns: u64,
@@ -156,7 +157,7 @@ impl Process<'_> {
     /// Start-up ends with the last call under a library's initialisation. If there is none, it ends at a
     /// long pause in the first half of the time, before any deregistration. Failing that, it is the first tenth.
     fn start_up_ns(&self, initialises: &[bool]) -> u64 {
-        // A watch began after it.
+        // The process held regions before the watch, so its start-up was already over.
         if self.trace.processes[self.process].held_earlier() {
             return 0;
         }
@@ -289,7 +290,7 @@ impl Process<'_> {
     }
 }
 
-/// `start_ups` says when that of each process ended.
+/// Finds the sites whose calls get slower. `start_ups` has the end of each process's start-up.
 fn slow_downs(trace: &Trace, sites: &[Site], start_ups: &[u64]) -> Vec<SlowDown> {
     let (mut previous_ends, mut by_site) = (HashMap::new(), HashMap::<_, Vec<[u64; 2]>>::new());
     for call in &trace.calls {

@@ -3,7 +3,7 @@
 use super::sites::{GLUE, Library, Site};
 use crate::trace::Frame;
 
-/// How the names of the C library's own functions begin, without underscores. A static program has them in its own file.
+/// Prefixes of the C library's own functions, without leading underscores. A static program has them in its own file.
 const ALLOCATOR: &[&str] = &[
     "munmap", "mmap", "mremap", "madvise", "brk", "sbrk", "int_", "systrim", "libc_", "glibc_",
 ];
@@ -11,7 +11,7 @@ const ALLOCATOR: &[&str] = &[
 pub struct Unmapping {
     /// As in `release_buffer > free (app), on thread 4242`.
     who: String,
-    /// The libraries whose hooks it passed through.
+    /// The libraries whose memory hooks the unmapping passed through.
     hooks: Vec<&'static str>,
 }
 
@@ -47,7 +47,7 @@ impl Unmapping {
         }
     }
 
-    /// Open MPI tells UCX what its own hooks see.
+    /// Whether the library of `site` saw this unmapping. Open MPI also tells UCX what its own hooks see.
     pub fn is_seen_by(&self, site: &Site) -> bool {
         site.has_a_cache()
             && self
@@ -56,7 +56,7 @@ impl Unmapping {
                 .any(|&it| it == site.library || (it, &*site.library) == ("MPI", "UCX"))
     }
 
-    /// For the call that made the region.
+    /// The note for the call that made the region.
     pub fn note(&self, site: &Site, address: u64) -> String {
         let fix = match (&*site.library, self.hooks.contains(&"UCX")) {
             ("libfabric", true) => "UCX and libfabric both hook the memory calls, and only UCX saw this one. Set FI_MR_CACHE_MONITOR=userfaultfd".into(),

@@ -1,4 +1,4 @@
-//! The socket at which a traced process has a call or its mappings examined, or says why it cannot record.
+//! The socket through which a traced process asks mrbench to examine a call or its mappings, or reports why it cannot record.
 //!
 //! A message is the key, and then one record as in the recorder's file. `ask` in log.c sends it.
 
@@ -22,7 +22,7 @@ use std::time::Duration;
 
 pub struct Examiner {
     name: String,
-    /// Any process can connect to the socket. Only the traced ones know this.
+    /// A secret that only the traced processes know. Any process can connect to the socket.
     key: String,
     pub gaps: Receiver<Gap>,
     pub snapshots: Receiver<Snapshot>,
@@ -37,7 +37,7 @@ struct Desk {
 }
 
 impl Examiner {
-    /// It answers until this process ends, on a thread for each question, so that none waits for another.
+    /// Starts to answer. Each question gets a thread of its own, so that none waits for another.
     pub fn start() -> Result<Self> {
         let mut random = [0; 16];
         rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())
@@ -78,7 +78,7 @@ impl Examiner {
     }
 }
 
-/// A process learns only about itself.
+/// Answers one question. The answer is always about the process that asks, as the socket identifies it.
 fn answer(mut asker: UnixStream, desk: &Desk) -> Option<()> {
     let peer = rustix::net::sockopt::socket_peercred(&asker).ok()?;
     asker.set_read_timeout(Some(Duration::from_secs(5))).ok()?;

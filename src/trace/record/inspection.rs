@@ -9,15 +9,15 @@ use rangemap::RangeMap;
 use std::collections::HashMap;
 use std::sync::Mutex;
 
-/// The details of a process's mappings take a walk over its page tables, while one of its threads
-/// waits. In all, the walks of one process may cover this much memory, which takes about 0.4 s.
+/// Reading smaps walks a process's page tables, while one of its threads waits. All the walks for one process may cover
+/// this much memory, which takes about 0.4 s.
 const MOST_WALKED: u64 = 32 * GIB;
-/// Walking this much takes about as long as reading one mapping.
+/// Each mapping counts as this much walked memory, which takes about as long to read.
 const LIKE_ONE_MAPPING: u64 = MIB;
 
 #[derive(Default)]
 pub struct Inspector {
-    /// By pid.
+    /// The bytes walked so far, by pid.
     walked: Mutex<HashMap<u32, u64>>,
 }
 
@@ -39,7 +39,8 @@ struct Rights {
 }
 
 impl Inspector {
-    /// The mappings lack their details if those would take too long. None once even that would.
+    /// Reads a process's mappings. They lack smaps' details if reading those would take too long. Returns `None` once
+    /// the process's allowance is used up.
     fn areas(&self, pid: u32, with_details: bool) -> Option<Vec<MemoryMap>> {
         let add = |bytes| {
             let mut all = self.walked.lock().ok()?;

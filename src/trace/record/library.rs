@@ -14,9 +14,8 @@ use std::path::{Path, PathBuf};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/recorder.so"));
 
-/// The recorder's file has this in its name, which glibc's loader replaces with the kind of CPU that
-/// a program is built for. So a 32-bit program gets a library of its own. musl's loader replaces
-/// nothing, finds no such file, and goes on in silence.
+/// The recorder's path contains this token, which glibc's loader replaces with the program's architecture. So a 32-bit
+/// program loads a library of its own. musl's loader does not replace it, finds no such file, and silently continues.
 const PLATFORM: &str = "${PLATFORM}";
 
 /// Returns the entry for LD_PRELOAD.
@@ -85,7 +84,7 @@ fn put(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
     Ok(())
 }
 
-/// The least that the loader of i386 accepts. A compiler for x86-64 may be unable to build it.
+/// The smallest library that the i386 loader accepts. It is written out here, because a compiler for x86-64 may be unable to build it.
 fn empty_32_bit_library() -> Vec<u8> {
     #[rustfmt::skip]
     let words: [u32; 47] = [

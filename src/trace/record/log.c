@@ -24,7 +24,7 @@
 #define MIB (1 << 20)
 #define MOST_FRAMES 64
 #define LONGEST_DIAGNOSIS 1952
-/* A process has this many failures diagnosed at once, and after that one each second. */
+/* A process has its first so many failures diagnosed, and after those one each second. */
 #define FREE_DIAGNOSES 32
 /* A process has at most this many first calls inspected, and its mappings read at this many forks. */
 #define MOST_INSPECTIONS 64
@@ -46,7 +46,7 @@ struct header {
 	uint32_t inspected[768];
 };
 
-/* Text follows it, and then zeros up to `size`. */
+/* A record in the file. Its text follows, and then zeros up to `size`. */
 struct record {
 	uint32_t size, kind, thread, result, faults, access;
 	uint64_t start, ns, address, length, handle, site, thread_faults, domain, context;
@@ -129,7 +129,7 @@ __attribute__((noinline)) static int ask(const struct record *record, const char
 	return 1;
 }
 
-/* Each process reports each kind once. */
+/* Tells mrbench why calls are missing. Each process reports each kind of gap once. */
 void report_gap(enum gap why, int cause)
 {
 	const struct record record = {.kind = GAP, .thread = KERNEL(getpid, 0), .access = why, .result = cause};
@@ -211,7 +211,7 @@ __attribute__((noinline)) static int extend(uint64_t end)
 	return !cause;
 }
 
-/* Returns room for a record and its text, which has its size and is otherwise of no kind. */
+/* Reserves room for a record and its text. The record has its size set, and no kind yet. */
 static struct record *reserve(size_t text_length)
 {
 	uint64_t size = (sizeof(struct record) + text_length + UNIT - 1) & -UNIT, offset, done = LOAD(&released);
@@ -273,7 +273,7 @@ static uint64_t memlock(void)
 
 static const char *rank(void)
 {
-	/* A launcher hands on the variables of the one that started it, so the innermost comes first. */
+	/* A launcher passes on the variables of the launcher that started it, so the innermost is checked first. */
 	static const char *const names[] = {"OMPI_COMM_WORLD_RANK=", "MV2_COMM_WORLD_RANK=", "PALS_RANKID=",
 					    "FLUX_TASK_RANK=",       "PMIX_RANK=",           "PMI_RANK="};
 	const char *value = variable("LOCAL_RANK=") ? variable("RANK=") : NULL;

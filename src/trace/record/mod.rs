@@ -22,8 +22,8 @@ use signals::Signals;
 use std::ffi::OsString;
 use std::path::Path;
 
-/// Returns how the program ended. Once the program has started, nothing changes that: a failure
-/// is only reported, and there may then be no trace. `command` is not empty.
+/// Runs `command`, which is not empty, and returns how it ended. Once the program has started, a failure of mrbench is
+/// only printed, and there may then be no trace.
 pub fn record(command: &[OsString], options: &Options) -> Result<(Ending, Option<Trace>)> {
     let library = library::unpack()?;
     let signals = Signals::block();
@@ -48,7 +48,7 @@ pub fn record(command: &[OsString], options: &Options) -> Result<(Ending, Option
     let ending = program.wait(|| {
         recording.raw.keep_room();
         add_gaps(&mut recording);
-        // The last try reports any error.
+        // `finish` tries again, and reports any error.
         let _ = recording.keep_up();
     });
     add_gaps(&mut recording);
@@ -64,7 +64,7 @@ pub fn record(command: &[OsString], options: &Options) -> Result<(Ending, Option
     Ok((ending, trace.ok()))
 }
 
-/// Another process may have that id by now, so this looks for the recorder's file among its mappings.
+/// Whether a traced process is still running. Another process may have its id by now, so this looks for the recorder's file among its mappings.
 fn is_running(pid: u32, raw_file: &Path) -> bool {
     let areas = Process::with_id(pid).areas(false).unwrap_or_default();
     areas.iter().any(|area| matches!(&area.pathname, MMapPath::Path(path) if path.file_name() == raw_file.file_name()))

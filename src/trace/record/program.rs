@@ -109,12 +109,13 @@ fn is_for_the_program(signal: &i32) -> bool {
     *signal != libc::SIGCHLD
 }
 
-/// An idle process in the same group. A terminal or a batch system signals all processes, and so
-/// ends this one. Only if it lives was a signal sent to mrbench alone, and must be handed on.
+/// An idle process in mrbench's process group, which shows who else got a signal. A terminal or a batch system signals
+/// the whole group, and so ends the witness. If the witness lives, the signal was for mrbench alone, and must be passed
+/// on to the program.
 struct Witness(Child);
 
 impl Witness {
-    /// It ends by itself when mrbench does, because its standard input then closes.
+    /// Starts the witness. It ends when mrbench does, because its standard input then closes.
     fn start() -> Option<Self> {
         let mut shell = Command::new("/bin/sh");
         shell
@@ -126,7 +127,7 @@ impl Witness {
         shell.spawn().ok().map(Self)
     }
 
-    /// It is asked, because on a busy host it may have a fatal signal waiting, and not yet have run.
+    /// Sends the witness a byte and waits for the echo. On a busy host it may have a fatal signal pending, and not yet have run.
     fn has_died(&mut self) -> bool {
         let mut ask = || {
             self.0.stdin.as_mut()?.write_all(b"\n").ok()?;

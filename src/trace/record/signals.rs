@@ -138,7 +138,7 @@ pub fn send(pid: u32, signal: i32) {
     unsafe { libc::kill(pid as i32, signal) };
 }
 
-/// Ends this process by the signal, with no core dump. It returns if this is a container's first process.
+/// Ends this process by the signal, with no core dump. This returns in a container's first process, which ignores the signal.
 pub fn die_by(signal: i32) {
     let _ = set_dumpable_behavior(DumpableBehavior::NotDumpable);
     set_action(signal, SIG_DFL);

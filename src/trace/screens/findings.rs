@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 const KEEP_FREED_MEMORY: &str = "Reuse the buffer, or make glibc keep freed memory: set MALLOC_MMAP_MAX_=0 and a large MALLOC_TRIM_THRESHOLD_.";
 
-/// At most `most` of each kind.
+/// The sentences of all findings, with at most `most` of each kind.
 pub fn all(summary: &Summary, most: usize) -> impl Iterator<Item = String> {
     let trends = &summary.trends;
     let has_regions = summary.processes.iter().any(|it| it.peak.regions > 0);
@@ -46,7 +46,7 @@ pub fn all(summary: &Summary, most: usize) -> impl Iterator<Item = String> {
         .chain(earlier(summary).take(most))
 }
 
-/// The process that held most comes first.
+/// A sentence for each process that held regions before the watch. The largest holder comes first.
 pub fn earlier(summary: &Summary) -> impl Iterator<Item = String> {
     let holders = summary
         .processes
@@ -58,7 +58,7 @@ pub fn earlier(summary: &Summary) -> impl Iterator<Item = String> {
             count => format!(" It deregistered {count} of them."),
         };
         format!(
-            "{} already held {} ({}) before the watch began.{ended} The kernel's list has no addresses or callers, so the other findings leave those regions out.",
+            "{} already held {} ({}) before the watch began.{ended} The kernel's list has no addresses or callers, so the rest of this summary leaves those regions out.",
             process.name,
             several(held.regions, "region"),
             rough_size(held.bytes)
@@ -201,7 +201,7 @@ fn phases(summary: &Summary) -> Option<String> {
     let figures = |phase: &Phase| match (phase.median_ns, phase.p99_ns) {
         (Some(median), Some(p99)) => format!(
             "{} (median {}, 99th percentile {})",
-            several(phase.registrations as u64, "registration"),
+            several(phase.registrations as u64, "successful registration"),
             show(median),
             show(p99)
         ),
@@ -239,14 +239,15 @@ fn faults(faults: &Faults, summary @ Summary { total, .. }: &Summary) -> String 
         share(faults.least_ns, total.ns),
         share(faults.most_ns, total.ns),
     );
-    let amount = if faults.least_ns == 0 && faults.most_ns >= total.ns - total.ns / 200 {
-        "an unknown part".into()
-    } else if least == most {
-        most
-    } else if faults.least_ns == 0 {
-        format!("at most {most}")
-    } else {
-        format!("{least} to {most}")
+    let amount = match (
+        faults.least_ns < total.ns / 100,
+        faults.most_ns >= total.ns - total.ns / 100,
+    ) {
+        _ if least == most || most.starts_with('<') => most,
+        (true, true) => "an unknown part".into(),
+        (true, false) => format!("at most {most}"),
+        (false, true) => format!("at least {}", least.trim_start_matches('>')),
+        (false, false) => format!("{least} to {most}"),
     };
     // The program can do nothing about the faults in a library's pools.
     let advice = if faults.most_ns.saturating_sub(summary.ns_of(Owner::Pool)) > total.ns / 10 {
@@ -261,7 +262,7 @@ fn faults(faults: &Faults, summary @ Summary { total, .. }: &Summary) -> String 
     )
 }
 
-/// About the process that pinned most, and the one that left most registered.
+/// Sentences about the process that pinned most, and about the one that left most registered.
 fn held(summary: &Summary) -> impl Iterator<Item = String> {
     let processes = || summary.processes.iter().rev();
     let name = |process: &ProcessSummary| {
@@ -308,7 +309,7 @@ fn held(summary: &Summary) -> impl Iterator<Item = String> {
     let is_whole = processes().all(|it| it.is_whole && !it.is_running && it.earlier.is_none());
     let left = left.and_then(|process| match &process.left_by {
         Some(site) => Some(format!(
-            "{} {} {}, which pinned {}{}. Most of that came from {}.",
+            "{} {} {}, which pinned {}{}.{}",
             name(process),
             if process.is_running {
                 "was still running, and held"
@@ -325,7 +326,10 @@ fn held(summary: &Summary) -> impl Iterator<Item = String> {
             } else {
                 ""
             },
-            place(site)
+            match &*site.caller {
+                "unknown" => String::new(),
+                _ => format!(" Most of that came from {}.", place(site)),
+            }
         )),
         None => is_whole.then(|| match processes().any(|it| it.closed_regions > 0) {
             true => "Every region was deregistered, or ended when its device was closed.".into(),

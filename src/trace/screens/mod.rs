@@ -27,7 +27,7 @@ pub enum Format {
     Perfetto,
 }
 
-/// In pieces, because the events of a large trace would not fit in memory.
+/// Renders the traces. The output comes in pieces, because the events of a large trace would not fit in memory.
 pub fn show(traces: &[Trace], format: Format) -> Box<dyn Iterator<Item = Vec<u8>> + '_> {
     let document = |format| {
         sentences::summary(

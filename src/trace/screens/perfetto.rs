@@ -16,7 +16,7 @@ pub fn pieces(traces: &[Trace]) -> impl Iterator<Item = Vec<u8>> {
         "{{\"displayTimeUnit\":\"ns\",\"baseTimeNanoseconds\":{base},\"otherData\":{},\"traceEvents\":[",
         json!({ "source": sources })
     );
-    // Hosts can use the same process ids, so those of later traces are moved past any real one.
+    // Different hosts can use the same process ids, so each later trace adds an offset to its ids.
     let events = traces
         .iter()
         .zip(0u64..)
@@ -65,7 +65,7 @@ fn events(trace: &Trace, first_pid: u64, start_ns: i128) -> impl Iterator<Item =
             "ph": "C", "name": "registered", "pid": pid(origin.process), "ts": time(change.ns),
             "args": { "pinned_bytes": now.pinned_bytes, "regions": now.regions },
         });
-        // A lost deregistration would look like a leak.
+        // After lost calls there is no counter of pinned memory, because a lost deregistration would look like a leak.
         change.call.map(|_| slice).into_iter().chain((trace.facts.lost_calls == 0).then_some(counter))
     });
     names.chain(calls)

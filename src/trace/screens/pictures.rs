@@ -80,12 +80,14 @@ fn timeline(summary: &Summary) -> Option<Chart> {
         panels: vec![
             panel(
                 "pinned memory",
-                Quantity::new("pinned", Unit::Bytes),
+                Quantity::new("pinned host memory", Unit::HeldBytes),
                 |held| held.pinned_bytes,
             ),
-            panel("regions", Quantity::new("regions", Unit::Count), |held| {
-                held.regions
-            }),
+            panel(
+                "regions",
+                Quantity::new("live regions", Unit::HeldCount),
+                |held| held.regions,
+            ),
         ],
     })
 }
@@ -112,7 +114,7 @@ fn line(process: &ProcessSummary, colour: usize, value: fn(&Held) -> u64) -> Lin
     }
 }
 
-/// As lines of folded stacks.
+/// The time of each stack, as the folded lines that a flame graph is made from.
 fn stacks(traces: &[Trace]) -> Vec<String> {
     let mut costs = BTreeMap::<String, u64>::new();
     for trace in traces {

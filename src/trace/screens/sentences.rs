@@ -9,7 +9,7 @@ use crate::trace::Trace;
 use crate::trace::findings::{Cost, Failure, Owner, ProcessSummary, Site, Summary};
 use itertools::Itertools;
 
-/// So many entries of each list fit on one screen.
+/// The lengths of the lists in a summary that must fit on one screen.
 const MOST_SITES: usize = 6;
 const MOST_PROCESSES: usize = 10;
 const MOST_FINDINGS: usize = 2;
@@ -31,7 +31,7 @@ pub fn place(site: &Site) -> String {
     }
 }
 
-/// What the traces lack.
+/// Sentences about what is missing from the traces.
 pub fn warnings(traces: &[Trace]) -> Vec<String> {
     let of_one = |trace @ Trace { facts, .. }: &Trace| {
         let running = trace
@@ -188,26 +188,21 @@ pub fn summary(traces: &[Trace], summary: &Summary, is_brief: bool) -> Document 
             Owner::Pool => "pool",
             Owner::Unknown => "unknown",
         };
-        let words = [
-            it.site.caller.clone(),
-            it.site.library.clone(),
-            owner.into(),
-            sizes(&it.cost),
-        ];
+        let words = [it.site.caller.clone(), it.site.library.clone()].into_iter();
         words
-            .into_iter()
             .chain(figures(&it.cost, summary))
+            .chain([sizes(&it.cost), owner.into()])
             .collect()
     });
     let quantity = summary.clock.quantity();
     document.heading(top("By call site", most(MOST_SITES), summary.sites.len()));
-    document.table(Table::new(
-        &[
-            "caller", "library", "memory", "sizes", "regs", quantity, "share",
-        ],
-        4,
-        by_site,
-    ));
+    let header = [
+        "caller", "library", "regs", quantity, "share", "sizes", "memory",
+    ];
+    document.table(Table {
+        spare: vec![1, 1],
+        ..Table::new(&header, 2, by_site)
+    });
     let is_unnamed = |site: &Site| site.caller.split(' ').next() == Some(Site::PYTHON);
     if summary.sites.iter().any(|it| is_unnamed(&it.site)) {
         document.list(["To see which Python functions made the calls, set PYTHONPERFSUPPORT=1 (Python 3.12 or later).".into()]);
@@ -248,7 +243,7 @@ fn top(heading: &str, most: usize, all: usize) -> String {
     }
 }
 
-/// The regions are those that each still held at the end, of those that it made during the watch.
+/// Adds the tables by process and by container. `kept` and `pinned` are the regions that were made during the watch, and were still there at its end.
 fn by_process(summary: &Summary, most: usize, document: &mut Document) {
     let figures = |all: &[&ProcessSummary]| {
         let sum = |part: fn(&ProcessSummary) -> u64| {
@@ -342,7 +337,7 @@ fn count_of(calls: &[Failure]) -> u64 {
     calls.iter().map(|it| it.count).sum()
 }
 
-/// Its only time for the calls is their sum, which is also the total of each table.
+/// The summary's first line. Its time is the sum over all calls, which is also the total of each table.
 fn headline(summary: &Summary, worst: &ProcessSummary) -> String {
     let show = |ns: u64| summary.clock.show(ns as f64);
     let all = match summary.processes.len() {
@@ -360,7 +355,7 @@ fn headline(summary: &Summary, worst: &ProcessSummary) -> String {
     };
     let failed = match count_of(&summary.failures) {
         0 => String::new(),
-        count => format!(" {} failed.", several(count, "call")),
+        count => format!(" Of those, {} failed.", several(count, "call")),
     };
     format!(
         "{} spent {} of the run ({}) on registration. {all} {} and {}, which took {} in all{overlap}.{failed}",
@@ -373,7 +368,7 @@ fn headline(summary: &Summary, worst: &ProcessSummary) -> String {
     )
 }
 
-/// A size of 0 may not be known.
+/// As in ` of 4 KiB`. It is empty for 0, which can mean that the size is not known.
 fn of_size(bytes: u64) -> String {
     match bytes {
         0 => String::new(),

@@ -11,7 +11,7 @@ use perf_event::{Builder, SampleFlag};
 const KERNEL_REGISTERS: [u8; 7] = [5, 4, 3, 2, 16, 17, 0];
 #[cfg(not(target_arch = "x86_64"))]
 const KERNEL_REGISTERS: [u8; 7] = [0, 1, 2, 3, 4, 5, 0];
-/// The same for the fields of [`Syscall`]. x86-64 has no link register.
+/// perf's numbers for the user registers, in the order of the fields of [`Syscall`]. x86-64 has no link register.
 #[cfg(target_arch = "x86_64")]
 const USER_REGISTERS: [u8; 7] = [5, 4, 3, 8, 7, 6, 8];
 #[cfg(not(target_arch = "x86_64"))]
@@ -24,7 +24,7 @@ const EXEC: u16 = 1 << 13;
 pub struct Event {
     /// On the monotonic clock.
     pub ns: u64,
-    /// These two are 0 for a process outside mrbench's pid namespace.
+    /// The process and the thread. Both are 0 for a process outside mrbench's pid namespace.
     pub pid: u32,
     pub thread: u32,
     pub what: What,
@@ -60,12 +60,12 @@ pub struct Syscall {
     pub sp: u64,
     pub fp: u64,
     pub lr: u64,
-    /// From `sp` up. Empty if none was asked for, or if the process has no memory left.
+    /// A copy of the stack, from `sp` up. It is empty if none was asked for, or if the process has no memory left.
     pub stack: Vec<u8>,
 }
 
 impl Syscall {
-    /// The same for all hits within one system call.
+    /// The stack and instruction pointers, which are the same for all hits within one system call.
     pub fn place(&self) -> [u64; 2] {
         [self.sp, self.ip]
     }
@@ -95,7 +95,7 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// Stacks are copied where that is outside the recorded time.
+    /// Chooses what to sample at a probe. Stacks are copied at the probes that lie outside the recorded time.
     pub fn of(point: Point, with_stacks: bool) -> Self {
         let kernel = match point {
             Point::Enter(Verb::Dereg) | Point::Unmap | Point::Discard => &KERNEL_REGISTERS[..3],
@@ -104,7 +104,7 @@ impl Shape {
             Point::Enter(_) | Point::Close => &[],
         };
         let stack_bytes = match point {
-            // That is enough to tell whether the process still has memory.
+            // Eight bytes of stack show whether the process still has its memory, or is dying.
             Point::Close => 8,
             _ if !with_stacks => 0,
             Point::Leave(Verb::Dereg) | Point::Unmap | Point::Discard => 1 << 10,
@@ -130,13 +130,13 @@ impl Shape {
         for (flag, _) in parts.into_iter().filter(|&(_, wanted)| wanted != 0) {
             builder.sample(flag);
         }
-        // The crate's own method for the kernel's registers sets those of the user.
+        // perf-event2's `sample_regs_intr` sets the mask of the user registers by mistake, so the fields are set directly.
         let asked = builder.attrs_mut();
         (asked.sample_regs_user, asked.sample_regs_intr) = (self.user, self.kernel);
         asked.sample_stack_user = self.stack_bytes;
     }
 
-    /// The crate cannot parse the sample of a dying process, which has no registers of the user.
+    /// Parses a sample. perf-event2 cannot parse that of a dying process, which has no user registers.
     pub fn parse(&self, mut bytes: &[u8]) -> Option<Event> {
         let [_, ids, ns] = [(); 3].map(|()| take(&mut bytes));
         let [pid, thread] = ids?
@@ -194,7 +194,7 @@ fn take_registers(bytes: &mut &[u8], mask: u64, numbers: [u8; 7]) -> Option<[u64
 }
 
 impl Event {
-    /// None if the record is of no use.
+    /// Parses a notice of a fork, an exec or mapped code. Returns `None` for any other record.
     pub fn of_notice(record: &perf_event::Record, ns: u64) -> Option<Self> {
         let (pid, what) = match record.parse_record().ok()? {
             Record::Fork(it) if it.pid == it.tid => (it.pid, What::Fork { parent: it.ppid }),
@@ -226,7 +226,7 @@ impl Event {
         }
     }
 
-    /// About how much memory it takes.
+    /// Roughly how much memory the event takes.
     pub fn bytes(&self) -> usize {
         size_of::<Self>() + self.hit().map_or(0, |hit| hit.syscall.stack.len())
     }

@@ -20,10 +20,10 @@ use std::io::{self, ErrorKind};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-/// With stacks, the buffers of all CPUs aim at this size together, and each lies within these bounds.
+/// With stacks, the buffers of all CPUs together aim at `ALL_BUFFERS` bytes. Each stays within the bounds of `BUFFER`.
 const ALL_BUFFERS: u64 = 256 * MIB;
 const BUFFER: (u64, u64) = (MIB, 32 * MIB);
-/// With this much waiting in mrbench, the buffers are left to overflow.
+/// If this many bytes of events are waiting in mrbench, it stops draining the kernel's buffers, which then overflow.
 const MOST_QUEUED: usize = 64 << 20;
 const RECORD_LOST: u32 = 2;
 const RECORD_SAMPLE: u32 = 9;
@@ -34,7 +34,7 @@ pub struct Feed(Arc<Mutex<Buffers>>);
 #[derive(Default)]
 struct Buffers {
     rings: Vec<Ring>,
-    /// By the kernel's number for each.
+    /// The probes, by the id that the kernel puts in their samples.
     sources: HashMap<u64, Source>,
     /// Sorted by time up to the last refill.
     queue: VecDeque<Event>,
@@ -52,7 +52,7 @@ struct Source {
     received: u64,
 }
 
-/// Unmappings have rings of their own, so that a flood of them loses no call.
+/// One CPU's ring buffer. Unmappings have rings of their own, so that a flood of them loses no call.
 struct Ring {
     sampler: Sampler,
     bytes: usize,
@@ -128,7 +128,7 @@ impl Ring {
         })
     }
 
-    /// Two for each CPU. They are halved until they fit in what this user may lock.
+    /// Opens two rings for each CPU. Their size is halved until they fit in what this user may lock.
     fn open_all(cpus: &[usize], with_stacks: bool) -> Result<Vec<Self>> {
         let largest = if with_stacks { BUFFER.1 } else { BUFFER.0 };
         let mut bytes = 1
@@ -170,7 +170,7 @@ impl Ring {
         }
     }
 
-    /// Takes what it held at the start, and returns whether it may have overflowed.
+    /// Passes on the events that the ring holds now, and returns whether it may have overflowed.
     fn drain(&mut self, sources: &mut HashMap<u64, Source>, mut add: impl FnMut(Event)) -> bool {
         let overflow = |ns, until| Event {
             ns,
@@ -195,7 +195,7 @@ impl Ring {
                     source.received += 1;
                     source.shape.parse(&bytes)
                 }
-                // As the first record, it reports what the end of the last drain has covered.
+                // If this is the first record, the previous drain has already reported the loss.
                 (RECORD_LOST, _) => {
                     (self.has_calls && drained > 0).then(|| overflow(self.last_ns, ns))
                 }
@@ -215,7 +215,7 @@ impl Ring {
 }
 
 impl Buffers {
-    /// Returns false, and does nothing, if too much is waiting already.
+    /// Drains all rings. Returns false, and does nothing, if too many events are waiting already.
     fn drain(&mut self) -> bool {
         if self.queued_bytes > MOST_QUEUED {
             return false;
@@ -230,7 +230,7 @@ impl Buffers {
         true
     }
 
-    /// The kernel counts each hit, even one that it has no room for.
+    /// Counts the hits that never arrived. The kernel counts each hit, even one that it has no room for.
     fn count_missed(&mut self) {
         let starts = self.sources.iter_mut().filter(|(_, it)| {
             matches!(it.shape.point, Point::Enter(_)) || it.shape.point.is_unmapping()
@@ -267,7 +267,7 @@ impl Feed {
             .iter()
             .cartesian_product(cpus.iter().zip(buffers.rings.chunks(2)))
         {
-            signals::check()?;
+            signals::checkpoint()?;
             let shape = Shape::of(probe.point, with_stacks);
             let counter = rings[usize::from(probe.point.is_unmapping())].attach(probe, cpu, shape);
             let counter =
@@ -372,8 +372,8 @@ impl Feed {
         buffers.missed
     }
 
-    /// What mrbench reads in /proc is newer than the event that it is working on. This says whether
-    /// the process may have started another program in between, or has made a hit that `matters`.
+    /// Whether the process has, since the current event, started another program or made a hit that `matters`. If it
+    /// has, /proc no longer shows the process as it was at that event.
     pub fn has_since(&self, pid: u32, matters: impl Fn(&Hit) -> bool) -> bool {
         let mut buffers = lock(&self.0);
         !buffers.drain()

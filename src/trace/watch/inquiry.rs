@@ -21,15 +21,15 @@ use std::os::unix::fs::FileExt;
 const FIRST_FAILURES: u32 = 32;
 const VERBS_IOCTL: u32 = 0xc018_1b01;
 
-/// A process has its first failures diagnosed, and after those one each second.
+/// Limits how many failures of a process are diagnosed: the first few, and after those one each second.
 #[derive(Default)]
 pub struct Allowance {
     failures: u32,
     last_ns: u64,
 }
 
-/// For a call that failed before the driver. libibverbs builds the kernel's `ib_uverbs_reg_mr` on
-/// its stack, and passes it to `write`, or as attribute 0 of an `ioctl`.
+/// Recovers the arguments of a call that failed before it reached the driver. libibverbs builds the kernel's
+/// `ib_uverbs_reg_mr` on its stack, and passes it to `write`, or as attribute 0 of an `ioctl`.
 pub fn request_in(
     Call {
         verb,
@@ -83,7 +83,7 @@ fn is_unchanged(request: &Request, pid: u32, feed: &Feed) -> bool {
         })
 }
 
-/// The cause and the fix, as far as they can still be known.
+/// Diagnoses a failed call, as far as /proc still shows the cause.
 pub fn failure(
     call: &Call,
     device: &str,
@@ -135,7 +135,7 @@ fn areas_in(pid: u32, start: u64, end: u64) -> impl Iterator<Item = MemoryMap> {
         .filter(move |area| area.address.0 < end && area.address.1 > start)
 }
 
-/// What is wrong with the first region of a call site.
+/// Examines the first region of a call site, and returns a note if it is at fault.
 pub fn first_call(
     Region { request, .. }: &Region,
     process: &Watched,
@@ -156,7 +156,7 @@ pub fn first_call(
     is_at_fault.then(|| RegionFault::ReadOnlyPages.note())
 }
 
-/// The kernel has pinned the range. If the process has no page there, it is a GPU's.
+/// Whether a region is GPU memory. The kernel has pinned its range, so that is the case if the process has no page there.
 pub fn is_gpu_memory(Region { request, .. }: &Region, process: &mut Watched, feed: &Feed) -> bool {
     let is_absent = |pid| {
         let (map, mut entry) = (
@@ -172,7 +172,8 @@ pub fn is_gpu_memory(Region { request, .. }: &Region, process: &mut Watched, fee
         && is_unchanged(request, process.pid, feed)
 }
 
-/// `MADV_FREE` cannot take a pinned page, and a shared mapping gets the same pages back after `MADV_DONTNEED`.
+/// Whether an unmapping separates a region from its pages. `MADV_FREE` cannot take a pinned page, and a shared mapping
+/// gets the same pages back after `MADV_DONTNEED`.
 pub fn loses_pages(hit: &Hit, pid: u32) -> bool {
     match hit.syscall.arguments[2] as i32 {
         _ if hit.point == Point::Unmap => true,

@@ -18,7 +18,7 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
 
-/// The functions between a program and its system call. A static program has them in its own file.
+/// Prefixes of libibverbs's functions, for a static program, which has them in its own file.
 const LIBRARY_FUNCTIONS: [&str; 6] = [
     "ibv_reg_",
     "ibv_rereg_",
@@ -32,7 +32,7 @@ const LIBRARY_FUNCTIONS: [&str; 6] = [
 pub struct Caller {
     number: u64,
     site: Site,
-    /// Whether its library may learn of an unmapping in a way that mrbench cannot see.
+    /// Whether the caller's library may learn of an unmapping in a way that mrbench cannot see.
     may_be_told: bool,
 }
 
@@ -50,7 +50,7 @@ pub struct Journal {
     unwinding: Unwinding,
     callers: u64,
     lost_calls: u64,
-    /// Hides the kernel's addresses.
+    /// Hashes the kernel's addresses, which must not appear in a trace.
     disguise: RandomState,
 }
 
@@ -96,7 +96,7 @@ impl Journal {
         if std::mem::replace(&mut self.lost_calls, lost_calls) != lost_calls {
             self.recording.raw.set_lost_calls(lost_calls);
         }
-        // The last try reports any error.
+        // `Recording::finish` tries again, and reports any error.
         let _ = self.recording.keep_up();
     }
 
@@ -135,7 +135,7 @@ impl Journal {
         process.code().unwind(syscall, pids, &mut self.unwinding)
     }
 
-    /// Also says whether this is its first call.
+    /// Finds or stores the caller of a call. Also returns whether this is that caller's first call.
     fn caller(
         &mut self,
         call: &Call,
@@ -268,7 +268,7 @@ impl Journal {
         record
     }
 
-    /// A closed device ends the region's whole domain.
+    /// Stores that a region ended with its device or its process. That ends the region's whole domain.
     pub fn add_closing(&mut self, region: &Region, ns: u64, is_dying: bool) {
         let call = trace::Call {
             start_ns: self.since_the_start(ns),
@@ -314,8 +314,8 @@ impl Journal {
             let Some(found) = found.as_ref().filter(|it| !it.is_seen_by(&caller.site)) else {
                 return;
             };
-            // A cache may learn of it in another way, and end the region at its next call. It has
-            // missed it if the same pages were mapped again and used, and so are unmapped again.
+            // A cache may learn of an unmapping in another way, and end the region at its next call. It has certainly
+            // missed the first unmapping if the same pages are unmapped a second time.
             let now = Unmapped {
                 ns,
                 range: range.clone(),

@@ -22,7 +22,7 @@ pub struct Screen {
 }
 
 impl Screen {
-    /// `text` is told how many rows fit.
+    /// Redraws the screen. `text` gets the number of table rows that fit.
     pub fn show(&mut self, text: impl FnOnce(usize) -> String) {
         let height = usize::from(::console::Term::stdout().size().0);
         let text = text(height.saturating_sub(FRAME).max(1));
@@ -74,10 +74,10 @@ pub fn table(watcher: &Watcher, listed: Option<&[Listed]>, age: Duration, most: 
             .map(|it| it.program.clone())
             .or_else(|| Some(Process::with_id(*pid).status()?.name));
         let words = [
-            format!("{} ({pid})", program.as_deref().unwrap_or(UNKNOWN)),
+            format!("{} (pid {pid})", program.as_deref().unwrap_or(UNKNOWN)),
             known
                 .and_then(|it| it.container.clone())
-                .unwrap_or_default(),
+                .unwrap_or("none".into()),
         ];
         let holds = listed.map(|_| {
             [
@@ -93,7 +93,7 @@ pub fn table(watcher: &Watcher, listed: Option<&[Listed]>, age: Duration, most: 
     };
     let ended = Some(processes.ended).filter(Tally::has_calls);
     let ended = ended.map(|it| {
-        ["ended".into(), String::new()]
+        ["all that have ended".into(), String::new()]
             .into_iter()
             .chain(figures(it))
             .chain([String::new(), String::new()])

@@ -17,7 +17,7 @@ use prometheus::{
 use std::collections::HashSet;
 use std::path::PathBuf;
 
-/// Later pairs of a device and a program are all counted as one.
+/// The most pairs of a device and a program that get series of their own. Later pairs are counted as `other`.
 const MOST_PAIRS: usize = 200;
 const OTHER: &str = "other";
 const PAIR: &[&str] = &["device", "program"];
@@ -36,7 +36,20 @@ pub struct Metrics {
 }
 
 impl Metrics {
+    /// Refuses to replace a file that is not from an earlier watch.
     pub fn new(path: PathBuf) -> Result<Self> {
+        let is_ours = || {
+            path.is_file()
+                && files::text(&path)
+                    .is_some_and(|text| text.is_empty() || text.contains("\nmrbench_info{"))
+        };
+        if path.exists() && !is_ours() {
+            return Err(Error::new(format!(
+                "{} exists, and is not a file of mrbench's metrics",
+                path.display()
+            ))
+            .hint("give --metrics a file of its own, such as mrbench.prom"));
+        }
         Self::declare(path)
             .map_err(|error| Error::new(format!("cannot declare the metrics: {error}")))
     }
@@ -139,10 +152,12 @@ impl Metrics {
             .map(|it| ((&it.device, it.pid), it.bytes))
             .into_group_map()
         {
-            let program = pid
-                .and_then(|pid| Process::with_id(pid).status())
-                .map_or(UNKNOWN.into(), |it| it.name);
-            held.push((self.pair(device, &program), sizes));
+            // A process that has ended since the listing holds nothing any more.
+            let program = match pid {
+                Some(pid) => Process::with_id(pid).status().map(|it| it.name),
+                None => Some(UNKNOWN.into()),
+            };
+            held.extend(program.map(|program| (self.pair(device, &program), sizes)));
         }
         for pair in &self.pairs {
             let sizes = || {

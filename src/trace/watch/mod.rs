@@ -33,7 +33,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 use watcher::Watcher;
 
-/// How soon after a call mrbench can look at its process.
+/// How often the events are read, and so how soon after a call mrbench can look at its process.
 const PACE: Duration = Duration::from_millis(10);
 const SWEEP: Duration = Duration::from_secs(1);
 const REDRAW: Duration = Duration::from_secs(2);
@@ -41,7 +41,7 @@ const REDRAW: Duration = Duration::from_secs(2);
 const GRACE: Duration = Duration::from_secs(1);
 
 pub struct Request {
-    /// None for every process.
+    /// The process to watch. `None` watches every process.
     pub pid: Option<u32>,
     pub duration: Option<Duration>,
     /// None if no calls are to be stored.
@@ -58,7 +58,7 @@ pub enum Outcome {
     Counted(Vec<u8>),
 }
 
-/// Something that is due at regular times, and at once.
+/// A timer that is due at once, and then at regular intervals.
 struct Timer(Duration, Option<Instant>);
 
 impl Timer {
@@ -77,7 +77,7 @@ impl Lister {
         Self(Timer(interval, None), None)
     }
 
-    /// Some when a listing has ended, even if it failed.
+    /// Returns `Some` when a listing has ended. The inner value is `None` if the listing failed.
     fn poll(&mut self) -> Option<Option<Vec<Listed>>> {
         if self.1.is_none() && self.0.is_due() {
             self.1 = std::thread::Builder::new().spawn(listing::all).ok();
@@ -86,14 +86,14 @@ impl Lister {
     }
 }
 
-/// A process that has ended keeps its id until its parent asks for it.
+/// Whether a process exists, and is not a zombie.
 fn is_running(pid: u32) -> bool {
     Process::with_id(pid)
         .status()
         .is_some_and(|it| !it.state.starts_with(['Z', 'X']) || it.threads > 1)
 }
 
-/// The id of a thread stands for its process.
+/// The running process with this id, or the process of the thread with this id.
 fn process_of(id: u32) -> Result<u32> {
     let pid = Process::with_id(id).status().map(|it| it.tgid as u32);
     pid.filter(|&pid| is_running(pid)).ok_or_else(|| {
@@ -102,7 +102,7 @@ fn process_of(id: u32) -> Result<u32> {
     })
 }
 
-/// `report` gets the outcome before the probes are removed, because that is slow with many CPUs.
+/// Watches until it is time to stop. `report` gets the outcome before the probes are removed, because removing them is slow with many CPUs.
 pub fn watch(request: &Request, report: impl FnOnce(Outcome) -> Result<()>) -> Result<()> {
     signals::catch()?;
     let (pid, online) = (
@@ -127,12 +127,19 @@ pub fn watch(request: &Request, report: impl FnOnce(Outcome) -> Result<()>) -> R
     let name = pid.map_or(TraceFacts::ALL.into(), |pid| format!("pid {pid}"));
     let with_stacks = request.recording.as_ref().is_some_and(|it| it.with_stacks);
     let feed = Feed::open(&probes, &online, with_stacks)?;
-    let listed = listing::all();
-    let processes = Processes::new(pid, listed.as_deref().unwrap_or_default());
+    // The probes run first, so that they take over at the moment when the kernel's list ends.
     feed.start()?;
-    let begin = |options| Recording::begin(options, &name.replace(' ', "-"), Some(&name));
-    let recording = request.recording.as_ref().map(begin).transpose()?;
-    let mut watcher = Watcher::new(feed, processes, recording.map(Journal::new), metrics);
+    let (listed, began_ns) = (listing::all(), monotonic_ns());
+    let processes = Processes::new(pid, listed.as_deref().unwrap_or_default());
+    let begin =
+        |options| Recording::begin(options, &name.replace(' ', "-"), Some((&name, began_ns)));
+    let journal = request
+        .recording
+        .as_ref()
+        .map(begin)
+        .transpose()?
+        .map(Journal::new);
+    let mut watcher = Watcher::new(feed, began_ns, processes, journal, metrics);
     if listed.is_none() {
         watcher.add_gap("Regions that existed before the watch are not counted, because the rdma tool of iproute2 could not list them.".into());
     }
@@ -142,7 +149,8 @@ pub fn watch(request: &Request, report: impl FnOnce(Outcome) -> Result<()>) -> R
     let whom = pid.map_or("every process".into(), |pid| {
         format!("{} (pid {pid})", watcher.processes.get(pid).program)
     });
-    let until = request.duration.map_or("until Ctrl-C".into(), |it| {
+    let by_default = pid.map_or("until Ctrl-C", |_| "until it ends, or Ctrl-C");
+    let until = request.duration.map_or(by_default.into(), |it| {
         format!("for {}", units::duration(it.as_nanos() as f64))
     });
     console::say(format!("watching {whom} {until}"));

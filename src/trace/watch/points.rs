@@ -80,7 +80,7 @@ const USE_THE_OTHER_RECORDER: &str = "or start the program under the preloaded r
                                       and works with any driver: mrbench trace -- PROGRAM";
 
 impl Verb {
-    /// The function of libibverbs that asks for it.
+    /// The libibverbs function that makes this request.
     pub fn function(self) -> &'static str {
         match self {
             Self::Reg => "ibv_reg_mr",
@@ -102,7 +102,7 @@ impl Point {
     }
 }
 
-/// Adds the way to trace without the kernel's probes.
+/// Adds the hint to use the preloaded recorder.
 pub fn or_preload(error: Error) -> Error {
     error.hint(USE_THE_OTHER_RECORDER)
 }

@@ -17,7 +17,7 @@ use std::rc::Rc;
 
 pub const UNKNOWN: &str = "unknown";
 
-/// One program in one process. A process that starts another program becomes a new one of these.
+/// One program in one process. After an exec, the process gets a new `Watched`.
 #[derive(Default)]
 pub struct Watched {
     pub number: u64,
@@ -26,13 +26,13 @@ pub struct Watched {
     pub program: String,
     pub container: Option<String>,
     pub memlock: Option<Memlock>,
-    /// None if it started during the watch.
+    /// What the process held before the watch. `None` if it started during the watch.
     pub earlier: Option<Earlier>,
-    /// None until it has been read from /proc. That is not needed for a program that started during the watch.
+    /// The code that the process has mapped. For a process from before the watch, this is `None` until it has been read from /proc.
     pub code: Option<Code>,
     pub tally: Tally,
     pub notes: Notes,
-    /// By the descriptor through which it has the device open.
+    /// The names of the open devices, by file descriptor.
     devices: HashMap<u64, Rc<str>>,
     is_described: bool,
     gone_by: Option<u64>,
@@ -47,7 +47,7 @@ pub struct Tally {
 }
 
 pub struct Processes {
-    /// Otherwise only the processes in `by_pid` and their children are watched.
+    /// Whether every process is watched. If not, only those in `by_pid` and their children are.
     takes_all: bool,
     pub by_pid: HashMap<u32, Watched>,
     /// The sum over the processes that have ended.
@@ -64,7 +64,7 @@ impl Tally {
     }
 
     pub fn has_calls(&self) -> bool {
-        self.registrations + self.deregistrations + self.failures > 0
+        self.registrations + self.deregistrations > 0
     }
 }
 
@@ -96,12 +96,9 @@ impl Watched {
             return;
         }
         let process = Process::with_id(self.pid);
-        let status = process.status().filter(|it| it.vmrss.is_some());
-        self.container = container_of(if status.is_some() {
-            self.pid
-        } else {
-            self.parent
-        });
+        let status = process.status();
+        let is_alive = status.as_ref().is_some_and(|it| it.vmrss.is_some());
+        self.container = container_of(if is_alive { self.pid } else { self.parent });
         self.memlock = process.memlock().filter(Memlock::applies);
         if self.program.is_empty() {
             self.program = status.map_or(UNKNOWN.into(), |it| it.name);
@@ -135,7 +132,7 @@ impl Watched {
         }
     }
 
-    /// A descriptor may soon stand for another device.
+    /// Call this when the process closes a device, because its descriptor may be reused for another.
     pub fn forget_devices(&mut self) {
         self.devices.clear();
     }
@@ -200,7 +197,7 @@ impl Processes {
         self.takes_all || self.by_pid.contains_key(&pid)
     }
 
-    /// The process must be one that [`Self::has`].
+    /// Returns a watched process, and adds it if it is new. [`Self::has`] must be true for it.
     pub fn get(&mut self, pid: u32) -> &mut Watched {
         if !self.by_pid.contains_key(&pid) {
             self.add(Watched {

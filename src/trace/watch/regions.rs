@@ -9,13 +9,13 @@ use std::ops::Range;
 use std::rc::Rc;
 
 pub struct Region {
-    /// What the trace calls it. A kernel address is used again, and should not be shown.
+    /// The region's number in the trace. Its kernel address is not used, because that is reused and must not be shown.
     pub handle: u64,
     /// The watch's number for its process.
     pub process: u64,
     pub device: Rc<str>,
     pub request: Request,
-    /// The start of the call that made it.
+    /// The start of the call that made the region.
     pub made_ns: u64,
     /// None if no calls are stored.
     pub caller: Option<Rc<Caller>>,
@@ -36,7 +36,7 @@ pub struct Unmapped {
 #[derive(Default)]
 pub struct Regions {
     by_pointer: HashMap<u64, Region>,
-    /// Those that pin pages, as the process, the bits of the length, the address and the pointer.
+    /// An index of the regions that pin pages. Each key is the process, the log2 of the length, the address and the kernel's pointer.
     by_address: BTreeSet<(u64, u32, u64, u64)>,
 }
 
@@ -86,7 +86,7 @@ impl Regions {
         Some(region)
     }
 
-    /// The regions of a process that pin some of a range. This looks at few others, however many there are.
+    /// Visits the regions of a process that pin part of `range`. Within each class of length, only nearby regions are looked at.
     pub fn each_over(
         &mut self,
         process: u64,

@@ -24,12 +24,12 @@ const MOST_FRAMES: usize = 72;
 pub struct Mapping {
     range: Range<u64>,
     offset: u64,
-    /// As the process sees it.
+    /// The path in the process's own mount namespace.
     path: PathBuf,
     inode: u64,
 }
 
-/// What is needed from a program or a library.
+/// The unwind tables and the symbols of a program or a library.
 struct Tables {
     /// The address in the file's own terms of the code at offset 0.
     base: u64,
@@ -51,10 +51,10 @@ type Lazy = (Mapping, OnceCell<Option<Loaded>>);
 #[derive(Clone, Default)]
 pub struct Code(BTreeMap<u64, Rc<Lazy>>);
 
-/// What all processes share.
+/// The caches that all processes share.
 #[derive(Default)]
 pub struct Unwinding {
-    /// By device, inode and time of change.
+    /// The tables of each file, by its device, inode and time of change.
     files: HashMap<(u64, u64, i64, i64), Weak<Tables>>,
     cache: CacheNative<MayAllocateDuringUnwind>,
 }
@@ -75,14 +75,14 @@ impl Mapping {
             .into()
     }
 
-    /// `pids` are the process and then its parent, whose root stands in once the process has ended.
+    /// Finds the mapped file from mrbench's mount namespace. `pids` are the process and its parent, whose root is used once the process has ended.
     fn file(&self, pids: [u32; 2]) -> Option<PathBuf> {
         let Range { start, end } = self.range;
         let exact = PathBuf::from(format!("/proc/{}/map_files/{start:x}-{end:x}", pids[0]));
         let roots = pids.map(|pid| format!("/proc/{pid}/root"));
         let named = roots.iter().map(Path::new).chain([Path::new("/")]);
         let named = named.filter_map(|root| Some(root.join(self.path.strip_prefix("/").ok()?)));
-        // The program chose these names, and opening a pipe would wait for ever.
+        // The watched program chose these paths, and opening a pipe would block for ever.
         let is_it = |path: &PathBuf| {
             path.metadata().is_ok_and(|it| {
                 it.is_file()
@@ -172,7 +172,7 @@ impl Code {
         Some(code)
     }
 
-    /// Returns whether it took the place of other code.
+    /// Adds a mapping, and returns whether it replaced other code.
     pub fn add(&mut self, mapping: Mapping) -> bool {
         let is_of_a_file = mapping.inode != 0;
         let is_covered = |own: &Mapping| {
@@ -236,7 +236,7 @@ impl Code {
             .collect()
     }
 
-    /// Outermost first. Code that the process made at run time has a frame only if the process named it.
+    /// Names the addresses, outermost first. Code that the process generated at run time gets a frame only if its perf map names it.
     pub fn frames(&self, addresses: &[u64], pid: u32) -> Vec<Frame> {
         let frame = |&address: &u64| match self.at(address.saturating_sub(1)) {
             Some((mapping, loaded)) => Some(match loaded.get().and_then(Option::as_ref) {

@@ -1,4 +1,4 @@
-//! From the hits of each thread to its calls. A call with a hit missing is counted as lost.
+//! Turns each thread's probe hits into calls. A call with a hit missing is counted as lost.
 
 use super::events::{Hit, Syscall};
 use super::points::{Operation, Point, Verb};
@@ -40,7 +40,7 @@ pub struct Call {
     pub pointer: Option<u64>,
     /// How many deregistrations the driver has begun for itself, and not finished.
     nested: u32,
-    /// When its thread was seen to be doing something else.
+    /// When the thread was seen to have left this call, although no return was reported.
     left_by: Option<u64>,
 }
 
@@ -59,7 +59,7 @@ struct Closing {
     gone_by: Option<u64>,
 }
 
-/// The maps are by thread.
+/// The state of each thread that is in a call or is closing a device, by thread id.
 #[derive(Default)]
 pub struct Threads {
     under_way: HashMap<u32, Call>,
@@ -156,7 +156,7 @@ impl Threads {
                     },
                 );
             }
-            // The kernel's own regions come without data from a program.
+            // Without user data, the kernel is ending a region of its own.
             (Point::Enter(Verb::Dereg), call) if hit.arguments[1] == 0 => call?.nested += 1,
             // The driver has made a new region in place of the old one.
             (Point::Enter(Verb::Dereg), Some(call))
@@ -236,7 +236,7 @@ impl Threads {
         None
     }
 
-    /// Any hit may be missing from now until this time.
+    /// Notes that a buffer overflowed, so any hit before `until` may be missing.
     pub fn overflow(&mut self, until: u64) {
         self.lost += self.under_way.drain().count() as u64;
         self.unsafe_until = self.unsafe_until.max(until);

@@ -26,7 +26,7 @@ pub struct Watcher {
     regions: Regions,
     pub journal: Option<Journal>,
     metrics: Option<Metrics>,
-    /// Earlier hits are ignored, because some probes had not been started.
+    /// Earlier events are ignored, because the kernel's list of regions already shows their effect.
     began_ns: u64,
     handles: u64,
     missed: Missed,
@@ -37,6 +37,7 @@ pub struct Watcher {
 impl Watcher {
     pub fn new(
         feed: Feed,
+        began_ns: u64,
         mut processes: Processes,
         mut journal: Option<Journal>,
         metrics: Option<Metrics>,
@@ -54,7 +55,7 @@ impl Watcher {
             regions: Regions::default(),
             journal,
             metrics,
-            began_ns: monotonic_ns(),
+            began_ns,
             handles: 0,
             missed: Missed::default(),
             has_overflowed: false,
@@ -62,7 +63,7 @@ impl Watcher {
         }
     }
 
-    /// Says once, and stores, something that the watch cannot see.
+    /// Prints and stores a sentence about something that the watch cannot see. Each sentence is given once.
     pub fn add_gap(&mut self, sentence: String) {
         if self.gaps.insert(sentence.clone()) {
             console::warn(&sentence);
@@ -75,7 +76,7 @@ impl Watcher {
         }
     }
 
-    /// After an overflow some regions are not followed to their end, so the trace is never whole.
+    /// The number of lost calls. It is at least 1 after an overflow, because some regions are then not followed to their end.
     pub fn lost_calls(&self) -> u64 {
         (self.threads.lost + self.missed.calls).max(self.has_overflowed.into())
     }
@@ -102,12 +103,13 @@ impl Watcher {
             ns, pid, thread, ..
         } = event;
         let hit = match event.what {
-            What::Hit(hit) if ns >= self.began_ns => hit,
             What::Overflow { until } => {
                 self.threads.overflow(until);
                 (self.regions, self.has_overflowed) = (Regions::default(), true);
                 return;
             }
+            _ if ns < self.began_ns => return,
+            What::Hit(hit) => hit,
             _ => return self.processes.follow(event),
         };
         let known = self.processes.by_pid.get_mut(&pid);
@@ -172,12 +174,10 @@ impl Watcher {
             .or_else(|| inquiry::request_in(&call))
             .map_or(0, |it| it.access);
         if access & NO_FILE == 0 || access == SAME_ACCESS {
-            let count = |condition: bool| u64::from(call.errno == 0 && condition);
-            let (is_dereg, failures) = (call.verb == Verb::Dereg, u64::from(call.errno != 0));
             process.tally.add(Tally {
-                registrations: count(!is_dereg),
-                deregistrations: count(is_dereg),
-                failures,
+                registrations: u64::from(call.verb != Verb::Dereg),
+                deregistrations: u64::from(call.verb == Verb::Dereg),
+                failures: u64::from(call.errno != 0),
                 ns: call.ns,
             });
             self.metrics
@@ -194,7 +194,7 @@ impl Watcher {
             );
         }
         if call.verb == Verb::Dereg && call.old.is_none() {
-            // The size of that region is not known, and so neither is that of the rest.
+            // The process has ended an earlier region of unknown size, so what its earlier regions still pin is unknown too.
             process
                 .earlier
                 .iter_mut()

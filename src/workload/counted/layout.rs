@@ -9,19 +9,19 @@ use crate::sys::pages::page_size;
 
 use std::io::{self, PipeReader};
 
-/// A buffer is physically contiguous for this long, and no longer.
+/// A buffer is laid out in physically contiguous runs of exactly this length.
 const RUN: u64 = 2 * MIB;
-/// Past this size, stray pages and blocks are too few to move a count.
+/// Above this size, the irregular pages are too few to change a count.
 const LARGEST_SENSITIVE: u64 = 256 * MIB;
 
-/// For a mapping that [`touched`] could not put right.
+/// A note for a mapping whose physical layout [`touched`] could not make regular.
 pub fn layout_state(mapping: &Mapping) -> Option<Note> {
     (is_counted() && has_wrong_layout(mapping))
         .then(|| Note::State("a buffer did not get the usual physical layout".into()))
 }
 
-/// As [`Mapping::touched`], with the same physical layout every time. The kernel merges adjacent
-/// pages as it registers them, so a count moves by up to a third with the pages that it gets.
+/// Like [`Mapping::touched`], but with the same physical layout every time. The kernel merges adjacent pages as it
+/// registers them, so the layout can change a count by a third.
 pub fn touched(memory: Memory, length: u64) -> Result<Mapping> {
     if !is_counted() {
         return Mapping::touched(memory, length);
@@ -34,7 +34,7 @@ pub fn touched(memory: Memory, length: u64) -> Result<Mapping> {
         let Ok(next) = Mapping::touched_by(memory, length, populate_in_runs) else {
             break;
         };
-        // The wrong pages stay taken, so that no later attempt gets them again.
+        // Keep the rejected mapping, so that no later attempt gets its pages again.
         let wrong = std::mem::replace(&mut mapping, next);
         mapping.keep_alive(wrong);
     }
@@ -44,11 +44,11 @@ pub fn touched(memory: Memory, length: u64) -> Result<Mapping> {
     Ok(mapping)
 }
 
-/// A driver's page list is one block of the kernel's memory. If none of that size is free, each call
-/// splits a larger one and merges it again, at 80 instructions a level: up to 7% of deregistering
-/// huge pages. So this leaves free blocks of 64 KiB to 1 MiB whose neighbours are taken.
+/// Leaves the kernel some free blocks of 64 KiB to 1 MiB whose neighbours are in use.
 ///
-/// The ring of a pipe is such a block, at 40 bytes for each page that the pipe can hold.
+/// A driver's page list is one block of kernel memory. If no block of that size is free, each call splits a larger one
+/// and merges it again. That takes 80 instructions a level, or up to 7% of deregistering huge pages. The blocks are
+/// allocated as the rings of pipes, which take 40 bytes for each page that the pipe can hold.
 fn leave_lone_blocks() -> Vec<PipeReader> {
     let block = |pages: u64| {
         let (pipe, _) = io::pipe().ok()?;
@@ -65,7 +65,7 @@ fn leave_lone_blocks() -> Vec<PipeReader> {
 
 fn populate_in_runs(mapping: &mut Mapping) -> Result<()> {
     take_scattered_pages(mapping)?;
-    // A block is handed out from its low end, so taken backwards no run follows on from its neighbour.
+    // The kernel hands out a block from its low end. So if the runs are faulted in backwards, no two are physically adjacent in order.
     let runs: Vec<_> = mapping
         .extent()
         .pieces(mapping.page_size().max(RUN))
@@ -116,7 +116,7 @@ fn scattered_bytes() -> u64 {
         * page_size()
 }
 
-/// Large buffers are let be, and so are those whose frames cannot be read.
+/// Whether the physical layout is irregular. This is false for a large buffer, and if the page frames cannot be read.
 fn has_wrong_layout(mapping: &Mapping) -> bool {
     !mapping.is_from_pool()
         && !mapping.places_its_pages()

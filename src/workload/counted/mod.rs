@@ -25,7 +25,7 @@ pub fn rounds(usual: u64) -> u64 {
     if is_counted() { 1 } else { usual }
 }
 
-/// A long burst would only measure the kernel's backlog of freeing.
+/// Fewer repetitions, because a long burst would only measure the kernel's backlog of deferred freeing.
 pub fn repetitions(usual: Repetitions) -> Repetitions {
     if is_counted() {
         Repetitions {
@@ -38,7 +38,7 @@ pub fn repetitions(usual: Repetitions) -> Repetitions {
     }
 }
 
-/// For calls that each come after a [`pause`]. The time budget would go on sleeping.
+/// A fixed number of repetitions, for calls that each follow a [`pause`]. A time budget would be spent on sleeping.
 pub fn paused_repetitions(usual: Repetitions, buffer: &Buffer) -> Repetitions {
     let bytes = buffer.to_register.length;
     match bytes / buffer.mapping.page_size() {
@@ -52,11 +52,10 @@ pub fn paused_repetitions(usual: Repetitions, buffer: &Buffer) -> Repetitions {
     }
 }
 
-/// Comes before a timed call. What the last call left to be freed after an RCU grace period, and
-/// the timer tick that frees it, would otherwise land in this one: up to 65,000 instructions.
+/// Sleeps before a timed call, until the kernel has finished the previous call's deferred work. The freeing after an
+/// RCU grace period, and its timer tick, would otherwise add up to 65,000 instructions to the timed call.
 ///
-/// It outlasts a grace period and ends just after a tick. A socket's timeout is counted in ticks,
-/// which that of a sleep is not.
+/// The pause is longer than a grace period, and ends just after a tick. It uses a socket's timeout, because that is counted in ticks.
 pub fn pause() {
     static SILENT: LazyLock<Option<(UnixDatagram, UnixDatagram)>> = LazyLock::new(|| {
         let (ours, peer) = is_counted().then(UnixDatagram::pair)?.ok()?;
@@ -69,13 +68,14 @@ pub fn pause() {
     }
 }
 
-/// For a plan whose cases change the kernel's state for good, and so must come in the same order.
+/// A fixed seed for the order of the cases. Each case changes the kernel's state for the later ones.
 pub fn fixed_seed() -> Option<u64> {
     is_counted().then_some(0)
 }
 
-/// Soft-RoCE keeps regions in a tree by serial number, which gains a level at each power of 64.
-/// The lab starts past the first. `key` gives that of a new region, and may fail.
+/// A note if Soft-RoCE's tree of regions has gained a level, which adds instructions to each call. That happens
+/// whenever the regions' serial number passes a power of 64, and the lab starts above 64. `key` returns the key of a
+/// new region.
 pub fn numbering_state(key: impl FnOnce() -> Option<u32>) -> Option<Note> {
     let serial = is_counted().then(key)?? >> 8;
     let passed = [1 << 18, 1 << 12]
@@ -86,7 +86,7 @@ pub fn numbering_state(key: impl FnOnce() -> Option<u32>) -> Option<Note> {
     )))
 }
 
-/// A counted second takes many real ones.
+/// Shortens a long duration, because one counted second takes many real seconds.
 pub fn long_run(usual: Duration) -> Duration {
     if is_counted() {
         Duration::from_millis(200)
@@ -95,8 +95,8 @@ pub fn long_run(usual: Duration) -> Duration {
     }
 }
 
-/// A guest's clock jumps ahead while it waits for the host, as for a file. So once a deadline has
-/// passed in the guest, it must pass on the host too. The function returned says whether it has.
+/// Returns a function that says whether `allowed` has passed on the host's clock. A guest's clock jumps ahead while the
+/// guest waits for the host, as for a file, so a deadline must pass on both.
 pub fn deadline_on_the_host(allowed: Duration) -> impl FnMut() -> bool {
     let mut first_asked = None;
     move || {
@@ -106,38 +106,37 @@ pub fn deadline_on_the_host(allowed: Duration) -> impl FnMut() -> bool {
     }
 }
 
-/// On the guest's one CPU, polling would count the spinning.
+/// Polling is not allowed, because the spinning would be counted.
 pub fn forbids_polling() -> bool {
     is_counted()
 }
 
-/// Counts do not depend on how busy the host is.
+/// No control loop is needed, because counts do not depend on how busy the host is.
 pub fn needs_control_loop() -> bool {
     !is_counted()
 }
 
-/// Each buffer needs its layout made and checked.
+/// Buffers are not shared, because each needs its own physical layout.
 pub fn allows_shared_buffers() -> bool {
     !is_counted()
 }
 
-/// Each region that Soft-RoCE numbers brings the next level of its tree nearer.
+/// No extra regions are made, because each brings Soft-RoCE's tree closer to its next level. See [`numbering_state`].
 pub fn allows_extra_regions() -> bool {
     !is_counted()
 }
 
-/// On the guest's one CPU, a thread always waits for the others.
+/// There is no bystander, because the guest has only one CPU.
 pub fn allows_a_bystander() -> bool {
     !is_counted()
 }
 
-/// Counts gain nothing from taking turns, and switching would add to them.
+/// Runs do not take turns, because counts have no noise to share, and switching would add instructions.
 pub fn allows_turns() -> bool {
     !is_counted()
 }
 
-/// With one CPU, the kernel's deferred work from the last case would be counted into this one.
-/// Idle time costs a counted guest less than 5%.
+/// Sleeps between two cases, so that the kernel's deferred work from one is not counted in the next. This adds less than 5% to a run's real time.
 pub fn settle() {
     if is_counted() {
         std::thread::sleep(Duration::from_millis(200));

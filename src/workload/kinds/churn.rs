@@ -120,7 +120,7 @@ impl Workload for Churn {
     }
 }
 
-/// By count or, if there is a time budget, by time.
+/// How many windows of the run have passed. They are measured in time if there is a time budget, and otherwise in iterations.
 fn windows_passed(repetitions: Repetitions, iteration: u64, started: Instant) -> u64 {
     if repetitions.budget.is_zero() {
         iteration * WINDOWS / repetitions.most
@@ -131,7 +131,7 @@ fn windows_passed(repetitions: Repetitions, iteration: u64, started: Instant) ->
 
 struct OpenWindow<'a> {
     case: &'a Case,
-    /// Of each op in [`ENDS`], since the last window was closed.
+    /// The calls of each op in [`ENDS`] in the current window.
     calls: [Tally; 2],
     /// When the case began.
     started: Instant,
@@ -152,7 +152,7 @@ impl OpenWindow<'_> {
         }
     }
 
-    /// The window's calls become the late cells, and the first window's the early ones too.
+    /// Ends a window. Its calls replace the late cells, and those of the first window also become the early cells.
     fn close(&mut self, bench: &Bench, out: &mut Measurement) -> Result<()> {
         out.timeline.push(self.summary());
         for (ends, calls) in ENDS.iter().zip(&mut self.calls) {

@@ -24,7 +24,7 @@ const LARGEST: u64 = 32 * MIB;
 /// Larger data goes through in pieces, as it does through a library's bounce buffer.
 const BOUNCE: u64 = MIB;
 
-/// A copy for each size among these cases that can have one, at its first offset.
+/// Returns a copy case for each size among `cases` that can have one, at the first offset.
 pub fn cases_beside(cases: &[Case]) -> Vec<Case> {
     let copied = cases
         .iter()

@@ -113,7 +113,7 @@ impl Workload for FirstAccess {
             times.extend(region.prefetch(stopwatch)?.map(|ns| (Op::PREFETCH, ns)));
             for (op, seed) in [(FIRST, 2 * iteration), (WARM, 2 * iteration + 1)] {
                 source.buffer.fill(seed);
-                let (from, to) = (source.segment()?, buffer.room(&region)?);
+                let (from, to) = (source.segment()?, buffer.receive_buffer(&region)?);
                 let ns = loopback.transfer(stopwatch, &op, from, to, seed)?;
                 times.push((op, ns));
             }

@@ -1,7 +1,6 @@
-//! The registrations that pile regions up, and one more while they stay registered.
+//! The cost of registering many regions, and of one more while they stay registered. The many regions are called the pile.
 //!
-//! mlx5 keeps freed memory keys for some minutes, in a cache that belongs to the device. So only the
-//! first pile of a run can show what a miss costs.
+//! mlx5 keeps freed memory keys for some minutes, in a cache that belongs to the device. So only a run's first pile can show what a cache miss costs.
 
 use crate::device::Region;
 use crate::memory::Headroom;
@@ -104,7 +103,7 @@ struct Held {
     /// The size of each region that is held.
     each: u64,
     gap: u64,
-    /// The op as which the calls that make the pile are timed, if they are.
+    /// The op under which the pile's own registrations are stored. `None` if they are not timed.
     pile: Option<Op>,
 }
 
@@ -154,7 +153,7 @@ impl Workload for Held {
         let mut held = Vec::with_capacity(case.held as usize);
         for index in 0..case.held {
             if index.is_multiple_of(4096) {
-                signals::check()?;
+                signals::checkpoint()?;
                 // The kernel's own record of a region takes up to about a page.
                 Headroom::now().check(4096 * page_size())?;
             }
@@ -186,7 +185,7 @@ impl Workload for Held {
             buffer.restore(iteration, out)?;
             out.add(&times)?;
         }
-        // That number is of the extra region, so it would be wrong in the pile's row.
+        // The number of segments is that of the extra region, so it would be wrong in the pile's row.
         out.segments.take_if(|_| self.pile.is_some());
         held.iter_mut().try_for_each(Region::deregister_untimed)
     }

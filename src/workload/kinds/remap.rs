@@ -105,7 +105,7 @@ impl Workload for Remap {
         let mut loopback = Loopback::new(device, &self.link)?;
         let mut inbox = Endpoint::counterpart(device, case.size)?;
         remapping.repeat(out, |fresh| {
-            let (from, to) = (fresh.buffer.segment(fresh.region)?, inbox.room()?);
+            let (from, to) = (fresh.buffer.segment(fresh.region)?, inbox.receive_buffer()?);
             let ns = loopback.transfer(&bench.stopwatch, &SEND, from, to, fresh.iteration)?;
             Ok(Some((SEND, ns)))
         })

@@ -140,7 +140,13 @@ impl Reopen {
         from.buffer.fill(0);
         let untimed = &Default::default();
         loopback
-            .transfer(untimed, &Op::TOTAL, from.segment()?, to.room()?, 0)
+            .transfer(
+                untimed,
+                &Op::TOTAL,
+                from.segment()?,
+                to.receive_buffer()?,
+                0,
+            )
             .map(drop)
     }
 }
@@ -168,7 +174,7 @@ fn incarnation(name: &str) -> Result<i32> {
     })
 }
 
-/// A failure is forgiven only if the device turns out to have been going away.
+/// Returns `error`, unless it happened because the device was being removed.
 fn forgive_if_gone(error: Error, device: &Info, known: i32) -> Result<()> {
     patiently(Duration::from_secs(1), || {
         if incarnation(&device.name) == Ok(known) {
@@ -184,7 +190,7 @@ fn patiently<T>(limit: Duration, attempt: impl Fn() -> Result<T>) -> Result<T> {
     let started = Instant::now();
     loop {
         match attempt() {
-            Err(_) if started.elapsed() < limit && !signals::interrupted() => {
+            Err(_) if started.elapsed() < limit && signals::checkpoint().is_ok() => {
                 signals::sleep(Duration::from_millis(50))
             }
             done => return done,

@@ -29,15 +29,15 @@ pub struct Script {
 pub enum Step {
     /// The range's start and length, and how many of its bytes are not resident before the call.
     Reg(u64, u64, u64),
-    /// The place of the step that made the region.
+    /// Deregisters the region that the step at this index made.
     Dereg(usize),
-    /// The same for a region that ended when its device was closed. The trace has no time for that, so it is not timed.
+    /// Like `Dereg`, for a region that ended when its device was closed. The trace has no time for that, so it is not timed.
     Close(usize),
 }
 
 /// `remarks` say how the script differs from the trace.
 pub fn plan(request: &Request, script: Script, remarks: Vec<String>) -> Result<Plan> {
-    // Two replays measure the same thing only if they have this number in common.
+    // A checksum of the script. Two replays can be compared only if theirs are equal.
     let words = script.steps.iter().flat_map(|&step| match step {
         Step::Reg(start, length, cold) => [start, length, cold],
         Step::Dereg(made) => [made as u64, 0, 0],
@@ -70,13 +70,13 @@ impl Workload for Replay {
         self.remarks.iter().for_each(|remark| out.remark(remark));
         let mut buffer = Buffer::touched(bench, case, out)?;
         let (page_size, mut has_freed) = (buffer.mapping.page_size(), false);
-        // A second pass would find every range in the cache. So each round makes one, and it counts.
+        // A second pass would find every range in the library's cache. So each round makes one pass, which is not set aside as a first call.
         let is_cached = case.mode.registration.is_cached();
         let most = if is_cached { 1 } else { usize::MAX };
         for _ in bench.settings.repetitions.iterations().take(most) {
             let (mut live, mut reg, mut dereg) = (HashMap::<usize, Region>::new(), 0, 0);
             for (place, &step) in self.script.steps.iter().enumerate() {
-                signals::check()?;
+                signals::checkpoint()?;
                 match step {
                     Step::Reg(start, length, cold) => {
                         // Only whole pages can be freed.

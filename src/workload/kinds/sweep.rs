@@ -38,7 +38,7 @@ pub struct Flags {
 }
 
 impl Flags {
-    /// The cases that register. Finding them opens no device.
+    /// The registration cases, without the copies. This opens no device.
     pub fn cases(&self) -> Result<Vec<Case>> {
         let selection = &self.request.selection;
         let mut usual = modes::defaults_in(selection.state);
@@ -74,7 +74,7 @@ impl Command for Flags {
     }
 }
 
-/// Copies decide nothing, and the largest buffers take most of a round to fault in.
+/// Leaves copies and the largest buffers out of some rounds. Copies are not judged, and the largest buffers take most of a round to fault in.
 fn skips_round(case: &Case, round: u64) -> bool {
     if case.workload.declaration().role == Role::Control {
         round % 4 != 1
@@ -180,7 +180,7 @@ impl<'a> Prepared<'a> {
             }
             totals = vec![0; self.times.len()];
             for _ in 0..batch.calls {
-                signals::check()?;
+                signals::checkpoint()?;
                 self.once(out)?;
                 for (total, (_, ns)) in totals.iter_mut().zip(&self.times) {
                     *total += ns;

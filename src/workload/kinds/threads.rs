@@ -70,7 +70,7 @@ impl Command for Flags {
             check_chunk(case.size, chunk)?;
             let case = Case {
                 workload: Arc::new(Threads { chunk }),
-                // Several chunks need a column that tells their cells apart.
+                // With several chunk sizes, the `held` column tells their cells apart.
                 held: if given.len() > 1 {
                     case.region_bytes().div_ceil(chunk)
                 } else {
@@ -97,7 +97,7 @@ impl Command for Flags {
     }
 }
 
-/// The same chunk for every number of threads, so that only the threads differ between cells.
+/// A chunk size that gives `threads` equal shares. It is used for every number of threads, so that nothing else differs between cells.
 fn even_chunk(span: u64, threads: u64) -> u64 {
     let chunk = span.div_ceil(span.div_ceil(GIB).next_multiple_of(threads));
     chunk.next_multiple_of(if chunk >= 16 * thp_size() {

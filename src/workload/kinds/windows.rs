@@ -1,6 +1,6 @@
 //! Granting a peer access through a memory window, beside doing so by registering.
 
-use crate::device::verbs::{Link, QueuePair, Room, Window, WindowType};
+use crate::device::verbs::{Link, QueuePair, ReceiveBuffer, Window, WindowType};
 use crate::device::{Access, Device, Region};
 use crate::model::Mode;
 use crate::model::{Error, Measurement, Op, Result};
@@ -179,7 +179,7 @@ impl Windows {
             let arrived = window.write_through(
                 &peer,
                 source.segment()?,
-                Room::new(parent, buffer.mapping.bytes_mut(last))?,
+                ReceiveBuffer::new(parent, buffer.mapping.bytes_mut(last))?,
             )?;
             arrived
                 .map(|bytes| transfer::check(bytes, seed))

@@ -16,7 +16,7 @@ unsafe extern "C" {
 /// The ids of work requests.
 pub const SEND: u64 = 0;
 pub const RECEIVE: u64 = 1;
-/// Polls between two looks at the clock.
+/// How many polls are made between two readings of the clock.
 const SPINS: u32 = 4096;
 
 /// The completions to wait for.
@@ -50,7 +50,7 @@ impl Drop for Channel {
     }
 }
 
-/// Lives only inside a queue pair, whose lifetime keeps the context open.
+/// A completion queue. It exists only inside a queue pair, whose lifetime keeps the context open.
 pub struct Completions {
     pub cq: NonNull<ffi::ibv_cq>,
     channel: Option<Channel>,
@@ -99,7 +99,7 @@ impl Completions {
         status(unsafe { mrbench_arm_cq(self.cq.as_ptr()) }).tried("ask for a completion event")
     }
 
-    /// Waits for this many sends and receives. `patience` is asked now and then whether to go on.
+    /// Waits for this many sends and receives. `patience` is called regularly, and can end the wait with an error.
     #[inline]
     pub fn wait(&self, wanted: Awaited, mut patience: impl FnMut() -> Result<()>) -> Result<()> {
         let mut spins = 0u32;
@@ -119,7 +119,7 @@ impl Completions {
         Ok(())
     }
 
-    /// False if nothing had completed.
+    /// Returns false if nothing had completed.
     fn collect(&self) -> Result<bool> {
         let mut batch = [ffi::ibv_wc::default(); 2];
         // SAFETY: the queue is alive, and `batch` has room for as many entries as are asked for.
@@ -140,7 +140,7 @@ impl Completions {
         Ok(count > 0)
     }
 
-    /// False if no event came for a while.
+    /// Sleeps until a completion event. Returns false if none came in time.
     fn sleep(&self, Channel(channel, watchdog): &Channel) -> Result<bool> {
         let (mut cq, mut context) = (null_mut(), null_mut());
         // SAFETY: the channel is alive and both outputs are ours to fill.

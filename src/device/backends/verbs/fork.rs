@@ -7,19 +7,18 @@ use ibverbs_sys as ffi;
 use std::ffi::{c_int, c_void};
 use std::sync::LazyLock;
 
-/// Makes the protection read smaps for each region's page size, whatever its value.
+/// If this variable is set to anything, fork protection reads smaps to find each region's page size.
 const HUGE_PAGES: &str = "RDMAV_HUGEPAGES_SAFE";
 
 unsafe extern "C" {
     fn ibv_dontfork_range(start: *mut c_void, length: usize) -> c_int;
 }
 
-/// What the variables do depends on the release and the kernel: `0` means on before rdma-core 40,
-/// and from 51 any value may mean nothing. So the library is asked to protect a page that is never
-/// mapped, which fails only if it really tries.
+/// Whether fork protection is really on. The variables do not say: `0` means on before rdma-core 40, and from 51 they may
+/// have no effect. So the library is asked to protect a page that is never mapped, which fails only if protection is on.
 pub fn is_protected() -> bool {
     static PROTECTED: LazyLock<bool> = LazyLock::new(|| {
-        // The first listing is when the library reads its variables.
+        // The library reads its variables when it first lists the devices.
         library::device_names();
         if library::why_not_loaded().is_some() {
             return false;

@@ -126,7 +126,7 @@ unsafe impl Send for Domain {}
 unsafe impl Sync for Domain {}
 
 impl Domain {
-    /// That of a verbs device. For any other device the error says that it is unsupported.
+    /// The domain of a verbs device. For any other device, the error is `Unsupported`.
     pub fn of(device: &dyn Device) -> Result<&Self> {
         device
             .protection_domain()

@@ -20,7 +20,7 @@ pub fn why_not_loaded() -> Option<String> {
     (!problem.is_null()).then(|| unsafe { CStr::from_ptr(problem) }.to_string_lossy().into())
 }
 
-/// In libibverbs's order. A kernel without RDMA has none.
+/// The devices in libibverbs's order. Empty if the kernel has no RDMA.
 pub fn device_names() -> Vec<String> {
     let Ok(list) = ibverbs::devices() else {
         return Vec::new();

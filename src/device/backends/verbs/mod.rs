@@ -1,7 +1,7 @@
 //! Devices behind libibverbs: NICs, and Soft-RoCE.
 //!
-//! A workload that works on verbs alone uses the owners that this module exports. Their handles are
-//! open to the files beside this one, so a new verb is one more file with an `impl` for its owner.
+//! A workload that needs verbs uses the types that this module exports, each of which owns a libibverbs handle. The files
+//! in this folder can see those handles, so a new verb is one more file with an `impl` for such a type.
 
 mod completions;
 mod describe;
@@ -21,7 +21,7 @@ pub use completions::Awaited;
 pub use describe::CALL;
 pub use handles::Domain;
 pub use port::Link;
-pub use posting::{Inbox, Room, Segment};
+pub use posting::{Inbox, ReceiveBuffer, Segment};
 pub use queue_pair::{Address, QueuePair};
 pub use region::MemoryRegion;
 pub use window::{Window, WindowType};

@@ -23,7 +23,7 @@ unsafe extern "C" {
     ) -> c_int;
 }
 
-/// How queue pairs are set up. What is None is chosen.
+/// How queue pairs are set up. mrbench chooses the values that are `None`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Link {
     pub port: Option<u8>,
@@ -45,7 +45,7 @@ pub struct Port {
     pub max_message: u64,
     /// None unless it is needed or was asked for.
     pub gid: Option<(u8, Ipv6Addr)>,
-    /// On RoCE, and on InfiniBand ports that require a global route header, as virtual functions do.
+    /// True on RoCE, and on InfiniBand ports that require a global route header, as virtual functions do.
     pub needs_gid: bool,
     state: u32,
     gid_count: u32,
@@ -55,12 +55,12 @@ pub struct Port {
 struct GidEntry {
     index: u8,
     address: Ipv6Addr,
-    /// RoCE v2.
+    /// True for RoCE v2.
     routable: bool,
 }
 
 impl GidEntry {
-    /// The entry with the greatest merit is the likeliest to reach a peer that sees us as `near`.
+    /// Ranks a GID entry. The highest is the likeliest to reach a peer that knows this host by the address `near`.
     fn merit(&self, near: Option<IpAddr>) -> impl Ord + use<> {
         let is_near = near.map(|ip| ip.to_canonical()) == Some(self.address.to_canonical());
         let is_ipv4 = self.address.to_ipv4_mapped().is_some();
@@ -76,7 +76,7 @@ impl GidEntry {
 }
 
 impl Port {
-    /// `near` is this host's address as the peer reached it, whose GID is the likeliest to work.
+    /// `near` is the address at which the peer reached this host. The GID for that address is preferred.
     pub(super) fn choose(
         context: &Context,
         device: &str,
@@ -132,7 +132,7 @@ impl Port {
             .unwrap_or("not active")
     }
 
-    /// None where the table has a gap.
+    /// Returns `None` for an unused entry.
     fn gid_entry(&self, context: &Context, device: &str, index: u8) -> Option<GidEntry> {
         let mut gid = ffi::ibv_gid::default();
         // SAFETY: the context is open, `gid` is ours to fill, and any bytes are a valid `raw`.

@@ -1,7 +1,7 @@
 //! Sending and receiving, under the borrow checker's rules.
 //!
-//! A device may write into a posted receive at any time. So receives are posted only through an
-//! [`Inbox`], which borrows its bytes exclusively and takes back every receive before it gives them up.
+//! A device may write into a posted receive at any time. So receives are posted only through an [`Inbox`]. It borrows its
+//! bytes exclusively, and cancels every receive before the borrow ends.
 
 use super::completions::{Awaited, RECEIVE, SEND};
 use super::handles::status;
@@ -17,7 +17,7 @@ use std::marker::PhantomData;
 
 unsafe extern "C" {
     fn mrbench_post_send(qp: *mut ffi::ibv_qp, id: u64, data: *mut ffi::ibv_sge) -> c_int;
-    fn mrbench_post_recv(qp: *mut ffi::ibv_qp, id: u64, room: *mut ffi::ibv_sge) -> c_int;
+    fn mrbench_post_recv(qp: *mut ffi::ibv_qp, id: u64, buffer: *mut ffi::ibv_sge) -> c_int;
 }
 
 /// Bytes within a registered region. It borrows both.
@@ -72,13 +72,13 @@ impl<'a> Segment<'a> {
     }
 }
 
-/// As a [`Segment`], for a device to write into.
-pub struct Room<'a> {
+/// Like a [`Segment`], but borrowed exclusively, so that a device may write into it.
+pub struct ReceiveBuffer<'a> {
     segment: Segment<'a>,
     pub(super) bytes: Arriving<'a>,
 }
 
-impl<'a> Room<'a> {
+impl<'a> ReceiveBuffer<'a> {
     pub fn new(region: &'a Region, bytes: &'a mut [u8]) -> Result<Self> {
         let bytes = Arriving::of(bytes);
         Ok(Self {
@@ -97,16 +97,17 @@ impl QueuePair<'_> {
             .tried("post a send")
     }
 
-    /// Lends `work` an inbox over `room`. A receive that it leaves posted breaks the connection.
+    /// Runs `work` with an inbox that receives into `buffer`. If a receive is still posted afterwards, the connection is
+    /// reset.
     #[inline]
     pub fn receiving<T>(
         &mut self,
-        room: Room,
+        buffer: ReceiveBuffer,
         work: impl FnOnce(&Inbox) -> Result<T>,
     ) -> Result<T> {
         work(&Inbox {
             pair: self,
-            room,
+            buffer,
             posted: Cell::new(0),
         })
     }
@@ -115,27 +116,27 @@ impl QueuePair<'_> {
 /// A queue pair with the bytes that it receives into.
 pub struct Inbox<'a> {
     pub pair: &'a QueuePair<'a>,
-    room: Room<'a>,
+    buffer: ReceiveBuffer<'a>,
     /// Receives that have been posted and not waited for.
     posted: Cell<u32>,
 }
 
 impl<'a> Inbox<'a> {
-    /// All of the room, to be sent on or posted in pieces.
+    /// All of the buffer, to be sent on or posted in pieces.
     pub fn segment(&self) -> Segment<'_> {
-        self.room.segment
+        self.buffer.segment
     }
 
     pub fn bytes(&self) -> Arriving<'_> {
-        self.room.bytes
+        self.buffer.bytes
     }
 
     /// `part` is [`Self::segment`], or a piece of it.
     #[inline]
     pub fn post(&self, part: Segment) -> Result<()> {
         assert!(
-            self.room.segment.extent.contains(part.extent),
-            "not part of the room"
+            self.buffer.segment.extent.contains(part.extent),
+            "not part of the buffer"
         );
         // SAFETY: the range is borrowed exclusively until `drop`, which ends every receive.
         status(unsafe { mrbench_post_recv(self.pair.qp.as_ptr(), RECEIVE, &mut part.element()) })
@@ -144,7 +145,7 @@ impl<'a> Inbox<'a> {
         Ok(())
     }
 
-    /// As [`QueuePair::wait`]. Receives must be waited for through this, or they count as still posted.
+    /// Like [`QueuePair::wait`]. Receives must be waited for here, or they count as still posted.
     #[inline]
     pub fn wait(
         &self,

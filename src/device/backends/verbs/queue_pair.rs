@@ -20,7 +20,7 @@ pub struct Address {
     pub lid: u16,
     pub number: u32,
     pub sequence: u32,
-    /// All zeros where there is none.
+    /// All zeros if the port uses no GID.
     pub gid: Ipv6Addr,
 }
 
@@ -34,7 +34,7 @@ pub struct QueuePair<'a> {
 }
 
 impl<'a> QueuePair<'a> {
-    /// With room for one send and `receives` receives.
+    /// A queue pair that can hold one send and `receives` receives.
     pub fn new(
         device: &'a dyn Device,
         link: &Link,
@@ -175,7 +175,7 @@ impl<'a> QueuePair<'a> {
         )
     }
 
-    /// Discards every work request. That fails only on a device that is gone, and so writes no more.
+    /// Discards every work request. That can fail only if the device is gone, and then it no longer writes.
     pub(super) fn reset(&self) {
         let state = ffi::ibv_qp_attr {
             qp_state: ffi::ibv_qp_state::IBV_QPS_RESET,
@@ -194,7 +194,7 @@ impl<'a> QueuePair<'a> {
     ) -> Result<()> {
         let mut started = None;
         self.completions.wait(wanted, || {
-            // A second for each 4 MB on top, which even an emulated device manages.
+            // The timeout grows by a second for each 4 MB, which is enough even for an emulated device.
             let limit = self.link.timeout + Duration::from_micros(length / 4);
             if started.get_or_insert_with(Instant::now).elapsed() > limit {
                 return Err(Error::new(format!(
@@ -203,7 +203,7 @@ impl<'a> QueuePair<'a> {
                 ))
                 .hint("the peer has stopped, or runs fewer iterations; --timeout allows longer"));
             }
-            signals::check().and_then(|()| check_peer())
+            signals::checkpoint().and_then(|()| check_peer())
         })?;
         match self.completions.last_length.get() {
             received if wanted.receives > 0 && received != length => Err(Error::new(format!(

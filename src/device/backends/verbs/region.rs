@@ -75,7 +75,7 @@ impl<'a> MemoryRegion<'a> {
         self.handle.map(|handle| unsafe { handle.as_ref() }.lkey)
     }
 
-    /// None unless the region also covers `part`.
+    /// The local key. Returns `None` unless the region is registered and covers `part`.
     pub(super) fn key_for(&self, part: Extent) -> Option<u32> {
         self.local_key().filter(|_| self.covered.contains(part))
     }
@@ -95,7 +95,7 @@ impl Calls for MemoryRegion<'_> {
         // SAFETY: the domain is borrowed, and the kernel checks the range.
         let handle = unsafe {
             let (pd, start, length) = (self.pd.as_ptr(), address as *mut _, length as usize);
-            // As in the header's macro, an optional flag goes through the entry point that knows it.
+            // Optional flags need `ibv_reg_mr_iova2`. The macro in verbs.h makes the same choice.
             if self.flags & Flags::IBV_ACCESS_RELAXED_ORDERING.0 as c_int == 0 {
                 ffi::ibv_reg_mr(pd, start, length, self.flags)
             } else {
@@ -138,7 +138,8 @@ impl Drop for MemoryRegion<'_> {
     }
 }
 
-/// No capability bit says so. A device that has the call gets as far as refusing the file.
+/// Whether the device can register dma-bufs. No capability bit says so, so this tries a bad descriptor, which only such a
+/// device gets far enough to refuse.
 pub fn takes_dmabuf(domain: &Domain) -> bool {
     // SAFETY: the domain is alive, and with no file nothing is registered.
     let refusal = created(unsafe { ffi::ibv_reg_dmabuf_mr(domain.pd.0.as_ptr(), 0, 0, 0, -1, 0) });

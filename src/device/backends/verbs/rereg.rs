@@ -15,7 +15,7 @@ type Rereg = unsafe extern "C" fn(*mut ffi::ibv_mr, c_int, *mut c_void, u64, usi
 const CHANGE_RANGE: c_int = 1;
 const CHANGE_ACCESS: c_int = 1 << 2;
 
-/// After either call, the region is only fit to be deregistered or changed again.
+/// After either of these calls, the region may only be deregistered or changed again.
 impl MemoryRegion<'_> {
     /// Times turning remote reads on, or off if the region has them.
     pub fn change_access(&self, stopwatch: &Stopwatch, op: &Op) -> Result<u64> {

@@ -19,7 +19,7 @@ pub fn hardware(device: &str) -> Hardware {
     }
 }
 
-/// That of the fastest active port or, with none active, of the fastest.
+/// The link of the fastest active port or, if none is active, of the fastest port.
 pub fn best_link(device: &str) -> Option<PortLink> {
     let ports = files::entries(folder(device).join("ports"));
     let links = ports.iter().rev().filter_map(|port| link(port));
@@ -42,7 +42,8 @@ pub fn is_roce_v2(device: &str, port: u8, gid_index: u8) -> bool {
     files::text(kind).is_some_and(|kind| kind == "RoCE v2")
 }
 
-/// Soft-RoCE is known by its `parent` file and siw by its description, whatever their names.
+/// The driver of a software device, whatever the device's name. Soft-RoCE has a `parent` file, and siw has a known
+/// description.
 pub fn software_driver(device: &str) -> Option<&'static str> {
     match files::text(folder(device).join("node_desc")).as_deref() {
         Some("Software iWARP stack") => Some("siw"),

@@ -1,7 +1,7 @@
 //! A timeout for a blocking call that has none.
 //!
-//! Calling `poll` before each read of a completion event would do, but adds a twelfth to a round
-//! trip. Here a thread looks in now and then, and sends a signal only to a call that is stuck.
+//! Calling `poll` before each read of a completion event would also work, but makes a round trip 8% slower. Here another
+//! thread checks regularly, and sends a signal only if the call is stuck.
 
 use crate::model::{Context, Error, Result};
 use std::sync::Arc;
@@ -14,7 +14,7 @@ const PERIOD: Duration = Duration::from_millis(200);
 
 extern "C" fn do_nothing(_: libc::c_int) {}
 
-/// Watches the thread that made it, and stays on that thread.
+/// Watches the thread that created it, and must stay on that thread.
 pub struct Watchdog {
     /// Odd while a call is under way.
     calls: Arc<AtomicU64>,

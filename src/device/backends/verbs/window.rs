@@ -2,7 +2,7 @@
 
 use super::completions::{Awaited, SEND};
 use super::handles::{Domain, created, status};
-use super::posting::{Room, Segment};
+use super::posting::{ReceiveBuffer, Segment};
 use super::queue_pair::QueuePair;
 use super::region::MemoryRegion;
 use crate::device::backend::Device;
@@ -89,7 +89,7 @@ impl<'a> Window<'a> {
         ))
     }
 
-    /// Timed from the post to its completion.
+    /// Binds the window. The time runs from posting the request to its completion.
     pub fn bind(&mut self, pair: &QueuePair, stopwatch: &Stopwatch, op: &Op) -> Result<u64> {
         let (mw, range) = (self.mw.as_ptr(), self.region.covered);
         // SAFETY: all three are alive. Only `write_through` uses the key, and that borrows the bytes.
@@ -143,7 +143,7 @@ impl<'a> Window<'a> {
         &self,
         peer: &QueuePair,
         from: Segment,
-        to: Room<'r>,
+        to: ReceiveBuffer<'r>,
     ) -> Result<Option<Arriving<'r>>> {
         let target = to.bytes.extent();
         assert_eq!(from.length(), target.length);
@@ -176,7 +176,7 @@ impl Drop for Window<'_> {
 }
 
 impl QueuePair<'_> {
-    /// A peer still needs a key that allows it.
+    /// Lets this queue pair accept remote writes. A peer still needs a key that allows them.
     pub fn allow_remote_writes(&self) -> Result<()> {
         let attributes = ffi::ibv_qp_attr {
             qp_state: ffi::ibv_qp_state::IBV_QPS_RTS,

@@ -206,7 +206,7 @@ impl<'a> Trial<'a> {
         let mut regions = Vec::new();
         let most = span / (chunk + gap) * chunk + (span % (chunk + gap)).min(chunk);
         search::largest_total(most, chunk, page_size(), |so_far, size| {
-            // Once the regions get smaller, their gaps must not take them past the end.
+            // Limit the gaps, so that the smaller regions at the end of the search stay inside the buffer.
             let start = so_far.bytes + (so_far.regions * gap).min(span - most);
             let (region, ns) = self.register(device, start, size, so_far.regions)?;
             regions.push(region);
@@ -224,7 +224,7 @@ impl<'a> Trial<'a> {
     where
         'a: 'd,
     {
-        signals::check()?;
+        signals::checkpoint()?;
         let extent = self.supply.part(start, size, held)?;
         let stopwatch = &self.bench.stopwatch;
         let mut region = self

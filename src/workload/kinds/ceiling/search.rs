@@ -1,11 +1,11 @@
-//! The two searches, apart from what they try.
+//! The searches for the largest region and the largest total. The caller supplies the registrations.
 
 use crate::model::Error;
 
 /// Why a registration did not happen.
 #[derive(Debug)]
 pub enum Stop {
-    /// `error` is for the case in which nothing at all could be registered.
+    /// A limit was reached. `error` is shown if nothing at all could be registered.
     Limit {
         name: String,
         error: Error,

@@ -7,7 +7,7 @@ use crate::model::{Error, Measurement, Result};
 use crate::sys::signals;
 
 pub const GUARD: &str = "mrbench's memory guard";
-/// Memory is touched in multiples of this, so that small chunks do not each pay for a proof.
+/// Memory is touched in steps of this size, so that its backing is not checked again for each small chunk.
 const STEP: u64 = 64 * MIB;
 
 pub struct Supply {
@@ -16,7 +16,7 @@ pub struct Supply {
     touched: u64,
     /// The most to touch before it is needed. It shrinks as memory runs out.
     most_ahead: u64,
-    /// Available memory must not fall below this, whoever is taking it.
+    /// The search stops if the host's available memory falls below this, even through other processes.
     floor: u64,
 }
 
@@ -31,7 +31,7 @@ impl Supply {
         })
     }
 
-    /// A part that is resident and proven. `held` is the number of regions so far.
+    /// Returns a range that is resident, and whose backing has been checked. `held` is the number of regions so far.
     pub fn part(&mut self, start: u64, size: u64, held: u64) -> Result<Extent, Stop> {
         // The kernel's own records of many small regions take memory too.
         if held.is_multiple_of(1024) {
@@ -39,8 +39,7 @@ impl Supply {
         }
         let needed = self.rounded(start + size);
         while self.touched < needed {
-            // A proof walks the page tables of all that is touched. Growing by half each time keeps
-            // the sum of those walks linear.
+            // Each check of the backing walks the page tables of all touched memory. Growing by half each time keeps the total linear.
             let ahead = (self.touched / 2).min(self.most_ahead);
             let end = self.rounded(self.touched + ahead).max(needed);
             match self.touch_up_to(end) {
@@ -70,7 +69,7 @@ impl Supply {
             .map_err(|error| limit(GUARD, error))
     }
 
-    /// After a failure, no more is resident than before.
+    /// Makes the buffer resident up to `end`. If that fails, the new pages are freed again.
     fn touch_up_to(&mut self, end: u64) -> Result<(), Stop> {
         let more = self.mapping.extent().part(self.touched, end - self.touched);
         self.leave_room(more.length)?;
@@ -90,16 +89,16 @@ impl Supply {
         });
         match proven {
             Ok(_) => self.touched = end,
-            // Old kernels cannot discard hugetlb pages, whose proof cannot be spoilt either.
+            // Old kernels cannot discard hugetlb pages. Leaving those does not affect the check of the backing.
             Err(_) => drop(self.mapping.free_part(more)),
         }
         proven.map(drop)
     }
 }
 
-/// Being interrupted is not a limit.
+/// Turns an error into the limit `name`, unless the error is an interruption.
 fn limit(name: &str, error: Error) -> Stop {
-    if signals::interrupted() {
+    if signals::checkpoint().is_err() {
         Stop::Fault(error)
     } else {
         Stop::Limit {

@@ -169,7 +169,7 @@ impl<'a> Exchange<'a> {
         Ok(())
     }
 
-    /// A buffer that is registered in the case's mode throughout.
+    /// Makes a buffer that stays registered in the case's mode.
     fn endpoint(&self, out: &mut Measurement) -> Result<Endpoint<'a>> {
         let Self { bench, case, .. } = *self;
         let buffer = Buffer::touched(bench, case, out)?;
@@ -179,7 +179,7 @@ impl<'a> Exchange<'a> {
         )
     }
 
-    /// Lends `work` an inbox whose receive queue is full.
+    /// Calls `work` with an inbox whose receives have all been posted.
     fn with_inbox(
         &self,
         qp: &mut QueuePair,
@@ -187,7 +187,7 @@ impl<'a> Exchange<'a> {
         work: impl FnOnce(&Inbox, &mut Measurement) -> Result<()>,
     ) -> Result<()> {
         let mut endpoint = self.endpoint(out)?;
-        qp.receiving(endpoint.room()?, |inbox| {
+        qp.receiving(endpoint.receive_buffer()?, |inbox| {
             (0..self.options.rx_depth).try_for_each(|_| inbox.post(inbox.segment()))?;
             work(inbox, out)
         })?;
@@ -223,7 +223,7 @@ impl<'a> Exchange<'a> {
         outbox.release()
     }
 
-    /// Times a ping and its answer. `server` plays the other end, where that is in this process.
+    /// Times a ping and its answer. With `--loopback`, `server` acts as the other end.
     fn round_trip(
         &self,
         outbox: Segment,
@@ -261,7 +261,7 @@ impl<'a> Exchange<'a> {
         out: &mut Measurement,
     ) -> Result<()> {
         self.remapping(SERVER_SALT).repeat(out, |fresh| {
-            qp.receiving(fresh.buffer.room(fresh.region)?, |echo| {
+            qp.receiving(fresh.buffer.receive_buffer(fresh.region)?, |echo| {
                 echo.post(echo.segment())?;
                 peer.meet()?;
                 let (result, ns) = self.bench.stopwatch.time(&CYCLE, || {
@@ -289,7 +289,7 @@ fn reply(echo: &Inbox, check_peer: impl Fn() -> Result<()>) -> Result<()> {
     echo.pair.post_send(echo.segment())
 }
 
-/// Only another mrbench sends a pattern that can be checked.
+/// Checks the received data if the peer is an mrbench. `ibv_rc_pingpong` sends no known pattern.
 fn check_if_ours(peer: &Peer, inbox: &Inbox, seed: u64) -> Result<()> {
     if peer.is_mrbench {
         transfer::check(inbox.bytes(), seed)

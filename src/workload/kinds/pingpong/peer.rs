@@ -34,7 +34,7 @@ fn has(socket: impl AsFd, flags: PollFlags, wait_ms: i64) -> bool {
 /// False if nothing came before the deadline.
 fn readable(socket: impl AsFd, deadline: Instant) -> Result<bool> {
     while !has(&socket, PollFlags::IN, 200) {
-        signals::check()?;
+        signals::checkpoint()?;
         if Instant::now() > deadline {
             return Ok(false);
         }
@@ -53,7 +53,7 @@ impl Peer {
         let mut last = io::Error::from(io::ErrorKind::NotFound);
         while Instant::now() < deadline {
             for address in &addresses {
-                signals::check()?;
+                signals::checkpoint()?;
                 match TcpStream::connect_timeout(address, timeout.min(Duration::from_secs(2))) {
                     Ok(stream) => return Self::new(stream, timeout),
                     Err(error) => last = error,
@@ -169,7 +169,7 @@ impl Peer {
             self.write(&wire::encode(&qp.address))?;
         }
         let message = self.read("a whole handshake", deadline)?;
-        // Nothing more is due until this end has answered.
+        // The peer sends nothing more before it has an answer, so further data means that the message is too long.
         if has(&self.stream, PollFlags::IN, 0)
             && self.stream.peek(&mut [0]).is_ok_and(|count| count > 0)
         {
@@ -196,13 +196,13 @@ impl Peer {
                 return Err(Error::new(format!("the peer runs with {theirs}"))
                     .hint(format!("this end runs with {terms}; give both the same")));
             }
-            // Only now: both ends find a mismatch, and the peer's account of it must not replace this end's.
+            // Set only now. Both ends notice a mismatch of terms, and each should report its own message, not the peer's.
             self.is_mrbench = true;
         }
         Ok(mtu)
     }
 
-    /// Returns once both ends have got this far.
+    /// A barrier: returns once both ends have called it.
     pub fn meet(&self) -> Result<()> {
         if !self.is_mrbench {
             return Ok(());
@@ -230,7 +230,7 @@ impl Peer {
 
     /// Ends an exchange that went well. The peer may still be waiting for this end's last acknowledgement.
     pub fn part(&self) -> Result<()> {
-        signals::check()?;
+        signals::checkpoint()?;
         if !self.is_mrbench {
             signals::sleep(Duration::from_millis(200));
         }

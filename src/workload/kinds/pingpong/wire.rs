@@ -31,7 +31,7 @@ pub fn encode(address: &Address) -> Vec<u8> {
     .into()
 }
 
-/// The address, and if it came from mrbench, the MTU offered.
+/// Returns the peer's address and, if the peer is an mrbench, the MTU that it offers.
 pub fn decode(message: &[u8; LENGTH]) -> Option<(Address, Option<u32>)> {
     let text = std::str::from_utf8(message).ok()?.strip_suffix('\0')?;
     let fields: [&str; 4] = text.split(':').collect::<Vec<_>>().try_into().ok()?;

@@ -21,10 +21,10 @@ pub struct Candidates<'a> {
     pub question: &'a Question,
     pub options: &'a Options,
     pub attaches: bool,
-    /// Rising, and never empty.
+    /// The numbers of threads to try, in rising order. There is at least one.
     pub threads: Vec<u64>,
     pub chunks: Vec<u64>,
-    /// Those that the user has named. The buffer is to be registered on all of them.
+    /// The devices that the user named. The buffer is to be registered on all of them.
     pub devices: &'a [String],
 }
 
@@ -38,7 +38,7 @@ struct Choice {
     chunk: Option<u64>,
 }
 
-/// A power of two that the host can spare, and that this process may pin.
+/// The largest sample up to `most` that is a power of two, that the host can spare, and that this process may pin.
 pub fn bounded_sample(most: u64) -> u64 {
     limits::raise_memlock();
     let may_pin = limits::memlock().unwrap_or(u64::MAX);
@@ -47,8 +47,8 @@ pub fn bounded_sample(most: u64) -> u64 {
 }
 
 impl Candidates<'_> {
-    /// Roughly the seconds that a round takes for each byte of the sample, from faulting in and
-    /// freeing a little memory. Each recipe is tried twice, and attaching needs a fill first.
+    /// Estimates a round's seconds for each byte of the sample, by faulting in and freeing a little memory. It allows
+    /// for two tries of each recipe, and for filling memory before it is attached.
     pub fn cost_per_byte(&self) -> Result<f64> {
         let (pilot, ns) =
             stopwatch::time(|| Mapping::touched(Memory::reference(), PILOT).map(drop));
@@ -85,7 +85,7 @@ impl Candidates<'_> {
         })
     }
 
-    /// The user's own come first.
+    /// The recipes to try. The user's present recipe comes first.
     fn choices(&self) -> Vec<Choice> {
         let most = self.threads[self.threads.len() - 1];
         let mut choices = self.present().collect_vec();
@@ -111,7 +111,7 @@ impl Candidates<'_> {
             };
             let pinned = Registration::Pinned;
             if source.backings(self.options).is_err() {
-                // One row says why it cannot be had.
+                // Keep one recipe for this memory, so that a row says why it is not available.
                 choices.push(choice(pinned, Faults::Touch, 1, None));
                 continue;
             }
@@ -151,7 +151,7 @@ impl Candidates<'_> {
             .max(1) as u64
     }
 
-    /// A sample can find transparent huge pages where the full size would not.
+    /// Explains why the full size would not get transparent huge pages, even though the sample may.
     fn lack_of_blocks(&self, memory: Memory) -> Option<String> {
         let is_transparent = memory.is_huge() && memory.supply().ok()?.is_none() && !self.attaches;
         let free = pages::free_in_huge_blocks()
@@ -163,7 +163,7 @@ impl Candidates<'_> {
         ))
     }
 
-    /// A whole number of chunks, each of whole pages. None if the sample is too small for that.
+    /// Makes the case for a recipe. The sample is rounded to whole chunks, each of whole pages. Returns `None` if it is too small for that.
     fn fit(&self, choice: &Choice, mut sample: u64) -> Result<Option<Case>> {
         let memory = Memory::of(&choice.mode, self.options)?;
         let page = memory.real_page_size().unwrap_or(page_size());

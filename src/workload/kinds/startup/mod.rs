@@ -54,7 +54,7 @@ const OVERTIME: Duration = Duration::from_secs(34);
 
 /// Find the fastest way to allocate, fault in and register a large buffer
 #[derive(clap::Args)]
-#[command(mut_arg("sizes", |arg| arg.long("size").alias(None).alias("sizes").value_name("SIZE").required(true)
+#[command(mut_arg("sizes", |arg| arg.long("size").alias(None).value_name("SIZE").required(true)
     .help("The whole buffer, as in 200G. Only a sample of it is allocated")))]
 #[command(mut_arg("modes", |arg| arg.help("The memory and registration that your program has now [default: plain]")))]
 #[command(mut_arg("state", |arg| arg.help("Where your program's pages are when it registers them")))]
@@ -80,7 +80,7 @@ pub struct Flags {
     chunk: Vec<u64>,
 }
 
-/// What the user has now, and wants to know. It is kept in the run's record.
+/// The user's full size and present recipe. They are stored in environment.csv.
 pub struct Question {
     pub full_size: u64,
     pub modes: Vec<Mode>,
@@ -117,7 +117,7 @@ impl Command for Flags {
 
     fn plan(mut self) -> Result<Plan> {
         let question = self.question()?;
-        // The user's state names one recipe. Only being attached is true of them all.
+        // `--state` describes the user's present recipe alone, except that `attached` applies to every recipe.
         let selection = &mut self.request.selection;
         if selection.state == State::Cold {
             selection.state = State::Touched;

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 pub struct Recipe {
     pub faults: Faults,
     pub full_size: u64,
-    /// Whether it is the one that the user has.
+    /// Whether this is the recipe that the user's program follows now.
     pub is_present: bool,
     /// Why the host could not supply the full size, as it was before anything was measured.
     pub lack_of_room: Option<String>,
@@ -42,11 +42,11 @@ impl Workload for Recipe {
         bystander::allows(op) && (*op != REG_WARM || !context.mode.registration.defers_faults())
     }
 
-    /// A recipe that was only a suggestion, and does not work here, is no failure.
+    /// If a recipe that mrbench suggested does not work here, it is marked as unsupported, and not as failed.
     fn measure(&self, bench: &Bench, case: &Case, out: &mut Measurement) -> Result<()> {
         match self.follow(bench, case, out) {
             Err(error) if !self.is_present => {
-                // The bystander's wait is stored before the buffer has been proven.
+                // Drop the bystander's wait, which was stored before the check of the buffer failed.
                 out.series
                     .iter_mut()
                     .for_each(|it| it.repeated = Default::default());
