@@ -44,7 +44,7 @@ pub struct Threshold {
     #[arg(long, value_name = "PERCENT", default_value_t = Criteria::DEFAULT_THRESHOLD, value_parser = parse_percent, allow_negative_numbers = true)]
     threshold: f64,
     /// Pass only if no average rose by more than this many percent in any range of sizes [default: 3 times the threshold,
-    /// and at most 10 above it]
+    /// but at least 1 and at most 10 above it]
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent, allow_negative_numbers = true)]
     rule_out: Option<f64>,
 }

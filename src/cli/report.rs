@@ -103,8 +103,15 @@ impl Args {
                     .hint("write a file for each run"),
             );
         }
+        let json = render::bmf(&runs);
+        if json.starts_with(b"{}") {
+            return Err(
+                Error::new("these runs have no time or count for Bencher's format")
+                    .hint("end --out in .csv to get their rows"),
+            );
+        }
         runs.iter().for_each(|run| console::say(run.provenance()));
-        write(&self.out, render::bmf(&runs))
+        write(&self.out, json)
     }
 
     /// Runs are not combined here, so that the table holds every stored figure.

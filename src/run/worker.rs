@@ -21,14 +21,14 @@ pub struct Worker {
     child: Child,
     requests: Option<ChildStdin>,
     answers: BufReader<ChildStdout>,
-    /// The results so far of the latest case, with the reason if the worker died.
+    /// The results so far of the latest case, with the reason if the worker died, hung or was interrupted.
     pub outcome: Outcome,
     /// What the worker has left to do. `None` once the case is over.
     pub remaining: Option<Remaining>,
     pub has_died: bool,
     /// How long the latest case may go without progress.
     stuck_after: Duration,
-    /// Time that the worker spent waiting for a CPU, and by which its deadline has already been extended.
+    /// The worker's waits for a CPU so far. Its deadline has already been extended by this much.
     starved: Duration,
 }
 
@@ -139,7 +139,7 @@ impl Worker {
         None
     }
 
-    /// Sends a request, and returns the answer with which the worker stops to wait. Checkpoints before that are handled here.
+    /// Sends a request, and returns the worker's final answer to it. Checkpoints that come first are handled here.
     fn ask(&mut self, request: &Request) -> io::Result<Answer> {
         let requests = self.requests.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
         requests.write_all((serde_json::to_string(request)? + "\n").as_bytes())?;
@@ -179,8 +179,8 @@ impl Worker {
                     let earlier =
                         std::mem::replace(&mut self.starved, cpus::time_starved(self.child.id()));
                     left = self.starved.saturating_sub(earlier);
-                    // Waiting for a CPU extends the deadline. A worker that hangs asleep does not wait for one, and the
-                    // extensions for one that spins get ever shorter.
+                    // Time spent waiting for a CPU extends the deadline. That cannot go on for ever: a worker that hangs
+                    // asleep waits for no CPU, and one that spins waits for only a part of each extension.
                     if left < STEP / 100 {
                         return Err(io::ErrorKind::TimedOut.into());
                     }

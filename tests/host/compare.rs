@@ -173,7 +173,7 @@ fn modes_can_be_set_against_each_other() {
         .prints("contiguous:plain reg");
     compare(usual(), usual(), "--modes plain:odp")
         .exits(2)
-        .says("--modes names odp");
+        .says("nothing to judge for --modes plain:odp");
 }
 
 #[test]

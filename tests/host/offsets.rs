@@ -93,5 +93,6 @@ fn two_offsets_are_compared_as_two_modes_are() {
         .prints(said);
     dir.mrbench("compare both.csv both.csv --offset 0:4K")
         .exits(2)
-        .says("NEW has: 0, 8192");
+        .says("--offset 0:4096")
+        .says("offset 8192");
 }

@@ -41,6 +41,8 @@ fn several_candidates_share_a_table_and_the_worst_decides() {
         matches!(rows[..], [row] if row.contains("? 1.") && row.contains('▲')),
         "{screen}"
     );
+    let mail = dir.mrbench("compare base same slow --format mail").exits(1);
+    assert!(mail.out.starts_with("mrbench: regression (the worst of 2"));
     let json = dir
         .mrbench("compare base slow same --format json")
         .exits(1)
@@ -76,10 +78,42 @@ fn sizes_and_ops_choose_what_is_judged() {
         .prints("4 MiB to 8 MiB");
     dir.mrbench("compare base slow --ops regs")
         .exits(2)
-        .says("BASE has: reg, dereg");
+        .says("--ops regs")
+        .says("plain reg; plain dereg");
     dir.mrbench("compare base slow --sizes 4K,2G..4G")
         .exits(2)
-        .says("2 GiB to 4 GiB, which BASE does not have");
+        .says("nothing to judge for --sizes 2 GiB to 4 GiB");
+}
+
+#[test]
+fn what_is_named_and_cannot_be_judged_never_passes() {
+    let dir = with_candidates();
+    dir.mrbench("compare base same --modes plain")
+        .exits(0)
+        .prints("Only these were judged: plain.");
+    let summary = dir.read("same/summary.csv");
+    let less = summary.lines().filter(|line| !line.contains("contiguous"));
+    dir.write("same/summary.csv", less.collect::<Vec<_>>().join("\n"));
+    dir.mrbench("compare base same --modes plain,contiguous")
+        .exits(2)
+        .says("--modes contiguous");
+    dir.mrbench("compare base same --modes plain,contiguous --strict")
+        .exits(1);
+
+    dir.write(
+        "failed.csv",
+        "mode,size_bytes,status,mean_ns\nplain,4096,ok,900\nplain,8192,failed,\n",
+    );
+    dir.write(
+        "fixed.csv",
+        "mode,size_bytes,status,mean_ns\nplain,4096,ok,900\nplain,8192,ok,9000\n",
+    );
+    dir.mrbench("compare failed.csv fixed.csv --sizes 4K,8K")
+        .exits(2)
+        .says("--sizes 8 KiB");
+    dir.mrbench("compare failed.csv fixed.csv")
+        .exits(0)
+        .prints("BASE failed in 1 measurement");
 }
 
 #[test]

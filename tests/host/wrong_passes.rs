@@ -197,7 +197,8 @@ fn a_misspelt_mode_is_refused() {
     for modes in ["plain,contigous", "plain:contigous", "contigous:plain"] {
         dir.mrbench(&format!("compare base new --strict --modes {modes}"))
             .exits(2)
-            .says("--modes names contigous");
+            .says("nothing to judge for --modes")
+            .says("contigous");
     }
 }
 

@@ -11,7 +11,6 @@ use crate::model::{Cell, Clock, Environment, Error, Result, Run, group_by, stats
 use crate::workload::{self, Role};
 use itertools::Itertools;
 use serde::Serialize;
-use std::fmt::Display;
 
 /// The geometric mean of the ratios of one workload, mode and op.
 #[derive(Serialize)]
@@ -113,9 +112,56 @@ impl Comparison<'_> {
             || (self.criteria.strict && self.lacks_something())
     }
 
-    fn has_figures(&self) -> bool {
-        let mut cells = self.judged.cells.iter();
-        !self.capacities.is_empty() || cells.any(|it| !is_control(&it.pair.cell))
+    /// Fails if nothing was judged, or nothing of a mode, op, size or offset that the user named. That would pass unseen.
+    fn check_coverage(&self) -> Result<()> {
+        let Matching {
+            modes,
+            offsets,
+            sizes,
+            ops,
+        } = &self.criteria.matching;
+        let timed = self.judged.cells.iter().map(|it| &it.pair.cell);
+        // A cell that NEW lacks is judged by `--strict`. After a colon, though, NEW's name may just be misspelt.
+        let is_like_for_like =
+            modes.iter().all(|it| it.base == it.new) && offsets.iter().all(|it| it.base == it.new);
+        let broken = self.unpaired.iter().filter(|it| {
+            it.now_fails() || (it.is_lost() && self.criteria.strict && is_like_for_like)
+        });
+        let cells = timed
+            .chain(broken.map(|it| &it.cell))
+            .chain(self.capacities.iter().map(|it| &it.new.cell))
+            .filter(|cell| !is_control(cell))
+            .collect_vec();
+        let lacks = |is_it: &dyn Fn(&Cell) -> bool| !cells.iter().any(|cell| is_it(cell));
+        let mode = modes
+            .iter()
+            .find(|it| lacks(&|cell| cell.mode == it.label() || cell.mode == it.new));
+        let op = ops.iter().find(|&op| lacks(&|cell| cell.op == *op));
+        let size = sizes
+            .iter()
+            .find(|range| lacks(&|cell| range.contains(&cell.size)));
+        let offset = offsets
+            .iter()
+            .find(|it| lacks(&|cell| cell.offset == it.new));
+        let named = [
+            mode.map(|it| format!("--modes {}", it.label())),
+            op.map(|op| format!("--ops {op}")),
+            size.map(|it| format!("--sizes {}", units::size_range(*it.start(), *it.end()))),
+            offset.map(|it| format!("--offset {it}")),
+        ];
+        let error = match named.into_iter().flatten().join(" with ") {
+            flags if !flags.is_empty() => {
+                Error::new(format!("BASE and NEW have nothing to judge for {flags}"))
+            }
+            _ if cells.is_empty() && !self.is_broken() => {
+                Error::new("BASE and NEW have measured nothing in common")
+            }
+            _ => return Ok(()),
+        };
+        Err(error
+            .hint(format!("BASE, {}, has {}", self.base.name, contents(&self.base.run)))
+            .hint(format!("NEW, {}, has {}", self.new.name, contents(&self.new.run)))
+            .hint("measure the same sizes; --modes plain:contiguous compares two modes, and --offset 0:8K two offsets"))
     }
 
     fn decide(&self) -> Verdict {
@@ -151,31 +197,6 @@ pub fn compare<'a>(
     criteria: &Criteria,
 ) -> Result<Comparison<'a>> {
     let mut warnings = Vec::from_iter(check_clocks(base, new)?);
-    let Matching {
-        modes,
-        offsets,
-        sizes,
-        ops,
-    } = &criteria.matching;
-    check_named("--ops", &base.run, &new.run, ops.iter().zip(ops), |cell| {
-        &cell.op
-    })?;
-    if let Some(range) = sizes
-        .iter()
-        .find(|it| !base.run.rows.iter().any(|row| it.contains(&row.cell.size)))
-    {
-        let range = units::size_range(*range.start(), *range.end());
-        return Err(
-            Error::new(format!("--sizes names {range}, which BASE does not have"))
-                .hint(format!("BASE has {}", contents(&base.run))),
-        );
-    }
-    let modes = modes.iter().map(|it| (&it.base, &it.new));
-    check_named("--modes", &base.run, &new.run, modes, |cell| &cell.mode)?;
-    let offsets = offsets.iter().map(|it| (&it.base, &it.new));
-    check_named("--offset", &base.run, &new.run, offsets, |cell| {
-        &cell.offset
-    })?;
     let matching = criteria.matching.clone().completed(&base.run, &new.run);
     let moved = matching.offsets.iter().filter(|it| it.base != it.new);
     warnings.extend(moved.map(|it| {
@@ -204,6 +225,12 @@ pub fn compare<'a>(
     );
     let differences = differences(&[&base.run.environment, &new.run.environment]);
     warnings.extend(warnings_of_sides(base, new));
+    if let count @ 1.. = unpaired.iter().filter(|it| it.failed_in_base()).count() {
+        warnings.push(format!(
+            "BASE failed in {}, which cannot be judged",
+            units::several(count as u64, "measurement")
+        ));
+    }
 
     let mut comparison = Comparison {
         base,
@@ -217,10 +244,10 @@ pub fn compare<'a>(
         differences,
         warnings,
     };
-    if !comparison.has_figures() && !comparison.is_broken() {
-        return Err(nothing_shared(base, new));
-    }
     comparison.verdict = comparison.decide();
+    if comparison.device_loss != Some(DeviceLoss::Gone) {
+        comparison.check_coverage()?;
+    }
     Ok(comparison)
 }
 
@@ -275,47 +302,13 @@ fn check_clocks(base: &PooledRuns, new: &PooledRuns) -> Result<Option<String>> {
     }
 }
 
-/// A misspelt mode, op or offset would otherwise be compared with nothing, and pass.
-fn check_named<'a, T: PartialEq + Display + 'a>(
-    flag: &str,
-    base: &Run,
-    new: &Run,
-    pairs: impl Iterator<Item = (&'a T, &'a T)>,
-    of: fn(&Cell) -> &T,
-) -> Result<()> {
-    let has = |run: &Run, value: &T| run.rows.iter().any(|row| of(&row.cell) == value);
-    for (in_base, in_new) in pairs {
-        // If BASE has a value and NEW does not, NEW has lost it. That is a finding.
-        let unknown = if !has(base, in_base) {
-            Some(("BASE", base, in_base))
-        } else {
-            (!has(new, in_new) && !has(base, in_new)).then_some(("NEW", new, in_new))
-        };
-        if let Some((role, run, value)) = unknown {
-            let known = run.rows.iter().map(|row| of(&row.cell).to_string());
-            return Err(
-                Error::new(format!("{flag} names {value}, which {role} does not have"))
-                    .hint(format!("{role} has: {}", known.unique().join(", "))),
-            );
-        }
-    }
-    Ok(())
-}
-
-fn nothing_shared(base: &PooledRuns, new: &PooledRuns) -> Error {
-    Error::new("BASE and NEW have measured nothing in common")
-        .hint(format!("BASE has {}", contents(&base.run)))
-        .hint(format!("NEW has {}", contents(&new.run)))
-        .hint("measure the same sizes; --modes plain:contiguous compares two modes, and --offset 0:8K two offsets")
-}
-
 fn contents(run: &Run) -> String {
     let cells = run
         .rows
         .iter()
-        .filter(|row| row.is_ok())
+        .filter(|row| row.is_ok() && !is_control(&row.cell))
         .map(|row| &row.cell);
-    let lines = cells.clone().map(Cell::line).unique().take(8).join("; ");
+    let lines = cells.clone().map(Cell::line).unique().take(20).join("; ");
     match cells.map(|cell| cell.size).minmax().into_option() {
         Some((low, high)) => format!("{}: {lines}", units::size_range(low, high)),
         None => "nothing".into(),

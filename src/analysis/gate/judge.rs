@@ -66,7 +66,7 @@ pub(super) struct Judge<'a> {
 
 impl Judge<'_> {
     pub fn band(&self, pairs: &[Pair]) -> Judgement {
-        // The tails of a single size are judged with that size.
+        // In a band of one size, the mean and the tails are left to `cell`, which has wider limits for them.
         let is_judged = |statistic| pairs.len() > 1 || !pairs[0].is_tail(statistic);
         self.judge(pairs, true, |statistic| {
             self.estimator
@@ -86,7 +86,8 @@ impl Judge<'_> {
         judgement
     }
 
-    /// A single run or boot can be unlucky at one size. So a neighbouring size must show the change too.
+    /// The estimate for one cell. A single run or boot can be unlucky at one size, so its range is then widened to
+    /// what a neighbouring size confirms. A size that has no neighbour to ask keeps its own range.
     fn confirmed(&self, line: &[Pair], at: usize, statistic: Statistic) -> Option<Estimate> {
         let estimate = |at: usize| self.estimator.estimate(line.get(at..=at)?, statistic);
         let (mut own, is_tail) = (estimate(at)?, line[at].is_tail(statistic));
@@ -155,7 +156,7 @@ impl Judge<'_> {
         }
     }
 
-    /// The smallest ratio that counts as a change, and the smallest that prevents a pass.
+    /// The smallest ratio that counts as a change, and the largest that can pass.
     fn limits(&self, pairs: &[Pair], is_band: bool, statistic: Statistic) -> (f64, f64) {
         let (margin, limit) = (self.criteria.margin(), self.criteria.limit());
         if self.estimator.method.is_counted() && !is_band && statistic == pairs[0].typical() {
@@ -212,7 +213,7 @@ impl Judge<'_> {
         }
     }
 
-    /// Whether `side` is the slower one. `ratio` is its figure over the other side's, and `low` is its best run over the other side's worst.
+    /// How surely `side` is the slower one. `ratio` is its figure over the other side's, and `low` is its best run over the other side's worst.
     fn rise(
         &self,
         pairs: &[Pair],
@@ -265,6 +266,7 @@ impl Judge<'_> {
 #[derive(PartialEq)]
 enum Rise {
     None,
+    /// The figures show a rise, but a busy host or the state of its memory could have caused it.
     MayBeTheHosts,
     Proven,
 }

@@ -17,7 +17,7 @@ pub struct ModePair {
 
 impl ModePair {
     /// The name of the pair in a comparison, as in `plain:contiguous`.
-    fn label(&self) -> Mode {
+    pub fn label(&self) -> Mode {
         if self.base == self.new {
             self.base.clone()
         } else {
@@ -160,6 +160,14 @@ impl Unpaired {
         self.mattered() && self.new.is_none()
     }
 
+    /// BASE tried to measure it and failed, so NEW's figure has nothing to be judged against.
+    pub fn failed_in_base(&self) -> bool {
+        self.base
+            .as_ref()
+            .is_some_and(|row| row.status == Status::Failed)
+            && !is_control(&self.cell)
+    }
+
     fn mattered(&self) -> bool {
         self.base.as_ref().is_some_and(Row::is_ok) && !is_control(&self.cell)
     }
@@ -186,6 +194,12 @@ pub struct Pairing {
 pub struct OffsetPair {
     pub base: u64,
     pub new: u64,
+}
+
+impl std::fmt::Display for OffsetPair {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}", [self.base, self.new].iter().dedup().format(":"))
+    }
 }
 
 /// Which cells are set against which. An empty list sets each mode or offset against itself.

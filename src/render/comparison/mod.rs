@@ -31,11 +31,16 @@ pub enum ComparisonFormat {
 pub fn comparison(all: &[Comparison], format: ComparisonFormat) -> Vec<u8> {
     match (format, all) {
         (ComparisonFormat::Csv, _) => data::csv(all),
-        (ComparisonFormat::Mail, _) => all
-            .iter()
-            .map(|it| mail::document(it).mail())
-            .collect::<Vec<_>>()
-            .join(&b'\n'),
+        (ComparisonFormat::Mail, _) => {
+            let overall = (all.len() > 1)
+                .then(|| format!("mrbench: {}\n", several::verdict(all)).into_bytes());
+            let each = all.iter().map(|it| mail::document(it).mail());
+            overall
+                .into_iter()
+                .chain(each)
+                .collect::<Vec<_>>()
+                .join(&b'\n')
+        }
         (ComparisonFormat::Json, [only]) => pretty(&data::json(only)),
         (ComparisonFormat::Table, [only]) => document(only, Sizes::Distinct).show(Format::Table),
         (ComparisonFormat::Markdown, [only]) => document(only, Sizes::All).show(Format::Markdown),

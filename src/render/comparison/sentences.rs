@@ -35,13 +35,23 @@ pub fn grounds(comparison: &Comparison) -> Vec<String> {
         .collect()
 }
 
-/// What `--sizes` and `--ops` chose, if either was given.
+/// What `--modes`, `--ops`, `--sizes` and `--offset` chose, if any was given.
 pub fn selection(comparison: &Comparison) -> Option<String> {
-    let Matching { sizes, ops, .. } = &comparison.criteria.matching;
+    let Matching {
+        modes,
+        offsets,
+        sizes,
+        ops,
+    } = &comparison.criteria.matching;
     let sizes = sizes
         .iter()
         .map(|it| units::size_range(*it.start(), *it.end()));
-    let parts = [ops.iter().join(", "), sizes.format(", ").to_string()];
+    let parts = [
+        modes.iter().map(|it| it.label()).join(", "),
+        ops.iter().join(", "),
+        sizes.format(", ").to_string(),
+        offsets.iter().map(|it| format!("offset {it}")).join(", "),
+    ];
     let chosen = parts.iter().filter(|it| !it.is_empty()).join("; ");
     (!chosen.is_empty()).then(|| format!("Only these were judged: {chosen}."))
 }

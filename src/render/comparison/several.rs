@@ -16,17 +16,21 @@ pub fn worst(all: &[Comparison]) -> Verdict {
         .unwrap_or(Verdict::TooNoisy)
 }
 
+pub fn verdict(all: &[Comparison]) -> String {
+    format!(
+        "{} (the worst of {} comparisons)",
+        worst(all).name(),
+        all.len()
+    )
+}
+
 /// `all` is not empty.
 pub fn document(all: &[Comparison]) -> Document {
     let names = (1..=all.len())
         .map(|number| format!("NEW {number}"))
         .collect_vec();
     let mut document = Document::default();
-    document.heading(format!(
-        "Verdict: {} (the worst of {} comparisons)",
-        worst(all).name(),
-        all.len()
-    ));
+    document.heading(format!("Verdict: {}", verdict(all)));
     document.list(
         [format!("BASE  {}", sentences::title(all[0].base))]
             .into_iter()
@@ -44,13 +48,13 @@ pub fn document(all: &[Comparison]) -> Document {
                 .chain(sentences::cautions(comparison)),
         );
     }
-    document.heading(format!(
-        "NEW / BASE by range of sizes ({})",
-        tables::key(all[0].clock())
-    ));
-    document.table(ratios(all, &names));
     document.list(all.iter().flat_map(trust::sensitivity).unique());
-    document.fold("What else differed".into(), |inner| {
+    document.fold("The tables".into(), |inner| {
+        inner.heading(format!(
+            "NEW / BASE by range of sizes ({})",
+            tables::key(all[0].clock())
+        ));
+        inner.table(ratios(all, &names));
         let sides = [all[0].base].into_iter().chain(all.iter().map(|it| it.new));
         let found = differences(&sides.map(|side| &side.run.environment).collect_vec());
         let header = ["BASE"].into_iter().chain(names.iter().map(String::as_str));

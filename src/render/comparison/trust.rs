@@ -49,7 +49,7 @@ pub fn doubts(comparison: &Comparison) -> Vec<String> {
         && judged.base_load.is_steady()
         && is_timed_apart;
     let unconfirmed = is_unexplained.then(|| {
-        "The host was calm, but the rise is too small for this many runs, or neither the fastest calls nor repeated runs confirm it.".into()
+        "The host was calm, but the rise is too small for this many runs, is at only one size, or is confirmed by neither the fastest calls nor repeated runs.".into()
     });
     let cut_short = comparison.may_be_cut_short().then(|| {
         "NEW may have been stopped before its end, so it cannot pass. Measure it again.".into()

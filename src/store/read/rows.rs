@@ -132,7 +132,7 @@ impl<'a> Columns<'a> {
         match self.text(line, name) {
             "" if self.place(name).is_some() => Err(line.error(format!("{name} is empty"))),
             "" => Ok(None),
-            text => Ok(Some(text.to_lowercase())),
+            text => Ok(Some(text.trim_end_matches('.').to_lowercase())),
         }
     }
 

@@ -8,12 +8,12 @@ use rangemap::RangeMap;
 use serde::Serialize;
 use std::collections::{BTreeSet, HashMap};
 
-/// One call site's registrations of pages that were registered before, in the same domain and with the same flags.
+/// One call site's registrations of pages that the process had registered before, on the same device, in the same domain and with the same flags.
 #[derive(Serialize)]
 pub struct Repeats {
     pub site: Site,
     pub count: u64,
-    /// How many of the calls faulted their pages in again. That memory had been freed, so no cache could have kept it.
+    /// How many of the calls faulted at least half of their pages in again. That memory had been freed, so no cache could have kept it.
     pub remapped: u64,
     pub memory: Fate,
     /// Their time, with that of their deregistrations.
@@ -23,13 +23,14 @@ pub struct Repeats {
     faults: Faults,
 }
 
+/// Page faults, as evidence of whether the memory was replaced between the repeats.
 #[derive(Default)]
 struct Faults {
     /// The fewest page faults with which the program could have replaced the memory of all repeats.
     needed: f64,
-    /// How many of the needed faults the threads may have taken.
+    /// The faults that the registering threads took between the repeats, counted up to `needed`.
     seen: f64,
-    /// How many of the needed faults would not show in the trace.
+    /// The part of `needed` that the trace cannot check, as when another thread made the repeat.
     hidden: f64,
 }
 
@@ -49,7 +50,7 @@ pub enum Fate {
 struct Span {
     first: Option<u64>,
     last: u64,
-    /// The faults between each repeat and the call before it, up to the number that the repeat needs, added up.
+    /// The sum, over the repeats, of the faults since that range was last registered. Each term is capped at the range's pages.
     by_repeat: f64,
 }
 

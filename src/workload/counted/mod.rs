@@ -1,7 +1,8 @@
 //! Everything that measuring does differently under the counted clock.
 //!
 //! Native runs average over the kernel's state in their rounds. A counted run has one round, so it
-//! fixes that state instead. On any other clock each function here leaves things as they are.
+//! holds that state constant instead. Each comment here describes a counted run. On any other
+//! clock, each function leaves things as they are.
 
 mod layout;
 
@@ -45,8 +46,8 @@ pub fn paused_repetitions(usual: Repetitions, buffer: &Buffer) -> Repetitions {
         _ if !is_counted() || usual.least == usual.most => usual,
         // Now and then a small call takes the allocator's slow path, which is 1% of it.
         _ if bytes <= 2 * MIB => Repetitions::exactly(25),
-        // Up to three calls in a row can each take 21,000 instructions more, which shows in any
-        // call on few pages, however large those are.
+        // Up to three calls in a row can each take 21,000 instructions more, which is a large
+        // share of a call that handles few pages, whether those are base pages or huge ones.
         ..=16_384 => Repetitions::exactly(9),
         _ => Repetitions::exactly(3),
     }
@@ -73,9 +74,9 @@ pub fn fixed_seed() -> Option<u64> {
     is_counted().then_some(0)
 }
 
-/// A note if Soft-RoCE's tree of regions has gained a level, which adds instructions to each call. That happens
-/// whenever the regions' serial number passes a power of 64, and the lab starts above 64. `key` returns the key of a
-/// new region.
+/// A note if Soft-RoCE's tree of regions has gained a level since boot, which adds instructions to each call. That
+/// happens at serial numbers 64, 4096 and 262,144, and the lab starts above the first. `key` returns the key of a new
+/// region, whose bits above the lowest 8 are its serial number.
 pub fn numbering_state(key: impl FnOnce() -> Option<u32>) -> Option<Note> {
     let serial = is_counted().then(key)?? >> 8;
     let passed = [1 << 18, 1 << 12]
@@ -95,8 +96,8 @@ pub fn long_run(usual: Duration) -> Duration {
     }
 }
 
-/// Returns a function that says whether `allowed` has passed on the host's clock. A guest's clock jumps ahead while the
-/// guest waits for the host, as for a file, so a deadline must pass on both.
+/// Returns a function that confirms a missed deadline. A counted guest's clock jumps ahead while the guest waits for
+/// the host, as for a file. So there, `allowed` must also pass on the host's clock, from the function's first call.
 pub fn deadline_on_the_host(allowed: Duration) -> impl FnMut() -> bool {
     let mut first_asked = None;
     move || {
@@ -106,32 +107,32 @@ pub fn deadline_on_the_host(allowed: Duration) -> impl FnMut() -> bool {
     }
 }
 
-/// Polling is not allowed, because the spinning would be counted.
+/// True in a counted run, where the spinning would be counted.
 pub fn forbids_polling() -> bool {
     is_counted()
 }
 
-/// No control loop is needed, because counts do not depend on how busy the host is.
+/// False in a counted run, because counts do not depend on how busy the host is.
 pub fn needs_control_loop() -> bool {
     !is_counted()
 }
 
-/// Buffers are not shared, because each needs its own physical layout.
+/// False in a counted run, where each buffer needs its own physical layout.
 pub fn allows_shared_buffers() -> bool {
     !is_counted()
 }
 
-/// No extra regions are made, because each brings Soft-RoCE's tree closer to its next level. See [`numbering_state`].
+/// False in a counted run, where each region brings Soft-RoCE's tree closer to its next level. See [`numbering_state`].
 pub fn allows_extra_regions() -> bool {
     !is_counted()
 }
 
-/// There is no bystander, because the guest has only one CPU.
+/// Whether a second thread can measure how long `mmap` stalls. False in a counted run, which has only one CPU.
 pub fn allows_a_bystander() -> bool {
     !is_counted()
 }
 
-/// Runs do not take turns, because counts have no noise to share, and switching would add instructions.
+/// False in a counted run, because counts have no noise to share, and switching would add instructions.
 pub fn allows_turns() -> bool {
     !is_counted()
 }
