@@ -138,8 +138,8 @@ fn every_call_is_recorded_or_counted_as_lost_and_a_killed_watcher_leaves_no_prob
         watch crowd mrbench trace --pid $gated -o crowd --format json
         touch /run/crowd; watched crowd
 
-        # The buffer overflows while mrbench is stopped.
-        gated flood taskset 1 ./watched 1500
+        # These calls fill 48 MiB, so the buffer of 32 MiB overflows while mrbench is stopped.
+        gated flood taskset 1 ./watched 4000
         watch flood mrbench trace --pid $gated -o flood
         kill -STOP $watcher; touch /run/flood; wait $gated || true; kill -CONT $watcher; watched flood
 
@@ -161,7 +161,7 @@ fn every_call_is_recorded_or_counted_as_lost_and_a_killed_watcher_leaves_no_prob
         echo $paranoia >/proc/sys/kernel/perf_event_paranoid
         "#,
     );
-    for (run, made) in [("crowd", 2.0 * 64.0 * 3.0 + 1.0), ("flood", 3001.0)] {
+    for (run, made) in [("crowd", 2.0 * 64.0 * 3.0 + 1.0), ("flood", 8001.0)] {
         let facts: BTreeMap<_, _> = dir.environment(run).into_iter().collect();
         let [recorded, lost] =
             ["trace_rows.calls", "trace_lost_calls"].map(|key| facts[key].parse::<f64>().unwrap());
