@@ -51,7 +51,7 @@ pub enum Answer {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Outcome {
     pub measurement: Measurement,
-    /// The time of the control loop, right after the case.
+    /// The time of the control loop right after the case or, in batches, its median over criterion's samples.
     pub control_ns: Option<u64>,
     pub watch: Watch,
 }

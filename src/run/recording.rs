@@ -22,6 +22,7 @@ pub struct Recording {
     placements: Placements,
     /// The number of rounds. It can exceed the plan's, see [`Plan::overtime`].
     rounds: u64,
+    in_batches: bool,
     next_save: Instant,
 }
 
@@ -53,6 +54,7 @@ impl Recording {
         }
         Ok(Self {
             folder,
+            in_batches: plan.settings.in_batches,
             environment,
             record: Record::new(template),
             timeline: Vec::new(),
@@ -110,7 +112,9 @@ impl Recording {
         let Some((series, ns)) = outcome.measurement.series.first().zip(outcome.control_ns) else {
             return Ok(());
         };
-        self.control_loop.add(ns);
+        if !self.in_batches || outcome.measurement.error.is_none() {
+            self.control_loop.add(ns);
+        }
         self.folder.append_control(round, &series.cell, ns)
     }
 
@@ -121,10 +125,15 @@ impl Recording {
         let control_loop = self.control_loop.stats();
         self.environment
             .set_or_empty(Environment::CONTROL_NS, control_loop.median.map(f64::round));
-        let times = control_loop
-            .median
-            .zip(self.watch.least_ns.filter(|&ns| ns > 0));
-        let spread = times.map(|(median, least)| format!("{:.3}", median / least as f64));
+        // A sweep's figure is a median over rounds, so a few busy cases do not move it. Under criterion each
+        // figure comes from one case, so the busiest case decides whether the run was calm.
+        let telling = if self.in_batches {
+            control_loop.max
+        } else {
+            control_loop.median
+        };
+        let times = telling.zip(self.watch.least_ns.filter(|&ns| ns > 0));
+        let spread = times.map(|(ns, least)| format!("{:.3}", ns / least as f64));
         self.environment
             .set_or_empty(Environment::CONTROL_SPREAD, spread);
         self.environment

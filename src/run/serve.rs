@@ -31,8 +31,8 @@ struct Host {
     watch: Watch,
     /// `None` if the run does not wait for calm.
     patience: Option<f64>,
-    /// The control loop's time right after the latest calls.
-    control_ns: Option<u64>,
+    /// The control loop's time after the case's calls or, in batches, after each of criterion's samples.
+    loops: Vec<u64>,
     calls_began: Option<Instant>,
 }
 
@@ -47,8 +47,8 @@ impl Host {
     fn after_calls(&mut self) {
         if let Some(began) = self.calls_began.take() {
             self.watch.measured += began.elapsed();
-            self.control_ns = counted::needs_control_loop().then(control::time_loop);
-            self.control_ns.inspect(|&ns| self.watch.see(ns));
+            let ns = counted::needs_control_loop().then(control::time_loop);
+            self.loops.extend(ns.inspect(|&ns| self.watch.see(ns)));
         }
     }
 }
@@ -60,7 +60,12 @@ fn next_batch(totals: Vec<u64>) -> Option<Batch> {
     let Request::Batch(batch) = receive().ok()?? else {
         return None;
     };
-    HOST.with_borrow_mut(|host| host.before_calls(!batch.is_warm_up));
+    HOST.with_borrow_mut(|host| {
+        if batch.starts_afresh {
+            host.loops.clear();
+        }
+        host.before_calls(!batch.is_warm_up);
+    });
     Some(batch)
 }
 
@@ -123,10 +128,11 @@ fn measure(bench: &mut Option<Result<Bench>>, order: Order) -> Outcome {
         }
         Err(error) => measurement.error = Some(error.clone()),
     }
-    let host = HOST.take();
+    let mut host = HOST.take();
+    host.loops.sort_unstable();
     Outcome {
         measurement,
-        control_ns: host.control_ns,
+        control_ns: host.loops.get(host.loops.len() / 2).copied(),
         watch: host.watch,
     }
 }

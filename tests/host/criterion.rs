@@ -81,8 +81,19 @@ fn the_stored_mean_is_criterions_and_has_no_warm_up_call() {
         .map(|row| number(row, "samples"))
         .sum();
     assert_eq!(dir.table("run/samples.csv").len() as f64, calls);
-    assert!(!dir.table("run/control.csv").is_empty());
-    assert!(number(&dir.environment("run"), "control_spread") >= 1.0);
+    // Each figure comes from one benchmark, so the busiest of them sets the spread.
+    let loops = dir.table("run/control.csv");
+    let measured = loops
+        .iter()
+        .filter(|row| row["mode"] != "odp")
+        .map(|row| number(row, "ns"));
+    let (least, most) = (
+        measured.clone().fold(f64::MAX, f64::min),
+        measured.fold(0.0, f64::max),
+    );
+    assert!(
+        most > 0.0 && number(&dir.environment("run"), "control_spread") >= most / least - 0.001
+    );
 }
 
 #[test]
