@@ -12,7 +12,8 @@ int MPI_Iprobe(int, int, void *, int *, void *), sched_yield(void);
 static void unmatched(int rank)
 {
 	static char message[4096];
-	const int count = 10000;
+	/* The pool must grow twice from one stack, and timing decides from which it grows. This makes it grow five times. */
+	const int count = 22000;
 	int is_there = 0;
 
 	for (int at = 0; rank == 0 && at <= count; at++)
