@@ -2,12 +2,16 @@
 
 use criterion::measurement::{Measurement, ValueFormatter, WallTime};
 use criterion::{AxisScale, PlotConfiguration, PlottingBackend};
-use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput};
+use criterion::{Bencher, BenchmarkId, Criterion, SamplingMode, Throughput};
 use mrbench::harness::{self, Batch, Driver, Offer};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
+
+/// Criterion plans its samples from the wall time of the warm-up, so one delay there would leave it with few calls. A
+/// delayed batch is made again, and criterion sees only the last try.
+const WARM_UP_TRIES: u32 = 6;
 
 fn main() -> ExitCode {
     if harness::is_worker() {
@@ -60,18 +64,28 @@ impl Driver for Sweep {
         fill(&mut |benchmark, routine| {
             PHASE.store(0, Relaxed);
             let mut last_phase = 0;
-            let mut batch = |calls| {
+            let batch = |bencher: &mut Bencher<CallTime>| {
                 let phase = PHASE.load(Relaxed);
-                routine(Batch {
-                    calls,
-                    starts_afresh: std::mem::replace(&mut last_phase, phase) != phase,
-                    is_warm_up: phase == 1,
-                })
+                let (is_warm_up, mut was_delayed) = (phase == 1, false);
+                for _ in 0..WARM_UP_TRIES {
+                    bencher.iter_custom(|calls| {
+                        let timing = routine(Batch {
+                            calls,
+                            starts_afresh: std::mem::replace(&mut last_phase, phase) != phase,
+                            is_warm_up,
+                        });
+                        was_delayed = timing.was_delayed;
+                        timing.time
+                    });
+                    if !(is_warm_up && was_delayed) {
+                        break;
+                    }
+                }
             };
             let id = BenchmarkId::new(&benchmark.mode, &benchmark.size);
             group
                 .throughput(Throughput::Bytes(benchmark.bytes))
-                .bench_function(id, |bencher| bencher.iter_custom(&mut batch));
+                .bench_function(id, batch);
         });
     }
 

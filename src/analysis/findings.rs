@@ -3,7 +3,7 @@
 use super::cost::summary::CostSummary;
 use super::gate::judge::change_within_a_run;
 use super::gate::verdict::Change;
-use crate::model::{Cell, Mode, Op, Row, Run, Window, group_by};
+use crate::model::{Cell, Mode, NaturalFactor, Op, Row, Run, Window, group_by};
 use crate::workload::{self, Declaration, Ends, Figure, Finding, Shortcut};
 use itertools::Itertools;
 use serde::Serialize;
@@ -12,6 +12,7 @@ use serde::Serialize;
 #[derive(Default, Serialize)]
 pub struct Findings<'a> {
     pub cost: Option<CostSummary<'a>>,
+    pub natural: Option<NaturalFactor>,
     pub slowest_steps: Vec<Of<'a, SlowestStep<'a>>>,
     pub bandwidths: Vec<Of<'a, Bandwidth>>,
     pub odp_totals: Vec<Of<'a, OdpTotal>>,
@@ -105,6 +106,7 @@ impl<'a> Findings<'a> {
     pub fn of(run: &'a Run) -> Self {
         let mut all = Self {
             cost: CostSummary::of(run),
+            natural: NaturalFactor::of(&run.rows),
             ..Self::default()
         };
         let registrations = run

@@ -10,7 +10,7 @@ use crate::render::{Explanation, ExplanationFormat};
 use crate::store::read::Detail;
 use crate::sys::{console, host, signals};
 use crate::workload::kinds::sweep;
-use crate::workload::{Plan, Repetitions};
+use crate::workload::{Overtime, Plan, Repetitions};
 use crate::{probe, run};
 use clap::{ArgMatches, Args as _, FromArgMatches};
 use itertools::Itertools;
@@ -53,6 +53,7 @@ pub fn command() -> clap::Command {
         .define_flags(own)
         .about(about)
         .mut_arg("no_copy", |arg| arg.hide(true).default_value("true"))
+        .mut_arg("no_natural", |arg| arg.hide(true).default_value("true"))
         .mut_arg("no_wait", |arg| arg.hide(true))
         .mut_arg("sizes", |arg| arg.default_value("16M"))
         .mut_arg("modes", |arg| arg.help("Kinds of memory and registration [default: plain]"))
@@ -93,7 +94,8 @@ fn plan(matches: &ArgMatches, profiler: Profiler) -> Result<Plan> {
     }
     plan.settings.profiler = Some(profiler);
     plan.skips_round = |_, _| false;
-    plan.waits_for_calm = false;
+    // The profile has every call that was made, so the rows must have them too.
+    (plan.settings.patience, plan.overtime) = (None, Overtime::None);
     if profiler == Profiler::Sampled && !is_given(matches, "iters") {
         plan.settings.repetitions = SAMPLING_PACE;
     }

@@ -127,7 +127,7 @@ pub fn carry_out(plan: Plan, matches: &ArgMatches) -> Result<(u8, Vec<Run>)> {
         .map_or("", String::as_str);
     let format = Format::from_str(format_name, false).ok();
     let sides = PooledRuns::split("".as_ref(), runs.clone());
-    let warnings: Vec<_> = sides.iter().filter_map(render::unfit_baseline).collect();
+    let warnings: Vec<_> = sides.iter().flat_map(render::cautions).collect();
     if matches.contains_id("runs") && format != Some(Format::Json) {
         console::say(
             "the figures below combine the runs: each is the median over the calm runs (or all, if none was calm), except min and max",

@@ -15,10 +15,11 @@ use crate::analysis::PooledRuns;
 use crate::model::{self, Cell, Clock, Error, Op, Result, units};
 use crate::render;
 use crate::run::{self, BatchedRun, NextBatch};
+use crate::sys::run_queue::BRIEF_NS;
 use crate::sys::scratch::Scratch;
-use crate::sys::{console, host, signals};
+use crate::sys::{console, host, signals, stopwatch};
 use crate::workload::kinds::sweep;
-use crate::workload::{Case, Command, Plan};
+use crate::workload::{Case, Command, Overtime, Plan};
 use arguments::Arguments;
 use baseline::Baseline;
 use itertools::Itertools;
@@ -28,6 +29,9 @@ use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
+
+/// How long the rounds after criterion's pass may take. That pass has already spanned half a minute.
+const OVERTIME: Duration = Duration::from_secs(25);
 
 /// One timed call, in one mode and at one size. Its id is `op/mode/size`.
 pub struct Benchmark {
@@ -56,9 +60,17 @@ impl Benchmark {
     }
 }
 
-/// Makes a batch of calls, and returns the time spent in the benchmark's op. If a call fails, it
-/// unwinds out of criterion, which has no other way to leave a benchmark without a figure.
-pub type Routine<'a> = &'a mut dyn FnMut(Batch) -> Duration;
+/// What a batch of calls took.
+pub struct Timing {
+    /// The time spent in the benchmark's op.
+    pub time: Duration,
+    /// Whether the batch's wall time was far above the time of its calls, as after a wait for a CPU.
+    pub was_delayed: bool,
+}
+
+/// Makes a batch of calls. If a call fails, it unwinds out of criterion, which has no other way to leave a benchmark
+/// without a figure.
+pub type Routine<'a> = &'a mut dyn FnMut(Batch) -> Timing;
 
 /// Hands one benchmark to criterion.
 pub type Offer<'a> = &'a mut dyn FnMut(&Benchmark, Routine);
@@ -138,6 +150,9 @@ fn sweep(driver: &mut dyn Driver, home: &Path) -> Result<u8> {
             .hint("name one in MRBENCH_DEVICE, or use mrbench sweep -d A,B"));
     }
     plan.settings.in_batches = true;
+    if let Overtime::ForUnsettled(limit) = &mut plan.overtime {
+        *limit = OVERTIME;
+    }
     plan.facts.set("front", "criterion");
     if !arguments.wants_results() {
         let scratch = Scratch::inside(&std::env::temp_dir())?;
@@ -160,15 +175,16 @@ fn sweep(driver: &mut dyn Driver, home: &Path) -> Result<u8> {
     leave_stdout_to_criterion(&arguments);
     let pages = Some(&*pages).filter(|_| written() != written_before);
     ending::show(&run, log.as_ref().map(|log| &*log.path), pages)?;
+    let sides = PooledRuns::split(&run.path, vec![run.clone()]);
+    let cautions = sides
+        .iter()
+        .filter(|_| code <= 1)
+        .flat_map(render::cautions);
+    cautions.for_each(console::warn);
     if run.is_stored() && !signals::interrupted() {
         let mut base = baseline.folder_of(baseline.name);
         if baseline.is_saved && code <= 1 {
             base = baseline.replace(&run)?;
-            let sides = PooledRuns::split(&run.path, vec![run.clone()]);
-            sides
-                .iter()
-                .filter_map(render::unfit_baseline)
-                .for_each(console::warn);
         }
         baseline.judge(&base, &run.path);
     }
@@ -223,14 +239,18 @@ fn measure(
     let is_wanted = |cell: &Cell| ids.contains(&Benchmark::new(cell, names_offset).id());
     let to_log = |on| log.iter().for_each(|log| log.direct(on));
     let drive = |offer: Offer, cell: &Cell, next_batch: NextBatch| {
-        let mut routine = |batch: Batch| match next_batch(batch) {
-            Some(ns) => Duration::from_nanos(ns),
-            None => {
+        let mut routine = |batch: Batch| {
+            let (totals, wall_ns) = stopwatch::time(|| next_batch(batch));
+            let Some((ns, all_ops_ns)) = totals else {
                 // Criterion has begun this benchmark's line, and the next one's must not join it.
                 if arguments.is_for_a_program() && !batch.is_warm_up {
                     let _ = console::print("FAILED\n");
                 }
                 panic::resume_unwind(Box::new(Abandoned))
+            };
+            Timing {
+                time: Duration::from_nanos(ns),
+                was_delayed: !is_emulated() && wall_ns > 2 * all_ops_ns + BRIEF_NS,
             }
         };
         let benchmark = Benchmark::new(cell, names_offset);
@@ -256,5 +276,8 @@ fn measure(
         to_log(false);
     }
     driver.finish();
+    if outcome.is_ok() && arguments.wants_results() && !is_emulated() {
+        outcome = run.find_best_rounds();
+    }
     Ok(run.finish(outcome.inspect_err(|error| console::say(error)).is_ok()))
 }

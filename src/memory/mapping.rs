@@ -7,9 +7,9 @@ use super::extent::Extent;
 use super::residency::Residency;
 use super::source::Backing;
 use crate::model::units::{self, MIB};
-use crate::model::{Context, Error, Result};
+use crate::model::{Context, Error, Layout, Result};
 use crate::sys::process::Process;
-use crate::sys::{files, limits, signals};
+use crate::sys::{files, limits, pages, signals};
 use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use std::any::Any;
@@ -25,6 +25,8 @@ pub struct Mapping {
     is_on_host: bool,
     /// The share in huge pages that `touched` found, in percent.
     fresh_proof: Option<f64>,
+    /// `None` unless the fixed layout was asked for, and these are pages that can have it.
+    pub(super) layout: Option<Layout>,
     /// Whatever must live as long as this does.
     companions: Vec<Box<dyn Any>>,
 }
@@ -70,7 +72,7 @@ impl Mapping {
         Err(errors.swap_remove(0))
     }
 
-    fn create(mut backing: Box<dyn Backing>, length: u64) -> Result<Self> {
+    pub(super) fn create(mut backing: Box<dyn Backing>, length: u64) -> Result<Self> {
         let length = length.next_multiple_of(backing.page_size());
         backing.admit(length)?;
         if let Some(limit) =
@@ -93,6 +95,7 @@ impl Mapping {
             mapped: false,
             is_on_host: elsewhere.is_none(),
             fresh_proof: None,
+            layout: None,
             companions: Vec::new(),
         };
         if mapping.is_on_host
@@ -108,7 +111,11 @@ impl Mapping {
     }
 
     fn map_somewhere(&mut self) -> io::Result<()> {
-        self.extent.address = vacant_address(self.extent.length, self.page_size())?;
+        // Base pages start on an odd page. An IOMMU joins them into one aligned range, and at an aligned address the NIC
+        // would then get huge pages.
+        let skipped = u64::from(self.has_base_pages()) * self.page_size();
+        self.extent.address =
+            vacant_address(skipped + self.extent.length, self.page_size())? + skipped;
         self.map()
     }
 
@@ -209,6 +216,17 @@ impl Mapping {
         Ok(self.advise(part, advice)?)
     }
 
+    /// Splits each transparent huge page into base pages, which stay where they are. Returns false if any was not split.
+    pub(super) fn split_huge_pages(&mut self) -> bool {
+        let _ = self.advise(self.extent, Advice::LinuxNoHugepage);
+        for huge in self.extent.pieces(self.page_size()) {
+            // From Linux 5.4, this advice on a part of a huge page splits it. It does not say if that fails.
+            let _ = self.advise(huge.part(0, pages::page_size()), Advice::LinuxCold);
+        }
+        let found = self.residency(self.extent.length);
+        found.is_ok_and(|found| found.huge_bytes == 0)
+    }
+
     fn advise(&mut self, part: Extent, advice: Advice) -> Result<(), Errno> {
         let bytes = self.bytes_mut(part);
         let (start, length) = (bytes.as_mut_ptr().cast(), bytes.len());
@@ -242,28 +260,38 @@ impl Mapping {
         pointer(part.address).cast()
     }
 
-    /// Makes `part` resident in steps, checking before each that memory is still there:
-    /// other processes, such as the other ranks of a job, may be taking it too.
+    /// Makes `part` resident.
     pub fn populate(&mut self, part: Extent) -> Result<()> {
         if !self.is_on_host {
             return Ok(());
         }
+        self.populate_by(part, self.backing.placer().unwrap_or(Self::fault_in))
+    }
+
+    /// Has `place` make `part` resident in steps, checking before each that memory is still there:
+    /// other processes, such as the other ranks of a job, may be taking it too.
+    pub(super) fn populate_by(
+        &mut self,
+        part: Extent,
+        mut place: impl FnMut(&mut Self, Extent) -> Result<()>,
+    ) -> Result<()> {
         for (index, step) in part.pieces(self.page_size().max(256 * MIB)).enumerate() {
             signals::checkpoint()?;
             if index > 0 {
                 self.backing.admit(step.length)?;
             }
-            if let Some(place) = self.backing.placer() {
-                place(self, step)?;
-                continue;
-            }
-            match self.advise(step, Advice::LinuxPopulateWrite) {
-                // Linux 5.14 brought this advice, which gives an error where a write gives SIGBUS.
-                Err(Errno::INVAL) => bytes::touch(self.bytes_mut(step)),
-                other => other
-                    .tried("fault the buffer in")
-                    .map_err(|error| self.backing.explain_shortfall(error))?,
-            }
+            place(self, step)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn fault_in(&mut self, part: Extent) -> Result<()> {
+        match self.advise(part, Advice::LinuxPopulateWrite) {
+            // Linux 5.14 brought this advice, which gives an error where a write gives SIGBUS.
+            Err(Errno::INVAL) => bytes::touch(self.bytes_mut(part)),
+            other => other
+                .tried("fault the buffer in")
+                .map_err(|error| self.backing.explain_shortfall(error))?,
         }
         Ok(())
     }
@@ -280,10 +308,14 @@ impl Mapping {
 
     /// Like [`Self::prove`], when only the first `length` bytes have been touched.
     pub fn prove_first(&self, length: u64) -> Result<f64> {
+        let found = self.residency(length)?;
+        self.backing.prove(&found).map(|()| found.huge_percent())
+    }
+
+    fn residency(&self, touched_bytes: u64) -> Result<Residency> {
         let smaps = files::parsed("/proc/self/smaps")
             .ok_or_else(|| Error::new("cannot read /proc/self/smaps to prove the backing"))?;
-        let found = Residency::of(&smaps, self.extent, length);
-        self.backing.prove(&found).map(|()| found.huge_percent())
+        Ok(Residency::of(&smaps, self.extent, touched_bytes))
     }
 
     pub fn keep_alive(&mut self, companion: impl Any) {
@@ -292,6 +324,15 @@ impl Mapping {
 
     pub fn page_size(&self) -> u64 {
         self.backing.page_size()
+    }
+
+    pub fn has_base_pages(&self) -> bool {
+        self.backing.has_base_pages()
+    }
+
+    /// How the pages lie. `None` unless [the fixed layout](super::layout) was asked for, and they can have it.
+    pub fn layout(&self) -> Option<Layout> {
+        self.layout
     }
 
     pub fn is_on_host(&self) -> bool {
@@ -375,6 +416,20 @@ mod tests {
                 .to_string()
                 .contains("only 0%")
         );
+    }
+
+    #[test]
+    fn base_pages_start_on_an_odd_page_and_huge_pages_are_aligned() {
+        let address = |name| {
+            Mapping::untouched(memory(name), 4 * MIB)
+                .unwrap()
+                .extent
+                .address
+        };
+        for name in ["plain", "natural", "scattered", "shm", "file"] {
+            assert_eq!(address(name) / pages::page_size() % 2, 1, "{name}");
+        }
+        assert_eq!(address("contiguous") % pages::thp_size(), 0);
     }
 
     #[test]

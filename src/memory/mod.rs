@@ -9,6 +9,7 @@ mod extent;
 pub mod frames;
 mod headroom;
 mod kinds;
+pub mod layout;
 mod mapping;
 pub mod pattern;
 pub mod placement;

@@ -93,6 +93,14 @@ fn policy() -> Option<(c_int, Set)> {
     Some((policy & 0xff, nodes.collect()))
 }
 
+/// Whether the memory policy spreads a buffer's pages over several nodes, as `numactl --interleave` does.
+pub fn interleaves() -> bool {
+    const WEIGHTED_INTERLEAVE: c_int = 6;
+    policy().is_some_and(|(policy, nodes)| {
+        [libc::MPOL_INTERLEAVE, WEIGHTED_INTERLEAVE].contains(&policy) && nodes.len() > 1
+    })
+}
+
 /// The nodes that the cpuset and the memory policy, our own or inherited, leave to this thread.
 pub fn usable_nodes() -> Set {
     let allowed = nodes::allowed();

@@ -57,6 +57,11 @@ pub trait Source: Sync {
         false
     }
 
+    /// Whether its base pages get [the fixed layout](super::layout) in a workload that asks for that.
+    fn takes_fixed_layout(&self) -> bool {
+        false
+    }
+
     /// The size of the pages that it prefers.
     fn page_size(&self) -> u64 {
         pages::page_size()
@@ -122,6 +127,11 @@ pub trait Backing {
     /// The advice to give the kernel before the pages are touched.
     fn advice(&self) -> Option<Advice> {
         None
+    }
+
+    /// Whether the kernel is sure to give it base pages.
+    fn has_base_pages(&self) -> bool {
+        self.advice() == Some(Advice::LinuxNoHugepage)
     }
 
     /// A function that faults a part in, if the order of the faults matters.

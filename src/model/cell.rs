@@ -25,6 +25,15 @@ impl Op {
     pub fn name(&self) -> &str {
         &self.0
     }
+
+    /// The op in whose row the sweep puts this one's time. Its registration includes the prefetch.
+    pub fn row(&self) -> &Self {
+        if *self == Self::PREFETCH {
+            const { &Self::REG }
+        } else {
+            self
+        }
+    }
 }
 
 impl From<String> for Op {

@@ -21,7 +21,7 @@ impl Environment {
     pub const CONTROL_NS: &str = "pacing_ns";
     /// That median over the loop's least time.
     pub const CONTROL_SPREAD: &str = "control_spread";
-    /// How long the run waited for a calm host.
+    /// How long the run spent on making calls again, because they had waited for a CPU.
     pub const WAITED_MS: &str = "waited_ms";
     /// The prefix of the keys of kernel settings.
     pub const SYSCTL: &str = "sysctl.";

@@ -1,6 +1,7 @@
 //! A run's environment.csv, parsed once into values.
 
 use super::clock::Clock;
+use super::layout::Layout;
 use indexmap::IndexMap;
 use jiff::Timestamp;
 
@@ -18,6 +19,8 @@ pub struct Facts {
     pub boot_id: Option<String>,
     pub kernel_build: Option<String>,
     pub page_size: Option<u64>,
+    /// `None` only without an environment.csv. A run whose record lacks the key had the natural layout.
+    pub layout: Option<Layout>,
     pub device_kind: Option<String>,
     /// For a library: the device that it registers on.
     pub underlying_device: Option<String>,

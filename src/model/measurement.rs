@@ -2,12 +2,14 @@
 
 use super::cell::{Cell, Op};
 use super::error::{Error, Result};
+use super::layout::Layout;
 use super::note::Note;
 use super::profile::Profile;
 use super::tally::Tally;
 use super::timeline::Window;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 /// One cell's calls in one round.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -16,7 +18,21 @@ pub struct Series {
     /// The first call is kept apart from the rest.
     pub first: Option<u64>,
     pub repeated: Tally,
+    /// How much of the repeated calls' time was spent waiting for a CPU. `None` if that is not known.
+    pub waited_ns: Option<u64>,
     pub profile: Profile,
+}
+
+impl Series {
+    pub fn add_wait(&mut self, ns: Option<u64>) {
+        self.waited_ns = self.waited_ns.into_iter().chain(ns).reduce(|a, b| a + b);
+    }
+
+    /// Forgets the repeated calls.
+    pub fn clear(&mut self) {
+        self.repeated.clear();
+        self.waited_ns = None;
+    }
 }
 
 /// The result of one case in one round. A workload fills it in, and what it measured before an error is kept.
@@ -26,6 +42,10 @@ pub struct Measurement {
     pub notes: Vec<Note>,
     pub huge_percent: Option<f64>,
     pub segments: Option<u64>,
+    /// `None` if the case asked for no fixed layout.
+    pub layout: Option<Layout>,
+    /// The time spent on making calls again, because they had waited for a CPU.
+    pub retaken: Duration,
     /// The CPUs on which the process ran before and after the case, and those to which its threads were pinned.
     pub cpus: BTreeSet<usize>,
     /// The NUMA nodes on which the buffer's pages were found.
@@ -40,6 +60,7 @@ impl Measurement {
             cell,
             first: None,
             repeated: Tally::preallocated(),
+            waited_ns: None,
             profile: Profile::default(),
         });
         Self {
@@ -54,6 +75,7 @@ impl Measurement {
             cell: series.cell.clone(),
             first: series.first,
             repeated: series.repeated.folded(),
+            waited_ns: series.waited_ns,
             profile: series.profile.clone(),
         });
         Self {
@@ -61,6 +83,8 @@ impl Measurement {
             notes: self.notes.clone(),
             huge_percent: self.huge_percent,
             segments: self.segments,
+            layout: self.layout,
+            retaken: self.retaken,
             cpus: self.cpus.clone(),
             page_nodes: self.page_nodes.clone(),
             timeline: self.timeline.clone(),

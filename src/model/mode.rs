@@ -79,6 +79,9 @@ pub struct Mode {
 impl Mode {
     /// The memory of a mode that names none: `odp` means `plain+odp`, and is stored as `odp`.
     pub const IMPLIED_MEMORY: &str = "plain";
+    /// The implied memory without its fixed layout.
+    pub const NATURAL_MEMORY: &str = "natural";
+    pub const NATURAL: Self = Self::pinned(Self::NATURAL_MEMORY);
     /// The mode that others are compared with.
     pub const REFERENCE: Self = Self::pinned(Self::IMPLIED_MEMORY);
 

@@ -40,6 +40,10 @@ pub struct Row {
     pub samples: Option<u64>,
     pub stats: Stats,
     pub first: Option<f64>,
+    /// The lowest of the rounds' trimmed means.
+    pub best_round: Option<f64>,
+    /// The share of the calls' time in which the thread waited for a CPU.
+    pub queued_percent: Option<f64>,
     pub huge_percent: Option<f64>,
     /// The number of physically contiguous pieces in the buffer, in the last round.
     pub segments: Option<u64>,
@@ -56,6 +60,13 @@ pub struct Row {
 }
 
 impl Row {
+    /// Waiting for a CPU spoils a call or a row if it takes more of the time than this.
+    pub const MOST_QUEUED_PERCENT: f64 = 5.0;
+
+    pub fn has_waited(&self) -> bool {
+        self.queued_percent > Some(Self::MOST_QUEUED_PERCENT)
+    }
+
     pub fn is_ok(&self) -> bool {
         self.status == Status::Ok
     }

@@ -1,12 +1,16 @@
 //! A run: one device's rows, and the record of the machine that they came from.
 
+use super::cell::{Cell, Op};
 use super::clock::Clock;
 use super::environment::Environment;
 use super::facts::Facts;
+use super::layout::Layout;
+use super::mode::Mode;
 use super::profile::Profiler;
 use super::row::Row;
 use super::timeline::Window;
 use itertools::Itertools;
+use serde::Serialize;
 use std::path::PathBuf;
 
 /// One run folder, or one file of results.
@@ -44,6 +48,13 @@ impl Run {
         self.facts.pairing.is_some() && self.facts.pairing == other.facts.pairing
     }
 
+    /// How the base pages lay. Without environment.csv, that is known only for a summary from before the fixed layout.
+    pub fn layout(&self) -> Option<Layout> {
+        let is_older = |row: &Row| row.rounds.is_some() && row.best_round.is_none() && row.is_ok();
+        let of_rows = self.rows.iter().any(is_older).then_some(Layout::Natural);
+        self.facts.layout.or(of_rows)
+    }
+
     pub fn kernel(&self) -> &str {
         self.rows.first().map_or("", |row| &row.kernel)
     }
@@ -73,6 +84,42 @@ impl Run {
 
     pub fn is_incomplete(&self) -> bool {
         self.facts.complete == Some(false)
+    }
+}
+
+/// How much slower pages that lie as they come are to register than those of `plain`.
+#[derive(Clone, Copy, Serialize)]
+pub struct NaturalFactor {
+    pub size_bytes: u64,
+    pub factor: f64,
+}
+
+impl NaturalFactor {
+    /// Its key in a run's record.
+    pub const KEY: &str = "natural_factor";
+
+    /// Up to this size the order of the pages matters little, because the kernel's records of them stay in the CPU's caches.
+    pub const MATTERS_ABOVE: u64 = 32 << 20;
+
+    /// The ratio of the sweep's medians, at the largest size that has both modes.
+    pub fn of(rows: &[Row]) -> Option<Self> {
+        let natural = rows.iter().filter(|Row { cell, .. }| {
+            cell.workload == Cell::IMPLIED_WORKLOAD
+                && cell.mode == Mode::NATURAL
+                && cell.op == Op::REG
+        });
+        let factors = natural.filter_map(|row| {
+            let cell = Cell {
+                mode: Mode::REFERENCE,
+                ..row.cell.clone()
+            };
+            let plain = rows.iter().find(|other| other.cell == cell)?;
+            Some(Self {
+                size_bytes: cell.size,
+                factor: row.typical()? / plain.typical()?,
+            })
+        });
+        factors.max_by_key(|it| it.size_bytes)
     }
 }
 

@@ -12,7 +12,7 @@ pub use counted::CALLS_VARIABLE;
 pub use sampled::{capability_for, check as check_sampling};
 
 use crate::model::{Error, Profiler, Result};
-use crate::sys::stopwatch::{Probe, Stopwatch};
+use crate::sys::stopwatch::Probe;
 use itertools::Itertools;
 
 const VARIABLE: &str = "MRBENCH_PROBES";
@@ -44,7 +44,7 @@ pub fn requested() -> Result<Vec<String>> {
     names.map(|name| Ok(named(name)?.name.into())).collect()
 }
 
-pub fn stopwatch(names: &[String], profiler: Option<Profiler>) -> Result<Stopwatch> {
+pub fn start(names: &[String], profiler: Option<Profiler>) -> Result<Vec<Box<dyn Probe>>> {
     let started = names.iter().map(|name| (named(name)?.start)());
     let mut probes: Vec<_> = started.try_collect()?;
     probes.extend(match profiler {
@@ -52,5 +52,5 @@ pub fn stopwatch(names: &[String], profiler: Option<Profiler>) -> Result<Stopwat
         Some(Profiler::Sampled) => Some(sampled::start()?),
         None => None,
     });
-    Ok(Stopwatch { probes })
+    Ok(probes)
 }

@@ -184,9 +184,15 @@ fn projection(found: &Projection, clock: Clock) -> Vec<String> {
             change(threads.ns)
         )
     });
+    let natural = found.natural.map_or(String::new(), |it| {
+        format!(
+            ", with pages as they come ({:.2} times the fixed layout's cost)",
+            it.factor
+        )
+    });
     vec![
         format!(
-            "{basis} from sizes up to {}: registering {} of plain memory would take {}.",
+            "{basis} from sizes up to {}: registering {} of plain memory would take {}{natural}.",
             units::size(found.largest_measured_bytes),
             units::size(found.size_bytes),
             clock.show(found.plain_ns)

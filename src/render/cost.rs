@@ -2,8 +2,8 @@
 
 use super::phrases::percent;
 use crate::analysis::cost::summary::{CostSummary, HugePages};
-use crate::model::Clock;
 use crate::model::units::{self, GIB};
+use crate::model::{Clock, NaturalFactor};
 use itertools::Itertools;
 
 pub fn sentences(summary: &CostSummary, clock: Clock) -> Option<String> {
@@ -19,6 +19,13 @@ pub fn sentences(summary: &CostSummary, clock: Clock) -> Option<String> {
         .flatten()
         .join(" ");
     (!text.is_empty()).then_some(text)
+}
+
+pub fn natural(NaturalFactor { size_bytes, factor }: NaturalFactor) -> String {
+    format!(
+        "Pages as they come (natural) take {factor:.2} times as long as plain at {}.",
+        units::size(size_bytes)
+    )
 }
 
 fn cost(summary: &CostSummary, clock: Clock) -> Option<String> {

@@ -28,6 +28,7 @@ pub fn add(all: &Findings, rows: &[&Row], document: &mut Document) {
                 .and_then(|summary| cost::sentences(summary, first.clock));
             sentences
                 .into_iter()
+                .chain(all.natural.map(cost::natural))
                 .for_each(|text| document.paragraph(text));
         }
         Some(Finding::Bandwidth { .. }) => bandwidth(&of(name, &all.bandwidths), document),

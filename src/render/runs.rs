@@ -9,7 +9,7 @@ use crate::analysis::cost::fit::SMALLEST as PAGE;
 use crate::analysis::cost::layers::LayerCost;
 use crate::analysis::cost::startup::{Ranking, is_recipe};
 use crate::analysis::findings::Findings;
-use crate::model::{Cell, Note, Row, Run, Status, group_by, units};
+use crate::model::{Cell, Mode, Note, Row, Run, Status, group_by, units};
 use crate::store::{SummaryLine, table};
 use crate::workload::{self, Figure, Role};
 use itertools::Itertools;
@@ -122,7 +122,18 @@ pub fn describe(run: &Run, sizes: Sizes, document: &mut Document) {
             .iter()
             .filter(|row| row.status != Status::Unsupported)
             .map(|row| &row.cell.mode);
-        let modes = modes.unique().collect_vec();
+        let mut modes = modes.unique().collect_vec();
+        // So does natural memory, if it has only the one size that gives its factor.
+        let sizes_of = |mode: &Mode| {
+            let own = all.iter().filter(|row| row.cell.mode == *mode);
+            own.unique_by(|row| row.cell.size).count()
+        };
+        if found.natural.is_some()
+            && sizes_of(&Mode::NATURAL) == 1
+            && sizes_of(&Mode::REFERENCE) > 1
+        {
+            modes.retain(|&mode| *mode != Mode::NATURAL);
+        }
         let shown = all
             .iter()
             .copied()

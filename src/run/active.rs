@@ -6,7 +6,7 @@ use super::recording::Recording;
 use super::worker::Worker;
 use crate::device::Info;
 use crate::model::{Error, Result, Run};
-use crate::sys::{console, signals};
+use crate::sys::signals;
 use crate::workload::{Plan, Settings};
 
 /// A run that is under way: one device's share of a plan.
@@ -48,6 +48,8 @@ impl<'a> ActiveRun<'a> {
         let case = &self.plan.cases[index];
         let mut settings = self.settings.clone();
         settings.cpu = settings.cpu.or(cpu);
+        let used = self.recording.retaken;
+        settings.patience = settings.patience.map(|all| all.saturating_sub(used));
         if case.mode.registration.is_cached() != self.worker_has_cache {
             std::mem::swap(&mut self.worker, &mut self.other_worker);
             self.worker_has_cache ^= true;
@@ -62,9 +64,6 @@ impl<'a> ActiveRun<'a> {
             stuck_after: self.plan.stuck_after.unwrap_or_else(|| case.patience()),
             case: case.clone(),
             settings,
-            watch: self.recording.watch,
-            // Runs that take turns suffer the same noise, so they need not wait for calm.
-            waits_for_calm: self.plan.waits_for_calm && !self.settings.takes_turns,
         });
         Ok(())
     }
@@ -95,15 +94,12 @@ impl<'a> ActiveRun<'a> {
 
     /// Stores and returns the run. `is_done` is false if some of the plan was not carried out.
     pub fn finish(self, is_done: bool) -> Run {
-        if let Some(note) = self
-            .recording
-            .watch
-            .note()
-            .filter(|_| !self.plan.storage.quiet)
-        {
-            console::say(note);
-        }
         self.recording.finish(is_done && !self.crashed)
+    }
+
+    /// Whether the case should have another round, because its rounds so far disagree.
+    pub fn is_unsettled(&self, index: usize) -> bool {
+        !self.dropped[index] && self.recording.record.is_unsettled(index)
     }
 
     pub fn check_step_with_peer(&self, index: usize, round: u64) -> Result<()> {

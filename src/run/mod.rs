@@ -2,7 +2,6 @@
 
 mod active;
 mod batches;
-mod calm;
 pub mod destination;
 pub mod environment;
 mod order;

@@ -3,7 +3,6 @@
 //! Only one of them is ever awake: the parent sends a request and sleeps until the answer comes,
 //! and the worker sleeps while the parent stores it. So mrbench never competes with its own calls.
 
-use super::calm::Watch;
 use crate::model::{Cell, Environment, Measurement};
 use crate::workload::{Batch, Case, Remaining, Settings};
 use serde::{Deserialize, Serialize};
@@ -29,8 +28,6 @@ pub struct Order {
     pub cells: Vec<Cell>,
     /// The parent gives the case up if the worker says nothing for this long.
     pub stuck_after: Duration,
-    pub watch: Watch,
-    pub waits_for_calm: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -53,5 +50,4 @@ pub struct Outcome {
     pub measurement: Measurement,
     /// The time of the control loop right after the case or, in batches, its median over criterion's samples.
     pub control_ns: Option<u64>,
-    pub watch: Watch,
 }

@@ -1,8 +1,12 @@
 //! From each round's measurements to rows over all rounds.
 
 use crate::model::{Cell, Error, ErrorKind, Measurement, Note, Profile, Row, Status, Tally, stats};
+use crate::workload;
 use indexmap::IndexSet;
 use std::collections::BTreeMap;
+
+/// A cell's rounds agree if their median is within this factor of the best.
+const AGREEMENT: f64 = 1.05;
 
 /// The sort key of a row. It includes the cell, because a search may end at another size in each round.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -16,6 +20,10 @@ struct Position {
 struct Entry {
     row: Row,
     calls: Tally,
+    /// How much of the time of `calls` was spent waiting for a CPU.
+    waited_ns: Option<u64>,
+    /// The trimmed mean of each round.
+    rounds: Vec<f64>,
     firsts: Vec<f64>,
     profiles: Vec<Profile>,
     notes: IndexSet<Note>,
@@ -59,6 +67,8 @@ impl Record {
             entry.error = entry.error.take().or(measurement.error.clone());
             if measured {
                 entry.calls.merge(&series.repeated);
+                entry.waited_ns = series.waited_ns.map(|ns| ns + entry.waited_ns.unwrap_or(0));
+                entry.rounds.extend(series.repeated.stats().trimmed_mean);
                 entry.profiles.push(series.profile.clone());
                 entry.notes.extend(measurement.notes.iter().cloned());
                 *entry.row.rounds.get_or_insert(0) += 1;
@@ -67,6 +77,36 @@ impl Record {
             }
             entry.refresh();
         }
+    }
+
+    /// Like [`Self::add`], but the round counts only towards the best round, and only of the cells that have a row.
+    pub fn add_to_best_round(&mut self, case: usize, measurement: &Measurement) {
+        for series in &measurement.series {
+            let mut own = self.entries.iter_mut();
+            if let Some((_, entry)) = own.find(|(at, _)| at.case == case && at.cell == series.cell)
+            {
+                entry.rounds.extend(series.repeated.stats().trimmed_mean);
+                entry.error = entry.error.take().or(measurement.error.clone());
+                entry.refresh();
+            }
+        }
+    }
+
+    fn entries_of(&self, case: usize) -> impl Iterator<Item = &Entry> {
+        let own = self.entries.iter().filter(move |(at, _)| at.case == case);
+        own.map(|(_, entry)| entry)
+    }
+
+    pub fn has_rows(&self, case: usize) -> bool {
+        self.entries_of(case).next().is_some()
+    }
+
+    /// Whether the rounds of one of the case's cells disagree. A cell that is not judged never needs more rounds.
+    pub fn is_unsettled(&self, case: usize) -> bool {
+        self.entries_of(case).any(|Entry { row, rounds, .. }| {
+            let limit = row.best_round.map(|best| best * AGREEMENT);
+            workload::is_judged(&row.cell) && stats::median(rounds.iter().copied()) > limit
+        })
     }
 
     pub fn rows(&self) -> impl Iterator<Item = &Row> + Clone {
@@ -79,6 +119,10 @@ impl Entry {
         let row = &mut self.row;
         row.stats = self.calls.stats();
         row.samples = Some(self.calls.len()).filter(|&calls| calls > 0);
+        row.best_round = self.rounds.iter().copied().reduce(f64::min);
+        let all_ns = row.stats.mean.map(|mean| mean * self.calls.len() as f64);
+        let waits = self.waited_ns.zip(all_ns.filter(|&ns| ns > 0.0));
+        row.queued_percent = waits.map(|(waited, all)| (100.0 * waited as f64 / all).min(100.0));
         row.profile = Profile::mean(&self.profiles);
         row.first = stats::median(self.firsts.iter().copied());
         row.status = match &self.error {
@@ -121,5 +165,29 @@ fn a_later_failure_marks_the_row_and_keeps_the_earlier_calls() {
     assert_eq!(
         (row.first, row.stats.mean, row.rounds),
         (Some(900.0), Some(20.0), Some(1))
+    );
+}
+
+#[test]
+fn rounds_are_unsettled_until_half_of_them_are_near_the_best() {
+    let mut record = Record::new(Row::default());
+    let mut after = |ns| {
+        let mut round = Measurement::new(vec![Cell::default()]);
+        round
+            .add_counting_first(&crate::model::Op::REG, ns)
+            .unwrap();
+        record.add(0, &round);
+        let best = record.rows().next().unwrap().best_round;
+        (best.unwrap() as u64, record.is_unsettled(0))
+    };
+    assert_eq!(
+        [150, 151, 100, 104, 101].map(&mut after),
+        [
+            (150, false),
+            (150, false),
+            (100, true),
+            (100, true),
+            (100, false)
+        ]
     );
 }

@@ -1,24 +1,30 @@
 //! A run that is under way: what has been measured so far, kept in step with its folder.
 
-use super::calm::Watch;
 use super::placements::Placements;
 use super::protocol::Outcome;
 use super::record::Record;
 use super::{destination, environment};
 use crate::device::Info;
-use crate::model::{Environment, Measurement, Result, Row, Run, Tally, Window};
+use crate::model::{
+    Environment, Layout, Measurement, NaturalFactor, Result, Row, Run, Tally, Window,
+};
 use crate::store::{FORMAT, Folder, STORED_CALLS, read};
 use crate::sys::{console, host};
 use crate::workload::Plan;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub struct Recording {
     folder: Folder,
     environment: Environment,
-    record: Record,
+    pub(super) record: Record,
     timeline: Vec<Window>,
     control_loop: Tally,
-    pub(super) watch: Watch,
+    /// `None` until a case has asked for the fixed layout.
+    layout: Option<Layout>,
+    /// The time spent on making calls again, because they had waited for a CPU.
+    pub(super) retaken: Duration,
+    /// The cases that criterion has finished with. Their later rounds count only towards the best round.
+    pub(super) benchmarked: Vec<usize>,
     placements: Placements,
     /// The number of rounds. It can exceed the plan's, see [`Plan::overtime`].
     rounds: u64,
@@ -40,6 +46,7 @@ impl Recording {
         environment.set("format", FORMAT);
         environment.set("complete", false);
         environment::record(plan, device, &mut environment);
+        environment.set(Layout::KEY, Layout::Natural.name());
         let template = Row {
             device: device.name.clone(),
             kernel: host::kernel(),
@@ -59,7 +66,9 @@ impl Recording {
             record: Record::new(template),
             timeline: Vec::new(),
             control_loop: Tally::default(),
-            watch: Watch::default(),
+            layout: None,
+            retaken: Duration::ZERO,
+            benchmarked: Vec::new(),
             placements: Placements::default(),
             rounds: plan.rounds,
             next_save: Instant::now(),
@@ -74,8 +83,18 @@ impl Recording {
 
     /// Stores one round of the case at index `case` of the plan.
     pub fn add(&mut self, case: usize, round: u64, measurement: &Measurement) -> Result<()> {
-        self.record.add(case, measurement);
         self.rounds = self.rounds.max(round);
+        self.retaken += measurement.retaken;
+        if let Some(layout) = measurement.layout.filter(|&it| Some(it) > self.layout) {
+            self.layout = Some(layout);
+            self.environment.set(Layout::KEY, layout.name());
+            self.folder.save_environment(&self.environment)?;
+        }
+        if self.benchmarked.contains(&case) {
+            self.record.add_to_best_round(case, measurement);
+            return Ok(());
+        }
+        self.record.add(case, measurement);
         let calls = measurement.series.iter().flat_map(|series| {
             series
                 .repeated
@@ -108,10 +127,13 @@ impl Recording {
     }
 
     pub(super) fn add_control(&mut self, round: u64, outcome: &Outcome) -> Result<()> {
-        self.watch = outcome.watch;
         let Some((series, ns)) = outcome.measurement.series.first().zip(outcome.control_ns) else {
             return Ok(());
         };
+        if !self.benchmarked.is_empty() {
+            // The control loop describes the calls that the averages come from.
+            return Ok(());
+        }
         if !self.in_batches || outcome.measurement.error.is_none() {
             self.control_loop.add(ns);
         }
@@ -132,12 +154,15 @@ impl Recording {
         } else {
             control_loop.median
         };
-        let times = telling.zip(self.watch.least_ns.filter(|&ns| ns > 0));
-        let spread = times.map(|(ns, least)| format!("{:.3}", ns / least as f64));
+        let times = telling.zip(control_loop.min.filter(|&ns| ns > 0.0));
+        let spread = times.map(|(ns, least)| format!("{:.3}", ns / least));
         self.environment
             .set_or_empty(Environment::CONTROL_SPREAD, spread);
         self.environment
-            .set(Environment::WAITED_MS, self.watch.waited.as_millis());
+            .set(Environment::WAITED_MS, self.retaken.as_millis());
+        let rows: Vec<_> = self.record.rows().cloned().collect();
+        let factor = NaturalFactor::of(&rows).map(|it| format!("{:.3}", it.factor));
+        self.environment.set_or_empty(NaturalFactor::KEY, factor);
         self.environment.set("complete", complete);
         let saved = self
             .save()
@@ -161,7 +186,7 @@ impl Recording {
             },
             facts: read::facts(&self.environment),
             environment: self.environment,
-            rows: self.record.rows().cloned().collect(),
+            rows,
             timeline: self.timeline,
             ..Run::default()
         }

@@ -8,13 +8,15 @@ use super::recording::{Recording, announce};
 use super::worker::Worker;
 use crate::model::{Environment, Result, Run};
 use crate::sys::{console, cpus, signals};
-use crate::workload::{Plan, Remaining};
+use crate::workload::{Overtime, Plan, Remaining};
 use itertools::Itertools;
 use std::collections::HashMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-/// The most rounds that [`Plan::overtime`] can lead to.
+/// The most rounds that [`Overtime::ForAll`] can lead to.
 const MOST_ROUNDS: u64 = 200;
+/// The most rounds that [`Overtime::ForUnsettled`] can lead to. This ends a sweep of a few small sizes within seconds.
+const MOST_SETTLING_ROUNDS: u64 = 50;
 
 /// Returns a run for each device. Once measuring has begun, trouble marks the runs incomplete.
 pub fn execute(plan: &Plan) -> Result<Vec<Run>> {
@@ -61,7 +63,7 @@ fn carry_out(mut active_runs: Vec<ActiveRun>) -> Vec<Run> {
     runs
 }
 
-fn rounds(active_runs: &mut [ActiveRun]) -> Result<()> {
+pub(super) fn rounds(active_runs: &mut [ActiveRun]) -> Result<()> {
     let plan = active_runs[0].plan;
     let at_once = if plan.settings.takes_turns {
         active_runs.len()
@@ -73,36 +75,43 @@ fn rounds(active_runs: &mut [ActiveRun]) -> Result<()> {
         .count();
     let mut progress = Progress::new((active_runs.len() * cases) as u64, plan.storage.quiet);
     let mut random = fastrand::Rng::with_seed(plan.seed);
-    let started = Instant::now();
-    let mut round = 0;
-    while round < plan.rounds || goes_into_overtime(plan, round, at_once, started) {
-        round += 1;
-        let order = order::of_cases(plan, round, &mut random);
+    let (started, mut latest_round) = (Instant::now(), Duration::ZERO);
+    for round in 1.. {
+        let began = Instant::now();
+        let mut order = order::of_cases(plan, round, &mut random);
+        let done = round - 1;
+        match plan.overtime {
+            _ if done < plan.rounds => {}
+            Overtime::ForAll(limit) if done < MOST_ROUNDS => {
+                if done.is_multiple_of(Rotation::period(at_once)) && started.elapsed() >= limit {
+                    break;
+                }
+            }
+            Overtime::ForUnsettled(limit) if done < MOST_SETTLING_ROUNDS => {
+                order.retain(|&index| active_runs.iter().any(|it| it.is_unsettled(index)));
+                let limit = limit * active_runs.len() as u32;
+                if order.is_empty() || started.elapsed() + latest_round > limit {
+                    break;
+                }
+            }
+            _ => break,
+        }
         for together in active_runs.chunks_mut(at_once) {
             let mut devices = together.iter().map(|it| &it.device.name).unique();
             let devices = devices.join(", ");
             if round <= plan.rounds {
                 progress.stage(format!("{devices}: round {round} of {}", plan.rounds));
-            } else if round == plan.rounds + 1 {
-                progress.stage(format!(
-                    "{devices}: more rounds, up to {:?} in all",
-                    plan.overtime
-                ));
+            } else if done == plan.rounds {
+                progress.stage(format!("{devices}: {}", plan.overtime));
             }
             one_round(together, round, &order, &mut progress)?;
         }
+        latest_round = began.elapsed();
         if active_runs.iter().all(|it| !it.dropped.contains(&false)) {
             break;
         }
     }
     Ok(())
-}
-
-fn goes_into_overtime(plan: &Plan, done: u64, at_once: usize, started: Instant) -> bool {
-    let is_fair = done.is_multiple_of(Rotation::period(at_once));
-    !plan.overtime.is_zero()
-        && done < MOST_ROUNDS
-        && (!is_fair || started.elapsed() < plan.overtime)
 }
 
 fn mark_as_paired(active_runs: &mut [ActiveRun]) -> Result<()> {

@@ -1,6 +1,5 @@
 //! The process that measures one round.
 
-use super::calm::{PATIENCE, PATIENCE_IN_BATCHES, Watch};
 use super::protocol::{ANSWER_MARK, Answer, Order, Outcome, Request};
 use crate::device;
 use crate::model::{Context, Measurement, Result};
@@ -22,50 +21,25 @@ const PARENT: Parent = Parent {
 thread_local! {
     /// When this process last wrote to the parent, and how long the parent will wait for the next message.
     static SILENCE: Cell<(Instant, Duration)> = Cell::new((Instant::now(), Duration::MAX));
-    /// The control loops and waits of the current case.
-    static HOST: RefCell<Host> = RefCell::default();
+    /// The control loop's time after the current case or, in batches, after each of criterion's samples.
+    static LOOPS: RefCell<Vec<u64>> = RefCell::default();
 }
 
-#[derive(Default)]
-struct Host {
-    watch: Watch,
-    /// `None` if the run does not wait for calm.
-    patience: Option<f64>,
-    /// The control loop's time after the case's calls or, in batches, after each of criterion's samples.
-    loops: Vec<u64>,
-    calls_began: Option<Instant>,
+fn time_the_control_loop() {
+    let ns = counted::minds_a_busy_host().then(control::time_loop);
+    LOOPS.with_borrow_mut(|loops| loops.extend(ns));
 }
 
-impl Host {
-    fn before_calls(&mut self, may_wait: bool) {
-        if let Some(patience) = self.patience.filter(|_| may_wait) {
-            self.watch.await_calm(patience, control::time_loop);
-        }
-        self.calls_began = Some(Instant::now());
-    }
-
-    fn after_calls(&mut self) {
-        if let Some(began) = self.calls_began.take() {
-            self.watch.measured += began.elapsed();
-            let ns = counted::needs_control_loop().then(control::time_loop);
-            self.loops.extend(ns.inspect(|&ns| self.watch.see(ns)));
-        }
-    }
-}
-
-/// Reports a batch and gets the next. In between, it times the control loop and waits for calm, as between two cases.
+/// Reports a batch and gets the next. In between, it times the control loop, as between two cases.
 fn next_batch(totals: Vec<u64>) -> Option<Batch> {
-    HOST.with_borrow_mut(Host::after_calls);
+    time_the_control_loop();
     send(&Answer::BatchOver(totals)).ok()?;
     let Request::Batch(batch) = receive().ok()?? else {
         return None;
     };
-    HOST.with_borrow_mut(|host| {
-        if batch.starts_afresh {
-            host.loops.clear();
-        }
-        host.before_calls(!batch.is_warm_up);
-    });
+    if batch.starts_afresh {
+        LOOPS.take();
+    }
     Some(batch)
 }
 
@@ -107,33 +81,20 @@ pub fn serve(parent: u32) -> Result<()> {
 /// Measures one case. `bench` is created for the first case, and kept for the later ones.
 fn measure(bench: &mut Option<Result<Bench>>, order: Order) -> Outcome {
     SILENCE.set((Instant::now(), order.stuck_after));
-    HOST.set(Host {
-        watch: order.watch,
-        patience: order
-            .waits_for_calm
-            .then_some(if order.settings.in_batches {
-                PATIENCE_IN_BATCHES
-            } else {
-                PATIENCE
-            }),
-        ..Host::default()
-    });
     let mut measurement = Measurement::new(order.cells);
     match bench.get_or_insert_with(|| Bench::new(order.device, order.settings, PARENT)) {
         Ok(bench) => {
-            HOST.with_borrow_mut(|host| host.before_calls(true));
             counted::settle();
             order.case.measure(bench, &mut measurement);
-            HOST.with_borrow_mut(Host::after_calls);
+            time_the_control_loop();
         }
         Err(error) => measurement.error = Some(error.clone()),
     }
-    let mut host = HOST.take();
-    host.loops.sort_unstable();
+    let mut loops = LOOPS.take();
+    loops.sort_unstable();
     Outcome {
         measurement,
-        control_ns: host.loops.get(host.loops.len() / 2).copied(),
-        watch: host.watch,
+        control_ns: loops.get(loops.len() / 2).copied(),
     }
 }
 

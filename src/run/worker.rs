@@ -70,7 +70,6 @@ impl Worker {
         self.outcome = Outcome {
             measurement: Measurement::new(order.cells.clone()),
             control_ns: None,
-            watch: order.watch,
         };
         self.advance(&Request::Measure(Box::new(order)));
     }

@@ -28,6 +28,8 @@ pub struct SummaryLine<'a> {
     segments: Option<u64>,
     trimmed_mean_ns: Nanoseconds,
     stalled: Option<bool>,
+    best_round_ns: Nanoseconds,
+    queued_percent: Rounded<1>,
 }
 
 impl<'a> SummaryLine<'a> {
@@ -53,6 +55,8 @@ impl<'a> SummaryLine<'a> {
             segments: row.segments,
             trimmed_mean_ns: Rounded(row.stats.trimmed_mean),
             stalled: row.stats.is_stalled(),
+            best_round_ns: Rounded(row.best_round),
+            queued_percent: Rounded(row.queued_percent),
         }
     }
 }

@@ -15,6 +15,7 @@ pub mod pci;
 pub mod process;
 pub mod ranges;
 pub mod regions;
+pub mod run_queue;
 pub mod scratch;
 pub mod signals;
 pub mod stopwatch;

@@ -1,5 +1,6 @@
 //! Timing one call: read the clock, call, read the clock. Every figure of the benchmark is a difference of two [`now`]s.
 
+use super::run_queue::RunQueue;
 use crate::model::{Error, Op, Profile, Result};
 use rustix::time::{ClockId, Timespec, clock_gettime};
 use std::ops::Range;
@@ -66,17 +67,27 @@ pub struct Findings {
 #[derive(Default)]
 pub struct Stopwatch {
     pub probes: Vec<Box<dyn Probe>>,
+    /// `None` if the calls' waits for a CPU are not counted.
+    pub run_queue: Option<RunQueue>,
 }
 
 impl Stopwatch {
     #[inline(always)]
     pub fn time<T>(&self, op: &Op, call: impl FnOnce() -> T) -> (T, u64) {
+        self.run_queue.iter().for_each(RunQueue::before_call);
         self.probes.iter().for_each(|probe| probe.before(op));
         let (result, Range { start, end }) = span(call);
         for probe in self.probes.iter().rev() {
             probe.after(op, start.ns()..end.ns());
         }
-        (result, end.since(start))
+        let ns = end.since(start);
+        self.run_queue.iter().for_each(|it| it.after_call(op, ns));
+        (result, ns)
+    }
+
+    /// How long the calls of the chosen ops have waited for a CPU, since this was last asked. `None` if that is not known.
+    pub fn take_waits(&self, is_chosen: impl Fn(&Op) -> bool) -> Option<u64> {
+        self.run_queue.as_ref()?.take(is_chosen)
     }
 
     /// Times a call that can fail. `what` completes "cannot ...".

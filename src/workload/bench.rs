@@ -7,16 +7,20 @@ use crate::device::{self, Access, Device, Region};
 use crate::memory::{self, Extent, Mapping, Memory, placement};
 use crate::model::{Environment, Measurement, Mode, Note, Op, Profiler, Result, State};
 use crate::probe;
+use crate::sys::run_queue::RunQueue;
 use crate::sys::stopwatch::{Findings, Stopwatch};
 use crate::sys::{cpus, limits};
 use clap::ValueEnum;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use std::cell::{Cell, OnceCell};
+use std::time::Duration;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Settings {
     pub repetitions: Repetitions,
+    /// How long the run may spend on making calls again that keep waiting for a CPU. With `None`, no call is made again.
+    pub patience: Option<Duration>,
     pub unaligned: bool,
     pub state: State,
     pub memory: memory::Options,
@@ -112,6 +116,8 @@ pub struct Bench {
     pub parent: Parent,
     /// The previous case's buffer, if this case can reuse its pages.
     pub(super) leftover: Cell<Option<Leftover>>,
+    /// How much of [`Settings::patience`] this process has used.
+    pub(super) retaken: Cell<Duration>,
     device: OnceCell<Box<dyn Device>>,
 }
 
@@ -125,13 +131,17 @@ impl Bench {
         } else if let Some(node) = settings.home_node {
             placement::prefer_node(node);
         }
-        let stopwatch = probe::stopwatch(&settings.probes, settings.profiler)?;
+        let stopwatch = Stopwatch {
+            probes: probe::start(&settings.probes, settings.profiler)?,
+            run_queue: counted::minds_a_busy_host().then(RunQueue::open).flatten(),
+        };
         Ok(Self {
             device_name,
             settings,
             stopwatch,
             parent,
             leftover: Cell::new(None),
+            retaken: Cell::default(),
             device: OnceCell::new(),
         })
     }
@@ -176,6 +186,16 @@ impl Bench {
     }
 
     pub fn collect_findings(&self, out: &mut Measurement) {
+        // The sweep has taken its waits call by call. What is left includes those of a workload's first call.
+        let mut all = None;
+        for series in &mut out.series {
+            let waited = self.stopwatch.take_waits(|op| *op == series.cell.op);
+            all = waited.map(|ns| ns + all.unwrap_or(0)).or(all);
+            series.add_wait(waited);
+        }
+        if let Ok(total) = out.series_mut(&Op::TOTAL) {
+            total.waited_ns = all;
+        }
         for probe in &self.stopwatch.probes {
             let added = probe
                 .take_findings()
@@ -191,8 +211,7 @@ fn add(findings: Findings, out: &mut Measurement) -> Result<()> {
         .into_iter()
         .for_each(|remark| out.remark(remark));
     for (op, profile) in findings.profiles {
-        // The sweep's registration includes its prefetch.
-        let series = out.series_mut(&if op == Op::PREFETCH { Op::REG } else { op })?;
+        let series = out.series_mut(op.row())?;
         series.profile = [series.profile.stacks(), profile.stacks()]
             .concat()
             .into_iter()

@@ -6,7 +6,8 @@ use super::counted;
 use crate::device::Region;
 use crate::device::verbs::{ReceiveBuffer, Segment};
 use crate::memory::{Extent, Mapping, Memory, frames, pattern, placement};
-use crate::model::{Error, Measurement, Mode, Result, State};
+use crate::model::{Clock, Error, Measurement, Mode, Result, State};
+use crate::sys::host;
 use crate::sys::pages::page_size;
 
 pub struct Buffer {
@@ -28,6 +29,14 @@ impl Leftover {
         let mut mapping = self.0.mapping;
         let fits = self.0.mode.memory == mode.memory && length <= mapping.extent().length;
         (fits && mapping.truncate(length).is_ok()).then_some(mapping)
+    }
+}
+
+/// Resident pages in the fixed layout. Emulated times are not for comparing, so they go without, which is much faster.
+fn laid_out(memory: Memory, length: u64) -> Result<Mapping> {
+    match host::clock() {
+        Clock::Emulated => Mapping::touched(memory, length),
+        _ => counted::touched(memory, length),
     }
 }
 
@@ -56,12 +65,14 @@ impl Buffer {
             let leftover = bench.leftover.take();
             match leftover.and_then(|leftover| leftover.cut_to(&case.mode, length)) {
                 Some(mapping) => Ok(mapping),
-                None => counted::touched(memory, length),
+                None if case.workload.declaration().predicts => Mapping::touched(memory, length),
+                None => laid_out(memory, length),
             }
         })?;
         let huge_percent = buffer.mapping.take_proof()?;
         buffer.describe(huge_percent, out);
-        if let Some(state) = counted::layout_state(&buffer.mapping) {
+        out.layout = out.layout.max(buffer.mapping.layout());
+        if let Some(state) = counted::merging_state(&buffer.mapping) {
             out.note(state);
         }
         Ok(buffer)
@@ -80,7 +91,7 @@ impl Buffer {
 
     /// Makes a resident buffer of plain memory, for something other than the measured region.
     pub fn scratch(size: u64) -> Result<Self> {
-        let mapping = counted::touched(Memory::reference(), size)?;
+        let mapping = laid_out(Memory::reference(), size)?;
         let data = mapping.extent().part(0, size);
         Ok(Self {
             mapping,

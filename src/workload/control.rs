@@ -8,10 +8,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 /// The loop's name in control.csv.
 pub const NAME: &str = "atomics";
 
-/// The host is busy while the loop takes more than this multiple of its least time. A CPU's turbo steps stay below
-/// that, and a neighbour on the same core goes above it.
-pub const BUSY: f64 = 1.15;
-
 static COUNTERS: [AtomicU64; 8192] = [const { AtomicU64::new(0) }; 8192];
 
 /// Times the loop. It increments one atomic counter in each cache line, much as pinning does for each page.

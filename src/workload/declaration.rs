@@ -16,6 +16,8 @@ pub struct Declaration {
     pub moves_data: bool,
     /// Whether it registers through [`Device::for_many_regions`](crate::device::Device::for_many_regions).
     pub holds_many_regions: bool,
+    /// Whether it predicts what a real program pays. Its pages then lie as they come, and not in the fixed layout.
+    pub predicts: bool,
     /// Ops that are shown, but that vary too much between runs to decide a verdict.
     pub unjudged: &'static [Op],
     pub role: Role,
@@ -32,6 +34,7 @@ impl Declaration {
         has_throughput: true,
         moves_data: false,
         holds_many_regions: false,
+        predicts: false,
         unjudged: &[],
         role: Role::Scenario,
         finding: None,

@@ -15,12 +15,9 @@ pub struct Plan {
     pub cases: Vec<Case>,
     pub settings: Settings,
     pub rounds: u64,
-    /// If `rounds` take less time than this, more rounds are made to fill it.
-    pub overtime: Duration,
+    pub overtime: Overtime,
     /// Whether a case is left out of a round, to save time.
     pub skips_round: fn(&Case, u64) -> bool,
-    /// Whether a case waits until the host is calm.
-    pub waits_for_calm: bool,
     pub seed: u64,
     /// Replaces each case's own [`Case::patience`].
     pub stuck_after: Option<Duration>,
@@ -33,6 +30,27 @@ pub struct Plan {
     /// What the command adds to the environment record.
     pub facts: Environment,
     pub storage: Storage,
+}
+
+/// More rounds, if a plan's own take less than this time.
+#[derive(Clone, Copy)]
+pub enum Overtime {
+    None,
+    ForAll(Duration),
+    /// Only for the cases whose rounds disagree.
+    ForUnsettled(Duration),
+}
+
+impl std::fmt::Display for Overtime {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::None => f.write_str("no more rounds"),
+            Self::ForAll(limit) => write!(f, "more rounds, up to {limit:?} in all"),
+            Self::ForUnsettled(limit) => {
+                write!(f, "more rounds where they disagree, up to {limit:?} in all")
+            }
+        }
+    }
 }
 
 impl Plan {

@@ -36,7 +36,7 @@ pub struct Batch {
     pub calls: u64,
     /// Whether to forget the earlier batches, because criterion does.
     pub starts_afresh: bool,
-    /// Criterion plans its samples from the wall time of a warm-up, so a warm-up never waits for calm.
+    /// Whether criterion uses the batch only to plan its samples, from the batch's wall time.
     pub is_warm_up: bool,
 }
 

@@ -3,7 +3,7 @@
 use super::bench::Settings;
 use super::case::{Case, Workload};
 use super::declaration::Role;
-use super::plan::{Plan, Storage};
+use super::plan::{Overtime, Plan, Storage};
 use super::repetitions::Repetitions;
 use super::{counted, modes};
 use crate::device::{self, Access, GET_VERBS, Info};
@@ -79,7 +79,7 @@ pub struct Repetition {
     /// Timed calls of each size and mode in each round [default: what fits in a time budget]
     #[arg(help_heading = "How often, and on which CPU", short = 'n', long, value_name = "N", value_parser = value_parser!(u64).range(1..=1_000_000_000))]
     pub iters: Option<u64>,
-    /// Rounds: fresh processes in which to repeat it all [default: up to 10; fewer in the lab]
+    /// Rounds: fresh processes in which to repeat it all [default: up to 10, and in the sweep more where they disagree; fewer in the lab]
     #[arg(help_heading = "How often, and on which CPU", long, value_name = "N", value_parser = value_parser!(u64).range(1..=10_000))]
     pub rounds: Option<u64>,
     /// Seed for the order of the measurements [default: random, and recorded]
@@ -193,6 +193,7 @@ impl Request {
                 repetitions: repetition
                     .iters
                     .map_or(counted::repetitions(USUAL_PACE), Repetitions::exactly),
+                patience: None,
                 unaligned: selection.unaligned,
                 state: selection.state,
                 memory: selection.memory.clone(),
@@ -214,9 +215,8 @@ impl Request {
                 .seed
                 .unwrap_or_else(|| fastrand::u64(..1_000_000_000)),
             stuck_after: repetition.stuck_after,
-            overtime: Duration::ZERO,
+            overtime: Overtime::None,
             skips_round: |_, _| false,
-            waits_for_calm: false,
             in_step_with_peer: false,
             stays_near_device: !repetition.no_numa
                 && repetition.cpu.or(repetition.numa_node).is_none(),

@@ -6,7 +6,7 @@ use crate::analysis::runs::PooledRuns;
 use crate::analysis::runs::caveat;
 use crate::memory::{self, Reach};
 use crate::model::units::three_digits;
-use crate::model::{Clock, Mode, Op, Registration, Row, Run, State};
+use crate::model::{Clock, Mode, NaturalFactor, Op, Registration, Row, Run, State};
 use crate::workload::kinds::threads::TOUCH;
 use crate::workload::{self, Axis, Role};
 use itertools::Itertools;
@@ -75,7 +75,10 @@ pub struct Projection {
     pub size_bytes: u64,
     pub extrapolated: bool,
     pub largest_measured_bytes: u64,
+    /// For base pages that lie as they come, as a program's do.
     pub plain_ns: f64,
+    /// The factor by which `plain_ns` has been raised from the cost of the fixed layout, if it has.
+    pub natural: Option<NaturalFactor>,
     pub huge_pages_ns: Option<f64>,
     pub threads: Option<Threads>,
 }
@@ -107,6 +110,7 @@ struct Figures<'a> {
     copies: Vec<&'a Row>,
     threaded: Vec<&'a Row>,
     touches: Vec<&'a Row>,
+    natural: Option<NaturalFactor>,
 }
 
 impl<'a> Figures<'a> {
@@ -116,6 +120,7 @@ impl<'a> Figures<'a> {
             copies: Vec::new(),
             threaded: Vec::new(),
             touches: Vec::new(),
+            natural: NaturalFactor::of(rows),
         };
         for row in rows.iter().filter(|row| row.typical().is_some()) {
             let declared = workload::declared(&row.cell.workload);
@@ -225,10 +230,19 @@ impl<'a> Figures<'a> {
             .find_map(|mode| Some((mode.clone(), self.model(&mode)?)))
     }
 
+    /// The mode that best shows what a program pays for base pages, and the factor that its large sizes then need.
+    fn as_they_come(&self) -> (Mode, Option<NaturalFactor>) {
+        match self.fit(&Mode::NATURAL, &Op::REG, true) {
+            Some(_) => (Mode::NATURAL, None),
+            None => (Mode::REFERENCE, self.natural),
+        }
+    }
+
     fn projection(&self, size: u64) -> Option<Projection> {
+        let (mode, natural) = self.as_they_come();
+        let natural = natural.filter(|_| size > NaturalFactor::MATTERS_ABOVE);
         let (plain, huge) = (
-            self.model(&Mode::REFERENCE)
-                .filter(|fit| fit.reaches_down_to(size))?,
+            self.model(&mode).filter(|fit| fit.reaches_down_to(size))?,
             self.huge()
                 .map(|(_, fit)| fit)
                 .filter(|fit| fit.reaches_down_to(size)),
@@ -237,13 +251,15 @@ impl<'a> Figures<'a> {
             .iter()
             .map(|fit| fit.largest_bytes)
             .fold(plain.largest_bytes, u64::min);
+        let plain_ns = plain.predict(size) * natural.map_or(1.0, |it| it.factor);
         Some(Projection {
             size_bytes: size,
             extrapolated: size > largest,
             largest_measured_bytes: largest,
-            plain_ns: plain.predict(size),
+            plain_ns,
+            natural,
             huge_pages_ns: huge.map(|huge| huge.predict(size)),
-            threads: self.with_threads(plain.predict(size)),
+            threads: self.with_threads(plain_ns),
         })
     }
 
@@ -259,7 +275,9 @@ impl<'a> Figures<'a> {
             .map(|row| &row.cell.mode)
             .unique();
         let others = modes.filter(|&mode| {
-            *mode != Mode::REFERENCE && Some(mode) != huge.as_ref() && mode.registration.has_size()
+            ![Mode::REFERENCE, Mode::NATURAL].contains(mode)
+                && Some(mode) != huge.as_ref()
+                && mode.registration.has_size()
         });
         others
             .filter_map(|mode| {
@@ -296,7 +314,7 @@ impl<'a> Figures<'a> {
     }
 
     fn ucx(&self) -> Option<Ucx> {
-        let fit = self.fit(&Mode::REFERENCE, &Op::REG, false)?;
+        let fit = self.fit(&self.as_they_come().0, &Op::REG, false)?;
         fit.knows_the_fixed_cost().then_some(())?;
         Some(Ucx {
             overhead: format!("{}us", three_digits(fit.segments[0].fixed_ns / 1000.0)),
@@ -357,7 +375,7 @@ pub fn advise(runs: &PooledRuns, size: u64) -> Result<Advice, &'static str> {
     }
     let projection = figures.projection(size);
     let too_large = figures
-        .model(&Mode::REFERENCE)
+        .model(&figures.as_they_come().0)
         .filter(|fit| !fit.reaches_down_to(size));
     let (other_modes, faults, startup) = (
         figures.other_modes(size),

@@ -220,9 +220,7 @@ pub fn compare<'a>(
         .iter()
         .filter_map(|pair| pair.state_differs.clone())
         .unique();
-    warnings.extend(
-        states.map(|state| format!("{state}; give each run a boot of its own, and repeat it")),
-    );
+    warnings.extend(states);
     let differences = differences(&[&base.run.environment, &new.run.environment]);
     warnings.extend(warnings_of_sides(base, new));
     if let count @ 1.. = unpaired.iter().filter(|it| it.failed_in_base()).count() {

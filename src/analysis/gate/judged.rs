@@ -152,7 +152,7 @@ impl Judged {
         });
         let judged = self.bands.last().map_or(0, |band| band.cells.end);
         let sizes = (0..judged)
-            .filter(|_| self.method.is_counted())
+            .filter(|&at| self.method.is_counted() || self.cells[at].pair.state_differs.is_some())
             .filter_map(move |at| {
                 let CellRatio { pair, judgement } = &self.cells[at];
                 (is_blind(judgement) || pair.state_differs.is_some()).then(|| BlindSpot {

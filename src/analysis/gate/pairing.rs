@@ -1,8 +1,9 @@
 //! Matching BASE's cells with NEW's.
 
 use super::capacity::{self, CapacityPair};
-use crate::model::{Cell, Figures, Mode, Op, Row, Run, Statistic, Status, group_by};
-use crate::workload::{self, Role};
+use crate::memory;
+use crate::model::{Cell, Figures, Layout, Mode, Op, Row, Run, Statistic, Status, group_by};
+use crate::workload;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use std::hash::Hash;
@@ -139,7 +140,24 @@ fn state_difference(base: &Row, new: &Row) -> Option<String> {
             .map(String::from)
     };
     let in_new = only(new, base).map(|state| format!("in NEW alone, {state}"));
-    in_new.or_else(|| only(base, new).map(|state| format!("in BASE alone, {state}")))
+    let found = in_new.or_else(|| only(base, new).map(|state| format!("in BASE alone, {state}")));
+    found.map(|it| it + "; give each run a boot of its own, and repeat it")
+}
+
+fn layout_difference(base: &Run, new: &Run) -> Option<String> {
+    let (natural, fixed) = match (base.layout()?, new.layout()?) {
+        (Layout::Natural, Layout::Fixed) => ("BASE", "NEW"),
+        (Layout::Fixed, Layout::Natural) => ("NEW", "BASE"),
+        _ => return None,
+    };
+    Some(format!(
+        "{natural}'s base pages lay as they came, and {fixed}'s had the fixed layout; measure {natural} again with this mrbench and transparent huge pages on"
+    ))
+}
+
+fn takes_fixed_layout(cell: &Cell) -> bool {
+    !workload::declared(&cell.workload).predicts
+        && memory::source_of(&cell.mode).is_ok_and(|source| source.takes_fixed_layout())
 }
 
 /// A cell that has a figure on at most one side. `None` means that the side has no row for it.
@@ -175,8 +193,7 @@ impl Unpaired {
 
 /// A control is shown, and decides nothing.
 pub fn is_control(cell: &Cell) -> bool {
-    let declared = workload::declared(&cell.workload);
-    declared.role == Role::Control || declared.unjudged.contains(&cell.op)
+    !workload::is_judged(cell)
 }
 
 #[derive(Default)]
@@ -284,6 +301,7 @@ fn in_order<T: Clone + Eq + Hash>(
 
 pub fn pair_up(base: &Run, new: &Run, matching: &Matching) -> Pairing {
     let (in_base, in_new) = (by_cell(base, matching, true), by_cell(new, matching, false));
+    let layouts = layout_difference(base, new);
     let mut found = Pairing::default();
     for cell in in_base.keys().chain(in_new.keys()).unique() {
         let (base, new) = (in_base.get(cell).copied(), in_new.get(cell).copied());
@@ -293,8 +311,11 @@ pub fn pair_up(base: &Run, new: &Run, matching: &Matching) -> Pairing {
         {
             found.capacities.push(capacity);
         } else if let (Some(base), Some(new)) = (base, new)
-            && let Some(pair) = Pair::of(cell, base, new)
+            && let Some(mut pair) = Pair::of(cell, base, new)
         {
+            if takes_fixed_layout(&base.cell) && takes_fixed_layout(&new.cell) {
+                pair.state_differs = pair.state_differs.or(layouts.clone());
+            }
             found.sets_mean_against_median |= has_only_unlike_averages(base, new);
             found.pairs.push(pair);
         } else if base

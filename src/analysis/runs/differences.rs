@@ -1,6 +1,6 @@
 //! What else differed between runs.
 
-use crate::model::{DeviceChoice, Environment};
+use crate::model::{DeviceChoice, Environment, NaturalFactor};
 use itertools::Itertools;
 
 #[derive(Clone)]
@@ -19,6 +19,8 @@ const INCIDENTAL: &[&str] = &[
     Environment::CONTROL_NS,
     Environment::CONTROL_SPREAD,
     Environment::WAITED_MS,
+    NaturalFactor::KEY,
+    "rounds",
     "time",
     "seed",
     "boot_id",

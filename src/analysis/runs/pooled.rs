@@ -282,6 +282,7 @@ fn pool_facts(runs: &[Run]) -> Facts {
             .flat_map(|facts| facts.options.clone())
             .collect(),
         series: None,
+        layout: facts().map(|facts| facts.layout).max().flatten(),
         control_ns: stats::median(calmest(runs).filter_map(|facts| facts.control_ns)),
         control_spread: stats::median(calmest(runs).filter_map(|facts| facts.control_spread)),
         pairing: facts()
@@ -333,6 +334,8 @@ fn pool_rows(all_sources: &[Source]) -> Row {
             trimmed_mean: stats::median(all(|row| row.stats.trimmed_mean)),
         },
         first: stats::median(all(|row| row.first)),
+        best_round: stats::median(all(|row| row.best_round)),
+        queued_percent: stats::median(all(|row| row.queued_percent)),
         rounds: good
             .iter()
             .filter_map(|row| row.rounds)

@@ -9,7 +9,7 @@ use crate::model::{Error, Result, Run};
 use crate::render::ComparisonFormat as Format;
 use crate::run;
 use crate::sys::signals;
-use crate::workload::{Plan, counted};
+use crate::workload::{Overtime, Plan, counted};
 use clap::{ArgMatches, Args as _, FromArgMatches};
 use itertools::Itertools;
 use std::time::Duration;
@@ -42,6 +42,7 @@ pub fn command() -> clap::Command {
         .about(about)
         .mut_arg("threshold", |arg| arg.default_value("1"))
         .mut_arg("no_copy", |arg| arg.hide(true))
+        .mut_arg("no_natural", |arg| arg.hide(true))
         .mut_arg("no_wait", |arg| arg.hide(true))
         .mut_arg("device", |arg| {
             arg.help("The device of both sides, as for the sweep [default: the NIC with the fastest active port, else io_uring]")
@@ -64,7 +65,7 @@ pub fn run(matches: &ArgMatches) -> Result<u8> {
         let mut plan = side::plan(name, text, matches)?;
         plan.settings.takes_turns = counted::allows_turns();
         if plan.settings.takes_turns && !is_given(matches, "rounds") {
-            (plan.rounds, plan.overtime) = (LEAST_ROUNDS, OVERTIME);
+            (plan.rounds, plan.overtime) = (LEAST_ROUNDS, Overtime::ForAll(OVERTIME));
         }
         sides.push((name, plan));
     }

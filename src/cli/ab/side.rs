@@ -44,7 +44,7 @@ fn parse(name: &str, text: &str, shared: &ArgMatches) -> Result<Plan> {
             flags.extend(as_words(arg, shared));
         }
     }
-    flags.push("--no-copy".into());
+    flags.extend(["--no-copy", "--no-natural", "--no-wait"].map(Into::into));
 
     let mut plan = sweep.plan(&command.try_get_matches_from(flags).map_err(refusal)?)?;
     if !is_given(shared, "modes") && !is_given(&own, "modes") {

@@ -73,7 +73,7 @@ impl Source for Contiguous {
     }
 }
 
-struct Transparent;
+pub struct Transparent;
 
 impl Backing for Transparent {
     fn page_size(&self) -> u64 {

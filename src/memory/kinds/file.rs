@@ -40,6 +40,10 @@ impl Source for Files {
         options.path.is_some()
     }
 
+    fn takes_fixed_layout(&self) -> bool {
+        true
+    }
+
     fn reach(&self) -> Reach {
         Reach::Shared
     }
@@ -118,6 +122,11 @@ impl Backing for NamelessFile {
         self.pool
             .as_ref()
             .map_or(pages::page_size(), |pool| pool.page_size)
+    }
+
+    /// Other file systems choose the size of their pages as they go.
+    fn has_base_pages(&self) -> bool {
+        self.system.kind == "tmpfs" && self.system.paging_options.is_empty()
     }
 
     fn file(&self) -> Option<&File> {

@@ -8,13 +8,16 @@ mod plain;
 mod scattered;
 mod shm;
 
+pub(super) use contiguous::Transparent;
+
 use super::source::Source;
 use crate::model::{Error, Mode, Result};
 
 /// In the order in which `--help` and `doctor` show them.
 pub const ALL: &[&dyn Source] = &[
-    &plain::Plain,
+    &plain::PLAIN,
     &contiguous::Contiguous,
+    &plain::NATURAL,
     &scattered::Scattered,
     &hugetlb::TWO_MIB,
     &hugetlb::ONE_GIB,

@@ -7,19 +7,42 @@ use crate::model::{Mode, Result};
 use crate::sys::pages;
 use rustix::mm::Advice;
 
-pub struct Plain;
+pub const PLAIN: BasePages = BasePages { is_natural: false };
+pub const NATURAL: BasePages = BasePages { is_natural: true };
 
-impl Source for Plain {
+#[derive(Clone, Copy)]
+pub struct BasePages {
+    /// Whether the pages always lie as they come, and never get the fixed layout.
+    is_natural: bool,
+}
+
+impl Source for BasePages {
     fn name(&self) -> &'static str {
-        Mode::IMPLIED_MEMORY
+        if self.is_natural {
+            Mode::NATURAL_MEMORY
+        } else {
+            Mode::IMPLIED_MEMORY
+        }
     }
 
     fn help(&self) -> &'static str {
-        "Base pages, pinned"
+        if self.is_natural {
+            "Base pages in whatever physical order they come, pinned"
+        } else {
+            "Base pages, pinned"
+        }
     }
 
     fn is_default(&self) -> bool {
-        true
+        !self.is_natural
+    }
+
+    fn is_alternative(&self, _: &Options) -> bool {
+        !self.is_natural
+    }
+
+    fn takes_fixed_layout(&self) -> bool {
+        !self.is_natural
     }
 
     fn calls(&self) -> &'static [&'static str] {
@@ -30,11 +53,11 @@ impl Source for Plain {
     }
 
     fn backings(&self, _: &Options) -> Result<Vec<Box<dyn Backing>>> {
-        Ok(vec![Box::new(Self)])
+        Ok(vec![Box::new(*self)])
     }
 }
 
-impl Backing for Plain {
+impl Backing for BasePages {
     fn page_size(&self) -> u64 {
         pages::page_size()
     }

@@ -1,6 +1,6 @@
-//! Base pages, none physically next to its neighbour, as on a host that has been up for weeks.
+//! Base pages, none physically next to its neighbour.
 
-use super::plain::Plain;
+use super::plain::PLAIN;
 use crate::memory::residency::Residency;
 use crate::memory::source::{Backing, Source};
 use crate::memory::{Extent, Mapping, Memory, Options, bytes, frames};
@@ -20,7 +20,7 @@ impl Source for Scattered {
     }
 
     fn calls(&self) -> &'static [&'static str] {
-        Plain.calls()
+        PLAIN.calls()
     }
 
     fn is_alternative(&self, _: &Options) -> bool {

@@ -48,6 +48,10 @@ impl Source for Shm {
         self.is_huge
     }
 
+    fn takes_fixed_layout(&self) -> bool {
+        !self.is_huge
+    }
+
     fn page_size(&self) -> u64 {
         if self.is_huge {
             pages::thp_size()

@@ -10,7 +10,7 @@ mod trust;
 pub use sentences::{changes, grounds, in_brief, lacks, regressions, verdict};
 pub use several::worst;
 pub use tables::{details, environment};
-pub use trust::{doubts, method, unfit_baseline};
+pub use trust::{cautions, doubts, method};
 
 use super::document::Document;
 use super::pivot::Sizes;

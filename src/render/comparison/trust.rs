@@ -4,7 +4,7 @@ use super::sentences::{sizes, stretches};
 use crate::analysis::gate::compare::Comparison;
 use crate::analysis::gate::{bands::outgrows_the_caches, host};
 use crate::analysis::{Change, Load, Method, PooledRuns, Verdict};
-use crate::model::{Clock, Facts, Run, units};
+use crate::model::{Clock, Facts, Row, Run, units};
 use crate::render::phrases::{REP_CAVEAT, percent, percent_at_least, signed_percent};
 use itertools::Itertools;
 
@@ -90,8 +90,23 @@ fn busy(own: &str, other: &str, load: Load) -> Option<String> {
     ))
 }
 
-/// A warning for a run that has just ended, if the host was too busy for the run to be a good BASE.
-pub fn unfit_baseline(side: &PooledRuns) -> Option<String> {
+/// The warnings for a run that has just ended.
+pub fn cautions(side: &PooledRuns) -> Vec<String> {
+    let measured = side.run.rows.iter().filter(|row| row.is_ok());
+    let waited = measured.clone().filter(|row| row.has_waited()).count();
+    let waited = (waited > 0).then(|| {
+        format!(
+            "{waited} of {} waited for a CPU for over {}% of their time, which raised their figures; see queued_percent in summary.csv\n  \
+             stop the other work, or choose an idle CPU with --cpu (cargo bench: MRBENCH_CPU), and measure again",
+            units::several(measured.count() as u64, "row"),
+            Row::MOST_QUEUED_PERCENT
+        )
+    });
+    waited.into_iter().chain(unfit_baseline(side)).collect()
+}
+
+/// A warning if the host was too busy for the run to be a good BASE.
+fn unfit_baseline(side: &PooledRuns) -> Option<String> {
     let Run {
         facts, environment, ..
     } = &side.run;

@@ -3,7 +3,8 @@
 use super::grid::Grid;
 use super::text;
 use crate::model::{
-    Clock, DeviceChoice, Environment, Error, Facts, Gap, LabBoot, Result, Series, Stop, TraceFacts,
+    Clock, DeviceChoice, Environment, Error, Facts, Gap, LabBoot, Layout, Result, Series, Stop,
+    TraceFacts,
 };
 use crate::store::FORMAT;
 use crate::sys::host;
@@ -53,6 +54,10 @@ pub fn facts(record: &Environment) -> Facts {
         boot_id: text("boot_id"),
         kernel_build: text("kernel_build"),
         page_size: parsed(record, "page_size").filter(|&size| size > 0),
+        layout: match record.get(Layout::KEY) {
+            Some(name) if name.eq_ignore_ascii_case(Layout::Fixed.name()) => Some(Layout::Fixed),
+            _ => (!record.is_empty()).then_some(Layout::Natural),
+        },
         device_kind: text("device_kind"),
         underlying_device: text("underlying_device"),
         device_choice: record.get(DeviceChoice::KEY).and_then(DeviceChoice::named),

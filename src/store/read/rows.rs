@@ -159,6 +159,11 @@ impl<'a> Columns<'a> {
 
     fn row(&self, line: &Line) -> Result<Row> {
         let real = |name| self.real(line, name);
+        let percent = |name| {
+            self.number(line, name, |style, text| {
+                style.real(text.trim_end_matches(['%', ' ']))
+            })
+        };
         let stats = Stats {
             mean: real("mean_ns")?,
             median: real("median_ns")?,
@@ -202,9 +207,9 @@ impl<'a> Columns<'a> {
             stats,
             first: real("first_ns")?,
             segments: self.whole(line, "segments")?,
-            huge_percent: self.number(line, "huge_percent", |style, text| {
-                style.real(text.trim_end_matches(['%', ' ']))
-            })?,
+            best_round: real("best_round_ns")?,
+            queued_percent: percent("queued_percent")?,
+            huge_percent: percent("huge_percent")?,
             ..Row::default()
         })
     }

@@ -4,9 +4,9 @@
 //! holds that state constant instead. Each comment here describes a counted run. On any other
 //! clock, each function leaves things as they are.
 
-mod layout;
+mod pages;
 
-pub use layout::{layout_state, touched};
+pub use pages::{merging_state, touched};
 
 use super::buffer::Buffer;
 use super::repetitions::Repetitions;
@@ -113,11 +113,11 @@ pub fn forbids_polling() -> bool {
 }
 
 /// False in a counted run, because counts do not depend on how busy the host is.
-pub fn needs_control_loop() -> bool {
+pub fn minds_a_busy_host() -> bool {
     !is_counted()
 }
 
-/// False in a counted run, where each buffer needs its own physical layout.
+/// False in a counted run, where each buffer comes with its own state of the free pages.
 pub fn allows_shared_buffers() -> bool {
     !is_counted()
 }

@@ -5,6 +5,7 @@ use crate::model::units::MIB;
 use crate::model::{Error, Measurement, Mode, Op, Result};
 use crate::workload::buffer::Buffer;
 use crate::workload::case::Workload;
+use crate::workload::retakes::Retakes;
 use crate::workload::transfer::Endpoint;
 use crate::workload::{Bench, Case, Declaration, Role, counted};
 use itertools::Itertools;
@@ -16,6 +17,7 @@ pub const DECLARATION: Declaration = Declaration {
     name: "copy",
     ops: &[COPY],
     role: Role::Control,
+    predicts: true,
     ..Declaration::USUAL
 };
 
@@ -52,7 +54,8 @@ impl Workload for Copying {
         let buffer = Buffer::touched(bench, case, out)?;
         let mut bounce = Endpoint::counterpart(device, case.size.min(BOUNCE))?;
         let (source, target) = (buffer.bytes(), bounce.buffer.bytes_mut());
-        for _ in counted::paused_repetitions(bench.settings.repetitions, &buffer).iterations() {
+        let mut retakes = Retakes::new(bench);
+        let mut try_once = || {
             if !bytes::evict(source) {
                 return Err(Error::unsupported(
                     "mrbench cannot flush this processor's caches, and a copy from the cache would look too fast",
@@ -64,7 +67,10 @@ impl Workload for Copying {
                     .chunks(BOUNCE as usize)
                     .for_each(|piece| bytes::copy(piece, target));
             });
-            out.add(&[(COPY, ns)])?;
+            retakes.keep(&[(COPY, ns)], out)
+        };
+        for _ in counted::paused_repetitions(bench.settings.repetitions, &buffer).iterations() {
+            while !try_once()? {}
         }
         Ok(())
     }

@@ -15,11 +15,11 @@ pub mod sweep;
 pub mod threads;
 mod windows;
 
-use super::declaration::Declaration;
+use super::declaration::{Declaration, Role};
 use super::plan::Plan;
 use super::request::Command;
 use crate::model::units::GIB;
-use crate::model::{Error, Result, Row};
+use crate::model::{Cell, Error, Mode, Result, Row};
 
 /// Commands are offered in this order.
 pub const ALL: &[Listing] = &[
@@ -90,6 +90,14 @@ pub fn declared(workload: &str) -> &'static Declaration {
     known
         .find(|declaration| declaration.name == workload)
         .unwrap_or(&Declaration::USUAL)
+}
+
+/// Whether the cell can decide a verdict. A copy registers nothing, and the cost of `natural` memory changes with each boot.
+pub fn is_judged(cell: &Cell) -> bool {
+    let declared = declared(&cell.workload);
+    declared.role != Role::Control
+        && !declared.unjudged.contains(&cell.op)
+        && cell.mode.memory != Mode::NATURAL_MEMORY
 }
 
 /// The row's size over its typical time, where that means something.

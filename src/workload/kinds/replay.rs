@@ -15,6 +15,7 @@ pub const DECLARATION: Declaration = Declaration {
     figure: Figure::TimeForTrace,
     has_throughput: false,
     holds_many_regions: true,
+    predicts: true,
     ..Declaration::USUAL
 };
 

@@ -2,14 +2,21 @@
 
 use super::copy;
 use crate::device::{self, Dmabuf, Region};
-use crate::model::units::MIB;
-use crate::model::{Cell, Clock, Measurement, Mode, Op, Registration, Result, State};
+use crate::memory::layout;
+use crate::model::units::{GIB, MIB};
+use crate::model::{
+    Cell, Clock, Measurement, Mode, NaturalFactor, Op, Registration, Result, State,
+};
 use crate::sys::{host, signals};
 use crate::workload::buffer::Buffer;
 use crate::workload::case::{OpContext, Workload};
 use crate::workload::request::Command;
-use crate::workload::{Bench, Case, Declaration, Plan, Request, Role, counted, modes, timed};
+use crate::workload::retakes::Retakes;
+use crate::workload::{
+    Bench, Case, Declaration, Overtime, Plan, Request, Role, counted, modes, timed,
+};
 use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
 pub const DECLARATION: Declaration = Declaration {
     name: Cell::IMPLIED_WORKLOAD,
@@ -19,6 +26,10 @@ pub const DECLARATION: Declaration = Declaration {
 };
 
 const ROUNDS: u64 = 10;
+/// A run makes more rounds of the cases whose rounds disagree, until it has lasted this long.
+const OVERTIME: Duration = Duration::from_secs(40);
+/// A run spends up to this long on calls that keep waiting for a CPU, in the hope that the other work ends.
+const PATIENCE: Duration = Duration::from_secs(15);
 
 /// Time registration and deregistration over sizes and modes
 #[derive(clap::Args)]
@@ -32,7 +43,10 @@ pub struct Flags {
     /// Do not time copying, which is otherwise measured for plain sizes up to 32M
     #[arg(long)]
     no_copy: bool,
-    /// Do not wait while the host is busy. Waiting can make a run three times as long
+    /// Do not time natural memory, which is otherwise measured at one plain size over 32M
+    #[arg(long)]
+    no_natural: bool,
+    /// Make the fewest rounds, even if they disagree or the host is busy
     #[arg(long)]
     no_wait: bool,
 }
@@ -63,23 +77,59 @@ impl Command for Flags {
         if !self.no_copy {
             cases.extend(copy::cases_beside(&cases));
         }
+        let is_native = host::clock() == Clock::Native;
+        let Request {
+            selection,
+            repetition,
+            ..
+        } = &self.request;
+        if !self.no_natural
+            && is_native
+            && selection.state == State::Touched
+            && layout::is_possible()
+        {
+            cases.extend(natural_case_beside(&cases));
+        }
         let mut plan = self.request.plan(cases, ROUNDS)?;
         plan.settings.takes_turns = plan.devices.len() > 1 && plan.can_take_turns();
-        // An emulated CPU has no steady speed to wait for.
-        plan.waits_for_calm = !self.no_wait && host::clock() == Clock::Native;
-        if self.request.repetition.rounds.is_none() && plan.rounds == ROUNDS {
+        let has_time = is_native && !self.no_wait;
+        // Devices that take turns suffer the same load, so they need not wait for its end.
+        let is_patient = has_time && !plan.settings.takes_turns;
+        if repetition.iters.is_none() {
+            plan.settings.patience = Some(if is_patient { PATIENCE } else { Duration::ZERO });
+        }
+        if repetition.rounds.is_none() && plan.rounds == ROUNDS {
             plan.skips_round = skips_round;
+            if has_time {
+                plan.overtime = Overtime::ForUnsettled(OVERTIME);
+            }
         }
         Ok(plan)
     }
 }
 
-/// Leaves copies and the largest buffers out of some rounds. Copies are not judged, and the largest buffers take most of a round to fault in.
+/// A case that shows what the fixed layout saves, unless `cases` has one.
+fn natural_case_beside(cases: &[Case]) -> Option<Case> {
+    let large = cases
+        .iter()
+        .filter(|case| case.mode == Mode::REFERENCE && case.size > NaturalFactor::MATTERS_ABOVE);
+    let plain = large.min_by_key(|case| case.size.abs_diff(GIB))?;
+    let is_missing = cases.iter().all(|case| case.mode != Mode::NATURAL);
+    is_missing.then(|| Case {
+        mode: Mode::NATURAL,
+        ..plain.clone()
+    })
+}
+
+/// Leaves the largest buffers out of some rounds, because they take most of a round to fault in. What is not judged is left
+/// out of most.
 fn skips_round(case: &Case, round: u64) -> bool {
-    if case.workload.declaration().role == Role::Control {
+    let is_large = case.size > 128 * MIB;
+    if case.workload.declaration().role == Role::Control || (is_large && case.mode == Mode::NATURAL)
+    {
         round % 4 != 1
     } else {
-        case.size > 128 * MIB && [2, 4, 7, 9].contains(&round)
+        is_large && [2, 4, 7, 9].contains(&round)
     }
 }
 
@@ -136,6 +186,7 @@ struct Prepared<'a> {
     bench: &'a Bench,
     region: Region<'a>,
     buffer: Buffer,
+    retakes: Retakes<'a>,
     iterations: u64,
     /// The times of the last iteration, in the order of the ops.
     times: Vec<(Op, u64)>,
@@ -157,6 +208,7 @@ impl<'a> Prepared<'a> {
             bench,
             region: Region::unexported(device, buffer.to_register, memory, access)?,
             buffer,
+            retakes: Retakes::new(bench),
             iterations: 0,
             times: Vec::with_capacity(DECLARATION.ops.len()),
         })
@@ -164,10 +216,14 @@ impl<'a> Prepared<'a> {
 
     /// Makes one call of each op, and adds their times to `out`.
     fn once(&mut self, out: &mut Measurement) -> Result<()> {
-        timed::cycle(&mut self.region, &self.bench.stopwatch, &mut self.times)?;
-        self.buffer.restore(self.iterations, out)?;
-        self.iterations += 1;
-        out.add(&self.times)
+        loop {
+            timed::cycle(&mut self.region, &self.bench.stopwatch, &mut self.times)?;
+            self.buffer.restore(self.iterations, out)?;
+            self.iterations += 1;
+            if self.retakes.keep(&self.times, out)? {
+                return Ok(());
+            }
+        }
     }
 
     /// Makes the first call, and then each batch that the parent asks for.
@@ -176,8 +232,9 @@ impl<'a> Prepared<'a> {
         let mut totals = Vec::new();
         while let Some(batch) = (self.bench.parent.next_batch)(totals) {
             if batch.starts_afresh {
-                out.series.iter_mut().for_each(|it| it.repeated.clear());
+                out.series.iter_mut().for_each(|it| it.clear());
             }
+            self.retakes.is_off = batch.is_warm_up;
             totals = vec![0; self.times.len()];
             for _ in 0..batch.calls {
                 signals::checkpoint()?;

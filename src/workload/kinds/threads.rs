@@ -22,6 +22,7 @@ pub const DECLARATION: Declaration = Declaration {
     holds_many_regions: true,
     unjudged: &[BYSTANDER],
     axis: Axis::Threads,
+    predicts: true,
     figure: Figure::TimeForWhole,
     finding: Some(Finding::SpeedUp),
     ..Declaration::USUAL

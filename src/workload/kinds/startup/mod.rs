@@ -8,8 +8,8 @@ use crate::model::{Environment, Error, Facts, Mode, Op, Result, State};
 use crate::workload::remapping::MAP;
 use crate::workload::request::{Command, rising};
 use crate::workload::{
-    Axis, BYSTANDER, Declaration, Faults, Figure, Finding, Plan, Repetitions, Request, counted,
-    modes,
+    Axis, BYSTANDER, Declaration, Faults, Figure, Finding, Overtime, Plan, Repetitions, Request,
+    counted, modes,
 };
 use candidates::Candidates;
 use clap::value_parser;
@@ -25,6 +25,7 @@ pub const TOUCHING: Declaration = Declaration {
     ops: &[Op::TOTAL, MAP, FAULT, Op::REG, BYSTANDER],
     unjudged: &[BYSTANDER],
     axis: Axis::Threads,
+    predicts: true,
     figure: Figure::TimeForWhole,
     finding: Some(Finding::Recipe {
         faults: Faults::Touch,
@@ -140,7 +141,8 @@ impl Command for Flags {
         plan.settings.repetitions =
             Repetitions::exactly(self.request.repetition.iters.unwrap_or(1));
         if self.request.repetition.rounds.is_none() && plan.rounds == ROUNDS {
-            plan.overtime = OVERTIME.min(Duration::from_secs_f64(10.0 * cost * sample as f64));
+            let enough = Duration::from_secs_f64(10.0 * cost * sample as f64);
+            plan.overtime = Overtime::ForAll(OVERTIME.min(enough));
         }
         question.record(&mut plan.facts);
         Ok(plan)

@@ -1,0 +1,70 @@
+//! How long timed calls waited for a CPU. The kernel counts that for each thread, in its `schedstat` file.
+
+use crate::model::Op;
+use procfs::FromRead;
+use procfs::process::Schedstat;
+use std::cell::{Cell, RefCell};
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::time::{Duration, Instant};
+
+/// A shorter wait does not count. A call that sleeps, as a NIC's does, waits for some microseconds each time it wakes, even
+/// on an idle host. A wait for another process's time slice is longer than this.
+pub const BRIEF_NS: u64 = 500_000;
+
+/// Watches the calls of the thread that opened it. It reads the file only between calls, and seldom between short ones.
+pub struct RunQueue {
+    file: File,
+    /// When the file was last read, and the thread's total wait then.
+    reading: Cell<(Instant, u64)>,
+    /// For each op that has been timed, its waits that have not been taken yet.
+    waits: RefCell<Vec<(Op, u64)>>,
+}
+
+impl RunQueue {
+    /// `None` if the kernel does not count the waits.
+    pub fn open() -> Option<Self> {
+        let queue = Self {
+            file: File::open("/proc/thread-self/schedstat").ok()?,
+            reading: Cell::new((Instant::now(), 0)),
+            waits: RefCell::default(),
+        };
+        queue.read().map(|_| queue)
+    }
+
+    /// Returns the wait since the last reading.
+    fn read(&self) -> Option<u64> {
+        let mut text = [0; 64];
+        let length = self.file.read_at(&mut text, 0).ok()?;
+        let total = Schedstat::from_read(&text[..length]).ok()?.run_delay;
+        let (_, earlier) = self.reading.replace((Instant::now(), total));
+        Some(total.saturating_sub(earlier))
+    }
+
+    /// Keeps the reading fresh, so that the waits before a call can add less than [`BRIEF_NS`] to the call's own.
+    pub fn before_call(&self) {
+        if self.reading.get().0.elapsed() >= Duration::from_nanos(BRIEF_NS) {
+            self.read();
+        }
+    }
+
+    /// `ns` is the call's time.
+    pub fn after_call(&self, op: &Op, ns: u64) {
+        let waited = (ns >= BRIEF_NS).then(|| self.read()).flatten();
+        let waited = waited.filter(|&it| it >= BRIEF_NS).unwrap_or(0).min(ns);
+        let mut waits = self.waits.borrow_mut();
+        match waits.iter_mut().find(|(known, _)| known == op) {
+            Some((_, total)) => *total += waited,
+            None => waits.push((op.clone(), waited)),
+        }
+    }
+
+    /// Returns and forgets the waits of the chosen ops. `None` if no such op has been timed.
+    pub fn take(&self, is_chosen: impl Fn(&Op) -> bool) -> Option<u64> {
+        let mut waits = self.waits.borrow_mut();
+        let chosen = waits.iter_mut().filter(|(op, _)| is_chosen(op));
+        chosen
+            .map(|(_, ns)| std::mem::take(ns))
+            .reduce(|a, b| a + b)
+    }
+}
