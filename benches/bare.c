@@ -5,7 +5,8 @@
  *
  * DEVICE is a verbs device, io_uring or cuda; built with -DLIBRARIES, also ucx or libfabric, which take their variables.
  * MODE is plain, odp, contiguous or shm. With window-1 or window-2, it times binding and invalidating such a window.
- * Set ATTACHED to map shm anew before each call, and FIXED_LAYOUT under the counted clock.
+ * Set ATTACHED to map shm anew before each call, and COUNTED under the counted clock.
+ * Set NATURAL to take base pages as they come, and not in mrbench's fixed layout.
  * Prints the median nanoseconds of registration and of deregistration.
  */
 #define _GNU_SOURCE
@@ -65,29 +66,57 @@ static void map_at(char *buffer, size_t length, int huge, int file)
 	need(!madvise(buffer, length, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE), "madvise");
 }
 
-static char *touched_buffer(size_t size, int huge, int backwards, int file)
+/* As in mrbench, base pages start on an odd page. */
+static char *untouched_buffer(size_t length, int huge, int file)
 {
-	size_t page = huge ? HUGE_PAGE : (size_t)getpagesize();
-	size_t length = (size + page - 1) / page * page;
-	char *buffer = (char *)(next_address -= (length / HUGE_PAGE + 2) * HUGE_PAGE);
+	char *buffer = (char *)(next_address -= (length / HUGE_PAGE + 2) * HUGE_PAGE) + (huge ? 0 : getpagesize());
 
 	need(file < 0 || !ftruncate(file, length), "ftruncate");
 	map_at(buffer, length, huge, file);
-	for (size_t run = 0, runs = (length + HUGE_PAGE - 1) / HUGE_PAGE; run < runs; run++) {
-		size_t start = (backwards ? runs - 1 - run : run) * HUGE_PAGE;
-
-		for (size_t at = start; at < start + HUGE_PAGE && at < length; at += getpagesize())
-			buffer[at] = 1;
-	}
 	return buffer;
 }
 
-/* The physical layout that mrbench gives a buffer under the counted clock; see docs/method.md. */
-static char *fixed_layout_buffer(size_t size, int huge)
+static void touch(char *start, size_t length)
 {
-	touched_buffer(FILLER, 0, 0, -1);
-	touched_buffer(8 * HUGE_PAGE, 1, 0, -1);
-	return touched_buffer(size, huge, 1, shared);
+	for (size_t at = 0; at < length; at += getpagesize())
+		start[at] = 1;
+}
+
+/* Gives up to 2 MiB of a buffer descending pages, from a huge page that has been split; see docs/method.md. */
+static void descend(char *block, size_t length, char *donor)
+{
+	size_t page = getpagesize();
+
+	map_at(donor, HUGE_PAGE, 1, -1);
+	touch(donor, HUGE_PAGE);
+	need(!madvise(donor, HUGE_PAGE, MADV_NOHUGEPAGE) && !madvise(donor, page, MADV_COLD), "splitting a huge page");
+	for (size_t at = 0; at < length; at += page) {
+		need(!madvise(donor + HUGE_PAGE - page - at, page, MADV_DONTNEED), "madvise");
+		block[at] = 1;
+	}
+	need(!munmap(donor, HUGE_PAGE), "munmap");
+}
+
+/* The physical layout that mrbench gives a buffer. Under the counted clock, the filler makes room on the per-CPU page lists. */
+static char *touched_buffer(size_t size, int huge)
+{
+	size_t page = huge ? HUGE_PAGE : (size_t)getpagesize(), length = (size + page - 1) / page * page;
+	char *filler = untouched_buffer(FILLER, 0, -1), *donor = untouched_buffer(HUGE_PAGE, 1, -1);
+	char *buffer = untouched_buffer(length, huge, shared);
+
+	for (size_t at = 0; at < length; at += HUGE_PAGE) {
+		size_t block = length - at < HUGE_PAGE ? length - at : HUGE_PAGE;
+
+		if (huge && getenv("COUNTED"))
+			touch(buffer + length - HUGE_PAGE - at, block);
+		else if (huge || getenv("NATURAL"))
+			touch(buffer + at, block);
+		else
+			descend(buffer + at, block, donor);
+	}
+	if (getenv("COUNTED"))
+		touch(filler, FILLER);
+	return buffer;
 }
 
 static void attach_if_asked(char *buffer, size_t size)
@@ -103,7 +132,7 @@ static void pause_if_counted(void)
 	struct timeval timeout = {.tv_usec = 40000};
 	char byte;
 
-	if (!getenv("FIXED_LAYOUT"))
+	if (!getenv("COUNTED"))
 		return;
 	if (!ends[0]) {
 		need(!socketpair(AF_UNIX, SOCK_DGRAM, 0, ends), "socketpair");
@@ -315,7 +344,7 @@ int main(int argc, char **argv)
 
 	if (!strcmp(argv[2], "shm"))
 		need((shared = memfd_create("bare", 0)) >= 0, "memfd_create");
-	char *buffer = getenv("FIXED_LAYOUT") ? fixed_layout_buffer(size, huge) : touched_buffer(size, huge, 0, shared);
+	char *buffer = touched_buffer(size, huge);
 
 	if (!strcmp(argv[1], "io_uring"))
 		time_uring(buffer, size, calls, reg, dereg);

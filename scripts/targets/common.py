@@ -18,13 +18,15 @@ ROOT = Path(__file__).resolve().parents[2]
 MRBENCH = str(ROOT / "target/release/mrbench")
 BARE = str(ROOT / "target/bare")
 STRETCH = str(ROOT / "target/stretch.so")
+AGED = str(ROOT / "target/aged")
 
 
 def build() -> None:
-    """Build mrbench, the bare C loop that it is measured against, and the shim that slows calls down."""
+    """Build mrbench, the bare C loop that it is measured against, and the programs that disturb it."""
     subprocess.run(["cargo", "build", "--release", "--quiet", "--target-dir", "target"], cwd=ROOT, check=True)
     subprocess.run(["cc", "-O2", "benches/bare.c", "-o", BARE, "-libverbs", "-ldl"], cwd=ROOT, check=True)
     output("cc", "-O2", "-shared", "-fPIC", "scripts/targets/stretch.c", "-o", STRETCH, "-ldl")
+    output("cc", "-O2", "tests/common/aged.c", "-o", AGED)
 
 
 def harness() -> str:
@@ -83,6 +85,18 @@ def busy_loop() -> Iterator[None]:
             yield
         finally:
             loop.kill()
+
+
+@contextmanager
+def aged_memory() -> Iterator[None]:
+    """Leave 2 GiB of the free memory in single pages and short runs, as on a host that has run for weeks."""
+    with subprocess.Popen([AGED, "2048"], stdout=subprocess.PIPE) as holder:
+        try:
+            if not holder.stdout or not holder.stdout.readline():
+                raise SystemExit("cannot age the memory; run this as root")
+            yield
+        finally:
+            holder.kill()
 
 
 def summary(run: Path) -> list[dict[str, str]]:

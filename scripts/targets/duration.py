@@ -26,10 +26,8 @@ def main() -> int:
     lab = [MRBENCH, "lab", "--"] if in_lab else []
     with tempfile.TemporaryDirectory() as name:
         cli = Path(name, "cli")
-        quick, peak = measure(
-            "mrbench sweep", [*lab, MRBENCH, "--no-wait", "-o", str(cli)], cli, 300 if in_lab else 20
-        )
-        limits = {"scripts/bench": 120} if in_lab else {"cargo bench": 90, "cargo bench -- --noplot": 60}
+        quick, peak = measure("mrbench sweep", [*lab, MRBENCH, "-o", str(cli)], cli, 300 if in_lab else 42)
+        limits = {"scripts/bench": 120} if in_lab else {"cargo bench": 90}
         met = [quick]
         for line, limit in limits.items():
             run = Path(name, str(limit))

@@ -23,7 +23,7 @@ RECORDED = ROOT / "results/recorded"
 def threads(folder: Path) -> bool:
     ratios, speed_ups = [], []
     for turn in range(9):
-        bare = int(output(BARE, "io_uring", "plain", str(8 << 30), "9").split()[0])
+        bare = int(output("env", "NATURAL=1", BARE, "io_uring", "plain", str(8 << 30), "9").split()[0])
         run = folder / str(turn)
         options = ["--modes", "plain", "-s", "8G", "--threads", "1,2", "-n", "9", "--rounds", "1"]
         mrbench("threads", "-q", "-d", "io_uring", *options, "-o", run)

@@ -88,8 +88,8 @@ if [ -n "$calls" ]; then
 	must mount -o bind /control/calls "/host$calls"
 fi
 if [ -n "$counted" ]; then
-	# Per-CPU page lists of about 12 MiB, which mrbench can empty before each case.
-	echo $((memory / 12582912)) >/proc/sys/vm/percpu_pagelist_high_fraction
+	# Per-CPU page lists of about 30 MiB. They hold all that deregistering 1 GiB frees, once mrbench has made room in them.
+	echo $((memory / 31457280)) >/proc/sys/vm/percpu_pagelist_high_fraction
 	# Soft-RoCE numbers regions in a tree that grows a level at the 64th. Get past that step.
 	chroot /host "$mrbench" sweep -q -d rxe0 --modes plain -s 1 -n 64 -o /run/mrbench/warm-up >/dev/null
 	# Lets the work left over from booting finish. A counted guest sleeps at next to no cost.

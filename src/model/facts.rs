@@ -19,7 +19,7 @@ pub struct Facts {
     pub boot_id: Option<String>,
     pub kernel_build: Option<String>,
     pub page_size: Option<u64>,
-    /// `None` only without an environment.csv. A run whose record lacks the key had the natural layout.
+    /// `None` also if the run had no base pages. A run whose record lacks the key had the natural layout.
     pub layout: Option<Layout>,
     pub device_kind: Option<String>,
     /// For a library: the device that it registers on.

@@ -48,7 +48,7 @@ impl Run {
         self.facts.pairing.is_some() && self.facts.pairing == other.facts.pairing
     }
 
-    /// How the base pages lay. Without environment.csv, that is known only for a summary from before the fixed layout.
+    /// How the base pages lay. Without environment.csv, that is known only for a summary that is older than the fixed layout.
     pub fn layout(&self) -> Option<Layout> {
         let is_older = |row: &Row| row.rounds.is_some() && row.best_round.is_none() && row.is_ok();
         let of_rows = self.rows.iter().any(is_older).then_some(Layout::Natural);

@@ -46,7 +46,12 @@ impl Recording {
         environment.set("format", FORMAT);
         environment.set("complete", false);
         environment::record(plan, device, &mut environment);
-        environment.set(Layout::KEY, Layout::Natural.name());
+        let mut memories = plan
+            .cases
+            .iter()
+            .flat_map(|it| plan.settings.memory(&it.mode));
+        let has_base_pages = memories.any(|it| !it.is_huge() && it.require_host().is_ok());
+        environment.set_or_empty(Layout::KEY, has_base_pages.then(|| Layout::Natural.name()));
         let template = Row {
             device: device.name.clone(),
             kernel: host::kernel(),

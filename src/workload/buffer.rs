@@ -6,7 +6,7 @@ use super::counted;
 use crate::device::Region;
 use crate::device::verbs::{ReceiveBuffer, Segment};
 use crate::memory::{Extent, Mapping, Memory, frames, pattern, placement};
-use crate::model::{Clock, Error, Measurement, Mode, Result, State};
+use crate::model::{Clock, Error, Layout, Measurement, Mode, Result, State};
 use crate::sys::host;
 use crate::sys::pages::page_size;
 
@@ -72,6 +72,9 @@ impl Buffer {
         let huge_percent = buffer.mapping.take_proof()?;
         buffer.describe(huge_percent, out);
         out.layout = out.layout.max(buffer.mapping.layout());
+        if out.layout == Some(Layout::Natural) {
+            out.remark("the fixed layout needs free transparent huge pages, so these pages lie as they came, and their cost may change with a reboot");
+        }
         if let Some(state) = counted::merging_state(&buffer.mapping) {
             out.note(state);
         }

@@ -13,8 +13,6 @@ const TRIES: u32 = 6;
 /// Decides which of a case's calls are kept.
 pub struct Retakes<'a> {
     bench: &'a Bench,
-    /// While this is set, every call is kept.
-    pub is_off: bool,
     /// For each op: its wait in the latest try, and the least time that it has taken without its wait.
     ops: Vec<(Option<u64>, u64)>,
     /// How often the current call has been thrown away, and when the last of those tries ended.
@@ -25,7 +23,6 @@ impl<'a> Retakes<'a> {
     pub fn new(bench: &'a Bench) -> Self {
         Self {
             bench,
-            is_off: false,
             ops: Vec::new(),
             thrown_away: None,
         }
@@ -48,8 +45,7 @@ impl<'a> Retakes<'a> {
         }
         let tries = self.charge(out);
         let has_time = |patience| tries < TRIES || self.bench.retaken.get() < patience;
-        let may_repeat =
-            !is_first && !self.is_off && self.bench.settings.patience.is_some_and(has_time);
+        let may_repeat = !is_first && self.bench.settings.patience.is_some_and(has_time);
         if has_waited && !is_slow && may_repeat {
             self.thrown_away = Some((tries, Instant::now()));
             return signals::checkpoint().map(|()| false);

@@ -58,8 +58,10 @@ fn the_stored_mean_is_criterions_and_has_no_warm_up_call() {
     let dir = Scratch::new();
     // At 64 MiB the warm-up and each sample are all of one call, so only the phase tells them apart.
     Done::of(&mut bench(&dir, "run", "SIZES=4K,64M RAW=1", "--noplot")).exits(0);
+    assert!(number(&dir.environment("run"), "natural_factor") > 0.0);
     for (bytes, size) in [(4096, "4KiB"), (64 << 20, "64MiB")] {
-        let rows = dir.rows("run", &format!("size_bytes={bytes} status=ok"));
+        let mut rows = dir.rows("run", &format!("size_bytes={bytes} status=ok"));
+        rows.retain(|row| row["mode"] != "natural");
         assert_eq!(rows.len(), 4);
         for row in rows {
             let mean = &criterions(&dir, &row, size, "estimates.json")["mean"]["point_estimate"];
@@ -67,6 +69,7 @@ fn the_stored_mean_is_criterions_and_has_no_warm_up_call() {
                 (number(&row, "mean_ns") - mean.as_f64().unwrap()).abs() <= 0.051,
                 "{mean} {row:?}"
             );
+            assert!(number(&row, "best_round_ns") <= number(&row, "trimmed_mean_ns"));
             let samples = criterions(&dir, &row, size, "sample.json");
             let calls = samples["iters"].as_array().unwrap().iter();
             assert_eq!(

@@ -21,6 +21,7 @@ mod ranks;
 mod rates;
 mod reading;
 mod released;
+mod repeatable;
 mod scale;
 mod snapshots;
 mod startup;

@@ -7,6 +7,7 @@ mod common;
 mod counted;
 mod explain;
 mod kernels;
+mod layout;
 mod machine;
 mod numa;
 mod zones;

@@ -56,7 +56,8 @@ pub fn facts(record: &Environment) -> Facts {
         page_size: parsed(record, "page_size").filter(|&size| size > 0),
         layout: match record.get(Layout::KEY) {
             Some(name) if name.eq_ignore_ascii_case(Layout::Fixed.name()) => Some(Layout::Fixed),
-            _ => (!record.is_empty()).then_some(Layout::Natural),
+            None if record.is_empty() || record.has(Layout::KEY) => None,
+            _ => Some(Layout::Natural),
         },
         device_kind: text("device_kind"),
         underlying_device: text("underlying_device"),

@@ -4,7 +4,6 @@ use super::is_counted;
 use crate::memory::{Mapping, Memory, frames, layout};
 use crate::model::units::MIB;
 use crate::model::{Note, Result};
-use crate::sys::files;
 use crate::sys::pages::page_size;
 use std::io::{self, PipeReader};
 
@@ -21,7 +20,7 @@ pub fn touched(memory: Memory, length: u64) -> Result<Mapping> {
     } else {
         layout::touched(memory, length)?
     };
-    mapping.keep_alive(empty_the_page_lists());
+    mapping.keep_alive(room_on_the_page_lists(length));
     if (8 * MIB..=LARGEST_SENSITIVE).contains(&mapping.extent().length) {
         mapping.keep_alive(leave_lone_blocks());
     }
@@ -68,12 +67,10 @@ fn has_merged_pages(mapping: &Mapping) -> bool {
             .is_some_and(|frames| frames::segments(&frames) < pages - pages / 32)
 }
 
-/// Takes the pages on the per-CPU lists. When those lists are full, each page that a call allocates and frees makes the
-/// kernel refill and drain a whole batch, which triples a small registration.
-fn empty_the_page_lists() -> Result<Mapping> {
-    let zones = files::text("/proc/zoneinfo").unwrap_or_default();
-    let listed = files::numbers_after(&zones, "count:").sum::<u64>() * page_size();
-    Mapping::touched(Memory::reference(), listed.min(32 * MIB) + 2 * MIB)
+/// Takes pages off the per-CPU lists, to make room for those that a call on `length` bytes frees. When the lists are full,
+/// the call makes the kernel refill and drain whole batches, which triples a small registration.
+fn room_on_the_page_lists(length: u64) -> Result<Mapping> {
+    Mapping::touched(Memory::reference(), (4 * MIB + length / 48).min(32 * MIB))
 }
 
 /// Leaves the kernel some free blocks of 64 KiB to 1 MiB whose neighbours are in use.

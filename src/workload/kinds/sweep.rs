@@ -234,7 +234,6 @@ impl<'a> Prepared<'a> {
             if batch.starts_afresh {
                 out.series.iter_mut().for_each(|it| it.clear());
             }
-            self.retakes.is_off = batch.is_warm_up;
             totals = vec![0; self.times.len()];
             for _ in 0..batch.calls {
                 signals::checkpoint()?;
