@@ -15,7 +15,7 @@ const LAYERS: &[&[&str]] = &[
     &["run"],
     &["analysis"],
     &["render"],
-    &["lab", "doctor", "trace"],
+    &["lab", "doctor", "trace", "recheck"],
     &["cli", "harness"],
 ];
 

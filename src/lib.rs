@@ -14,6 +14,7 @@ mod lab;
 mod memory;
 mod model;
 mod probe;
+mod recheck;
 mod render;
 mod run;
 mod store;

@@ -45,9 +45,7 @@ def script(part: Part) -> str:
         for mode, state in part.kinds:
             for size in part.sizes:
                 name = f"{mode}-{state}-{size}-{repeat}"
-                variables = "ATTACHED=1 " * (state == "attached") + "COUNTED=1 " * (
-                    part.device == "rxe0"
-                )
+                variables = "ATTACHED=1 " * (state == "attached") + "COUNTED=1 " * (part.device == "rxe0")
                 flags = (
                     f"-d {part.device} --modes {mode} --state {state} -s {size} -n 31 --rounds 1 --no-copy"
                 )

@@ -32,8 +32,7 @@ def bias(folder: Path) -> list[bool]:
     libraries = ["-libverbs", "-ldl", "-lucp", "-lfabric"]
     output("cc", "-O2", "-DLIBRARIES", "benches/bare.c", "-o", folder / "bare", *libraries)
     lines = [
-        f"COUNTED=1 {bare} {MIB} 31 >>{way}.bare\n"
-        f"mrbench {ours} -q -s 1M -n 31 -o {way}/{repeat} >/dev/null"
+        f"COUNTED=1 {bare} {MIB} 31 >>{way}.bare\nmrbench {ours} -q -s 1M -n 31 -o {way}/{repeat} >/dev/null"
         for repeat in range(REPEATS)
         for way, (ours, bare, _) in enumerate(WAYS)
     ]

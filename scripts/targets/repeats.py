@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Whether the averages repeat. Run it as root, on an idle machine.
+"""Whether the averages repeat. Run it on an idle machine.
 
-aged: 40 default sweeps, with the memory aged for every second pair of them. That takes half an hour.
-busy: a sweep and a `cargo bench` beside a busy loop on each core, against the same on the idle machine.
+best: the best rounds of the sweeps in tests/sweeps, or in the folder that MRBENCH_TEST_SWEEPS names.
+busy: a sweep and a `cargo bench` beside a busy loop for each core, against the same on the idle machine.
 """
 
 import os
@@ -10,13 +10,12 @@ import statistics
 import sys
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from itertools import permutations
 from pathlib import Path
 
-from common import MRBENCH, aged_memory, busy_loop, cost_of, harness, provenance, run_part, summary, verdict
+from common import MRBENCH, ROOT, busy_loop, cost_of, harness, provenance, run_part, summary, verdict
 
-SWEEPS = 40
 ENDS = [4 << 10, 1 << 20, 32 << 20]
 RANGES = ["up to 4 KiB", "up to 1 MiB", "up to 32 MiB", "over 32 MiB"]
 
@@ -31,12 +30,9 @@ def best_rounds(run: Path) -> dict[str, float]:
     return {name: statistics.geometric_mean(times) for name, times in ranges.items()}
 
 
-def aged(folder: Path) -> list[bool]:
-    runs = [folder / f"{number:02}" for number in range(SWEEPS)]
-    for first in range(0, SWEEPS, 2):
-        with aged_memory() if first % 4 else nullcontext():
-            for run in runs[first : first + 2]:
-                print(run.name, cost_of([MRBENCH, "sweep", "-q", "-o", str(run)]), flush=True)
+def best(_: Path) -> list[bool]:
+    stored = Path(os.environ.get("MRBENCH_TEST_SWEEPS", ROOT / "tests/sweeps"))
+    runs = sorted(path for path in stored.iterdir() if path.is_dir())
     print(provenance(summary(runs[0])[0]))
     pairs = list(permutations(map(best_rounds, runs), 2))
     risen = [[name for name in base if new[name] > 1.1 * base[name]] for base, new in pairs]
@@ -79,4 +75,4 @@ def busy(folder: Path) -> list[bool]:
 
 
 if __name__ == "__main__":
-    sys.exit(run_part(__doc__, aged, busy))
+    sys.exit(run_part(__doc__, best, busy))

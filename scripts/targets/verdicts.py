@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Whether verdicts on time can be trusted. Run it on an idle machine.
 
-sweeps: makes a default run each minute for 32 minutes, every fourth with `cargo bench`, and runs the tests
-        of error rates on them.
+identical: a BASE, then `sweep --baseline` 20 times, each against the whole sweep of an earlier try. The
+           memory is aged for half of them, which needs root. It leaves the 21 sweeps in sweeps/.
+slower: the same with each of three slow-downs. That takes over an hour.
 ab: 2% slower and identical, beside a busy loop.
 history: the time to read 1,000 runs.
 """
@@ -14,16 +15,17 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from common import (
+    MIB,
     MRBENCH,
-    ROOT,
+    aged_memory,
     as_json,
     busy_loop,
     cost_of,
-    harness,
     provenance,
     run_part,
     stretched,
@@ -40,27 +42,54 @@ def sweep(run: Path) -> float:
     return cost_of([MRBENCH, "sweep", "-q", "-o", str(run)]).seconds
 
 
-def sweeps(folder: Path) -> list[bool]:
-    bench = [harness(), "--bench"]
-    for minute in range(32):
-        if minute % 4 == 3:
-            variables = {
-                "MRBENCH_OUT": f"{folder}/cargo-bench/{minute:02}",
-                "CRITERION_HOME": f"{folder}/pages",
-            }
-            seconds = cost_of(bench, variables).seconds
-        else:
-            seconds = sweep(folder / f"sweep/{minute:02}")
-        print(f"minute {minute}: {seconds:.0f} s", flush=True)
-        time.sleep(max(0, 60 - seconds))
-    print(provenance(summary(folder / "sweep/00")[0]))
-    tests = ["cargo", "test", "--release", "--test", "host", "rates::", "--", "--show-output"]
-    met = []
-    for name in ("sweep", "cargo-bench"):
-        variables = {"MRBENCH_TEST_SWEEPS": str(folder / name)}
-        done = subprocess.run(tests, cwd=ROOT, env=os.environ | variables, check=False)
-        met.append(verdict(f"{name}: the error rates that tests/host/rates.rs asserts", done.returncode == 0))
-    return met
+def live(folder: Path, number: int, base: Path, variables: dict[str, str]) -> tuple[int, float]:
+    """One `sweep --baseline`, on aged memory for half of the numbers. Returns its exit code and time."""
+    command = [MRBENCH, "sweep", "-q", "--baseline", str(base), "--force", "-o", str(folder / f"{number:02}")]
+    with aged_memory() if number % 4 > 1 else nullcontext():
+        started = time.monotonic()
+        code = subprocess.run(
+            command, env=os.environ | variables, capture_output=True, check=False
+        ).returncode
+        seconds = time.monotonic() - started
+    print(f"{folder.name} {number} against {base.name}: exit {code} in {seconds:.0f} s", flush=True)
+    return code, seconds
+
+
+def identical(folder: Path) -> list[bool]:
+    sweep(folder / "sweeps/00")
+    print(provenance(summary(folder / "sweeps/00")[0]))
+    tries = []
+    for number in range(1, PAIRS + 1):
+        tries.append(live(folder / "identical", number, folder / f"sweeps/{number // 2:02}", {}))
+        shutil.copytree(folder / f"identical/{number:02}/1", folder / f"sweeps/{number:02}")
+    codes, seconds = Counter(code for code, _ in tries), statistics.median(seconds for _, seconds in tries)
+    return [
+        verdict(f"95% pass, and at most 2% are regressions ({dict(codes)})", codes[0] >= 19 and not codes[1]),
+        verdict(f"in a median of 45 s ({seconds:.0f} s)", seconds <= 45),
+    ]
+
+
+def slower(folder: Path) -> list[bool]:
+    shapes = {
+        "10-all": (stretched(10), 0.85),
+        "25-large": (stretched(25) | {"STRETCH_FROM": str(33 * MIB)}, 0.9),
+        "25-most": (stretched(25) | {"STRETCH_SPARES": "5"}, 0.9),
+    }
+    # The shim itself adds to every call, so BASE is made with it too.
+    codes = {name: Counter[int]() for name in shapes}
+    for number in range(PAIRS):
+        base = folder / f"bases/{number // 5}"
+        if not base.exists():
+            cost_of([MRBENCH, "sweep", "-q", "-o", str(base)], stretched(0))
+        for name, (variables, _) in shapes.items():
+            codes[name][live(folder / name, number, base, variables)[0]] += 1
+    return [
+        verdict(
+            f"{name}: {share:.0%} are regressions ({dict(codes[name])})",
+            codes[name][1] >= share * PAIRS and (name == "10-all" or not codes[name][0]),
+        )
+        for name, (_, share) in shapes.items()
+    ]
 
 
 def ab(folder: Path) -> list[bool]:
@@ -89,8 +118,7 @@ def ab(folder: Path) -> list[bool]:
 
 def history(folder: Path) -> list[bool]:
     sweep(folder / "whole")
-    # This times the reading, so a busy host must not make the verdict "too noisy".
-    record = (folder / "whole/environment.csv").read_text() + "control_spread,1\n"
+    record = (folder / "whole/environment.csv").read_text()
     for index in range(1000):
         night = folder / f"many/{index}"
         shutil.copytree(folder / "whole", night, copy_function=lambda old, new: Path(new).symlink_to(old))
@@ -102,4 +130,4 @@ def history(folder: Path) -> list[bool]:
 
 
 if __name__ == "__main__":
-    sys.exit(run_part(__doc__, sweeps, ab, history))
+    sys.exit(run_part(__doc__, identical, slower, ab, history))

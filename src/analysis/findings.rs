@@ -1,8 +1,10 @@
 //! What each workload's cells show, such as its slowest step or a drift.
 
 use super::cost::summary::CostSummary;
-use super::gate::judge::change_within_a_run;
+use super::gate::estimate::Interval;
+use super::gate::rule::WIDE;
 use super::gate::verdict::Change;
+use super::gate::verdict::Criteria;
 use crate::model::{Cell, Mode, NaturalFactor, Op, Row, Run, Window, group_by};
 use crate::workload::{self, Declaration, Ends, Figure, Finding, Shortcut};
 use itertools::Itertools;
@@ -270,7 +272,16 @@ fn drift_change(run: &Run, cell: &Cell) -> Option<Change> {
         early.extend(medians.clone().take(quarter).flatten());
         late.extend(medians.rev().take(quarter).flatten());
     }
-    (row.is_ok() && early.len() > 1).then(|| change_within_a_run(&early, &late, row.clock))
+    let margin = Criteria::new(Criteria::DEFAULT_THRESHOLD, None).margin();
+    let bar = margin * if row.clock.is_time() { WIDE } else { 1.0 };
+    // A quarter of the windows is left out at each end. Otherwise a longer run could only widen the range.
+    let change = match Interval::between(&early, &late, |windows| windows / 4) {
+        Some(range) if range.low > bar => Change::Slower,
+        Some(range) if range.high < 1.0 / bar => Change::Faster,
+        Some(range) if range.is_within(margin) => Change::None,
+        _ => Change::Unsettled,
+    };
+    (row.is_ok() && early.len() > 1).then_some(change)
 }
 
 fn creep<'a>(run: &Run, cell: &Cell, ends: &'a [Ends]) -> Creep<'a> {

@@ -170,10 +170,16 @@ fn median_host(runs: &[&Run]) -> PooledRuns {
         });
     let mut host = PooledRuns::pool("".as_ref(), &[Run::default()]);
     host.run.rows = rows.collect();
-    let loops = stats::sorted(runs.iter().filter_map(|run| run.facts.control_ns));
-    host.run.facts.control_ns = loops.get(loops.len().saturating_sub(1) / 2).copied();
-    host.run.facts.control_spread =
-        stats::median(runs.iter().filter_map(|run| run.facts.control_spread));
+    let most = |facts: Vec<_>| {
+        facts
+            .into_iter()
+            .counts()
+            .into_iter()
+            .max_by_key(|&(it, count)| (count, it))
+    };
+    host.run.facts.cpu =
+        most(runs.iter().map(|run| &run.facts.cpu).collect()).and_then(|(it, _)| it.clone());
+    host.run.facts.layout = runs.iter().filter_map(|run| run.layout()).min();
     host
 }
 

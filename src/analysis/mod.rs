@@ -18,10 +18,9 @@ mod runs;
 pub use gate::capacity::CapacityPair;
 pub use gate::device::DeviceLoss;
 pub use gate::estimate::{Estimate, Interval, Method};
-pub use gate::host::Load;
-pub use gate::judge::Judgement;
-pub use gate::judged::{BandRatio, CellRatio, Judged};
+pub use gate::judged::{BandRatio, CellRatio, Doubt, Judged, Judgement};
 pub use gate::pairing::{Matching, ModePair, OffsetPair, Unpaired};
+pub use gate::rule::Fault;
 
 pub use gate::verdict::{Change, Criteria, Verdict};
 pub use runs::{Difference, PooledRuns, caveat, caveat_of, differences, group_by_options};

@@ -1,12 +1,12 @@
 use crate::analysis::gate::compare::{Comparison, compare};
 use crate::analysis::{Criteria, Matching, ModePair, OffsetPair, PooledRuns, Verdict};
-use crate::model::{Error, Result, units};
+use crate::model::{Error, Op, Result, units};
 use crate::render::{self, ComparisonFormat as Format};
 use crate::store::read::{self, Detail};
 use crate::sys::console;
 use itertools::Itertools;
 use std::ops::RangeInclusive;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 /// `git bisect run` stops on this code, and skips the commit on 125.
 pub const EXIT_ABORT_BISECT: u8 = 128;
@@ -26,9 +26,8 @@ pub struct Args {
     /// Judge only these sizes; 1..32M takes in every size from 1 B to 32 MiB
     #[arg(short, long, value_name = "A[..B],...", value_delimiter = ',', value_parser = units::parse_size_range)]
     sizes: Vec<RangeInclusive<u64>>,
-    /// Judge only these calls, such as reg or dereg
-    #[arg(long, value_name = "A,B", value_delimiter = ',')]
-    ops: Vec<String>,
+    #[command(flatten)]
+    ops: Ops,
     /// Compare only these offsets; 0:8K compares BASE's first with NEW's second [default: each with itself, or BASE's only one with NEW's]
     #[arg(long, value_name = "A[:B],...", value_delimiter = ',', value_parser = offset_pair)]
     offset: Vec<OffsetPair>,
@@ -36,6 +35,22 @@ pub struct Args {
     judging: Judging,
     #[arg(long, default_value = "table")]
     format: Format,
+}
+
+#[derive(clap::Args)]
+pub struct Ops {
+    /// Judge only these calls, such as reg or dereg
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    ops: Vec<String>,
+}
+
+impl Ops {
+    pub fn chosen(&self) -> Vec<Op> {
+        let names = self.ops.iter();
+        names
+            .map(|name| name.trim().to_lowercase().into())
+            .collect()
+    }
 }
 
 #[derive(clap::Args)]
@@ -106,23 +121,18 @@ impl Args {
                     .hint("swap the sides, as in --offset 0:64,0:8K, or compare twice"),
             );
         }
-        let ops = self
-            .ops
-            .iter()
-            .map(|name| name.trim().to_lowercase().into())
-            .collect();
         let matching = Matching {
             modes,
             offsets,
             sizes: self.sizes,
-            ops,
+            ops: self.ops.chosen(),
         };
         let sides: Vec<_> = match &self.new[..] {
             [] => PooledRuns::two(&self.base, read::load(&self.base, Detail::Rounds)?)?.into(),
             new => [&self.base]
                 .into_iter()
                 .chain(new)
-                .map(|path| side(path))
+                .map(|path| PooledRuns::load(path))
                 .try_collect()?,
         };
         let each = sides[1..]
@@ -149,10 +159,6 @@ fn offset_pair(text: &str) -> Result<OffsetPair> {
     })
 }
 
-pub fn side(path: &Path) -> Result<PooledRuns> {
-    PooledRuns::single(path, read::load(path, Detail::Rounds)?)
-}
-
 pub fn print(all: &[Comparison], format: Format) -> Result<()> {
     if format == Format::Csv {
         // CSV has no place for the verdict and its warnings.
@@ -170,11 +176,14 @@ impl Judging {
         new: &'a PooledRuns,
         matching: Matching,
     ) -> Result<Comparison<'a>> {
-        let criteria = Criteria {
+        compare(base, new, &self.criteria(matching))
+    }
+
+    pub fn criteria(&self, matching: Matching) -> Criteria {
+        Criteria {
             matching,
             ..self.gate.criteria()
-        };
-        compare(base, new, &criteria)
+        }
     }
 
     pub fn exit_code(&self, verdict: Verdict) -> u8 {

@@ -35,7 +35,7 @@ impl Args {
         let (mut all, mut unreadable) = (Vec::new(), Vec::new());
         for path in read::each_once(paths.concat()) {
             // One host's damaged folder must not hide the others.
-            match read::folder(&path, Detail::Summary) {
+            match read::folder(&path, Detail::Rounds) {
                 Ok(runs) if runs.is_empty() => {
                     unreadable.push(format!("{} holds no measurements", path.display()))
                 }

@@ -129,7 +129,7 @@ fn date_in_name(path: &Path) -> Option<Timestamp> {
 
 /// A file without an environment.csv gets its date from `date_of_file`.
 fn dated_runs(path: &Path, date_of_file: fn(&Path) -> Option<Timestamp>) -> Result<Vec<Run>> {
-    let mut runs = read::folder(path, Detail::Summary)?;
+    let mut runs = read::folder(path, Detail::Rounds)?;
     for run in runs.iter_mut().filter(|_| path.is_file()) {
         run.facts.time = run.facts.time.or_else(|| date_of_file(path));
     }

@@ -1,7 +1,8 @@
 //! The measuring commands. Each workload defines its own flags; this adds `--runs` and `--format`, and runs it.
 
+use super::baseline;
 use crate::analysis::PooledRuns;
-use crate::model::{Result, Run, units};
+use crate::model::{Error, Result, Run, units};
 use crate::render::{self, Format};
 use crate::run;
 use crate::sys::console;
@@ -9,10 +10,13 @@ use crate::workload::kinds::{self, Subcommand};
 use crate::workload::{Plan, Role};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, ValueEnum, value_parser};
+use std::ffi::OsString;
 use std::time::Duration;
 
 /// Only the sweep has the cells for this format.
 const ALTS: &str = "alts";
+/// Only a verdict has this format.
+const MAIL: &str = "mail";
 const BMF: &str = "bmf";
 
 /// The default of `--interval`. Slow periods of a shared host have lasted for up to two minutes.
@@ -25,7 +29,7 @@ fn series_flags() -> [Arg; 2] {
             .help_heading("How often, and on which CPU")
             .value_name("N")
             .value_parser(value_parser!(u64).range(1..=1000))
-            .help("Make N whole runs, in OUT/1 to OUT/N; use 3 for each side of a comparison"),
+            .help("Make N whole runs, in OUT/1 to OUT/N; a baseline of several runs is less likely to be spoilt by a busy host"),
         Arg::new("interval")
             .long("interval")
             .help_heading("How often, and on which CPU")
@@ -77,10 +81,23 @@ impl MeasuringCommand {
     }
 
     pub fn define(&self, command: clap::Command) -> clap::Command {
-        with_output_flags(self.define_flags(command), self.is_default)
+        let command = with_output_flags(self.define_flags(command), self.is_default);
+        if self.is_default {
+            baseline::define(command)
+        } else {
+            command
+        }
     }
 
     pub fn run(&self, matches: &ArgMatches) -> Result<u8> {
+        if self.is_default && matches.contains_id("baseline") {
+            return baseline::run(self, matches);
+        } else if matches
+            .get_one::<String>("format")
+            .is_some_and(|it| it == MAIL)
+        {
+            return Err(Error::new("--format mail is for a verdict").hint("add --baseline BASE"));
+        }
         carry_out(self.plan(matches)?, matches).map(|(code, _)| code)
     }
 }
@@ -96,9 +113,14 @@ pub fn with_output_flags(command: clap::Command, offers_alts: bool) -> clap::Com
         .filter_map(Format::to_possible_value)
         .collect();
     formats.push(BMF.into());
-    formats.extend(offers_alts.then(|| ALTS.into()));
+    formats.extend(
+        [ALTS, MAIL]
+            .map(Into::into)
+            .into_iter()
+            .filter(|_| offers_alts),
+    );
     let alts = if offers_alts {
-        ", and alts is the output of the Windows ALTS test register_var_mem"
+        ", alts is the output of the Windows ALTS test register_var_mem, and mail needs --baseline"
     } else {
         ""
     };
@@ -130,7 +152,7 @@ pub fn carry_out(plan: Plan, matches: &ArgMatches) -> Result<(u8, Vec<Run>)> {
     let warnings: Vec<_> = sides.iter().flat_map(render::cautions).collect();
     if matches.contains_id("runs") && format != Some(Format::Json) {
         console::say(
-            "the figures below combine the runs: each is the median over the calm runs (or all, if none was calm), except min and max",
+            "the figures below combine the runs: each is the lowest of the runs, except max",
         );
         runs = sides.into_iter().map(|pooled| pooled.run).collect();
     }
@@ -154,4 +176,16 @@ pub fn carry_out(plan: Plan, matches: &ArgMatches) -> Result<(u8, Vec<Run>)> {
 
 pub fn is_given(matches: &ArgMatches, id: &str) -> bool {
     matches.value_source(id) == Some(ValueSource::CommandLine)
+}
+
+/// The command-line words that would give `arg` the values that it has in `matches`.
+pub fn as_words(arg: &Arg, matches: &ArgMatches) -> Vec<OsString> {
+    let flag = OsString::from(format!("--{}", arg.get_long().unwrap_or_default()));
+    if !arg.get_action().takes_values() {
+        return vec![flag];
+    }
+    let values = matches.get_raw(arg.get_id().as_str()).into_iter().flatten();
+    values
+        .map(|value| OsString::from_iter([&*flag, "=".as_ref(), value]))
+        .collect()
 }

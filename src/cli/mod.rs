@@ -2,6 +2,7 @@
 
 mod ab;
 mod advise;
+mod baseline;
 mod compare;
 mod doctor;
 mod explain;
@@ -112,10 +113,11 @@ const HELP: &str = "{about}
 Commands (most people need only the first six):
 {subcommands}
 
-Three ways to compare:
-  compare       Judges stored runs, so it works across reboots and hosts
-  ab            Measures two configurations in turns on one host, and judges
-  sweep -d A,B  Measures two devices in turns and prints both, with no verdict{after-help}";
+Four ways to compare:
+  sweep --baseline  Measures until it is sure, and judges against earlier runs
+  compare           Judges stored runs, across reboots and hosts
+  ab                Measures two configurations in turns, and judges
+  sweep -d A,B      Measures two devices in turns, with no verdict{after-help}";
 
 fn examples() -> impl Iterator<Item = (&'static str, &'static str)> {
     MeasuringCommand::all()

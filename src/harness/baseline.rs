@@ -5,7 +5,6 @@ use crate::analysis::gate::compare::compare;
 use crate::analysis::{Criteria, PooledRuns};
 use crate::model::{Context, Error, Result, Run};
 use crate::render;
-use crate::store::read::{self, Detail};
 use crate::store::{ENVIRONMENT, SUMMARY};
 use crate::sys::{console, files};
 use std::collections::HashSet;
@@ -48,6 +47,11 @@ impl<'a> Baseline<'a> {
         Ok(ids)
     }
 
+    /// Whether the user asked for a verdict against it, with `--baseline`.
+    pub fn is_a_gate(&self) -> bool {
+        self.is_named && !self.is_saved
+    }
+
     pub fn folder_of(&self, name: &str) -> PathBuf {
         self.home.join("mrbench").join(name)
     }
@@ -74,7 +78,7 @@ impl<'a> Baseline<'a> {
             if let Err(error) = self.print_verdict(base, new) {
                 console::say(format!("no verdict against the baseline '{name}': {error}"));
             }
-        } else if self.is_named && !self.is_saved {
+        } else if self.is_a_gate() {
             console::say(format!(
                 "no verdict: mrbench has no run of the baseline '{name}'; save it again"
             ));
@@ -82,22 +86,24 @@ impl<'a> Baseline<'a> {
     }
 
     fn print_verdict(&self, base: &Path, new: &Path) -> Result<()> {
-        let side = |path| PooledRuns::single(path, read::load(path, Detail::Summary)?);
-        let sides = [side(base)?, side(new)?];
-        let criteria = Criteria::new(Criteria::DEFAULT_THRESHOLD, None);
-        let comparison = compare(&sides[0], &sides[1], &criteria)?;
+        let sides = [PooledRuns::load(base)?, PooledRuns::load(new)?];
+        let comparison = compare(&sides[0], &sides[1], &criteria())?;
         let paths = [base, new].map(Path::to_string_lossy);
         let words = ["mrbench", "compare", &paths[0], &paths[1]];
         let mut screen = render::Document::default();
         screen.heading(format!("Against the baseline '{}'", self.name));
         screen.paragraph(
             "Act on this verdict, and not on criterion's \"change\" lines, which mistake the host's \
-             noise for a change. For the tables, and for an exit code to gate on:",
+             noise for a change. For an exit code to gate on:",
         );
         screen.command(shlex::try_join(words).unwrap_or_default());
         console::print(format!("\n{}\n", screen.text()))?;
-        console::print(render::comparison_headline(&comparison).text())
+        console::print(render::comparison_screen(&comparison).text())
     }
+}
+
+pub fn criteria() -> Criteria {
+    Criteria::new(Criteria::DEFAULT_THRESHOLD, None)
 }
 
 /// Copies the two files that a verdict needs.

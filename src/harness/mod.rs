@@ -13,13 +13,14 @@ pub use crate::workload::Batch;
 
 use crate::analysis::PooledRuns;
 use crate::model::{self, Cell, Clock, Error, Op, Result, units};
-use crate::render;
 use crate::run::{self, BatchedRun, NextBatch};
+use crate::store::REPEATS;
 use crate::sys::run_queue::BRIEF_NS;
 use crate::sys::scratch::Scratch;
 use crate::sys::{console, host, signals, stopwatch};
 use crate::workload::kinds::sweep;
 use crate::workload::{Case, Command, Overtime, Plan};
+use crate::{recheck, render};
 use arguments::Arguments;
 use baseline::Baseline;
 use itertools::Itertools;
@@ -28,7 +29,7 @@ use std::collections::HashSet;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// How long the rounds after criterion's pass may take. That pass has already spanned half a minute.
 const OVERTIME: Duration = Duration::from_secs(25);
@@ -109,7 +110,7 @@ pub fn run(driver: &mut dyn Driver, home: &Path) -> ExitCode {
 }
 
 fn sweep(driver: &mut dyn Driver, home: &Path) -> Result<u8> {
-    let (arguments, flags) = (Arguments::of_this_process(), variables::flags()?);
+    let (arguments, (flags, deadline)) = (Arguments::of_this_process(), variables::flags()?);
     let cases = flags.cases()?;
     if arguments.has("--list") {
         offer_unmeasured(driver, &cases, |_| true);
@@ -169,6 +170,7 @@ fn sweep(driver: &mut dyn Driver, home: &Path) -> Result<u8> {
     let pages = home.join("report/index.html");
     let written = || pages.metadata().and_then(|file| file.modified()).ok();
     let written_before = written();
+    let started = Instant::now();
     let run = measure(driver, &plan, &ids, &arguments, log.as_ref())?;
     let code = run::exit_code(std::slice::from_ref(&run));
 
@@ -185,10 +187,24 @@ fn sweep(driver: &mut dyn Driver, home: &Path) -> Result<u8> {
         let mut base = baseline.folder_of(baseline.name);
         if baseline.is_saved && code <= 1 {
             base = baseline.replace(&run)?;
+        } else if baseline.is_a_gate() {
+            plan.settings.in_batches = false;
+            plan.storage.out = Some(run.path.join(REPEATS));
+            let mut runs = vec![run.clone()];
+            // A baseline that cannot be read or compared is reported below.
+            let _ = PooledRuns::load(&base).and_then(|base| {
+                recheck::until_sure(
+                    &base,
+                    &mut runs,
+                    plan,
+                    &baseline::criteria(),
+                    (started, deadline),
+                )
+            });
         }
         baseline.judge(&base, &run.path);
     }
-    Ok(code)
+    Ok(signals::exit_code().unwrap_or(code))
 }
 
 fn leave_stdout_to_criterion(arguments: &Arguments) {

@@ -1,6 +1,7 @@
 //! The sweep's flags under `cargo bench`, whose command line is criterion's: `--cpu 4` is `MRBENCH_CPU=4`.
 
 use crate::model::{Error, Result};
+use crate::recheck::Deadline;
 use crate::sys::console;
 use crate::workload::kinds::sweep::Flags;
 use clap::builder::BoolishValueParser;
@@ -55,17 +56,23 @@ fn from_its_variable(arg: Arg) -> Arg {
     }
 }
 
-pub fn flags() -> Result<Flags> {
+pub fn flags() -> Result<(Flags, Deadline)> {
     if let Some(name) = CRITERIONS.map(variable).iter().find(|name| is_set(name)) {
         return Err(Error::new(format!(
             "{name} does not apply, because criterion chooses the calls"
         ))
         .hint("use cargo bench -- --sample-size N --measurement-time SECONDS"));
     }
-    let command = Flags::augment_args(Command::new("")).mut_args(from_its_variable);
+    let command =
+        Deadline::augment_args(Flags::augment_args(Command::new(""))).mut_args(from_its_variable);
     warn_of_typos(&command);
     let matches = command.try_get_matches_from(["", "--no-copy"]);
-    let flags = matches.and_then(|matches| Flags::from_arg_matches(&matches));
+    let flags = matches.and_then(|it| {
+        Ok((
+            Flags::from_arg_matches(&it)?,
+            Deadline::from_arg_matches(&it)?,
+        ))
+    });
     flags.map_err(|error| {
         // Clap's message names the flag, as in '--sizes <SIZES>'.
         let text = error.to_string();

@@ -17,11 +17,13 @@ impl Environment {
     pub const SERIES: &str = "series";
     pub const SERIES_RUNS: &str = "series_runs";
     pub const SERIES_RUN: &str = "series_run";
+    /// True in a run that only measures again what a comparison has left in doubt.
+    pub const REPEAT: &str = "repeat";
     /// The median time of the control loop.
     pub const CONTROL_NS: &str = "pacing_ns";
     /// That median over the loop's least time.
     pub const CONTROL_SPREAD: &str = "control_spread";
-    /// How long the run spent on making calls again, because they had waited for a CPU.
+    /// How long the run waited for other work to end, by making calls again.
     pub const WAITED_MS: &str = "waited_ms";
     /// The prefix of the keys of kernel settings.
     pub const SYSCTL: &str = "sysctl.";

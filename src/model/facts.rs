@@ -28,6 +28,9 @@ pub struct Facts {
     /// Runs that took turns with each other have the same value.
     pub pairing: Option<String>,
     pub series: Option<Series>,
+    /// Whether the run only measured again what a comparison had left in doubt.
+    pub is_repeat: bool,
+    pub cpu: Option<String>,
     /// The median time of the control loop.
     pub control_ns: Option<f64>,
     /// The control loop's median over its least time. It shows how busy the host was.
@@ -40,17 +43,6 @@ pub struct Facts {
     pub command: Option<String>,
     /// Every choice that changes what is measured, by name. The value of an unset one is empty.
     pub options: IndexMap<String, String>,
-}
-
-impl Facts {
-    /// A run was calm if its control loop's median is within this factor of the loop's least time.
-    pub const CALM: f64 = 1.10;
-
-    /// A run that does not say is taken to be calm.
-    pub fn is_calm(&self) -> bool {
-        self.control_spread
-            .is_none_or(|spread| spread <= Self::CALM)
-    }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -9,41 +9,41 @@ use serde::Serialize;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Statistic {
-    Min,
     Median,
     #[serde(rename = "trimmed_mean")]
     TrimmedMean,
+    #[serde(rename = "best_round")]
+    BestRound,
     Mean,
     P99,
     First,
 }
 
 impl Statistic {
-    const ALL: [Self; 6] = [
-        Self::Min,
+    pub const ALL: [Self; 6] = [
         Self::Median,
         Self::TrimmedMean,
-        Self::Mean,
-        Self::P99,
-        Self::First,
-    ];
-    /// The statistics that can prevent a pass. The minimum only helps to confirm a rise.
-    pub const JUDGED: [Self; 5] = [
-        Self::Median,
-        Self::TrimmedMean,
+        Self::BestRound,
         Self::Mean,
         Self::P99,
         Self::First,
     ];
 
     pub fn name(self) -> &'static str {
-        ["min", "median", "trimmed_mean", "mean", "p99", "first"][self as usize]
+        [
+            "median",
+            "trimmed_mean",
+            "best_round",
+            "mean",
+            "p99",
+            "first",
+        ][self as usize]
     }
 
     /// The statistic's name in a sentence.
     pub fn words(self) -> &'static str {
         match self {
-            Self::Min => "the fastest call",
+            Self::BestRound => "the best round",
             Self::Median => "the median call",
             Self::TrimmedMean => "the trimmed mean",
             Self::Mean => "the mean",
@@ -72,7 +72,6 @@ impl Figures {
             .map(|call| call.ns as f64 * call.weight as f64)
             .sum();
         Self::new(|statistic| match statistic {
-            Statistic::Min => times.first().copied(),
             Statistic::Median => stats::median(times.iter().copied()),
             Statistic::TrimmedMean => (weight > 0.0).then(|| {
                 let rising: Vec<_> = calls.iter().copied().sorted().collect();
@@ -82,8 +81,15 @@ impl Figures {
             Statistic::P99 => times
                 .get((times.len() * 99).div_ceil(100).checked_sub(1)?)
                 .copied(),
-            Statistic::First => None,
+            Statistic::BestRound | Statistic::First => None,
         })
+    }
+
+    /// The higher of the median and the trimmed mean or, without those, the mean.
+    pub fn higher_average(&self) -> Option<f64> {
+        let both = [Statistic::Median, Statistic::TrimmedMean].map(|it| self.get(it));
+        let higher = both.into_iter().flatten().reduce(f64::max);
+        higher.or(self.get(Statistic::Mean))
     }
 
     pub fn get(&self, statistic: Statistic) -> Option<f64> {

@@ -44,7 +44,7 @@ pub struct Measurement {
     pub segments: Option<u64>,
     /// `None` if the case asked for no fixed layout.
     pub layout: Option<Layout>,
-    /// The time spent on making calls again, because they had waited for a CPU.
+    /// How much of the run's patience was spent on calls that kept waiting for a CPU.
     pub retaken: Duration,
     /// The CPUs on which the process ran before and after the case, and those to which its threads were pinned.
     pub cpus: BTreeSet<usize>,

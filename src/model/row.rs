@@ -47,10 +47,12 @@ pub struct Row {
     pub huge_percent: Option<f64>,
     /// The number of physically contiguous pieces in the buffer, in the last round.
     pub segments: Option<u64>,
-    /// How many runs measured the cell, or how many boots if they are counts. 0 unless runs were pooled.
-    pub runs: usize,
-    /// The figures of those runs that `stats` is the median of. Empty unless runs were pooled.
+    /// The figures of each boot or, if there is only one, of each of its timed runs. Empty unless runs were pooled.
     pub by_run: Vec<Figures>,
+    /// The highest average of any pooled run that did not wait for a CPU.
+    pub slowest_run: Option<f64>,
+    /// The control loop's time in the pooled runs, pooled like the row's own figures.
+    pub control_ns: Option<f64>,
     /// Empty unless the samples have been read.
     pub by_round: BTreeMap<u64, Figures>,
     /// Empty unless the calls were profiled.
@@ -81,7 +83,13 @@ impl Row {
 
     pub fn figures(&self) -> Figures {
         Figures::new(|statistic| match statistic {
-            Statistic::Min => self.stats.min,
+            // A single round has not shown that it is better than any other.
+            Statistic::BestRound
+                if self.rounds == Some(1) && self.best_round == self.stats.trimmed_mean =>
+            {
+                None
+            }
+            Statistic::BestRound => self.best_round,
             Statistic::Median => self.stats.median,
             Statistic::TrimmedMean => self.stats.trimmed_mean,
             Statistic::Mean => self.stats.mean,

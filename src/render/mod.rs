@@ -28,8 +28,8 @@ pub use advice::advice;
 pub use alts::alts;
 pub use bmf::bmf;
 pub use comparison::{
-    ComparisonFormat, cautions, comparison, headline as comparison_headline,
-    in_brief as comparison_in_brief, regressions, worst as worst_verdict,
+    ComparisonFormat, cautions, comparison, in_brief as comparison_in_brief, regressions,
+    repeating, screen as comparison_screen, waits, worst as worst_verdict,
 };
 pub use document::Document;
 pub use explanation::{Explanation, ExplanationFormat};

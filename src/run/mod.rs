@@ -20,7 +20,7 @@ pub use destination::{LAB_RUNS_VARIABLE, LAB_SUBFOLDER_VARIABLE};
 pub use environment::{LAB_APPEND_VARIABLE, LAB_COMMAND_VARIABLE, LAB_SIDE_VARIABLE, command_line};
 pub use recording::announce;
 pub use rounds::{execute, execute_sides};
-pub use series::execute_series;
+pub use series::{begin_series, execute_series};
 pub use serve::{SERVE_COMMAND, serve};
 
 use crate::model::{Row, Run, Status};

@@ -21,14 +21,13 @@ pub struct Recording {
     control_loop: Tally,
     /// `None` until a case has asked for the fixed layout.
     layout: Option<Layout>,
-    /// The time spent on making calls again, because they had waited for a CPU.
+    /// How much of its patience the run has spent on calls that kept waiting for a CPU.
     pub(super) retaken: Duration,
     /// The cases that criterion has finished with. Their later rounds count only towards the best round.
     pub(super) benchmarked: Vec<usize>,
     placements: Placements,
     /// The number of rounds. It can exceed the plan's, see [`Plan::overtime`].
     rounds: u64,
-    in_batches: bool,
     next_save: Instant,
 }
 
@@ -66,7 +65,6 @@ impl Recording {
         }
         Ok(Self {
             folder,
-            in_batches: plan.settings.in_batches,
             environment,
             record: Record::new(template),
             timeline: Vec::new(),
@@ -90,16 +88,16 @@ impl Recording {
     pub fn add(&mut self, case: usize, round: u64, measurement: &Measurement) -> Result<()> {
         self.rounds = self.rounds.max(round);
         self.retaken += measurement.retaken;
-        if let Some(layout) = measurement.layout.filter(|&it| Some(it) > self.layout) {
-            self.layout = Some(layout);
-            self.environment.set(Layout::KEY, layout.name());
-            self.folder.save_environment(&self.environment)?;
-        }
         if self.benchmarked.contains(&case) {
             self.record.add_to_best_round(case, measurement);
             return Ok(());
         }
         self.record.add(case, measurement);
+        if let Some(layout) = measurement.layout.filter(|&it| Some(it) > self.layout) {
+            self.layout = Some(layout);
+            self.environment.set(Layout::KEY, layout.name());
+            self.folder.save_environment(&self.environment)?;
+        }
         let calls = measurement.series.iter().flat_map(|series| {
             series
                 .repeated
@@ -135,13 +133,7 @@ impl Recording {
         let Some((series, ns)) = outcome.measurement.series.first().zip(outcome.control_ns) else {
             return Ok(());
         };
-        if !self.benchmarked.is_empty() {
-            // The control loop describes the calls that the averages come from.
-            return Ok(());
-        }
-        if !self.in_batches || outcome.measurement.error.is_none() {
-            self.control_loop.add(ns);
-        }
+        self.control_loop.add(ns);
         self.folder.append_control(round, &series.cell, ns)
     }
 
@@ -152,14 +144,9 @@ impl Recording {
         let control_loop = self.control_loop.stats();
         self.environment
             .set_or_empty(Environment::CONTROL_NS, control_loop.median.map(f64::round));
-        // A sweep's figure is a median over rounds, so a few busy cases do not move it. Under criterion each
-        // figure comes from one case, so the busiest case decides whether the run was calm.
-        let telling = if self.in_batches {
-            control_loop.max
-        } else {
-            control_loop.median
-        };
-        let times = telling.zip(control_loop.min.filter(|&ns| ns > 0.0));
+        let times = control_loop
+            .median
+            .zip(control_loop.min.filter(|&ns| ns > 0.0));
         let spread = times.map(|(ns, least)| format!("{:.3}", ns / least));
         self.environment
             .set_or_empty(Environment::CONTROL_SPREAD, spread);

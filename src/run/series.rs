@@ -4,7 +4,17 @@ use super::{destination, execute, exit_code};
 use crate::model::{Environment, Error, Result, Run, units};
 use crate::sys::{console, host, signals};
 use crate::workload::Plan;
+use std::fs::File;
 use std::time::{Duration, Instant};
+
+/// Prepares the plan for at least `count` runs in one folder. The returned files are locks on that folder.
+pub fn begin_series(plan: &mut Plan, count: u64) -> Result<Vec<File>> {
+    // The leading letter stops a spreadsheet from reading the id as a number.
+    plan.facts
+        .set(Environment::SERIES, format!("s{:016x}", fastrand::u64(..)));
+    plan.facts.set(Environment::SERIES_RUNS, count);
+    destination::prepare_series(plan, count)
+}
 
 /// `interval` is the least time from the start of one run to the start of the next.
 pub fn execute_series(mut plan: Plan, count: u64, interval: Duration) -> Result<Vec<Run>> {
@@ -18,15 +28,10 @@ pub fn execute_series(mut plan: Plan, count: u64, interval: Duration) -> Result<
         return Err(Error::new("--runs cannot keep two processes in step")
             .hint("repeat the command with -o OUT/1, -o OUT/2 and so on"));
     }
-    let _locks = destination::prepare_series(&mut plan, count)?;
-    // The leading letter stops a spreadsheet from reading the id as a number.
-    plan.facts
-        .set(Environment::SERIES, format!("s{:016x}", fastrand::u64(..)));
-    plan.facts.set(Environment::SERIES_RUNS, count);
+    let _locks = begin_series(&mut plan, count)?;
     let mut runs = Vec::new();
     for number in 1..=count {
-        plan.storage.run_number = Some(number);
-        plan.facts.set(Environment::SERIES_RUN, number);
+        plan.set_run_number(number);
         let started = Instant::now();
         match execute(&plan) {
             Ok(made) => runs.extend(made),

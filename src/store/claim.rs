@@ -5,7 +5,7 @@
 use super::read::{self, Detail};
 use super::{
     CHART, CONTROL, ENVIRONMENT, LATER_BOOT, PLACEMENT, PROFILE, SAMPLES, SUMMARY, TIMELINE,
-    TRACE_FILES, later_boots,
+    TRACE_FILES, later_parts,
 };
 use crate::model::{Context, Error, Result, Run};
 use crate::sys::files;
@@ -160,7 +160,7 @@ impl Vacancy {
     /// Checks `path`, which is `out` or lies below it. A run in a folder between the two is in the way as well, because
     /// it would hide the new run from anyone who names that folder.
     pub fn find(out: &Path, path: &Path, contents: &Contents, storage: &Storage) -> Result<Self> {
-        let mut folders: Vec<_> = later_boots(path).chain(series_in(path)).collect();
+        let mut folders: Vec<_> = later_parts(path).chain(series_in(path)).collect();
         // A new series replaces the whole old series at once, so that their runs are never mixed in a comparison.
         let siblings = path.parent().filter(|_| storage.run_number == Some(1));
         folders.extend(

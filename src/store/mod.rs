@@ -36,7 +36,15 @@ pub const TRACE_FILES: [&str; 5] = [CALLS, UNFINISHED, DOMAINS, STACKS, PROCESSE
 /// The prefix of a run's subfolders that hold the same run after further boots of the lab.
 pub const LATER_BOOT: &str = "boot-";
 
-fn later_boots(run: &Path) -> impl Iterator<Item = PathBuf> {
-    let folders = (2..).map(move |boot| run.join(format!("{LATER_BOOT}{boot}")));
-    folders.take_while(|folder| folder.join(SUMMARY).is_file())
+/// The subfolder in which `cargo bench` keeps the repeats of a run.
+pub const REPEATS: &str = "repeats";
+
+/// The runs inside a run's folder that belong to it: its later boots, and its repeats.
+fn later_parts(run: &Path) -> impl Iterator<Item = PathBuf> {
+    [LATER_BOOT.into(), format!("{REPEATS}/")]
+        .into_iter()
+        .flat_map(move |prefix| {
+            let folders = (2..).map(move |number| run.join(format!("{prefix}{number}")));
+            folders.take_while(|folder| folder.join(SUMMARY).is_file())
+        })
 }

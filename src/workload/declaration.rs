@@ -20,6 +20,8 @@ pub struct Declaration {
     pub predicts: bool,
     /// Ops that are shown, but that vary too much between runs to decide a verdict.
     pub unjudged: &'static [Op],
+    /// Ops whose counts include the scheduler's work for another thread. Those do not repeat, so they are not judged.
+    pub scheduled: &'static [Op],
     pub role: Role,
     pub finding: Option<Finding>,
 }
@@ -36,6 +38,7 @@ impl Declaration {
         holds_many_regions: false,
         predicts: false,
         unjudged: &[],
+        scheduled: &[],
         role: Role::Scenario,
         finding: None,
     };

@@ -26,7 +26,7 @@ pub use bench::{Bench, Parent, Settings};
 pub use bystander::BYSTANDER;
 pub use case::Case;
 pub use declaration::{Axis, Declaration, Ends, Faults, Figure, Finding, Role, Shortcut};
-pub use kinds::{declared, gib_per_s, is_judged};
+pub use kinds::{declared, gib_per_s, is_judged, is_judged_on};
 pub use plan::{Overtime, Plan, Storage};
 pub use repetitions::{Batch, Remaining, Repetitions};
 pub use request::{Command, Request};

@@ -54,6 +54,12 @@ impl std::fmt::Display for Overtime {
 }
 
 impl Plan {
+    /// Makes the next run the one of this number, in a subfolder of that name.
+    pub fn set_run_number(&mut self, number: u64) {
+        self.storage.run_number = Some(number);
+        self.facts.set(Environment::SERIES_RUN, number);
+    }
+
     pub fn settings_for(&self, device: &Info) -> Settings {
         Settings {
             home_node: self.home_node(device),

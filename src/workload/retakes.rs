@@ -56,14 +56,16 @@ impl<'a> Retakes<'a> {
         out.add(times).map(|()| true)
     }
 
-    /// Counts the time of the latest try, if that was not the call's first. Returns the number of tries so far.
+    /// Charges the latest try to the run's patience, if it was past the first [`TRIES`]. Returns the number of tries so far.
     fn charge(&mut self, out: &mut Measurement) -> u32 {
         let Some((tries, since)) = self.thrown_away.take() else {
             return 1;
         };
-        let spent = since.elapsed();
-        self.bench.retaken.update(|all| all + spent);
-        out.retaken += spent;
+        if tries >= TRIES {
+            let spent = since.elapsed();
+            self.bench.retaken.update(|all| all + spent);
+            out.retaken += spent;
+        }
         tries + 1
     }
 }

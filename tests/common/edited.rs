@@ -3,18 +3,19 @@
 use super::{ROOT, Row, Scratch};
 use std::path::{Path, PathBuf};
 
+/// The first four are the averages.
 pub const EVERY_CALL: &[&str] = &[
     "mean_ns",
     "median_ns",
     "trimmed_mean_ns",
+    "best_round_ns",
     "min_ns",
     "p99_ns",
     "max_ns",
     "first_ns",
-    "best_round_ns",
 ];
 
-/// Identical default sweeps, one each minute. See `tests/sweeps/README.md`.
+/// Identical default sweeps. See `tests/sweeps/README.md`.
 pub fn sweeps() -> Vec<PathBuf> {
     runs_in(&std::env::var("MRBENCH_TEST_SWEEPS").unwrap_or(format!("{ROOT}/tests/sweeps")))
 }

@@ -56,7 +56,7 @@ pub fn workflow(dir: &Scratch, name: &str, before: &str) -> (Done, String) {
         .collect::<Vec<_>>()
         .join("\n");
     let small = format!(
-        r#"mrbench() {{ case "$*" in sweep*) set -- "$@" -s 4K,8K --no-wait;; lab*) set -- "$@" --modes plain;; esac; {MRBENCH} "$@"; }}"#
+        r#"mrbench() {{ case "$*" in *--baseline*) set -- "$@" --no-wait --give-up-after 5s;; sweep*) set -- "$@" -s 4K,8K --no-wait;; lab*) set -- "$@" --modes plain;; esac; {MRBENCH} "$@"; }}"#
     );
     let mut shell = dir.command("bash");
     shell.args(["-ec", &[&small, before, &script].join("\n")]);

@@ -70,7 +70,7 @@ fn noise_and_drift_are_not_called_but_a_change_far_beyond_them_is() {
     };
     compare(usual(), drifted(), "")
         .exits(3)
-        .prints("A control loop that registers nothing");
+        .prints("control loop took 40% longer");
     compare(usual(), drifted(), "--bisect").exits(125);
     compare(
         usual(),
@@ -106,7 +106,7 @@ fn one_run_shows_a_large_change_and_counts_show_a_small_one() {
         "",
     )
     .exits(1)
-    .prints("sweep --runs 3");
+    .prints("plain reg, 2 MiB to 1 GiB");
     compare(
         once(),
         Synthetic {
@@ -160,7 +160,7 @@ fn a_cell_that_now_fails_is_a_regression() {
         .prints("16 MiB to 1 GiB (7 sizes): ok in BASE, failed in NEW (ENOMEM)");
     compare(failing(), usual(), "")
         .exits(0)
-        .prints("could not be compared");
+        .prints("Not compared: plain reg, 16 MiB to 1 GiB");
 }
 
 #[test]

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 const AVERAGES: &[&str] = &["median_ns", "trimmed_mean_ns", "mean_ns"];
 
-/// Three runs of a calm host that record all of today's columns.
+/// Three runs of a calm host, which have no best round.
 fn calm() -> [PathBuf; 3] {
-    ["12", "13", "14"].map(|run| format!("{ROOT}/tests/busy-sweeps/held-out/{run}").into())
+    ["12", "13", "14"].map(|run| format!("{ROOT}/tests/other-sweeps/older/{run}").into())
 }
 
 fn edited(runs: usize, edit: impl Fn(&mut Row)) -> Scratch {
@@ -26,10 +26,13 @@ fn a_slow_down_that_spares_the_fastest_calls_does_not_pass() {
         .prints("30% slower");
     dir.mrbench("report base new").exits(0);
     assert!(dir.read("report.html").contains("Verdict: regression"));
-    edited(1, nine_in_ten).mrbench("compare base new").exits(3);
+    edited(1, nine_in_ten).mrbench("compare base new").exits(1);
     // Fewer than half of the calls are slower, so the median stays.
-    edited(3, |row| scale(row, &AVERAGES[1..], 1.3))
-        .mrbench("compare base new")
+    dir.copy_runs(&sweeps()[..3], "base", |_| {});
+    dir.copy_runs(&sweeps()[..3], "new", |row| {
+        scale(row, &["trimmed_mean_ns", "mean_ns", "best_round_ns"], 1.3)
+    });
+    dir.mrbench("compare base new")
         .exits(1)
         .prints("(the trimmed mean)");
 }
@@ -44,7 +47,7 @@ fn one_calm_run_a_side_shows_a_slow_down_of_every_call() {
 }
 
 #[test]
-fn a_busy_run_gives_no_figures_if_its_side_has_a_calm_one() {
+fn a_busy_run_gives_no_figures_if_its_boot_has_a_faster_one() {
     let dir = edited(1, |_| {});
     for run in ["new/busy", "new/busier"] {
         dir.copy_run(&calm()[0], run, |row| scale(row, EVERY_CALL, 1.6));
@@ -55,8 +58,7 @@ fn a_busy_run_gives_no_figures_if_its_side_has_a_calm_one() {
         .exits(0)
         .json();
     assert!(every_ratio_is_one(&json));
-    dir.mrbench("compare base new")
-        .prints("1 of 3 runs combined");
+    dir.mrbench("compare base new").prints("3 runs combined");
     let charts = ["base", "new"].map(|side| {
         dir.mrbench(&format!("advise {side} --format json"))
             .exits(0)
@@ -77,7 +79,7 @@ fn another_tools_table_is_taken_at_its_word() {
     dir.mrbench("compare old.csv same.csv").exits(0);
     dir.mrbench("compare old.csv slow.csv")
         .exits(1)
-        .prints("figures are taken at their word");
+        .prints("50% slower (the mean)");
 }
 
 #[test]
@@ -104,8 +106,14 @@ fn a_run_says_that_it_is_no_baseline_exactly_if_the_host_was_not_calm() {
         spread > 1.10,
         "{spread}"
     );
-    dir.set_fact("run", "control_spread", 1.2);
-    dir.mrbench("compare run run")
+    dir.mark_quiet("run");
+    dir.copy_run(&dir.path("run"), "idle", |_| {});
+    dir.set_fact(
+        "run",
+        "pacing_ns",
+        1.2 * number(&dir.environment("idle"), "pacing_ns"),
+    );
+    dir.mrbench("compare run idle")
         .exits(3)
         .prints("busy or slow during BASE");
 }
@@ -155,7 +163,11 @@ fn of_two_hosts_the_one_that_is_half_as_slow_again_never_passes() {
         .exits(1)
         .prints("Outliers: 1 of 2")
         .prints("(base/0)  ");
-    dir.set_fact("new/0", "control_spread", 1.3);
+    dir.set_fact(
+        "new/0",
+        "pacing_ns",
+        1.3 * number(&dir.environment("base/0"), "pacing_ns"),
+    );
     dir.mrbench("fleet base new")
         .exits(3)
         .prints("too noisy to tell: 1")

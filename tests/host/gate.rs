@@ -104,7 +104,7 @@ fn a_baseline_from_a_busy_host_hides_no_regression() {
         let dir = pair(Synthetic { rounds, ..busy() }, slower);
         dir.mrbench("compare base new")
             .exits(3)
-            .prints("Not ruled out");
+            .prints("measure BASE again");
     }
     // Calls can slow down more than the loop does, so even this may hide a regression.
     pair(busy(), usual()).mrbench("compare base new").exits(3);
@@ -283,11 +283,7 @@ fn a_band_shows_what_no_one_size_can() {
 
 #[test]
 fn every_verdict_says_what_a_pass_rules_out() {
-    for (runs, clock, flag) in [
-        (3, "native", "more --runs"),
-        (1, "native", "mrbench sweep --runs 3"),
-        (1, "counted", "--threshold"),
-    ] {
+    for (runs, clock) in [(3, "native"), (1, "native"), (1, "counted")] {
         let side = |factor| Synthetic {
             runs,
             clock,
@@ -297,9 +293,9 @@ fn every_verdict_says_what_a_pass_rules_out() {
         };
         for (new, code) in [(side(|_| 1.0), 0), (side(|_| 3.0), 1)] {
             let done = pair(side(|_| 1.0), new)
-                .mrbench("compare base new")
+                .mrbench("compare base new --format markdown")
                 .exits(code);
-            done.prints("To pass, no median").prints(flag);
+            done.prints("To pass, no median");
         }
     }
     let dir = pair(three(), three());

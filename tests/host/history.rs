@@ -123,7 +123,7 @@ fn the_newest_run_alone_can_be_a_regression() {
     last(3, slower)
         .mrbench("history nights")
         .exits(1)
-        .prints("sweep --runs 3");
+        .prints("compares run 3 (NEW) with runs 1 to 2");
 
     let dir = nights(10, |_| Synthetic {
         environment: "device_choice,fallback\n",

@@ -69,7 +69,7 @@ fn a_run_is_replaced_only_once_the_new_one_has_a_figure() {
     // Whichever comes first, the case that failed is stored with the one that did not.
     for seed in 1..=4 {
         dir.mrbench(&format!(
-            "{QUICK} -s 8K,64T --no-copy --seed {seed} -o run --force"
+            "{QUICK} -s 8K,64T --no-copy --no-natural --seed {seed} -o run --force"
         ))
         .exits(1);
         assert_eq!(dir.rows("run", "status=failed").len(), 2);

@@ -5,6 +5,7 @@ mod common;
 
 mod ab;
 mod advice;
+mod baseline;
 mod compare;
 mod criterion;
 mod defaults;
@@ -22,6 +23,7 @@ mod rates;
 mod reading;
 mod released;
 mod repeatable;
+mod rule;
 mod scale;
 mod snapshots;
 mod startup;

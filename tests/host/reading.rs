@@ -187,9 +187,7 @@ fn the_recorded_runs_open_whole() {
     .unwrap();
     for run in ["recorded/soft-roce", "recorded/io-uring"] {
         let done = dir.mrbench(&format!("compare {run} {run} --format json"));
-        // A run that was not calm cannot pass, even against itself.
-        let spread: f64 = dir.environment(run)["control_spread"].parse().unwrap();
-        let done = done.exits(if spread <= 1.10 { 0 } else { 3 });
+        let done = done.exits(0);
         assert_eq!(
             (
                 done.json()["cells"].as_array().unwrap().len(),

@@ -69,7 +69,9 @@ fn what_only_some_runs_store_is_read() {
         json("advise startup")["advice"][0]["startup"]["size_bytes"],
         1 << 30
     );
-    dir.mrbench("compare ab/a ab/b").prints("took turns");
+    dir.mrbench("compare ab/a ab/b")
+        .exits(0)
+        .prints("took turns");
     for profiler in ["counted", "sampled"] {
         let run = &json(&format!("explain explain-{profiler}"))["runs"][0];
         let stored = dir.table(&format!("explain-{profiler}/profile.csv"));

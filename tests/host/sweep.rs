@@ -18,7 +18,7 @@ fn the_summary_agrees_with_the_samples_and_the_format() {
         dir.read("run/summary.csv").lines().next().unwrap(),
         "workload,mode,size_bytes,offset,threads,held,op,device,kernel,clock,status,note,rounds,samples,\
          mean_ns,median_ns,min_ns,p99_ns,max_ns,stddev_ns,first_ns,gib_per_s,huge_percent,segments,\
-         trimmed_mean_ns,stalled"
+         trimmed_mean_ns,stalled,best_round_ns,queued_percent"
     );
     let samples = dir.table("run/samples.csv");
     let rows = dir.rows(
@@ -227,7 +227,8 @@ fn the_faults_probe_tells_a_cold_buffer_from_a_touched_one() {
 #[test]
 fn large_sizes_share_a_buffer_and_the_largest_sit_some_rounds_out() {
     let dir = Scratch::new();
-    let mut sweep = dir.mrbench_command("-q -d io_uring -s 1,16M,33M,129M -n 1 --offset 9 -o run");
+    let mut sweep =
+        dir.mrbench_command("-q -d io_uring -s 1,16M,33M,129M -n 1 --offset 9 --no-wait -o run");
     Done::of(sweep.env("MRBENCH_PROBES", "faults")).exits(0);
     dir.expect(
         "run",
@@ -243,6 +244,7 @@ fn large_sizes_share_a_buffer_and_the_largest_sit_some_rounds_out() {
         4
     );
     assert_eq!(dir.rows("run", "workload=copy rounds=3").len(), 2);
+    assert_eq!(dir.rows("run", "mode=natural rounds=3").len(), 2);
 }
 
 #[test]

@@ -18,6 +18,8 @@ fn with_candidates() -> Scratch {
         }
         .write(&dir, name);
     }
+    // A slower control loop may explain that rise.
+    dir.set_fact("unsure", "pacing_ns", 6000);
     dir
 }
 
@@ -184,5 +186,4 @@ fn the_workflow_for_a_nic_ends_as_the_gate_does() {
             && summary.starts_with(&format!("### Verdict: {}", verdicts[done.code as usize])),
         "{done:?}\n{summary}"
     );
-    assert_eq!(done.out.contains("Try 2 was too noisy"), done.code == 3);
 }

@@ -67,30 +67,24 @@ fn one_stall_in_one_run_is_too_noisy_and_no_regression() {
 
 #[test]
 fn what_a_busy_host_may_have_hidden_or_caused_is_too_noisy() {
-    // The control loop's median on each side and its best, then how much slower NEW's calls are.
-    for ([base, new], [base_best, new_best], factor, code) in [
-        ([130, 100], [100, 100], 1.0, 3),
-        ([130, 130], [100, 100], 1.0, 3),
-        ([100, 130], [100, 100], 1.17, 3),
-        ([100, 130], [100, 100], 1.2, 3),
-        ([100, 130], [100, 100], 1.0, 0),
-        // Identical sweeps of a host as busy as this have differed by a factor of 2.2.
-        ([100, 130], [100, 100], 2.0, 3),
-        ([100, 130], [100, 100], 4.0, 1),
+    // The control loop's time on each side, then how much slower NEW's calls are.
+    for ([base, new], factor, code) in [
+        ([130, 100], 1.0, 3),
+        ([130, 100], 1.3, 1),
+        ([100, 130], 1.0, 0),
+        ([100, 130], 1.1, 3),
+        ([100, 130], 1.2, 3),
+        ([100, 130], 1.7, 3),
+        // The control loop explains nothing past the widest limit.
+        ([100, 130], 2.0, 1),
+        ([100, 130], 4.0, 1),
         // Turbo steps that both sides meet alike hide nothing.
-        ([110, 110], [100, 100], 1.0, 0),
-        ([110, 110], [100, 100], 1.1, 1),
-        // A steady neighbour slows the loop down even at its best.
-        ([100, 130], [100, 130], 1.1, 3),
-        ([100, 130], [100, 130], 2.0, 1),
+        ([110, 110], 1.0, 0),
+        ([110, 110], 1.1, 1),
     ] {
         let dir = edited(3, |row| scale(row, EVERY_CALL, factor));
-        for ((side, median, best), run) in
-            itertools::iproduct!([("base", base, base_best), ("new", new, new_best)], 0..3)
-        {
-            let (run, spread) = (format!("{side}/{run}"), f64::from(median) / f64::from(best));
-            dir.set_fact(&run, "pacing_ns", median);
-            dir.set_fact(&run, "control_spread", spread);
+        for ((side, ns), run) in itertools::iproduct!([("base", base), ("new", new)], 0..3) {
+            dir.set_fact(&format!("{side}/{run}"), "pacing_ns", ns);
         }
         let done = dir.mrbench("compare base new").exits(code);
         if code == 3 {
@@ -109,22 +103,17 @@ fn above(mebibytes: f64, factor: f64) -> impl Fn(&mut Row) {
 }
 
 #[test]
-fn a_rise_of_the_largest_sizes_alone_may_be_the_hosts_but_never_passes() {
-    for (size, factor, code) in [
-        (32.0, 1.12, 3),
-        (32.0, 1.5, 3),
-        (32.0, 2.2, 1),
-        (1.0, 1.12, 1),
-    ] {
+fn a_rise_of_the_largest_sizes_alone_is_a_regression() {
+    for (size, factor) in [(32.0, 1.12), (32.0, 1.5), (32.0, 2.2), (1.0, 1.12)] {
         let dir = edited(3, above(size, factor));
-        dir.mrbench("compare base new").exits(code);
+        dir.mrbench("compare base new").exits(1);
     }
     let (dir, sweeps) = (Scratch::new(), sweeps());
     dir.copy_runs(&sweeps[3..12], "nights/before", |_| {});
     dir.copy_runs(&sweeps[12..], "nights/after", above(32.0, 1.5));
     dir.mrbench("history nights")
-        .exits(3)
-        .prints("Only sizes over 32 MiB");
+        .exits(1)
+        .prints("64 MiB to 1 GiB");
 }
 
 #[test]
@@ -317,9 +306,7 @@ fn fleet_flags_whatever_compare_would() {
         flagged(&job(1, |row| scale(row, EVERY_CALL, 47.0)), ""),
         odd
     );
-    // Identical single runs have differed by this much at these sizes.
-    job(1, above(32.0, 2.5)).mrbench("fleet job").exits(3);
-    assert_eq!(flagged(&job(1, above(32.0, 4.0)), ""), odd);
+    assert_eq!(flagged(&job(1, above(32.0, 1.5)), ""), odd);
     assert_eq!(
         flagged(&job(3, |row| scale(row, &["p99_ns"], 20.0)), ""),
         odd
@@ -433,9 +420,10 @@ fn one_unlucky_counted_call_is_ignored_and_a_slow_first_call_at_every_size_is_no
 }
 
 #[test]
-fn one_old_run_among_the_new_ones_does_not_make_a_pass() {
+fn one_run_of_an_old_boot_among_the_new_ones_does_not_make_a_pass() {
     let dir = edited(3, |row| scale(row, EVERY_CALL, 1.3));
     dir.copy_run(&sweeps()[0], "new/old", |_| {});
+    dir.set_fact("new/old", "boot_id", "old");
     dir.mrbench("compare base new").exits(1);
 }
 
@@ -444,7 +432,7 @@ fn a_mode_that_only_some_runs_have_is_mentioned() {
     let dir = edited(2, |_| {});
     dir.copy_run(&sweeps()[2], "new/last", |row| {
         if row["mode"] == "contiguous" {
-            row.insert("status".into(), "unsupported".into());
+            row.clear();
         }
     });
     dir.mrbench("compare base new")

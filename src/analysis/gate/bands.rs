@@ -11,10 +11,6 @@ pub fn band_of(size: u64) -> usize {
     ENDS.partition_point(|&end| end < size)
 }
 
-pub fn outgrows_the_caches(size: u64) -> bool {
-    band_of(size) == ENDS.len()
-}
-
 #[test]
 fn a_band_includes_its_end() {
     assert_eq!([1, 4096, 4097, MIB, 1 << 40].map(band_of), [0, 0, 1, 1, 3]);

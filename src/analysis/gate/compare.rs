@@ -3,7 +3,7 @@
 use super::capacity::CapacityPair;
 use super::device::{DeviceLoss, device_loss};
 use super::judged::{CellRatio, Judged};
-use super::pairing::{self, Matching, Pairing, Unpaired, is_control};
+use super::pairing::{self, Matching, Pairing, Unpaired};
 use super::verdict::{Change, Criteria, Verdict};
 use crate::analysis::runs::PooledRuns;
 use crate::analysis::runs::{Difference, differences, option_differences};
@@ -106,7 +106,7 @@ impl Comparison<'_> {
     }
 
     /// Whether there is a regression that needs no statistics, such as a new failure.
-    fn is_broken(&self) -> bool {
+    pub fn is_broken(&self) -> bool {
         self.unpaired.iter().any(Unpaired::now_fails)
             || self.device_loss == Some(DeviceLoss::Gone)
             || (self.criteria.strict && self.lacks_something())
@@ -120,7 +120,10 @@ impl Comparison<'_> {
             sizes,
             ops,
         } = &self.criteria.matching;
-        let timed = self.judged.cells.iter().map(|it| &it.pair.cell);
+        let bands = self.judged.bands.iter();
+        let timed = bands
+            .flat_map(|band| self.judged.cells_of(band))
+            .map(|it| &it.pair.cell);
         // A cell that NEW lacks is judged by `--strict`. After a colon, though, NEW's name may just be misspelt.
         let is_like_for_like =
             modes.iter().all(|it| it.base == it.new) && offsets.iter().all(|it| it.base == it.new);
@@ -130,7 +133,7 @@ impl Comparison<'_> {
         let cells = timed
             .chain(broken.map(|it| &it.cell))
             .chain(self.capacities.iter().map(|it| &it.new.cell))
-            .filter(|cell| !is_control(cell))
+            .filter(|cell| workload::is_judged(cell))
             .collect_vec();
         let lacks = |is_it: &dyn Fn(&Cell) -> bool| !cells.iter().any(|cell| is_it(cell));
         let mode = modes
@@ -165,29 +168,20 @@ impl Comparison<'_> {
     }
 
     fn decide(&self) -> Verdict {
-        let Self {
-            judged, criteria, ..
-        } = self;
-        let changes = judged
+        let of_bands = self
+            .judged
             .bands
             .iter()
-            .map(|band| judged.summary_of(band).change);
-        let changes = changes.chain(
-            self.capacities
-                .iter()
-                .map(|it| it.change(criteria.margin())),
-        );
-        let by_figures = changes.map(|change| change.verdict()).max();
-        if self.is_broken() || by_figures == Some(Verdict::Regression) {
-            Verdict::Regression
-        } else if by_figures == Some(Verdict::TooNoisy)
-            || judged.blind_spots().next().is_some()
-            || self.may_be_cut_short()
-        {
-            Verdict::TooNoisy
-        } else {
-            Verdict::NoRegression
-        }
+            .map(|band| self.judged.verdict_of(band));
+        let of_capacities = self
+            .capacities
+            .iter()
+            .map(|it| it.change(self.criteria.margin()).verdict());
+        of_bands
+            .chain(of_capacities)
+            .chain(self.is_broken().then_some(Verdict::Regression))
+            .chain(self.may_be_cut_short().then_some(Verdict::TooNoisy))
+            .fold(Verdict::NoRegression, Verdict::max)
     }
 }
 
@@ -196,7 +190,9 @@ pub fn compare<'a>(
     new: &'a PooledRuns,
     criteria: &Criteria,
 ) -> Result<Comparison<'a>> {
-    let mut warnings = Vec::from_iter(check_clocks(base, new)?);
+    let mut warnings = Vec::from_iter(
+        check_clock(base, new.clock()).map_err(|it| it.hint(format!("NEW is {}", new.title())))?,
+    );
     let matching = criteria.matching.clone().completed(&base.run, &new.run);
     let moved = matching.offsets.iter().filter(|it| it.base != it.new);
     warnings.extend(moved.map(|it| {
@@ -257,7 +253,8 @@ fn warnings_of_sides(base: &PooledRuns, new: &PooledRuns) -> Vec<String> {
             warnings.push(format!("{role} is incomplete"));
         }
         warnings.extend(
-            side.in_only_some_runs()
+            side.in_only_some_runs
+                .iter()
                 .map(|cell| format!("only some of {role}'s runs measured {}", cell.line())),
         );
     }
@@ -281,8 +278,8 @@ fn warnings_of_sides(base: &PooledRuns, new: &PooledRuns) -> Vec<String> {
 }
 
 /// Returns a warning if the clocks can only be assumed to be the same.
-fn check_clocks(base: &PooledRuns, new: &PooledRuns) -> Result<Option<String>> {
-    let clocks = [base.clock(), new.clock()];
+pub fn check_clock(base: &PooledRuns, new: Clock) -> Result<Option<String>> {
+    let clocks = [base.clock(), new];
     if clocks[0] == clocks[1] {
         Ok(None)
     } else if clocks.contains(&Clock::Unknown) && clocks.iter().all(|clock| clock.is_time()) {
@@ -294,9 +291,8 @@ fn check_clocks(base: &PooledRuns, new: &PooledRuns) -> Result<Option<String>> {
         Err(Error::new(format!(
             "cannot compare the {first} clock with the {second} clock"
         ))
-        .hint(format!("BASE is {}", base.title()))
-        .hint(format!("NEW is {}", new.title()))
-        .hint("measure both on hardware, both in the lab, or both with lab --counted"))
+        .hint("measure both on hardware, both in the lab, or both with lab --counted")
+        .hint(format!("BASE is {}", base.title())))
     }
 }
 
@@ -304,7 +300,7 @@ fn contents(run: &Run) -> String {
     let cells = run
         .rows
         .iter()
-        .filter(|row| row.is_ok() && !is_control(&row.cell))
+        .filter(|row| row.is_ok() && workload::is_judged(&row.cell))
         .map(|row| &row.cell);
     let lines = cells.clone().map(Cell::line).unique().take(20).join("; ");
     match cells.map(|cell| cell.size).minmax().into_option() {

@@ -1,7 +1,7 @@
 //! NEW over BASE for one statistic, and how far the sides' runs, boots or rounds disagree about it.
 
 use super::pairing::Pair;
-use crate::model::{Figures, Statistic, stats};
+use crate::model::{Figures, Run, Statistic, stats};
 use itertools::Itertools;
 
 /// The chance of any false alarm in a comparison of runs that took turns.
@@ -18,6 +18,10 @@ impl Interval {
     pub fn around(values: impl IntoIterator<Item = f64>) -> Option<Self> {
         let (low, high) = values.into_iter().minmax_by(f64::total_cmp).into_option()?;
         Some(Self { low, high })
+    }
+
+    pub fn is_within(self, margin: f64) -> bool {
+        self.low >= 1.0 / margin && self.high <= margin
     }
 
     /// From NEW's fastest figure over BASE's slowest, to the reverse. `strays` says how many of a
@@ -40,9 +44,8 @@ impl Interval {
 /// Which repeated measurements the two sides have. That decides how noise is estimated.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Method {
-    /// Times, and a side has only one run.
-    OneRun,
-    SeveralRuns,
+    /// Times of runs that were made apart.
+    Runs,
     /// Times of two runs that took turns. Each round of one belongs with the same round of the other.
     Turns,
     /// Counts, and a side has only one boot.
@@ -51,6 +54,16 @@ pub enum Method {
 }
 
 impl Method {
+    pub(super) fn of(base: &Run, new: &Run, pairs: &[Pair]) -> Self {
+        let is_repeated = |pair: &Pair| pair.base.runs.len().min(pair.new.runs.len()) > 1;
+        match new.clock().is_time() {
+            true if base.took_turns_with(new) && pairs.iter().any(Pair::has_rounds) => Self::Turns,
+            true => Self::Runs,
+            false if pairs.iter().all(is_repeated) => Self::SeveralBoots,
+            false => Self::OneBoot,
+        }
+    }
+
     pub fn is_counted(self) -> bool {
         matches!(self, Self::OneBoot | Self::SeveralBoots)
     }
@@ -64,24 +77,24 @@ pub struct Estimate {
     pub new: f64,
     /// NEW over BASE, for the figures that tables show.
     pub ratio: f64,
-    /// A change is reported only if all of this range shows it.
+    /// How far the runs, boots or rounds disagree about the ratio.
     pub range: Interval,
-    /// The greatest ratio that the figures leave possible, apart from what the host may have added.
+    /// The greatest ratio that the figures leave possible.
     pub worst_case: f64,
     /// Whether each side has several runs, boots or rounds in `range`.
     pub is_repeated: bool,
+    /// Whether at least one side has.
+    has_several_runs: bool,
 }
 
 impl Estimate {
     pub fn measured_range(&self) -> Option<Interval> {
-        self.is_repeated.then_some(self.range)
+        (self.is_repeated || self.has_several_runs).then_some(self.range)
     }
 }
 
 pub struct Estimator {
     pub method: Method,
-    /// The resolution of the side that stores its times less precisely.
-    pub resolution_ns: f64,
     /// How many estimates the comparison makes. Each is a chance for a false alarm.
     pub estimates: usize,
 }
@@ -131,11 +144,9 @@ impl Estimator {
         };
         let (base_runs, new_runs) = (each(&pair.base.runs), each(&pair.new.runs));
         let is_counted = self.method.is_counted();
-        let strays = if is_counted { stray_boots } else { stray_runs };
+        let strays = if is_counted { stray_boots } else { |_| 0 };
         let Interval { low, high } = Interval::between(&base_runs, &new_runs, strays)?;
-        let rounding =
-            (1.0 + self.resolution_ns / 2.0 / base) * (1.0 + self.resolution_ns / 2.0 / new);
-        let ratio = new / base;
+        let (ratio, rounding) = (new / base, pair.rounding());
         Some(Estimate {
             statistic,
             base,
@@ -147,6 +158,7 @@ impl Estimator {
             },
             worst_case: if is_counted { high.max(ratio) } else { ratio } * rounding,
             is_repeated: base_runs.len().min(new_runs.len()) > 1,
+            has_several_runs: base_runs.len().max(new_runs.len()) > 1,
         })
     }
 
@@ -172,11 +184,6 @@ impl Estimator {
             ..whole
         })
     }
-}
-
-/// How many runs to leave out at each end. Without this, more runs could only widen the range.
-pub fn stray_runs(runs: usize) -> usize {
-    runs / 4
 }
 
 /// How many boots to leave out at each end. Counts have no noise, but one boot can be unlucky.
@@ -216,7 +223,7 @@ mod tests {
             base in prop::collection::vec(1.0..9.0, 1..9), new in prop::collection::vec(1.0..9.0, 1..9),
         ) {
             let ratio = stats::median(new.clone()).unwrap() / stats::median(base.clone()).unwrap();
-            for strays in [stray_runs, stray_boots] {
+            for strays in [|_| 0, stray_boots] {
                 let (forth, back) = (Interval::between(&base, &new, strays).unwrap(), Interval::between(&new, &base, strays).unwrap());
                 prop_assert!((forth.low * back.high - 1.0).abs() < 1e-9);
                 prop_assert!(forth.low <= ratio && ratio <= forth.high);

@@ -1,14 +1,55 @@
 //! All cells and bands of a comparison, each with its judgement.
 
 use super::bands::band_of;
-use super::estimate::{Estimator, Method};
-use super::host::Load;
-use super::judge::{Judge, Judgement};
-use super::pairing::{Pair, is_control};
-use super::verdict::{Change, Criteria};
+use super::estimate::{Estimate, Estimator, Method};
+use super::evidence::Evidence;
+use super::exact;
+use super::pairing::Pair;
+use super::rule::{self, Fault};
+use super::verdict::{Change, Criteria, Verdict};
 use crate::model::{Run, Statistic};
+use crate::workload;
 use itertools::Itertools;
 use std::ops::Range;
+
+/// The finding for one cell or band.
+pub struct Judgement {
+    /// The estimate for the figure that tables and charts show: the median, or else the mean.
+    pub main: Estimate,
+    /// The estimate for the statistic that shows the change.
+    pub deciding: Estimate,
+    pub change: Change,
+    pub doubt: Option<Doubt>,
+    /// The ratio of the trimmed means, if both sides have them.
+    pub trimmed: Option<f64>,
+    /// The greatest ratio of the averages, and the most that the figures leave possible for it.
+    pub rise: f64,
+    pub worst_case: f64,
+    /// The largest `worst_case` that can pass.
+    pub limit: f64,
+}
+
+/// What prevents a verdict, besides a figure that is too high.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Doubt {
+    Base(Fault),
+    New(Fault),
+    /// One of NEW's runs took this many times as long as BASE, and the others cannot outvote it.
+    SlowRun(f64),
+    /// The boots or rounds leave a rise by this factor possible.
+    NotRuledOut(f64),
+    /// The two counts are of different states of the kernel.
+    State,
+}
+
+impl Judgement {
+    pub fn verdict(&self) -> Verdict {
+        let of_doubt = self.doubt.map(|_| Verdict::TooNoisy);
+        of_doubt
+            .into_iter()
+            .fold(self.change.verdict(), Verdict::max)
+    }
+}
 
 pub struct CellRatio {
     pub pair: Pair,
@@ -23,89 +64,97 @@ pub struct BandRatio {
     pub judgement: Judgement,
 }
 
-/// Cells in which BASE was not measured well enough for a pass.
-pub struct BlindSpot {
-    pub cells: Range<usize>,
-    /// None if the two counts are of different kernel states.
-    pub worst_case: Option<f64>,
-}
-
 pub struct Judged {
-    /// Sorted by line, then size, with the controls last.
+    /// Sorted by line, then size. Those that are not judged come last.
     pub cells: Vec<CellRatio>,
     pub bands: Vec<BandRatio>,
     pub method: Method,
-    pub base_load: Load,
-    pub new_load: Load,
+}
+
+struct Judge<'a> {
+    criteria: &'a Criteria,
+    estimator: Estimator,
+}
+
+impl Judge<'_> {
+    /// `line` has the cells of one mode and op, by size. `own` are those to judge.
+    fn judge(&self, line: &[Pair], own: Range<usize>, is_band: bool) -> Judgement {
+        let (pairs, method) = (&line[own.clone()], self.estimator.method);
+        let estimate = |statistic| match statistic {
+            // One size's 99th percentile is often just its slowest call.
+            Statistic::P99 if pairs.len() == 1 && line.len() > 1 => None,
+            Statistic::BestRound if method != Method::Runs => None,
+            _ if is_band
+                && pairs.len() == 1
+                && pairs[0].is_tail(statistic)
+                && (line.len() > 1 || method.is_counted()) =>
+            {
+                None
+            }
+            _ if !is_band && method.is_counted() => {
+                exact::confirmed(&self.estimator, line, own.start, statistic)
+            }
+            _ => self.estimator.estimate(pairs, statistic),
+        };
+        let found = Evidence {
+            pairs,
+            is_band,
+            method,
+            estimates: Statistic::ALL.into_iter().filter_map(estimate).collect(),
+        };
+        if pairs.iter().any(|pair| pair.state_differs.is_some()) {
+            found.conclude(
+                Change::Unsettled,
+                found.main(),
+                Some(Doubt::State),
+                self.criteria,
+            )
+        } else if method.is_counted() || (method == Method::Turns && found.main().is_repeated) {
+            exact::judge_ranges(&found, self.criteria)
+        } else {
+            rule::judge_times(&found, self.criteria)
+        }
+    }
 }
 
 impl Judged {
     /// `pairs` is sorted by line, then size.
     pub fn of(base: &Run, new: &Run, pairs: Vec<Pair>, criteria: &Criteria) -> Self {
-        let (controls, mut pairs): (Vec<_>, Vec<_>) =
-            pairs.into_iter().partition(|it| is_control(&it.cell));
-        let method = method(base, new, &pairs);
-        let [base_load, new_load] = match method {
-            Method::OneRun | Method::SeveralRuns => {
-                [(base, new), (new, base)].map(|(own, other)| Load::of(&own.facts, &other.facts))
-            }
-            _ => [Load::NONE; 2],
-        };
-        let in_one_line = |a: &Pair, b: &Pair| a.line == b.line;
+        let (mut pairs, unjudged): (Vec<_>, Vec<_>) = pairs
+            .into_iter()
+            .partition(|it| workload::is_judged_on(new.clock(), &it.cell));
+        let method = Method::of(base, new, &pairs);
         let in_one_band =
             |a: &Pair, b: &Pair| a.line == b.line && band_of(a.cell.size) == band_of(b.cell.size);
+        let estimates =
+            (pairs.len() + pairs.chunk_by(in_one_band).count()) * (Statistic::ALL.len() - 1);
         let judge = Judge {
             criteria,
-            estimator: Estimator {
-                method,
-                resolution_ns: base.resolution_ns.max(new.resolution_ns),
-                estimates: (pairs.len() + pairs.chunk_by(in_one_band).count())
-                    * Statistic::JUDGED.len(),
-            },
-            base: base_load,
-            new: new_load,
+            estimator: Estimator { method, estimates },
         };
-        let judge_line = |line| {
-            (0..<[_]>::len(line))
-                .map(|at| judge.cell(line, at))
-                .collect::<Vec<_>>()
-        };
-        let mut of_cells: Vec<_> = pairs.chunk_by(in_one_line).flat_map(judge_line).collect();
-        let mut bands = Vec::<BandRatio>::new();
-        for band in pairs.chunk_by(in_one_band) {
-            let start = bands.last().map_or(0, |last| last.cells.end);
-            let (cells, mut judgement) = (start..start + band.len(), judge.band(band));
-            let own = &mut of_cells[cells.clone()];
-            if !method.is_counted() {
-                // A change in the band below is evidence that the host did not cause this one.
-                let below = bands
-                    .last()
-                    .filter(|last| pairs[last.cells.start].line == band[0].line);
-                judgement.change = match (below.map(|it| it.judgement.change), judgement.change) {
-                    (Some(Change::Slower), Change::Unsure) => Change::Slower,
-                    (Some(Change::Faster), Change::Unsettled)
-                        if judgement.main.range.high < 1.0 / criteria.limit() =>
-                    {
-                        Change::Faster
-                    }
-                    (_, own) => own,
-                };
-                mark_sizes(&judgement, own, criteria.margin());
-            } else if judgement.deciding.statistic == judgement.main.statistic {
-                // Counts are judged size by size, and the band only sums them up.
-                let changes = || own.iter().map(|cell| cell.change);
-                judgement.change = changes().all_equal_value().unwrap_or(Change::Unsettled);
+        let (mut of_cells, mut bands) = (Vec::new(), Vec::new());
+        for line in pairs.chunk_by(|a, b| a.line == b.line) {
+            let first = of_cells.len();
+            for band in line.chunk_by(in_one_band) {
+                let cells = of_cells.len()..of_cells.len() + band.len();
+                let own = cells.start - first..cells.end - first;
+                of_cells.extend(own.clone().map(|at| judge.judge(line, at..at + 1, false)));
+                let mut judgement = judge.judge(line, own, true);
+                label(
+                    &mut judgement,
+                    &mut of_cells[cells.clone()],
+                    method,
+                    criteria.margin(),
+                );
+                bands.push(BandRatio { cells, judgement });
             }
-            if band.iter().any(|pair| pair.state_differs.is_some()) {
-                judgement.change = Change::Unsettled;
-            }
-            bands.push(BandRatio { cells, judgement });
         }
-        of_cells.extend(controls.chunks(1).map(|control| Judgement {
+        of_cells.extend(unjudged.chunks(1).map(|alone| Judgement {
             change: Change::Control,
-            ..judge.cell(control, 0)
+            doubt: None,
+            ..judge.judge(alone, 0..1, false)
         }));
-        pairs.extend(controls);
+        pairs.extend(unjudged);
         let cells = pairs.into_iter().zip(of_cells);
         Self {
             cells: cells
@@ -113,8 +162,6 @@ impl Judged {
                 .collect(),
             bands,
             method,
-            base_load,
-            new_load,
         }
     }
 
@@ -122,14 +169,23 @@ impl Judged {
         &self.cells[band.cells.clone()]
     }
 
+    /// The judgements of the band's cells, and then its own.
+    pub fn all_of<'a>(&'a self, band: &'a BandRatio) -> impl Iterator<Item = &'a Judgement> {
+        let of_cells = self.cells_of(band).iter().map(|cell| &cell.judgement);
+        of_cells.chain([&band.judgement])
+    }
+
     /// The band's own judgement, or that of a cell with a more noteworthy change.
     pub fn summary_of<'a>(&'a self, band: &'a BandRatio) -> &'a Judgement {
-        let of_cells = self.cells_of(band).iter().map(|cell| &cell.judgement);
-        let changed = of_cells.filter(|it| it.change > Change::Unsettled);
+        let changed = self.all_of(band).filter(|it| it.change > Change::Unsettled);
         changed
-            .chain([&band.judgement])
             .max_by_key(|it| it.change)
             .unwrap_or(&band.judgement)
+    }
+
+    pub fn verdict_of(&self, band: &BandRatio) -> Verdict {
+        let all = self.all_of(band).map(Judgement::verdict);
+        all.fold(Verdict::NoRegression, Verdict::max)
     }
 
     /// Whether an average of some band has risen by more than a pass allows.
@@ -138,51 +194,20 @@ impl Judged {
             .iter()
             .any(|band| band.judgement.rise > band.judgement.limit)
     }
-
-    /// Where a slow-down cannot be ruled out. Times are checked by band, and counts by size too.
-    pub fn blind_spots(&self) -> impl Iterator<Item = BlindSpot> {
-        let is_blind = |it: &Judgement| it.worst_case > it.limit && it.change < Change::Unsure;
-        let bands = self
-            .bands
-            .iter()
-            .filter(move |band| is_blind(&band.judgement));
-        let bands = bands.map(|band| BlindSpot {
-            cells: band.cells.clone(),
-            worst_case: Some(band.judgement.worst_case),
-        });
-        let judged = self.bands.last().map_or(0, |band| band.cells.end);
-        let sizes = (0..judged)
-            .filter(|&at| self.method.is_counted() || self.cells[at].pair.state_differs.is_some())
-            .filter_map(move |at| {
-                let CellRatio { pair, judgement } = &self.cells[at];
-                (is_blind(judgement) || pair.state_differs.is_some()).then(|| BlindSpot {
-                    cells: at..at + 1,
-                    worst_case: pair.state_differs.is_none().then_some(judgement.worst_case),
-                })
-            });
-        bands.chain(sizes)
-    }
 }
 
-fn method(base: &Run, new: &Run, pairs: &[Pair]) -> Method {
-    let is_repeated = pairs.iter().all(|pair| pair.runs() > 1);
-    match (new.clock().is_time(), is_repeated) {
-        (true, _) if base.took_turns_with(new) && pairs.iter().any(Pair::has_rounds) => {
-            Method::Turns
-        }
-        (true, true) => Method::SeveralRuns,
-        (true, false) => Method::OneRun,
-        (false, true) => Method::SeveralBoots,
-        (false, false) => Method::OneBoot,
+/// Makes the labels of a band and of its sizes agree. Counts are judged size by size, so their band only sums those up.
+/// Times are judged by band, so tables mark the sizes that share the band's change.
+fn label(band: &mut Judgement, cells: &mut [Judgement], method: Method, margin: f64) {
+    if band.deciding.statistic != band.main.statistic {
+        return;
     }
-}
-
-/// Once a band has shown a change of the median, tables mark those of its sizes that are past the threshold.
-fn mark_sizes(band: &Judgement, cells: &mut [Judgement], margin: f64) {
-    for cell in cells
-        .iter_mut()
-        .filter(|_| band.deciding.statistic == band.main.statistic)
-    {
+    if method.is_counted() {
+        let mut changes = cells.iter().map(|cell| cell.change);
+        band.change = changes.all_equal_value().unwrap_or(Change::Unsettled);
+        return;
+    }
+    for cell in cells {
         let shares_it = match band.change {
             Change::Slower | Change::Unsure => cell.main.ratio > margin,
             Change::Faster => cell.main.ratio < 1.0 / margin,

@@ -5,10 +5,11 @@ pub mod capacity;
 pub mod compare;
 pub mod device;
 pub mod estimate;
-pub mod host;
-pub mod judge;
+mod evidence;
+mod exact;
 pub mod judged;
 pub mod pairing;
 #[cfg(test)]
 mod promise;
+pub mod rule;
 pub mod verdict;

@@ -1,6 +1,7 @@
 //! Matching BASE's cells with NEW's.
 
 use super::capacity::{self, CapacityPair};
+use super::rule::{CLEARLY_SLOWER, Fault};
 use crate::memory;
 use crate::model::{Cell, Figures, Layout, Mode, Op, Row, Run, Statistic, Status, group_by};
 use crate::workload;
@@ -31,10 +32,9 @@ impl ModePair {
 pub struct Side {
     /// The figures that tables and charts show.
     pub(super) shown: Figures,
-    /// The figures of each run that `shown` is the median of, or of each boot for counts. Never empty.
+    /// The figures of each boot or, if there is only one, of each timed run. Never empty.
     pub(super) runs: Vec<Figures>,
-    /// How many runs measured the cell, with those that were left out for being busy.
-    all_runs: usize,
+    pub(super) slowest_run: Option<f64>,
 }
 
 impl Side {
@@ -53,7 +53,7 @@ impl Side {
             } else {
                 row.by_run.clone()
             },
-            all_runs: row.runs.max(1),
+            slowest_run: row.slowest_run,
         }
     }
 }
@@ -67,13 +67,17 @@ pub struct Pair {
     pub(super) new: Side,
     /// The number of each round that both sides have, with BASE's figures and NEW's.
     rounds: Vec<(u64, Figures, Figures)>,
+    /// Why BASE, and why NEW, was measured badly.
+    pub(super) faults: [Option<Fault>; 2],
+    /// The resolution of the side that stores its times less precisely.
+    resolution_ns: f64,
     /// Why the two counts are not of the same kernel state, if they are not.
     pub(super) state_differs: Option<String>,
 }
 
 impl Pair {
     /// None unless both rows have a figure.
-    pub fn of(cell: &Cell, base: &Row, new: &Row) -> Option<Self> {
+    fn of(cell: &Cell, [base, new]: [&Row; 2], runs: [&Run; 2]) -> Option<Self> {
         base.typical()
             .zip(new.typical())
             .filter(|&(base, new)| base > 0.0 && new > 0.0)?;
@@ -88,7 +92,12 @@ impl Pair {
             base: Side::of(base, as_mean),
             new: Side::of(new, as_mean),
             rounds: rounds.collect(),
-            state_differs: state_difference(base, new),
+            faults: [
+                fault([base, new], runs),
+                fault([new, base], [runs[1], runs[0]]),
+            ],
+            resolution_ns: runs[0].resolution_ns.max(runs[1].resolution_ns),
+            state_differs: state_difference([base, new], runs),
         })
     }
 
@@ -104,12 +113,16 @@ impl Pair {
 
     /// Whether a few slow calls can move the statistic. If there is no median, the mean has to serve as the average.
     pub(super) fn is_tail(&self, statistic: Statistic) -> bool {
-        statistic != self.typical() && statistic != Statistic::TrimmedMean
+        ![self.typical(), Statistic::TrimmedMean, Statistic::BestRound].contains(&statistic)
     }
 
-    /// The runs or boots of the side that has fewer.
-    pub(super) fn runs(&self) -> usize {
-        self.base.all_runs.min(self.new.all_runs)
+    /// The factor by which the rounding of the stored times may have moved a ratio.
+    pub(super) fn rounding(&self) -> f64 {
+        let sides = [&self.base, &self.new].into_iter();
+        let figures = sides.filter_map(|side| side.shown.get(self.typical()));
+        figures
+            .map(|ns| 1.0 + self.resolution_ns / 2.0 / ns)
+            .product()
     }
 
     pub(super) fn has_rounds(&self) -> bool {
@@ -132,32 +145,47 @@ fn has_only_unlike_averages(base: &Row, new: &Row) -> bool {
         .is_none()
 }
 
-/// What one row says of the kernel's state and the other does not.
-fn state_difference(base: &Row, new: &Row) -> Option<String> {
-    let only = |one: &Row, other: &Row| {
-        one.states()
-            .find(|state| !other.states().contains(state))
-            .map(String::from)
+/// Why the first of the two rows was measured badly. Runs that took turns met the same host.
+fn fault([own, other]: [&Row; 2], [run, other_run]: [&Run; 2]) -> Option<Fault> {
+    let loops = own.control_ns.zip(other.control_ns);
+    let slower = loops
+        .map(|(own, other)| own / other)
+        .filter(|&it| it > CLEARLY_SLOWER);
+    let is_comparable = run.facts.cpu == other_run.facts.cpu && !run.took_turns_with(other_run);
+    let takes_layout = |Row { cell, .. }: &Row| {
+        !workload::declared(&cell.workload).predicts
+            && memory::source_of(&cell.mode).is_ok_and(|source| source.takes_fixed_layout())
     };
-    let in_new = only(new, base).map(|state| format!("in NEW alone, {state}"));
-    let found = in_new.or_else(|| only(base, new).map(|state| format!("in BASE alone, {state}")));
-    found.map(|it| it + "; give each run a boot of its own, and repeat it")
+    let layouts = [run.layout(), other_run.layout()];
+    if own.has_waited() {
+        Some(Fault::Waited)
+    } else if layouts == [Some(Layout::Natural), Some(Layout::Fixed)]
+        && takes_layout(own)
+        && takes_layout(other)
+    {
+        Some(Fault::NaturalLayout)
+    } else if run.is_incomplete() && own.control_ns.is_none() {
+        Some(Fault::Killed)
+    } else {
+        slower.filter(|_| is_comparable).map(Fault::SlowControlLoop)
+    }
 }
 
-fn layout_difference(base: &Run, new: &Run) -> Option<String> {
-    let (natural, fixed) = match (base.layout()?, new.layout()?) {
-        (Layout::Natural, Layout::Fixed) => ("BASE", "NEW"),
-        (Layout::Fixed, Layout::Natural) => ("NEW", "BASE"),
-        _ => return None,
+/// Why two counts are not of the same state. Another layout changes a count in either direction.
+fn state_difference([base, new]: [&Row; 2], [base_run, new_run]: [&Run; 2]) -> Option<String> {
+    let only = |name, [own, other]: [&Row; 2], runs| {
+        let state = own.states().find(|state| !other.states().contains(state));
+        let state = state.map(|it| {
+            format!("in {name} alone, {it}; give each run a boot of its own, and repeat it")
+        });
+        let is_natural =
+            !own.clock.is_time() && fault([own, other], runs) == Some(Fault::NaturalLayout);
+        state.or(is_natural.then(|| {
+            format!("in {name} alone, the base pages lay as they came; measure {name} again")
+        }))
     };
-    Some(format!(
-        "{natural}'s base pages lay as they came, and {fixed}'s had the fixed layout; measure {natural} again with this mrbench and transparent huge pages on"
-    ))
-}
-
-fn takes_fixed_layout(cell: &Cell) -> bool {
-    !workload::declared(&cell.workload).predicts
-        && memory::source_of(&cell.mode).is_ok_and(|source| source.takes_fixed_layout())
+    only("NEW", [new, base], [new_run, base_run])
+        .or_else(|| only("BASE", [base, new], [base_run, new_run]))
 }
 
 /// A cell that has a figure on at most one side. `None` means that the side has no row for it.
@@ -183,17 +211,12 @@ impl Unpaired {
         self.base
             .as_ref()
             .is_some_and(|row| row.status == Status::Failed)
-            && !is_control(&self.cell)
+            && workload::is_judged(&self.cell)
     }
 
     fn mattered(&self) -> bool {
-        self.base.as_ref().is_some_and(Row::is_ok) && !is_control(&self.cell)
+        self.base.as_ref().is_some_and(Row::is_ok) && workload::is_judged(&self.cell)
     }
-}
-
-/// A control is shown, and decides nothing.
-pub fn is_control(cell: &Cell) -> bool {
-    !workload::is_judged(cell)
 }
 
 #[derive(Default)]
@@ -301,21 +324,27 @@ fn in_order<T: Clone + Eq + Hash>(
 
 pub fn pair_up(base: &Run, new: &Run, matching: &Matching) -> Pairing {
     let (in_base, in_new) = (by_cell(base, matching, true), by_cell(new, matching, false));
-    let layouts = layout_difference(base, new);
+    let runs = [base, new];
     let mut found = Pairing::default();
     for cell in in_base.keys().chain(in_new.keys()).unique() {
-        let (base, new) = (in_base.get(cell).copied(), in_new.get(cell).copied());
+        // If only some of BASE's runs measured the cell, NEW is judged against those.
+        let partly = in_base
+            .get(cell)
+            .filter(|row| !row.is_ok() && !row.by_run.is_empty());
+        let partly = partly.map(|&row| Row {
+            status: Status::Ok,
+            ..row.clone()
+        });
+        let base = partly.as_ref().or(in_base.get(cell).copied());
+        let new = in_new.get(cell).copied();
         if let Some(capacity) = base
             .zip(new)
             .and_then(|(base, new)| CapacityPair::of(cell, base, new))
         {
             found.capacities.push(capacity);
         } else if let (Some(base), Some(new)) = (base, new)
-            && let Some(mut pair) = Pair::of(cell, base, new)
+            && let Some(pair) = Pair::of(cell, [base, new], runs)
         {
-            if takes_fixed_layout(&base.cell) && takes_fixed_layout(&new.cell) {
-                pair.state_differs = pair.state_differs.or(layouts.clone());
-            }
             found.sets_mean_against_median |= has_only_unlike_averages(base, new);
             found.pairs.push(pair);
         } else if base

@@ -71,6 +71,11 @@ impl Shape {
                 },
                 clock,
                 stats: calls.stats(),
+                best_round: calls
+                    .stats()
+                    .trimmed_mean
+                    .filter(|_| has_loop)
+                    .map(|ns| ns * 0.97),
                 ..Row::default()
             }
         });
@@ -78,7 +83,7 @@ impl Shape {
             rows: rows.collect(),
             facts: Facts {
                 control_ns: has_loop.then_some(5000.0 * spread),
-                control_spread: has_loop.then_some(spread),
+                boot_id: random.bool().then(String::new),
                 ..Facts::default()
             },
             ..Run::default()

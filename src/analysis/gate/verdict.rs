@@ -24,7 +24,7 @@ impl Verdict {
 /// The finding for a cell or a band, from the least to the most noteworthy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Change {
-    /// It registers nothing, so it is not judged.
+    /// It is not judged.
     Control,
     /// Shown to be within the threshold.
     None,

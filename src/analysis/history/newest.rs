@@ -27,13 +27,10 @@ impl Sides {
     pub fn deciding(runs: &[PooledRuns], steps: &[usize], criteria: &Criteria) -> Option<Self> {
         let count = runs.len();
         let latest_step = steps.last().copied().unwrap_or(0);
-        // The newest run alone shows a large change at once. A small change needs the runs before it too, back to a calm
-        // one.
-        let recent = count.saturating_sub(MOST_NEW_RUNS);
-        let last_calm = runs.iter().rposition(|it| it.run.facts.is_calm());
+        // The newest run alone shows a change at once. With the runs before it, an accident of one boot is told from a change.
         let splits = [
             count - 1,
-            latest_step.max(recent.min(last_calm.unwrap_or(recent))),
+            latest_step.max(count.saturating_sub(MOST_NEW_RUNS)),
         ];
         let ranges = splits.into_iter().flat_map(|split| {
             // A regression lasts until it is fixed, so the start of every earlier level is a BASE too.

@@ -3,8 +3,8 @@
 use super::levels::{self, Level};
 use crate::analysis::gate::bands::band_of;
 use crate::analysis::gate::capacity::{self, is_capacity};
-use crate::analysis::gate::pairing::is_control;
 use crate::model::{Cell, Row, Run, group_by, stats};
+use crate::workload;
 use itertools::Itertools;
 use std::collections::{BTreeMap, HashMap};
 
@@ -49,7 +49,10 @@ impl Trend {
     fn all(runs: &[&Run], margin: f64, group_of: fn(u64) -> usize) -> Vec<Self> {
         let mut cells = indexmap::IndexMap::<Cell, Figures>::new();
         for (place, run) in runs.iter().enumerate() {
-            let rows = run.rows.iter().filter(|row| !is_control(&row.cell));
+            let rows = run
+                .rows
+                .iter()
+                .filter(|row| workload::is_judged_on(row.clock, &row.cell));
             for (cell, rows) in group_by(rows, |row| capacity::without_result(&row.cell)) {
                 let row = capacity::typical(rows.into_iter());
                 if let Some(cost) = cost(row) {

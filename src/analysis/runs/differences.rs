@@ -15,6 +15,7 @@ const INCIDENTAL: &[&str] = &[
     Environment::SERIES,
     Environment::SERIES_RUNS,
     Environment::SERIES_RUN,
+    Environment::REPEAT,
     Environment::PAIRING,
     Environment::CONTROL_NS,
     Environment::CONTROL_SPREAD,

@@ -4,6 +4,7 @@ mod caveat;
 mod differences;
 mod options;
 mod pooled;
+mod rows;
 
 pub use caveat::{caveat, caveat_of};
 pub use differences::{Difference, differences, differing_keys};

@@ -2,12 +2,12 @@
 
 use super::differences::{Difference, differing_keys};
 use super::options::option_differences;
-use crate::model::{
-    Cell, Clock, Environment, Error, Facts, Figures, Profile, Result, Row, Run, Stats, Status,
-    group_by, stats,
-};
+use super::rows;
+use crate::model::{Cell, Clock, Environment, Error, Facts, Result, Row, Run, group_by, stats};
 use crate::store::SUMMARY;
+use crate::store::read::{self, Detail};
 use crate::sys::files;
+use crate::workload;
 use itertools::Itertools;
 use std::path::Path;
 
@@ -17,9 +17,13 @@ pub struct PooledRuns {
     pub name: String,
     /// The runs as one. Each row keeps the figures of every run.
     pub run: Run,
+    /// How many whole runs there are, without the repeats of what a comparison left in doubt.
     pub count: usize,
-    /// How many of the runs give no figures, because they were busy and another was calm.
-    pub left_out: usize,
+    pub repeats: usize,
+    /// How many boots the runs are known to come from.
+    pub boots: usize,
+    /// A cell that only some of the whole runs of its workload have.
+    pub in_only_some_runs: Option<Cell>,
     /// Whether a run that mrbench made has lost its environment.csv. Such a run may be incomplete.
     pub has_lost_a_record: bool,
     mixes_options: bool,
@@ -37,6 +41,11 @@ impl PooledRuns {
             .values()
             .map(|runs| Self::pool(path, runs))
             .collect()
+    }
+
+    /// Reads one side of a comparison.
+    pub fn load(path: &Path) -> Result<Self> {
+        Self::single(path, read::load(path, Detail::Rounds)?)
     }
 
     /// Refuses to pool runs that did not measure the same thing.
@@ -98,7 +107,11 @@ impl PooledRuns {
 
     /// Pools any runs of one clock, which were found at `path`. There must be some.
     pub fn pool(path: &Path, runs: &[Run]) -> Self {
-        let cells = group_by(numbered_rows(runs), |source| &source.row.cell);
+        let has_whole = runs.iter().any(|run| !run.facts.is_repeat);
+        let whole = runs
+            .iter()
+            .filter(|run| !(has_whole && run.facts.is_repeat));
+        let whole = whole.collect_vec();
         let mut pooled = Run {
             // The lab keeps a run's later boots inside its folder.
             path: if runs[0].facts.series.is_none()
@@ -108,9 +121,9 @@ impl PooledRuns {
             } else {
                 path.into()
             },
-            environment: pool_environments(runs),
+            environment: pool_environments(&whole),
             facts: pool_facts(runs),
-            rows: cells.values().map(|rows| pool_rows(rows)).collect(),
+            rows: rows::pool(runs),
             ..Run::default()
         };
         for run in runs {
@@ -141,8 +154,14 @@ impl PooledRuns {
                 None => name,
             },
             run: pooled,
-            count: runs.len(),
-            left_out: runs.len() - calmest(runs).count(),
+            count: whole.len(),
+            repeats: runs.len() - whole.len(),
+            boots: runs
+                .iter()
+                .filter_map(|run| run.facts.boot_id.as_ref())
+                .unique()
+                .count(),
+            in_only_some_runs: in_only_some_runs(&whole),
             has_lost_a_record: runs.iter().any(|run| {
                 run.facts.complete.is_none() && run.rows.iter().any(|row| row.rounds.is_some())
             }),
@@ -150,7 +169,7 @@ impl PooledRuns {
                 .iter()
                 .any(|run| !option_differences(&runs[0], run).is_empty()),
             varied: differing_keys(
-                &runs
+                &whole
                     .iter()
                     .map(|run| &run.environment)
                     .filter(|it| !it.is_empty())
@@ -195,24 +214,6 @@ impl PooledRuns {
                 keys.join(", ")
             )
         })
-    }
-
-    /// A cell with figures from fewer runs than others of its workload have.
-    pub fn in_only_some_runs(&self) -> Option<&Cell> {
-        let measured = self
-            .run
-            .rows
-            .iter()
-            .filter(|row| row.is_ok() && self.clock().is_time());
-        group_by(measured, |&row| &row.cell.workload)
-            .into_values()
-            .find_map(|rows| {
-                let (fewest, most) = rows
-                    .into_iter()
-                    .minmax_by_key(|row| row.runs)
-                    .into_option()?;
-                (fewest.runs < most.runs).then_some(&fewest.cell)
-            })
     }
 
     pub fn clock(&self) -> Clock {
@@ -262,11 +263,15 @@ fn lacks_runs(runs: &[Run]) -> bool {
     found.iter().any(|(series, &count)| count < series.runs)
 }
 
-/// The facts of the calm runs or, if none was calm, of all the runs.
-fn calmest(runs: &[Run]) -> impl Iterator<Item = &Facts> {
-    let facts = runs.iter().map(|run| &run.facts);
-    let none_is_calm = !facts.clone().any(Facts::is_calm);
-    facts.filter(move |facts| facts.is_calm() || none_is_calm)
+fn in_only_some_runs(runs: &[&Run]) -> Option<Cell> {
+    let rows = runs.iter().flat_map(|run| &run.rows);
+    let timed = rows.filter(|row| row.clock.is_time() && workload::is_judged(&row.cell));
+    let workloads = group_by(timed.filter(|row| row.is_ok()), |&row| &row.cell.workload);
+    workloads.into_values().find_map(|rows: Vec<&Row>| {
+        let cells = group_by(rows, |&row| &row.cell).into_iter();
+        let (fewest, most) = cells.minmax_by_key(|(_, rows)| rows.len()).into_option()?;
+        (fewest.1.len() < most.1.len()).then(|| fewest.0.clone())
+    })
 }
 
 /// The first run's facts, with the options of all runs. The pool is incomplete if any run is.
@@ -283,8 +288,10 @@ fn pool_facts(runs: &[Run]) -> Facts {
             .collect(),
         series: None,
         layout: facts().map(|facts| facts.layout).max().flatten(),
-        control_ns: stats::median(calmest(runs).filter_map(|facts| facts.control_ns)),
-        control_spread: stats::median(calmest(runs).filter_map(|facts| facts.control_spread)),
+        control_ns: stats::median(facts().filter_map(|facts| facts.control_ns)),
+        control_spread: facts()
+            .filter_map(|facts| facts.control_spread)
+            .reduce(f64::min),
         pairing: facts()
             .map(|facts| facts.pairing.clone())
             .all_equal_value()
@@ -295,7 +302,7 @@ fn pool_facts(runs: &[Run]) -> Facts {
 }
 
 /// One environment for display, in which each key lists all its values.
-fn pool_environments(runs: &[Run]) -> Environment {
+fn pool_environments(runs: &[&Run]) -> Environment {
     let mut pooled = Environment::default();
     for key in runs.iter().flat_map(|run| run.environment.keys()).unique() {
         let values = runs
@@ -304,92 +311,4 @@ fn pool_environments(runs: &[Run]) -> Environment {
         pooled.set(key, values.unique().join(" / "));
     }
     pooled
-}
-
-fn pool_rows(all_sources: &[Source]) -> Row {
-    // Calm runs are preferred to busy ones. Counts made in the kernel's usual state are preferred to others.
-    let is_usual = |it: &Source| it.is_calm && it.row.states().next().is_none();
-    let any_is_usual = all_sources.iter().any(|it| it.row.is_ok() && is_usual(it));
-    let counts = |it: &Source| !it.row.is_ok() || is_usual(it) || !any_is_usual;
-    let sources = &all_sources.iter().copied().filter(counts).collect_vec();
-    let rows = sources.iter().map(|it| it.row).collect_vec();
-    let measured = all_sources.iter().filter(|it| it.row.is_ok());
-    let measured = measured.filter(|it| counts(it) || !it.is_calm);
-    let good = rows.iter().copied().filter(|row| row.is_ok()).collect_vec();
-    // A failure in any run must show. Otherwise a row with figures is preferred to one without.
-    let lead = rows
-        .iter()
-        .find(|row| row.status == Status::Failed)
-        .or(good.first())
-        .unwrap_or(&rows[0]);
-    let all = |field: fn(&Row) -> Option<f64>| good.iter().filter_map(move |row| field(row));
-    Row {
-        stats: Stats {
-            mean: stats::median(all(|row| row.stats.mean)),
-            median: stats::median(all(|row| row.stats.median)),
-            min: all(|row| row.stats.min).reduce(f64::min),
-            p99: stats::median(all(|row| row.stats.p99)),
-            max: all(|row| row.stats.max).reduce(f64::max),
-            stddev: stats::median(all(|row| row.stats.stddev)),
-            trimmed_mean: stats::median(all(|row| row.stats.trimmed_mean)),
-        },
-        first: stats::median(all(|row| row.first)),
-        best_round: stats::median(all(|row| row.best_round)),
-        queued_percent: stats::median(all(|row| row.queued_percent)),
-        rounds: good
-            .iter()
-            .filter_map(|row| row.rounds)
-            .reduce(u64::saturating_add),
-        samples: good
-            .iter()
-            .filter_map(|row| row.samples)
-            .reduce(u64::saturating_add),
-        runs: measured
-            .unique_by(|it| it.number)
-            .map(|it| it.row.runs.max(1))
-            .sum(),
-        by_run: figures_by_run(sources),
-        profile: Profile::mean(good.iter().map(|row| &row.profile)),
-        calls: good.iter().flat_map(|row| row.calls.clone()).collect(),
-        ..(*lead).clone()
-    }
-}
-
-/// A row of one of the runs that are pooled.
-#[derive(Clone, Copy)]
-struct Source<'a> {
-    row: &'a Row,
-    /// The number of its run or boot.
-    number: u64,
-    is_calm: bool,
-}
-
-/// Counted runs of one boot are not independent, so they get the same number.
-fn numbered_rows(runs: &[Run]) -> impl Iterator<Item = Source<'_>> {
-    let sources = group_by(runs.iter().enumerate(), |&(index, run)| {
-        let boot = run.facts.boot_id.as_ref();
-        boot.filter(|_| !run.clock().is_time()).ok_or(index)
-    });
-    sources.into_values().zip(0..).flat_map(|(runs, number)| {
-        runs.into_iter().flat_map(move |(_, run)| {
-            let is_calm = run.facts.is_calm();
-            run.rows.iter().map(move |row| Source {
-                row,
-                number,
-                is_calm,
-            })
-        })
-    })
-}
-
-fn figures_by_run(sources: &[Source]) -> Vec<Figures> {
-    let good = sources.iter().filter(|it| it.row.is_ok());
-    let runs = group_by(good, |it| it.number).into_values();
-    let figures = runs.flat_map(|run| match &run[..] {
-        [pooled] if !pooled.row.by_run.is_empty() => pooled.row.by_run.clone(),
-        _ => vec![Figures::new(|statistic| {
-            stats::median(run.iter().filter_map(|it| it.row.figures().get(statistic)))
-        })],
-    });
-    figures.collect()
 }

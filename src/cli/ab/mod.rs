@@ -4,6 +4,7 @@ mod side;
 
 use super::compare::{self, Judging};
 use super::measure::{MeasuringCommand, is_given};
+use crate::analysis::PooledRuns;
 use crate::device;
 use crate::model::{Error, Result, Run};
 use crate::render::ComparisonFormat as Format;
@@ -86,7 +87,10 @@ pub fn run(matches: &ArgMatches) -> Result<u8> {
             "a side was not saved, so there is nothing to compare",
         ));
     }
-    let (a, b) = (compare::side(&runs[0].path)?, compare::side(&runs[1].path)?);
+    let (a, b) = (
+        PooledRuns::load(&runs[0].path)?,
+        PooledRuns::load(&runs[1].path)?,
+    );
     let comparison = args.judging.compare(&a, &b, Default::default())?;
     compare::print(std::slice::from_ref(&comparison), args.format)?;
     Ok(args.judging.exit_code(comparison.verdict))

@@ -1,9 +1,9 @@
 //! One side of `ab`: variables, then flags that add to or replace those that both sides share.
 
-use crate::cli::measure::{MeasuringCommand, is_given};
+use crate::cli::measure::{MeasuringCommand, as_words, is_given};
 use crate::model::{Error, Result};
 use crate::workload::Plan;
-use clap::{Arg, ArgMatches};
+use clap::ArgMatches;
 use itertools::Itertools;
 use std::ffi::OsString;
 use std::path::Path;
@@ -112,18 +112,6 @@ fn check((name, value): &(String, String)) -> Result<()> {
         ),
         None => Ok(()),
     }
-}
-
-/// The command-line words that would give `arg` the values that it has in `matches`.
-fn as_words(arg: &Arg, matches: &ArgMatches) -> Vec<OsString> {
-    let flag = OsString::from(format!("--{}", arg.get_long().unwrap_or_default()));
-    if !arg.get_action().takes_values() {
-        return vec![flag];
-    }
-    let values = matches.get_raw(arg.get_id().as_str()).into_iter().flatten();
-    values
-        .map(|value| OsString::from_iter([&*flag, "=".as_ref(), value]))
-        .collect()
 }
 
 fn refusal(error: clap::Error) -> Error {

@@ -2,8 +2,7 @@
 
 use super::{sentences, trust};
 use crate::analysis::gate::compare::Comparison;
-use crate::analysis::gate::host::drift;
-use crate::analysis::{BandRatio, CellRatio, Difference, Judged, PooledRuns, caveat};
+use crate::analysis::{BandRatio, CellRatio, Difference, Judged, Judgement, PooledRuns, caveat};
 use crate::model::{Cell, Clock, Row, Statistic};
 use crate::store::table::{self, Nanoseconds, Rounded};
 use serde::Serialize;
@@ -52,9 +51,14 @@ fn percent_of(factor: f64) -> f64 {
     ((factor - 1.0) * 1000.0 - 1e-6).ceil() / 10.0 + 0.0
 }
 
+/// The smallest further slow-down of NEW, as a factor, that would prevent a pass.
+fn caught(judgement: &Judgement) -> f64 {
+    (judgement.limit / judgement.worst_case).max(1.0)
+}
+
 /// The smallest further slow-downs of NEW that would have prevented a pass, wherever they were.
 fn catches(judged: &Judged) -> Option<Value> {
-    let of_band = |band: &BandRatio| band.judgement.caught();
+    let of_band = |band: &BandRatio| caught(&band.judgement);
     let line = |band: &BandRatio| &judged.cells_of(band)[0].pair.line;
     let lines = judged.bands.chunk_by(|a, b| line(a) == line(b));
     let lines = lines.filter_map(|bands| bands.iter().map(of_band).reduce(f64::min));
@@ -82,7 +86,7 @@ fn band<'a>(judged: &'a Judged, band: &BandRatio) -> Band<'a> {
         ratio_low: Rounded(interval.map(|interval| interval.low)),
         ratio_high: Rounded(interval.map(|interval| interval.high)),
         call: summary.change.name(),
-        catches_percent: percent_of(band.judgement.caught()),
+        catches_percent: percent_of(caught(&band.judgement)),
         statistic: summary.deciding.statistic,
         statistic_ratio: Rounded(Some(summary.deciding.ratio)),
     }
@@ -176,7 +180,7 @@ pub fn json(comparison: &Comparison) -> Value {
         "doubts": trust::doubts(comparison),
         "warnings": comparison.warnings,
         "method": trust::method(comparison),
-        "host_drift": drift(&comparison.base.run.facts, &comparison.new.run.facts).map(|drift| [drift.min(1.0), drift.max(1.0)]),
+        "host_drift": trust::control_loop_ratio(comparison).map(|drift| [drift.min(1.0), drift.max(1.0)]),
         "geometric_means": comparison.means(),
         "bands": judged.bands.iter().map(|it| band(judged, it)).collect::<Vec<_>>(),
         "environment_differences": differences,
@@ -186,7 +190,12 @@ pub fn json(comparison: &Comparison) -> Value {
 
 fn side(
     PooledRuns {
-        name, run, count, ..
+        name,
+        run,
+        count,
+        repeats,
+        boots,
+        ..
     }: &PooledRuns,
 ) -> Value {
     json!({
@@ -195,6 +204,8 @@ fn side(
         "kernel": run.kernel(),
         "clock": run.clock(),
         "runs": count,
+        "repeats": repeats,
+        "boots": boots,
         "caveat": caveat(run),
     })
 }

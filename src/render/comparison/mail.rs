@@ -63,16 +63,7 @@ pub fn document(comparison: &Comparison) -> Document {
 }
 
 /// What a reader needs to weigh a side's times.
-fn conditions(
-    PooledRuns {
-        run,
-        count,
-        left_out,
-        ..
-    }: &PooledRuns,
-) -> String {
-    let busy =
-        (*left_out > 0).then(|| format!(" ({left_out} left out, because the host was busy)"));
+fn conditions(PooledRuns { run, count, .. }: &PooledRuns) -> String {
     let noise = run
         .facts
         .control_spread
@@ -83,10 +74,9 @@ fn conditions(
             )
         });
     format!(
-        "CPU {}; {}{}; noise {noise}",
+        "CPU {}; {}; noise {noise}",
         run.environment.get("cpu").unwrap_or("not recorded"),
-        units::several(*count as u64, "run"),
-        busy.unwrap_or_default()
+        units::several(*count as u64, "run")
     )
 }
 

@@ -10,10 +10,9 @@ mod trust;
 pub use sentences::{changes, grounds, in_brief, lacks, regressions, verdict};
 pub use several::worst;
 pub use tables::{details, environment};
-pub use trust::{cautions, doubts, method};
+pub use trust::{cautions, doubts, method, repeating, waits};
 
 use super::document::Document;
-use super::pivot::Sizes;
 use super::{Format, pretty};
 use crate::analysis::gate::compare::Comparison;
 use serde_json::{Value, json};
@@ -42,8 +41,8 @@ pub fn comparison(all: &[Comparison], format: ComparisonFormat) -> Vec<u8> {
                 .join(&b'\n')
         }
         (ComparisonFormat::Json, [only]) => pretty(&data::json(only)),
-        (ComparisonFormat::Table, [only]) => document(only, Sizes::Distinct).show(Format::Table),
-        (ComparisonFormat::Markdown, [only]) => document(only, Sizes::All).show(Format::Markdown),
+        (ComparisonFormat::Table, [only]) => screen(only).show(Format::Table),
+        (ComparisonFormat::Markdown, [only]) => document(only).show(Format::Markdown),
         (ComparisonFormat::Json, _) => pretty(&json!({
             "verdict": worst(all).name(),
             "comparisons": all.iter().map(data::json).collect::<Value>(),
@@ -53,17 +52,28 @@ pub fn comparison(all: &[Comparison], format: ComparisonFormat) -> Vec<u8> {
     }
 }
 
-/// The verdict and its reasons, without the tables.
-pub fn headline(comparison: &Comparison) -> Document {
+/// The verdict, the two sides, one table and what differed. A pass fits in 20 lines.
+pub fn screen(comparison: &Comparison) -> Document {
     let mut document = Document::default();
-    sentences::headline(comparison, &mut document);
+    sentences::headline(
+        comparison,
+        sentences::most_changes(comparison),
+        &mut document,
+    );
+    tables::overview(comparison, &mut document);
+    document.list(sentences::uncompared(comparison));
+    if let Some(text) = sentences::differences(comparison) {
+        document.paragraph(text);
+    }
     document
 }
 
-fn document(comparison: &Comparison, sizes: Sizes) -> Document {
-    let mut document = headline(comparison);
+fn document(comparison: &Comparison) -> Document {
+    let mut document = Document::default();
+    sentences::headline(comparison, changes(comparison), &mut document);
     document.fold("The tables".into(), |inner| {
-        details(comparison, sizes, inner);
+        inner.list(method(comparison));
+        details(comparison, inner);
         environment(comparison.differences.as_deref(), &["BASE", "NEW"], inner);
     });
     document

@@ -3,23 +3,75 @@
 use super::trust;
 use crate::analysis::gate::compare::Comparison;
 use crate::analysis::{
-    CapacityPair, CellRatio, Change, DeviceLoss, Estimate, Interval, Matching, PooledRuns,
-    Unpaired, Verdict, caveat,
+    CapacityPair, CellRatio, Change, DeviceLoss, Difference, Estimate, Interval, Matching, Method,
+    PooledRuns, Unpaired, Verdict, caveat,
 };
-use crate::model::{Row, Statistic, group_by, units};
+use crate::model::{Environment, Row, Statistic, group_by, units};
 use crate::render::document::Document;
 use crate::render::phrases::{self, change_in_words, span};
+use crate::workload;
 use itertools::Itertools;
 
 /// Adds the verdict, its reasons, and what was compared.
-pub fn headline(comparison: &Comparison, document: &mut Document) {
+pub fn headline(comparison: &Comparison, changes: Vec<String>, document: &mut Document) {
     document.heading(format!("Verdict: {}", verdict(comparison)));
-    document.list(changes(comparison).into_iter().chain(lacks(comparison)));
-    document.list(
-        grounds(comparison)
-            .into_iter()
-            .chain(trust::method(comparison)),
-    );
+    let mut lines = [changes, lacks(comparison)].concat();
+    if comparison.verdict != Verdict::NoRegression {
+        document.list(std::mem::take(&mut lines));
+    }
+    document.list([lines, grounds(comparison)].concat());
+}
+
+/// Everything that is worse, and the two largest gains.
+pub fn most_changes(comparison: &Comparison) -> Vec<String> {
+    let mut better = changed(comparison, Change::Larger, Change::Faster);
+    if let more @ 1.. = better.len().saturating_sub(2) {
+        better.truncate(2);
+        better[1] += &format!("; and {more} more");
+    }
+    [worse(comparison), better].concat()
+}
+
+/// What else differed, in a few lines. `None` if nothing that is recorded did.
+pub fn differences(comparison: &Comparison) -> Option<String> {
+    const MOST_CHARACTERS: usize = 110;
+    let Some(all) = &comparison.differences else {
+        return Some("What else differed is unknown: a side has no environment.csv.".into());
+    };
+    // The lines about the two sides have these.
+    let all = all
+        .iter()
+        .filter(|it| !["kernel", "device", "cpu"].contains(&&*it.key));
+    let changes = all.map(|Difference { key, values }| {
+        let [base, new] = [0, 1].map(|side| Environment::or_unset(&values[side]));
+        let whole = format!("{key} {base} -> {new}");
+        if whole.len() > MOST_CHARACTERS / 2 {
+            key.clone()
+        } else {
+            whole
+        }
+    });
+    let (changes, mut length) = (changes.collect_vec(), 0);
+    let shown = changes.iter().take_while(|it| {
+        length += it.len() + 2;
+        length <= MOST_CHARACTERS
+    });
+    let shown = shown.collect_vec();
+    let more = match changes.len() - shown.len() {
+        0 => String::new(),
+        more => format!("; and {more} more in --format markdown"),
+    };
+    (!changes.is_empty()).then(|| format!("What else differed: {}{more}.", shown.iter().join("; ")))
+}
+
+/// What only NEW has, or neither side could measure.
+pub fn uncompared(comparison: &Comparison) -> Vec<String> {
+    let others = comparison
+        .unpaired
+        .iter()
+        .filter(|it| !it.now_fails() && !it.is_lost() && workload::is_judged(&it.cell));
+    let sentences = unpaired(others).into_iter();
+    sentences.map(|it| format!("Not compared: {it}")).collect()
 }
 
 /// What was compared, and what may make the verdict doubtful.
@@ -28,9 +80,12 @@ pub fn grounds(comparison: &Comparison) -> Vec<String> {
         format!("BASE {}", title(comparison.base)),
         format!("NEW  {}", title(comparison.new)),
     ];
+    let turns = (comparison.judged.method == Method::Turns)
+        .then(|| "BASE and NEW took turns, so ratios are taken within each round.".into());
     sides
         .into_iter()
         .chain(selection(comparison))
+        .chain(turns)
         .chain(cautions(comparison))
         .collect()
 }
@@ -76,21 +131,26 @@ pub fn cautions(
             .iter()
             .map(|warning| format!("Warning: {warning}.")),
     );
+    if let [Some(base), Some(new)] = [base, new].map(|side| side.run.facts.cpu.as_ref())
+        && base != new
+    {
+        lines.push(format!(
+            "The CPUs differ, so the figures are taken at their word: {base} -> {new}."
+        ));
+    }
     lines.extend(trust::doubts(comparison));
     lines.extend(trust::cleared_page(comparison));
     lines
 }
 
 pub fn title(side: &PooledRuns) -> String {
-    match (side.count, side.left_out) {
-        (1, _) => side.title(),
-        (count, 0) => format!("{}, {count} runs combined", side.title()),
-        (count, busy) => format!(
-            "{}, {} of {count} runs combined (the host was busy in the rest)",
-            side.title(),
-            count - busy
-        ),
-    }
+    let runs = (side.count > 1).then(|| format!("{} runs combined", side.count));
+    let repeats = (side.repeats > 0).then(|| units::several(side.repeats as u64, "repeat"));
+    [side.title()]
+        .into_iter()
+        .chain(runs)
+        .chain(repeats)
+        .join(", ")
 }
 
 /// The verdict and its warnings, for stderr when stdout has only data.
@@ -112,8 +172,7 @@ pub fn in_brief(comparison: &Comparison) -> Vec<String> {
     lines.extend(
         trust::doubts(comparison)
             .into_iter()
-            .chain(selection(comparison))
-            .chain(trust::sensitivity(comparison)),
+            .chain(selection(comparison)),
     );
     lines
 }
@@ -145,8 +204,14 @@ pub fn verdict(comparison: &Comparison) -> String {
         Verdict::NoRegression => ", but ",
         _ => "; ",
     };
+    let boots = match [comparison.base.boots, comparison.new.boots] {
+        [base, new] if base.min(new) > 0 && base.max(new) > 1 => {
+            format!(", {} against {new}", units::several(base as u64, "boot"))
+        }
+        _ => String::new(),
+    };
     format!(
-        "{name} (threshold {threshold}%){joint}{}",
+        "{name} (threshold {threshold}%){boots}{joint}{}",
         short_of.join(", and ")
     )
 }

@@ -1,6 +1,6 @@
 //! Several comparisons with one BASE, side by side.
 
-use super::{sentences, tables, trust};
+use super::{sentences, tables};
 use crate::analysis::gate::compare::Comparison;
 use crate::analysis::{Change, Verdict, differences};
 use crate::render::document::Document;
@@ -48,7 +48,6 @@ pub fn document(all: &[Comparison]) -> Document {
                 .chain(sentences::cautions(comparison)),
         );
     }
-    document.list(all.iter().flat_map(trust::sensitivity).unique());
     document.fold("The tables".into(), |inner| {
         inner.heading(format!(
             "NEW / BASE by range of sizes ({})",

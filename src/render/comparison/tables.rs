@@ -3,42 +3,75 @@
 use super::sentences;
 use crate::analysis::gate::compare::Comparison;
 use crate::analysis::{
-    BandRatio, CapacityPair, CellRatio, Change, Difference, Interval, Judged, Judgement,
+    BandRatio, CapacityPair, CellRatio, Change, Difference, Interval, Judged, Judgement, Verdict,
 };
 use crate::model::{Clock, group_by, units};
 use crate::render::document::Document;
 use crate::render::phrases::{ratio, span};
 use crate::render::pivot::{Sizes, pivot_sizes};
 use crate::render::table::Table;
+use itertools::Itertools;
 
-pub fn details(comparison: &Comparison, sizes: Sizes, document: &mut Document) {
-    let Comparison {
-        judged,
-        capacities,
-        criteria,
-        ..
-    } = comparison;
-    if !capacities.is_empty() {
+/// The one table of a screen. It has every band that does not pass, and for each other line the band with the highest ratio.
+pub fn overview(comparison: &Comparison, document: &mut Document) {
+    let judged = &comparison.judged;
+    capacities(comparison, document);
+    let line = |band: &BandRatio| &judged.cells_of(band)[0].pair.line;
+    let shown = judged
+        .bands
+        .chunk_by(|a, b| line(a) == line(b))
+        .flat_map(|bands| {
+            let ratio = |band: &BandRatio| band.judgement.main.ratio;
+            let highest = bands.iter().max_by(|a, b| ratio(a).total_cmp(&ratio(b)));
+            let open = bands
+                .iter()
+                .filter(|band| judged.verdict_of(band) != Verdict::NoRegression);
+            let open = open.collect_vec();
+            if open.is_empty() {
+                Vec::from_iter(highest)
+            } else {
+                open
+            }
+        });
+    if !judged.bands.is_empty() {
+        document.heading(format!(
+            "NEW / BASE at the worst sizes of each call ({})",
+            sentences::main_figure(comparison)
+        ));
+        document.table(bands(judged, shown.collect(), comparison.clock()));
+    }
+}
+
+fn capacities(comparison: &Comparison, document: &mut Document) {
+    if !comparison.capacities.is_empty() {
         document.heading("The most that could be registered");
-        let lines = capacities
-            .iter()
-            .map(|pair| capacity_line(pair, criteria.margin()));
+        let pairs = comparison.capacities.iter();
+        let lines = pairs.map(|pair| capacity_line(pair, comparison.criteria.margin()));
         document.table(Table::new(
             &["search", "finding", "BASE", "NEW", "ratio"],
             2,
             lines,
         ));
     }
+}
+
+/// Every band and every size.
+pub fn details(comparison: &Comparison, document: &mut Document) {
+    let judged = &comparison.judged;
+    capacities(comparison, document);
     if !judged.bands.is_empty() {
         document.heading(format!(
             "NEW / BASE by range of sizes, with the {} at the largest size",
             sentences::main_figure(comparison)
         ));
-        document.table(bands(judged, comparison.clock()));
+        document.table(bands(
+            judged,
+            judged.bands.iter().collect(),
+            comparison.clock(),
+        ));
     }
     for (workload, cells) in group_by(&judged.cells, |&it| &it.pair.cell.workload) {
         let key = match cells[0].judgement.change {
-            Change::Control if sizes != Sizes::All => continue,
             Change::Control => "for reference; it does not affect the verdict",
             _ => key(comparison.clock()),
         };
@@ -46,20 +79,12 @@ pub fn details(comparison: &Comparison, sizes: Sizes, document: &mut Document) {
         let entries = cells.into_iter().map(|it| (&it.pair.cell, it)).collect();
         document.table(pivot_sizes(
             entries,
-            sizes,
-            |a, b| is_alike(a, b),
+            Sizes::All,
+            |_, _| false,
             |it| marked(it),
         ));
     }
-    let others = comparison
-        .unpaired
-        .iter()
-        .filter(|cell| !cell.now_fails() && !cell.is_lost());
-    let others = sentences::unpaired(others);
-    if !others.is_empty() {
-        document.heading("What could not be compared");
-        document.list(others);
-    }
+    document.list(sentences::uncompared(comparison));
 }
 
 fn capacity_line(pair: &CapacityPair, margin: f64) -> Vec<String> {
@@ -72,35 +97,23 @@ fn capacity_line(pair: &CapacityPair, margin: f64) -> Vec<String> {
     ]
 }
 
-/// Whether a small size adds nothing to the row for a whole page.
-fn is_alike(small: &CellRatio, page: &CellRatio) -> bool {
-    let (small, page) = (small.judgement.change, page.judgement.change);
-    small == page || small.max(page) <= Change::Unsettled
-}
-
-fn bands(judged: &Judged, clock: Clock) -> Table {
+fn bands(judged: &Judged, bands: Vec<&BandRatio>, clock: Clock) -> Table {
     let header = [
-        "what", "sizes", "finding", "ratio", "trimmed", "range", "BASE", "NEW",
+        "what", "sizes", "finding", "ratio", "range", "trimmed", "BASE", "NEW",
     ];
-    let lines = judged
-        .bands
-        .iter()
-        .map(|band| band_line(judged, band, clock));
+    let lines = bands.iter().map(|band| band_line(judged, band, clock));
     let mut table = Table {
-        spare: vec![1, 2],
+        spare: vec![2],
         ..Table::new(&header, 3, lines)
     };
-    if judged
-        .bands
-        .iter()
-        .all(|band| !band.judgement.main.is_repeated)
-    {
+    if bands.iter().all(|band| band.judgement.trimmed.is_none()) {
         table.remove_column(5);
+    } else {
+        table.spare.push(1);
     }
-    if judged
-        .bands
+    if bands
         .iter()
-        .all(|band| band.judgement.trimmed.is_none())
+        .all(|band| band.judgement.main.measured_range().is_none())
     {
         table.remove_column(4);
     }
@@ -118,14 +131,17 @@ fn band_line(judged: &Judged, band: &BandRatio, clock: Clock) -> Vec<String> {
     if summary.change != band.judgement.change && sharing < cells.len() {
         call += &format!(" at {sharing} of {}", cells.len());
     }
+    if summary.change < Change::Unsure && judged.verdict_of(band) != Verdict::NoRegression {
+        call = "cannot pass".into();
+    }
     let interval = |interval: Interval| span(interval, ratio);
     vec![
         cells[0].pair.line.clone(),
         sentences::sizes(cells),
         call,
         ratio(main.ratio),
-        band.judgement.trimmed.map_or("-".into(), ratio),
         main.measured_range().map_or("-".into(), interval),
+        band.judgement.trimmed.map_or("-".into(), ratio),
         clock.figure(main.base),
         clock.figure(main.new),
     ]

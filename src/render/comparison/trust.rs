@@ -2,107 +2,150 @@
 
 use super::sentences::{sizes, stretches};
 use crate::analysis::gate::compare::Comparison;
-use crate::analysis::gate::{bands::outgrows_the_caches, host};
-use crate::analysis::{Change, Load, Method, PooledRuns, Verdict};
-use crate::model::{Clock, Facts, Row, Run, units};
+use crate::analysis::{BandRatio, Change, Doubt, Fault, Judged, Method, PooledRuns, Verdict};
+use crate::model::{Clock, Row, Run, group_by, units};
 use crate::render::phrases::{REP_CAVEAT, percent, percent_at_least, signed_percent};
 use itertools::Itertools;
+use std::time::Duration;
 
 /// At most this many items are named. The rest are only counted.
 const MOST_NAMED: usize = 3;
+/// A run is a poor baseline if its control loop's median is further above the loop's least time than this.
+const STEADY: f64 = 1.10;
 
-/// What could not be settled, and why.
+/// What could not be settled, why, and what to do.
 pub fn doubts(comparison: &Comparison) -> Vec<String> {
-    let Comparison {
-        judged, verdict, ..
-    } = comparison;
-    if *verdict != Verdict::TooNoisy {
-        let unsure = stretches(comparison, Change::Unsure);
+    let unsure = stretches(comparison, Change::Unsure);
+    if comparison.verdict != Verdict::TooNoisy {
         return Vec::from_iter(some_of("Also looks slower, but may be noise", unsure));
     }
-    let blind = judged.blind_spots().map(|spot| {
-        let cells = &judged.cells[spot.cells.clone()];
-        let amount = spot.worst_case.map_or("any change".into(), |ratio| {
-            percent_at_least(ratio) + " slower"
-        });
-        format!("{amount} for {}, {}", cells[0].pair.line, sizes(cells))
+    let judged = &comparison.judged;
+    let found = judged.bands.iter().flat_map(|band| {
+        let own = judged.all_of(band).filter_map(|it| it.doubt);
+        own.map(move |doubt| (doubt, band))
     });
-    let looks_slower = some_of(
-        "Looks slower, but may be noise",
-        stretches(comparison, Change::Unsure),
-    );
-    let is_timed_apart = matches!(judged.method, Method::OneRun | Method::SeveralRuns);
-    let unsure = judged
-        .bands
-        .iter()
-        .filter(|band| judged.summary_of(band).change == Change::Unsure);
-    let mut is_large =
-        unsure.map(|band| outgrows_the_caches(judged.cells_of(band)[0].pair.cell.size));
-    let large = (is_large.all_equal_value() == Ok(true) && is_timed_apart).then(|| {
-        "Only sizes over 32 MiB look slower, and the state of the host's memory can cause that. \
-         Measure both sides soon after a boot, or use mrbench ab or mrbench lab --counted."
-            .into()
+    let found = found.collect_vec();
+    let by_cause = group_by(&found, |(doubt, _)| cause(*doubt)).into_iter();
+    let causes = by_cause.filter_map(|(cause, bands)| {
+        let places = bands.iter().map(|(_, band)| place(judged, band)).unique();
+        let places = places.collect_vec();
+        match places.len() == judged.bands.len() && places.len() > 1 {
+            true => Some(format!("{}.", cause?)),
+            false => some_of(&cause?, places),
+        }
     });
-    let is_unexplained = looks_slower.is_some()
-        && large.is_none()
-        && judged.new_load.is_steady()
-        && judged.base_load.is_steady()
-        && is_timed_apart;
-    let unconfirmed = is_unexplained.then(|| {
-        "The host was calm, but the rise is too small for this many runs, is at only one size, or is confirmed by neither the fastest calls nor repeated runs.".into()
-    });
-    let cut_short = comparison.may_be_cut_short().then(|| {
-        "NEW may have been stopped before its end, so it cannot pass. Measure it again.".into()
-    });
-    let loads = [
-        ("BASE", "NEW", judged.base_load),
-        ("NEW", "BASE", judged.new_load),
-    ];
-    cut_short
+    let has = |is_it: fn(&Doubt) -> bool| found.iter().any(|(doubt, _)| is_it(doubt));
+    let advice = match judged.method {
+        _ if comparison.may_be_cut_short() => {
+            "NEW may have been stopped before its end, so it cannot pass. Measure it again."
+        }
+        _ if has(|it| *it == Doubt::Base(Fault::NaturalLayout)) => {
+            "No NEW can pass: measure BASE again, with this mrbench and transparent huge pages on."
+        }
+        _ if has(|it| matches!(it, Doubt::Base(_))) => {
+            "No such NEW can pass: measure BASE again, when the host is idle."
+        }
+        _ if has(|it| *it == Doubt::New(Fault::NaturalLayout)) => {
+            "Measure NEW again, with this mrbench and transparent huge pages on."
+        }
+        _ if has(|it| matches!(it, Doubt::SlowRun(_))) => {
+            "More runs cannot outvote that one. Find its cause, or measure NEW again in another folder."
+        }
+        // The warning about the state has said what to do.
+        _ if has(|it| *it == Doubt::State) => "",
+        Method::Runs if comparison.new.repeats > 0 => {
+            "Measure NEW again when the host is idle, or with a longer --give-up-after."
+        }
+        Method::Runs => {
+            "Measure NEW again. mrbench sweep --baseline BASE repeats until it is sure."
+        }
+        Method::Turns => "Use more --rounds, or fewer --sizes.",
+        Method::OneBoot => {
+            "One boot can be unlucky. Compare folders of two boots each, as mrbench lab does."
+        }
+        Method::SeveralBoots => "The boots disagree. Add a boot to each side.",
+    };
+    let advice = (!advice.is_empty()).then(|| advice.into());
+    let looks_slower = some_of("Looks slower, but may be noise", unsure);
+    looks_slower
         .into_iter()
-        .chain(looks_slower)
-        .chain(large)
-        .chain(unconfirmed)
-        .chain(some_of("Not ruled out", blind.collect()))
-        .chain(
-            loads
-                .into_iter()
-                .filter_map(|(own, other, load)| busy(own, other, load)),
-        )
+        .chain(causes)
+        .chain(advice)
         .collect()
 }
 
-fn busy(own: &str, other: &str, load: Load) -> Option<String> {
-    let (factor, than) = match load.spread {
-        Some(spread) => (spread, "the loop's least time in that run".into()),
-        None => (load.drift?, format!("that of {other}")),
+fn place(judged: &Judged, band: &BandRatio) -> String {
+    let cells = judged.cells_of(band);
+    format!("{}, {}", cells[0].pair.line, sizes(cells))
+}
+
+/// `None` if a warning has the cause.
+fn cause(doubt: Doubt) -> Option<String> {
+    let (own, other, fault) = match doubt {
+        Doubt::Base(fault) => ("BASE", "NEW", fault),
+        Doubt::New(fault) => ("NEW", "BASE", fault),
+        Doubt::SlowRun(ratio) => {
+            return Some(format!(
+                "One of NEW's runs was about {ratio:.0} times slower"
+            ));
+        }
+        Doubt::NotRuledOut(ratio) => {
+            return Some(format!("Not ruled out is {} more", percent_at_least(ratio)));
+        }
+        Doubt::State => return None,
     };
-    let hidden = (own == "BASE").then(|| {
-        format!(
-            " That may have added {} to BASE's figures.",
-            percent_at_least(load.at_most())
-        )
-    });
-    Some(format!(
-        "The host was busy or slow during {own}: the control loop's median was {}% above {than}.{}",
-        percent(factor - 1.0),
-        hidden.unwrap_or_default()
-    ))
+    Some(match fault {
+        Fault::Waited => format!("{own}'s calls waited for a CPU"),
+        Fault::SlowControlLoop(ratio) => format!(
+            "The host was busy or slow during {own}, whose control loop took {}% longer than {other}'s",
+            percent(ratio - 1.0)
+        ),
+        Fault::NaturalLayout => {
+            format!("{own}'s base pages lay as they came, and {other}'s had the fixed layout")
+        }
+        Fault::Killed => format!("{own} was killed before it had recorded how busy the host was"),
+    })
+}
+
+/// The line that announces a repeat.
+pub fn repeating(comparison: &Comparison, elapsed: Duration) -> String {
+    let judged = &comparison.judged;
+    let count = |change| {
+        judged
+            .bands
+            .iter()
+            .filter(|it| judged.summary_of(it).change == change)
+            .count()
+    };
+    format!(
+        "after {} s, of {} of sizes {} slower and {} in doubt; measuring those again",
+        elapsed.as_secs(),
+        units::several(judged.bands.len() as u64, "range"),
+        count(Change::Slower),
+        count(Change::Unsure)
+    )
 }
 
 /// The warnings for a run that has just ended.
 pub fn cautions(side: &PooledRuns) -> Vec<String> {
+    waits(side)
+        .into_iter()
+        .chain(unfit_baseline(side))
+        .collect()
+}
+
+/// A warning if some rows waited for a CPU.
+pub fn waits(side: &PooledRuns) -> Option<String> {
     let measured = side.run.rows.iter().filter(|row| row.is_ok());
     let waited = measured.clone().filter(|row| row.has_waited()).count();
-    let waited = (waited > 0).then(|| {
+    (waited > 0).then(|| {
         format!(
             "{waited} of {} waited for a CPU for over {}% of their time, which raised their figures; see queued_percent in summary.csv\n  \
              stop the other work, or choose an idle CPU with --cpu (cargo bench: MRBENCH_CPU), and measure again",
             units::several(measured.count() as u64, "row"),
             Row::MOST_QUEUED_PERCENT
         )
-    });
-    waited.into_iter().chain(unfit_baseline(side)).collect()
+    })
 }
 
 /// A warning if the host was too busy for the run to be a good BASE.
@@ -113,11 +156,11 @@ fn unfit_baseline(side: &PooledRuns) -> Option<String> {
     let is_judged_alone = side.clock() == Clock::Native && facts.pairing.is_none();
     let spread = facts
         .control_spread
-        .filter(|_| is_judged_alone && !facts.is_calm())?;
+        .filter(|&spread| is_judged_alone && spread > STEADY)?;
     let mut text = format!(
         "this is too noisy to be a good baseline: the control loop's median was {} above its least time, and a calm host stays within {}",
         percent_at_least(spread),
-        percent_at_least(Facts::CALM)
+        percent_at_least(STEADY)
     );
     if let Some(governor) = environment
         .get("governor")
@@ -168,72 +211,39 @@ fn some_of(lead: &str, items: Vec<String>) -> Option<String> {
     })
 }
 
-/// What a pass rules out, and how to detect a smaller change.
-pub fn sensitivity(
-    Comparison {
-        judged,
-        criteria,
-        capacities,
-        ..
-    }: &Comparison,
-) -> Vec<String> {
-    let Some(band) = judged.bands.first() else {
-        return vec![if capacities.is_empty() {
-            "BASE and NEW share no figure.".into()
-        } else {
-            format!(
-                "To pass, no ceiling may fall by over {}%. Lower --threshold to detect a smaller loss.",
-                criteria.threshold
-            )
-        }];
-    };
-    let [in_band, at_one_size] =
-        [&band.judgement, &judged.cells_of(band)[0].judgement].map(|it| percent_at_least(it.limit));
-    let sentence = if judged.method.is_counted() {
-        format!("To pass, no median may rise by over {at_one_size} at any size")
-    } else {
-        format!(
-            "To pass, no median or trimmed mean may rise by over {in_band} in any range of sizes, or by over {at_one_size} at one size"
-        )
-    };
-    let advice = match judged.method {
-        Method::OneRun => {
-            "A side has only one run. To detect smaller changes, measure each side with: mrbench sweep --runs 3"
-        }
-        Method::SeveralRuns => {
-            "To detect smaller changes, use more --runs and a quiet --cpu, or count instructions with mrbench lab --counted."
-        }
-        Method::Turns => {
-            "BASE and NEW took turns, so ratios are taken within each round. To detect smaller changes, use more --rounds or fewer --sizes."
-        }
-        Method::OneBoot => {
-            "A side comes from one boot, so a change at just one size may be an accident of that boot. To confirm it, compare folders of two boots each, as mrbench lab does. --threshold can be as low as 2."
-        }
-        Method::SeveralBoots => "To detect smaller changes, lower --threshold, down to 2.",
-    };
-    let trusted = match (judged.base_load.is_recorded, judged.new_load.is_recorded) {
-        (true, true) => None,
-        (false, true) => Some("BASE records no control loop, so its figures"),
-        (true, false) => Some("NEW records no control loop, so its figures"),
-        (false, false) => Some("Neither side records a control loop, so the figures"),
-    };
-    let trusted = trusted.map(|whose| {
-        format!("{whose} are taken at their word: no allowance is made for a busy host.")
-    });
-    [sentence + ".", advice.into()]
-        .into_iter()
-        .chain(trusted)
-        .collect()
+/// NEW's time for the control loop over BASE's.
+pub fn control_loop_ratio(Comparison { base, new, .. }: &Comparison) -> Option<f64> {
+    Some(new.run.facts.control_ns? / base.run.facts.control_ns?)
 }
 
+/// What a pass rules out, and what the control loop did.
 pub fn method(comparison: &Comparison) -> Vec<String> {
-    let drift = host::drift(&comparison.base.run.facts, &comparison.new.run.facts).map(|drift| {
+    let Comparison {
+        judged, criteria, ..
+    } = comparison;
+    let limits = judged.bands.first().map(|band| {
+        [&band.judgement, &judged.cells_of(band)[0].judgement].map(|it| percent_at_least(it.limit))
+    });
+    let promise = match limits {
+        None if comparison.capacities.is_empty() => "BASE and NEW share no figure.".into(),
+        None => format!(
+            "To pass, no ceiling may fall by over {}%.",
+            criteria.threshold
+        ),
+        Some([_, at_one_size]) if judged.method.is_counted() => {
+            format!("To pass, no median may rise by over {at_one_size} at any size.")
+        }
+        Some([in_band, at_one_size]) => format!(
+            "To pass, no median, trimmed mean or best round may rise by over {in_band} in any range of sizes, or by over {at_one_size} at one size."
+        ),
+    };
+    let control_loop = control_loop_ratio(comparison).map(|ratio| {
         format!(
             "A control loop that registers nothing changed by {} between the runs.",
-            signed_percent(drift)
+            signed_percent(ratio)
         )
     });
-    sensitivity(comparison).into_iter().chain(drift).collect()
+    [promise].into_iter().chain(control_loop).collect()
 }
 
 #[test]

@@ -290,7 +290,7 @@ fn tables(sides: &[PooledRuns], comparisons: &[&Comparison], document: &mut Docu
             "Ratios of {} (NEW) to {} (BASE)",
             found.new.name, found.base.name
         );
-        document.fold(title, |inner| comparison::details(found, Sizes::All, inner));
+        document.fold(title, |inner| comparison::details(found, inner));
     }
     if sides.len() > 1 {
         let environments = sides.iter().map(|side| &side.run.environment).collect_vec();

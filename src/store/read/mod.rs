@@ -16,7 +16,7 @@ pub use lines::{Written, each_line};
 pub use record::{environment, facts, trace_facts};
 pub use rows::Columns;
 
-use super::{CALLS, Contents, ENVIRONMENT, SUMMARY, later_boots};
+use super::{CALLS, Contents, ENVIRONMENT, SUMMARY, later_parts};
 use crate::model::{Context, Environment, Error, Facts, Note, Result, Row, Run, Status, group_by};
 use crate::sys::{console, files};
 use grid::at;
@@ -32,7 +32,7 @@ const DEPTH: usize = 5;
 pub enum Detail {
     Summary,
     Profiles,
-    /// Also the figures of each round, if the run took turns with another.
+    /// Also the figures of each round, if the run took turns with another, or its summary has no best round.
     Rounds,
     /// The profiles, the rounds, the stored calls and the timeline.
     Everything,
@@ -42,7 +42,7 @@ pub enum Detail {
 pub fn load(path: &Path, detail: Detail) -> Result<Vec<Run>> {
     let mut folders = locate(path)?;
     if path.join(SUMMARY).is_file() {
-        let own: Vec<_> = later_boots(path).chain([path.into()]).collect();
+        let own: Vec<_> = later_parts(path).chain([path.into()]).collect();
         if let Some(other) = folders.iter().find(|folder| !own.contains(folder)) {
             console::warn(format!(
                 "{} is read as one run; to read a run inside it, such as {}, name that folder",
@@ -179,7 +179,9 @@ pub fn folder(path: &Path, detail: Detail) -> Result<Vec<Run>> {
     runs.iter_mut().for_each(|run| run.path = path.into());
     if let [run] = &mut runs[..] {
         let (contents, is_all) = (Contents::of(run), detail == Detail::Everything);
-        if is_all || (detail == Detail::Rounds && run.facts.pairing.is_some()) {
+        let is_older = |row: &Row| row.is_ok() && row.clock.is_time() && row.best_round.is_none();
+        let needs_rounds = run.facts.pairing.is_some() || run.rows.iter().any(is_older);
+        if is_all || (detail == Detail::Rounds && needs_rounds) {
             rounds::attach(run, is_all)?;
         }
         if contents.profile && (is_all || detail == Detail::Profiles) {

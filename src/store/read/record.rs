@@ -66,6 +66,8 @@ pub fn facts(record: &Environment) -> Facts {
         series: text(Environment::SERIES)
             .zip(parsed(record, Environment::SERIES_RUNS))
             .map(|(id, runs)| Series { id, runs }),
+        is_repeat: record.get(Environment::REPEAT) == Some("true"),
+        cpu: text("cpu"),
         control_ns: parsed(record, Environment::CONTROL_NS).filter(|ns: &f64| ns.is_normal()),
         control_spread: parsed(record, Environment::CONTROL_SPREAD)
             .filter(|it: &f64| it.is_finite() && *it >= 1.0),

@@ -1,7 +1,7 @@
 //! What a run folder knows of its rounds: samples.csv and timeline.csv.
 
 use super::lines::{Written, each_line};
-use crate::model::{Cell, Figures, Result, Row, Run, Weighted, Window};
+use crate::model::{Cell, Figures, Result, Row, Run, Statistic, Weighted, Window};
 use crate::store::{SAMPLES, STORED_CALLS, TIMELINE, table};
 use crate::sys::console;
 use std::collections::{BTreeMap, HashMap};
@@ -27,6 +27,13 @@ pub fn attach(run: &mut Run, keep_calls: bool) -> Result<()> {
             .iter()
             .map(|(&round, calls)| (round, Figures::of_calls(calls)));
         row.by_round = rounds.collect();
+        let means = row
+            .by_round
+            .values()
+            .filter_map(|it| it.get(Statistic::TrimmedMean));
+        row.best_round = row
+            .best_round
+            .or(means.reduce(f64::min).filter(|_| row.by_round.len() > 1));
         if keep_calls {
             row.calls = calls.into_values().collect();
         }

@@ -19,7 +19,7 @@ use super::declaration::{Declaration, Role};
 use super::plan::Plan;
 use super::request::Command;
 use crate::model::units::GIB;
-use crate::model::{Cell, Error, Mode, Result, Row};
+use crate::model::{Cell, Clock, Error, Mode, Result, Row};
 
 /// Commands are offered in this order.
 pub const ALL: &[Listing] = &[
@@ -98,6 +98,11 @@ pub fn is_judged(cell: &Cell) -> bool {
     declared.role != Role::Control
         && !declared.unjudged.contains(&cell.op)
         && cell.mode.memory != Mode::NATURAL_MEMORY
+}
+
+/// Like [`is_judged`], for a cell's figure on this clock.
+pub fn is_judged_on(clock: Clock, cell: &Cell) -> bool {
+    is_judged(cell) && (clock.is_time() || !declared(&cell.workload).scheduled.contains(&cell.op))
 }
 
 /// The row's size over its typical time, where that means something.

@@ -43,6 +43,7 @@ pub const DECLARATION: Declaration = Declaration {
         INVALIDATE_2,
         Op::new("free-2"),
     ],
+    scheduled: &[BIND_1, INVALIDATE_1, BIND_2, INVALIDATE_2],
     has_throughput: false,
     moves_data: true,
     finding: Some(Finding::Shortcuts(&[
