@@ -15,7 +15,6 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 
 from matplotlib import rc
@@ -33,7 +32,6 @@ CELL = ["workload", "mode", "size_bytes", "offset", "threads", "held", "op"]
 STATISTICS = ["mean_ns", "median_ns", "min_ns", "p99_ns"]
 AXES = {"size_bytes": "size", "threads": "threads", "held": "regions held", "elapsed_ns": "elapsed"}
 SHADING = "minimum to 99th percentile"
-CALM = 1.10  # As in mrbench compare.
 MOST_SHADED = 3  # The shading of more lines would hide them.
 
 
@@ -53,9 +51,10 @@ def read(file: Path, *needed: str) -> list[Row]:
 
 
 def find(path: Path) -> Iterator[Run]:
-    """A summary.csv, a run folder, or every run below a folder. The lab's repeated boots are left out."""
+    """A summary.csv, a run folder, or every run below a folder, but for a run's own later parts."""
     files = [path] if not path.is_dir() else sorted(path.rglob("summary.csv"))
-    for file in (file for file in files if len(files) == 1 or not file.parent.name.startswith("boot-")):
+    later = [file for file in files if file.match("boot-*/*") or file.match("repeats/*/*")]
+    for file in [file for file in files if file not in later] or files:
         rows = read(file, *CELL, "device", "kernel", "clock", "status", *STATISTICS)
         name = file.resolve().parent.name if file.name == "summary.csv" else file.name
         yield Run(name, file.parent, [row for row in rows if row["status"] in ("ok", "failed")])
@@ -68,24 +67,23 @@ def recorded(run: Run, key: str) -> str | None:
 
 
 def combined(runs: list[Run]) -> Iterator[Run]:
-    """The runs of one `--runs` as one, with medians over its calm runs. Single calls are the first run's."""
+    """The runs of one command as one, with the lowest of each figure. Single calls are the first run's."""
     groups = defaultdict(list)
     for number, run in enumerate(runs):
         groups[run.folder.parent, recorded(run, "series") or number].append(run)
     for group in groups.values():
         cells = defaultdict(list)
-        calm = [run for run in group if float(recorded(run, "control_spread") or 1) <= CALM] or group
-        for row in (row for run in group for row in run.rows if run in calm or row["status"] == "failed"):
+        for row in (row for run in group for row in run.rows):
             cells[tuple(row[key] for key in CELL)].append(row)
         first = group[0]
         name = recorded(first, "label") or (first.folder.resolve().parent.name if group[1:] else first.name)
-        yield Run(name, first.folder, list(map(middle, cells.values())) if group[1:] else first.rows)
+        yield Run(name, first.folder, list(map(lowest, cells.values())) if group[1:] else first.rows)
 
 
-def middle(rows: list[Row]) -> Row:
+def lowest(rows: list[Row]) -> Row:
     if lacking := [row for row in rows if row["status"] != "ok" or not all(row[key] for key in STATISTICS)]:
         return lacking[0]
-    return rows[0] | {key: str(median(float(row[key]) for row in rows)) for key in STATISTICS}
+    return rows[0] | {key: str(min(float(row[key]) for row in rows)) for key in STATISTICS}
 
 
 def axis_of(rows: list[Row]) -> str:

@@ -62,8 +62,8 @@ def busy(folder: Path) -> list[bool]:
         found = Counter[str]()
         for cell, row in loaded.items():
             ratio = float(row["mean_ns"]) / float(idle[cell]["mean_ns"])
-            if float(row["queued_percent"]) > 5:
-                found["say that they waited"] += 1
+            if max(float(row["queued_percent"]), float(row["best_round_queued_percent"])) > 5:
+                found["waited, within 20%" if abs(ratio - 1) <= 0.2 else "waited"] += 1
             elif abs(ratio - 1) <= 0.2:
                 found["within 20%"] += 1
             else:

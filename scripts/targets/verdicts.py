@@ -3,7 +3,7 @@
 
 identical: a BASE, then `sweep --baseline` 20 times, each against the whole sweep of an earlier try. The
            memory is aged for half of them, which needs root. It leaves the 21 sweeps in sweeps/.
-slower: the same with each of three slow-downs. That takes over an hour.
+slower: the same with each of three slow-downs. Two of them are tried side by side. That takes an hour.
 ab: 2% slower and identical, beside a busy loop.
 history: the time to read 1,000 runs.
 """
@@ -15,7 +15,8 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from contextlib import nullcontext
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -42,16 +43,16 @@ def sweep(run: Path) -> float:
     return cost_of([MRBENCH, "sweep", "-q", "-o", str(run)]).seconds
 
 
-def live(folder: Path, number: int, base: Path, variables: dict[str, str]) -> tuple[int, float]:
-    """One `sweep --baseline`, on aged memory for half of the numbers. Returns its exit code and time."""
-    command = [MRBENCH, "sweep", "-q", "--baseline", str(base), "--force", "-o", str(folder / f"{number:02}")]
-    with aged_memory() if number % 4 > 1 else nullcontext():
-        started = time.monotonic()
-        code = subprocess.run(
-            command, env=os.environ | variables, capture_output=True, check=False
-        ).returncode
-        seconds = time.monotonic() - started
-    print(f"{folder.name} {number} against {base.name}: exit {code} in {seconds:.0f} s", flush=True)
+def aged_for(number: int) -> AbstractContextManager[None]:
+    return aged_memory() if number % 4 > 1 else nullcontext()
+
+
+def live(out: Path, base: Path, variables: dict[str, str]) -> tuple[int, float]:
+    """Run `sweep --baseline`, and return its exit code and seconds."""
+    command, started = [MRBENCH, "sweep", "-q", "--baseline", str(base), "-o", str(out)], time.monotonic()
+    code = subprocess.run(command, env=os.environ | variables, capture_output=True, check=False).returncode
+    seconds = time.monotonic() - started
+    print(f"{out.parent.name} {out.name} against {base.name}: exit {code} in {seconds:.0f} s", flush=True)
     return code, seconds
 
 
@@ -60,7 +61,8 @@ def identical(folder: Path) -> list[bool]:
     print(provenance(summary(folder / "sweeps/00")[0]))
     tries = []
     for number in range(1, PAIRS + 1):
-        tries.append(live(folder / "identical", number, folder / f"sweeps/{number // 2:02}", {}))
+        with aged_for(number):
+            tries.append(live(folder / f"identical/{number:02}", folder / f"sweeps/{number // 2:02}", {}))
         shutil.copytree(folder / f"identical/{number:02}/1", folder / f"sweeps/{number:02}")
     codes, seconds = Counter(code for code, _ in tries), statistics.median(seconds for _, seconds in tries)
     return [
@@ -75,14 +77,21 @@ def slower(folder: Path) -> list[bool]:
         "25-large": (stretched(25) | {"STRETCH_FROM": str(33 * MIB)}, 0.9),
         "25-most": (stretched(25) | {"STRETCH_SPARES": "5"}, 0.9),
     }
-    # The shim itself adds to every call, so BASE is made with it too.
     codes = {name: Counter[int]() for name in shapes}
+
+    def attempt(name: str, number: int) -> None:
+        code, _ = live(folder / f"{name}/{number:02}", folder / f"bases/{number // 4}", shapes[name][0])
+        codes[name][code] += 1
+
     for number in range(PAIRS):
-        base = folder / f"bases/{number // 5}"
-        if not base.exists():
-            cost_of([MRBENCH, "sweep", "-q", "-o", str(base)], stretched(0))
-        for name, (variables, _) in shapes.items():
-            codes[name][live(folder / name, number, base, variables)[0]] += 1
+        if number % 4 == 0:
+            # The shim itself adds to every call, so BASE is made with it too.
+            cost_of([MRBENCH, "sweep", "-q", "-o", f"{folder}/bases/{number // 4}"], stretched(0))
+        with aged_for(number):
+            # The largest sizes share the memory bus, so that slow-down is tried alone.
+            attempt("25-large", number)
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(attempt, ["10-all", "25-most"], [number] * 2))
     return [
         verdict(
             f"{name}: {share:.0%} are regressions ({dict(codes[name])})",

@@ -44,6 +44,8 @@ pub struct Measurement {
     pub segments: Option<u64>,
     /// `None` if the case asked for no fixed layout.
     pub layout: Option<Layout>,
+    /// The share of the time since the first call in which the thread waited for a CPU, whichever calls were kept.
+    pub queued_percent: Option<f64>,
     /// How much of the run's patience was spent on calls that kept waiting for a CPU.
     pub retaken: Duration,
     /// The CPUs on which the process ran before and after the case, and those to which its threads were pinned.
@@ -84,6 +86,7 @@ impl Measurement {
             huge_percent: self.huge_percent,
             segments: self.segments,
             layout: self.layout,
+            queued_percent: self.queued_percent,
             retaken: self.retaken,
             cpus: self.cpus.clone(),
             page_nodes: self.page_nodes.clone(),

@@ -44,6 +44,8 @@ pub struct Row {
     pub best_round: Option<f64>,
     /// The share of the calls' time in which the thread waited for a CPU.
     pub queued_percent: Option<f64>,
+    /// The same share of the best round's whole time, with the calls that were not kept.
+    pub best_round_queued_percent: Option<f64>,
     pub huge_percent: Option<f64>,
     /// The number of physically contiguous pieces in the buffer, in the last round.
     pub segments: Option<u64>,
@@ -66,7 +68,9 @@ impl Row {
     pub const MOST_QUEUED_PERCENT: f64 = 5.0;
 
     pub fn has_waited(&self) -> bool {
-        self.queued_percent > Some(Self::MOST_QUEUED_PERCENT)
+        [self.queued_percent, self.best_round_queued_percent]
+            .iter()
+            .any(|&it| it > Some(Self::MOST_QUEUED_PERCENT))
     }
 
     pub fn is_ok(&self) -> bool {

@@ -68,7 +68,7 @@ impl Record {
             if measured {
                 entry.calls.merge(&series.repeated);
                 entry.waited_ns = series.waited_ns.map(|ns| ns + entry.waited_ns.unwrap_or(0));
-                entry.rounds.extend(series.repeated.stats().trimmed_mean);
+                entry.add_round(series.repeated.stats().trimmed_mean, measurement);
                 entry.profiles.push(series.profile.clone());
                 entry.notes.extend(measurement.notes.iter().cloned());
                 *entry.row.rounds.get_or_insert(0) += 1;
@@ -85,7 +85,7 @@ impl Record {
             let mut own = self.entries.iter_mut();
             if let Some((_, entry)) = own.find(|(at, _)| at.case == case && at.cell == series.cell)
             {
-                entry.rounds.extend(series.repeated.stats().trimmed_mean);
+                entry.add_round(series.repeated.stats().trimmed_mean, measurement);
                 entry.error = entry.error.take().or(measurement.error.clone());
                 entry.refresh();
             }
@@ -115,11 +115,18 @@ impl Record {
 }
 
 impl Entry {
+    fn add_round(&mut self, trimmed_mean: Option<f64>, round: &Measurement) {
+        self.rounds.extend(trimmed_mean);
+        let row = &mut self.row;
+        if trimmed_mean.is_some_and(|ns| row.best_round.is_none_or(|best| ns < best)) {
+            (row.best_round, row.best_round_queued_percent) = (trimmed_mean, round.queued_percent);
+        }
+    }
+
     fn refresh(&mut self) {
         let row = &mut self.row;
         row.stats = self.calls.stats();
         row.samples = Some(self.calls.len()).filter(|&calls| calls > 0);
-        row.best_round = self.rounds.iter().copied().reduce(f64::min);
         let all_ns = row.stats.mean.map(|mean| mean * self.calls.len() as f64);
         let waits = self.waited_ns.zip(all_ns.filter(|&ns| ns > 0.0));
         row.queued_percent = waits.map(|(waited, all)| (100.0 * waited as f64 / all).min(100.0));

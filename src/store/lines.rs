@@ -30,6 +30,7 @@ pub struct SummaryLine<'a> {
     stalled: Option<bool>,
     best_round_ns: Nanoseconds,
     queued_percent: Rounded<1>,
+    best_round_queued_percent: Rounded<1>,
 }
 
 impl<'a> SummaryLine<'a> {
@@ -57,6 +58,7 @@ impl<'a> SummaryLine<'a> {
             stalled: row.stats.is_stalled(),
             best_round_ns: Rounded(row.best_round),
             queued_percent: Rounded(row.queued_percent),
+            best_round_queued_percent: Rounded(row.best_round_queued_percent),
         }
     }
 }

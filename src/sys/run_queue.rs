@@ -17,6 +17,8 @@ pub struct RunQueue {
     file: File,
     /// When the file was last read, and the thread's total wait then.
     reading: Cell<(Instant, u64)>,
+    /// All the waits that were not brief, in calls and between them.
+    all_waits: Cell<u64>,
     /// For each op that has been timed, its waits that have not been taken yet.
     waits: RefCell<Vec<(Op, u64)>>,
 }
@@ -27,18 +29,25 @@ impl RunQueue {
         let queue = Self {
             file: File::open("/proc/thread-self/schedstat").ok()?,
             reading: Cell::new((Instant::now(), 0)),
+            all_waits: Cell::new(0),
             waits: RefCell::default(),
         };
         queue.read().map(|_| queue)
     }
 
-    /// Returns the wait since the last reading.
+    /// Returns the wait since the last reading, or 0 if that was brief.
     fn read(&self) -> Option<u64> {
         let mut text = [0; 64];
         let length = self.file.read_at(&mut text, 0).ok()?;
         let total = Schedstat::from_read(&text[..length]).ok()?.run_delay;
         let (_, earlier) = self.reading.replace((Instant::now(), total));
-        Some(total.saturating_sub(earlier))
+        let waited = Some(total.saturating_sub(earlier)).filter(|&it| it >= BRIEF_NS);
+        self.all_waits.update(|all| all + waited.unwrap_or(0));
+        waited.or(Some(0))
+    }
+
+    pub fn all_waits(&self) -> u64 {
+        self.all_waits.get()
     }
 
     /// Keeps the reading fresh, so that the waits before a call can add less than [`BRIEF_NS`] to the call's own.
@@ -51,7 +60,7 @@ impl RunQueue {
     /// `ns` is the call's time.
     pub fn after_call(&self, op: &Op, ns: u64) {
         let waited = (ns >= BRIEF_NS).then(|| self.read()).flatten();
-        let waited = waited.filter(|&it| it >= BRIEF_NS).unwrap_or(0).min(ns);
+        let waited = waited.unwrap_or(0).min(ns);
         let mut waits = self.waits.borrow_mut();
         match waits.iter_mut().find(|(known, _)| known == op) {
             Some((_, total)) => *total += waited,

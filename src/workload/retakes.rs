@@ -2,7 +2,7 @@
 
 use super::bench::Bench;
 use crate::model::{Measurement, Op, Result, Row};
-use crate::sys::run_queue::BRIEF_NS;
+use crate::sys::run_queue::{BRIEF_NS, RunQueue};
 use crate::sys::signals;
 use std::time::Instant;
 
@@ -15,6 +15,8 @@ pub struct Retakes<'a> {
     bench: &'a Bench,
     /// For each op: its wait in the latest try, and the least time that it has taken without its wait.
     ops: Vec<(Option<u64>, u64)>,
+    /// When the first call ended, and how long the thread had waited by then.
+    began: Option<(Instant, u64)>,
     /// How often the current call has been thrown away, and when the last of those tries ended.
     thrown_away: Option<(u32, Instant)>,
 }
@@ -24,6 +26,7 @@ impl<'a> Retakes<'a> {
         Self {
             bench,
             ops: Vec::new(),
+            began: None,
             thrown_away: None,
         }
     }
@@ -43,6 +46,7 @@ impl<'a> Retakes<'a> {
             // A long call is the likeliest to be preempted. Throwing those away would hide a driver's stalls.
             is_slow |= ns - waited > 2 * *least + BRIEF_NS;
         }
+        self.record_the_rounds_wait(out);
         let tries = self.charge(out);
         let has_time = |patience| tries < TRIES || self.bench.retaken.get() < patience;
         let may_repeat = !is_first && self.bench.settings.patience.is_some_and(has_time);
@@ -54,6 +58,22 @@ impl<'a> Retakes<'a> {
             out.series_mut(op)?.add_wait(*waited);
         }
         out.add(times).map(|()| true)
+    }
+
+    /// Other work on the CPU also empties its caches, which slows even the calls that did not wait.
+    fn record_the_rounds_wait(&mut self, out: &mut Measurement) {
+        let Some(waited) = self
+            .bench
+            .stopwatch
+            .run_queue
+            .as_ref()
+            .map(RunQueue::all_waits)
+        else {
+            return;
+        };
+        let (since, earlier) = *self.began.get_or_insert((Instant::now(), waited));
+        let share = (waited - earlier) as f64 / since.elapsed().as_nanos().max(1) as f64;
+        out.queued_percent = Some(100.0 * share.min(1.0));
     }
 
     /// Charges the latest try to the run's patience, if it was past the first [`TRIES`]. Returns the number of tries so far.

@@ -84,7 +84,7 @@ impl Scratch {
     pub fn mark_quiet(&self, run: &str) {
         self.set_fact(run, "control_spread", 1);
         self.copy_run(&self.path(run), run, |row| {
-            scale(row, &["queued_percent"], 0.0)
+            scale(row, &["queued_percent", "best_round_queued_percent"], 0.0)
         });
     }
 }

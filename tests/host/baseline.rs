@@ -56,7 +56,7 @@ fn only_what_is_slower_is_measured_again_and_compare_agrees_afterwards() {
     let done = dir
         .mrbench(&format!("{sweep} --give-up-after 7s"))
         .exits(1)
-        .says("2 slower and 0 in doubt; measuring those again");
+        .says("slower 2, in doubt 0; measuring those again");
     assert_eq!(cells(&dir, "new/2"), ["plain 8192", "plain 16384"]);
     assert!(
         !done.out.contains("Warning") && done.out.contains("repeat"),

@@ -103,7 +103,7 @@ fn a_run_says_that_it_is_no_baseline_exactly_if_the_host_was_not_calm() {
     let spread = number(&dir.environment("run"), "control_spread");
     assert_eq!(
         done.err.contains("too noisy to be a good baseline"),
-        spread > 1.10,
+        spread > 1.05,
         "{spread}"
     );
     dir.mark_quiet("run");

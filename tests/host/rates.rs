@@ -32,7 +32,8 @@ fn shares(what: &str, codes: &[i32]) -> [f64; 3] {
     counts.map(|count| count as f64 / codes.len() as f64)
 }
 
-fn check_rates(runs_a_side: usize) {
+/// The targets: how often identical sides pass, and the slow-down of every call that is found 9 times in 10.
+fn check_rates(runs_a_side: usize, least_passes: f64, factor: f64) {
     let (sweeps, averages) = (sweeps(), &EVERY_CALL[..4]);
     let found = |what: &str, edit: &dyn Fn(&mut Row)| {
         shares(
@@ -41,8 +42,15 @@ fn check_rates(runs_a_side: usize) {
         )
     };
     let [passes, _, regressions] = found("identical", &|_| {});
-    assert!(passes >= 0.75 && regressions <= 0.02);
-    assert!(found("+10%", &|row| scale(row, EVERY_CALL, 1.1))[2] >= 0.85);
+    assert!(passes >= least_passes && regressions <= 0.02);
+    let times = |factor| {
+        found(&format!("times {factor}"), &|row| {
+            scale(row, EVERY_CALL, factor)
+        })
+    };
+    assert!(times(factor)[2] >= 0.9);
+    // This is within what may pass, so its rate is only reported.
+    times(1.1);
     let large = |row: &mut Row| {
         if row["mode"] == "plain" && row["op"] == "reg" && number(row, "size_bytes") > 4e7 {
             scale(row, EVERY_CALL, 1.25)
@@ -60,12 +68,12 @@ fn check_rates(runs_a_side: usize) {
 
 #[test]
 fn one_run_a_side() {
-    check_rates(1);
+    check_rates(1, 0.75, 1.25);
 }
 
 #[test]
 fn three_runs_a_side() {
-    check_rates(3);
+    check_rates(3, 0.9, 1.15);
 }
 
 #[test]

@@ -28,7 +28,9 @@ fn swept(settings: [u32; 3]) -> (Row, bool) {
 fn a_call_that_waited_for_a_cpu_is_made_again() {
     let (row, warned) = swept([2, 300_000, 100]);
     assert!(number(&row, "samples") >= 3.0 && number(&row, "max_ns") < 3e8);
-    assert!(number(&row, "queued_percent") <= 5.0 && !warned, "{row:?}");
+    assert!(number(&row, "queued_percent") <= 5.0, "{row:?}");
+    // The one round has shared its CPU all the same.
+    assert!(number(&row, "best_round_queued_percent") > 50.0 && warned);
 }
 
 #[test]
@@ -50,7 +52,10 @@ fn calls_that_always_wait_are_kept_and_the_run_says_so() {
 #[test]
 fn the_brief_wait_after_each_sleep_does_not_count() {
     let (row, warned) = swept([1, 1000, 30]);
-    assert!(number(&row, "queued_percent") == 0.0 && !warned, "{row:?}");
+    assert!(
+        number(&row, "best_round_queued_percent") == 0.0 && !warned,
+        "{row:?}"
+    );
 }
 
 #[test]

@@ -85,6 +85,7 @@ fn pool_cell(sources: &[Source]) -> Row {
         first: pooled(|row| row.first),
         best_round: pooled(|row| row.best_round),
         queued_percent: pooled(|row| row.queued_percent),
+        best_round_queued_percent: pooled(|row| row.best_round_queued_percent),
         control_ns: of_sources(&|it| it.row.control_ns.or(it.run.facts.control_ns)),
         slowest_run: all(|row| {
             let own = row.figures().higher_average().filter(|_| !row.has_waited());

@@ -2,6 +2,7 @@
 
 use super::sentences::{sizes, stretches};
 use crate::analysis::gate::compare::Comparison;
+use crate::analysis::gate::rule::CLEARLY_SLOWER;
 use crate::analysis::{BandRatio, Change, Doubt, Fault, Judged, Method, PooledRuns, Verdict};
 use crate::model::{Clock, Row, Run, group_by, units};
 use crate::render::phrases::{REP_CAVEAT, percent, percent_at_least, signed_percent};
@@ -10,8 +11,6 @@ use std::time::Duration;
 
 /// At most this many items are named. The rest are only counted.
 const MOST_NAMED: usize = 3;
-/// A run is a poor baseline if its control loop's median is further above the loop's least time than this.
-const STEADY: f64 = 1.10;
 
 /// What could not be settled, why, and what to do.
 pub fn doubts(comparison: &Comparison) -> Vec<String> {
@@ -118,7 +117,7 @@ pub fn repeating(comparison: &Comparison, elapsed: Duration) -> String {
             .count()
     };
     format!(
-        "after {} s, of {} of sizes {} slower and {} in doubt; measuring those again",
+        "{} s: of {} of sizes, slower {}, in doubt {}; measuring those again",
         elapsed.as_secs(),
         units::several(judged.bands.len() as u64, "range"),
         count(Change::Slower),
@@ -140,7 +139,7 @@ pub fn waits(side: &PooledRuns) -> Option<String> {
     let waited = measured.clone().filter(|row| row.has_waited()).count();
     (waited > 0).then(|| {
         format!(
-            "{waited} of {} waited for a CPU for over {}% of their time, which raised their figures; see queued_percent in summary.csv\n  \
+            "{waited} of {} waited for a CPU for over {}% of their time, which raises their figures; see queued_percent and best_round_queued_percent in summary.csv\n  \
              stop the other work, or choose an idle CPU with --cpu (cargo bench: MRBENCH_CPU), and measure again",
             units::several(measured.count() as u64, "row"),
             Row::MOST_QUEUED_PERCENT
@@ -148,7 +147,7 @@ pub fn waits(side: &PooledRuns) -> Option<String> {
     })
 }
 
-/// A warning if the host was too busy for the run to be a good BASE.
+/// A warning if the host was so busy that the run, as BASE, could give no pass to a NEW from an idle host.
 fn unfit_baseline(side: &PooledRuns) -> Option<String> {
     let Run {
         facts, environment, ..
@@ -156,11 +155,11 @@ fn unfit_baseline(side: &PooledRuns) -> Option<String> {
     let is_judged_alone = side.clock() == Clock::Native && facts.pairing.is_none();
     let spread = facts
         .control_spread
-        .filter(|&spread| is_judged_alone && spread > STEADY)?;
+        .filter(|&spread| is_judged_alone && spread > CLEARLY_SLOWER)?;
     let mut text = format!(
-        "this is too noisy to be a good baseline: the control loop's median was {} above its least time, and a calm host stays within {}",
+        "this is too noisy to be a good baseline: the control loop's median was {} above its least time, and an idle host stays within {}",
         percent_at_least(spread),
-        percent_at_least(STEADY)
+        percent_at_least(CLEARLY_SLOWER)
     );
     if let Some(governor) = environment
         .get("governor")
@@ -261,7 +260,7 @@ fn a_baseline_from_a_busy_host_names_the_governor_and_the_command() {
         });
         unfit_baseline(&PooledRuns::pool("".as_ref(), &runs.collect_vec()))
     };
-    assert_eq!(warning(&[1.3, 1.05], "powersave", "mrbench"), None);
+    assert_eq!(warning(&[1.3, 1.04], "powersave", "mrbench"), None);
     let text = warning(&[1.3], "powersave", "mrbench -o a").unwrap();
     assert!(
         text.contains("governor, powersave,") && text.ends_with("mrbench -o a --runs 3 --force")

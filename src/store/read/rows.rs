@@ -209,6 +209,7 @@ impl<'a> Columns<'a> {
             segments: self.whole(line, "segments")?,
             best_round: real("best_round_ns")?,
             queued_percent: percent("queued_percent")?,
+            best_round_queued_percent: percent("best_round_queued_percent")?,
             huge_percent: percent("huge_percent")?,
             ..Row::default()
         })
