@@ -147,9 +147,10 @@ fn nothing_is_asked_for_by_name() {
         .collect();
     for SourceFile { path, code } in source_files(Path::new("")) {
         for line in code.lines() {
-            // The format has names that go without saying, and two columns share a workload's name.
-            let is_of_the_format =
-                line.contains("const IMPLIED_") || path.starts_with("store/read");
+            // The format has names that go without saying, two columns share a workload's name, and a layout a memory's.
+            let is_of_the_format = line.contains("const IMPLIED_")
+                || path.starts_with("store/read")
+                || path.ends_with("model/layout.rs");
             let is_a_label = ["name: ", "Quantity::new", "_LABEL"]
                 .iter()
                 .any(|sign| line.contains(sign));

@@ -30,14 +30,17 @@ pub fn until_sure(
     criteria: &Criteria,
     (started, deadline): (Instant, Deadline),
 ) -> Result<()> {
-    let all_cases = plan.cases.clone();
+    let (all_cases, out) = (
+        plan.cases.clone(),
+        plan.storage.out.clone().unwrap_or_default(),
+    );
     let quiet = std::mem::replace(&mut plan.storage.quiet, true);
     plan.overtime = Overtime::None;
     plan.facts.set(Environment::REPEAT, true);
     let mut next_start = Instant::now();
     // Counts repeat within a boot, so measuring them again tells nothing.
     while host::clock().is_time() && run::exit_code(runs) <= 1 {
-        let new = PooledRuns::pool("".as_ref(), runs);
+        let new = PooledRuns::pool(&out, runs);
         let found = compare(base, &new, criteria)?;
         let has_stayed = runs.len() > 1 && started.elapsed() >= STAYS_SLOWER;
         let open = open_cells(&found, has_stayed);
@@ -61,7 +64,10 @@ pub fn until_sure(
         plan.set_run_number(runs.len() as u64 + 1);
         match run::execute(&plan) {
             Ok(made) => runs.extend(made),
-            Err(error) => return Ok(console::say(error)),
+            Err(error) => {
+                console::say(error);
+                break;
+            }
         }
     }
     Ok(())

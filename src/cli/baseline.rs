@@ -2,11 +2,11 @@
 
 use super::compare::{self, Judging, Ops};
 use super::measure::{MeasuringCommand, as_words, is_given};
-use crate::analysis::gate::compare::check_clock;
+use crate::analysis::gate::compare::{check_clock, compare};
 use crate::analysis::{Matching, PooledRuns};
 use crate::model::{DeviceChoice, Error, Result, Run};
 use crate::recheck::{self, Deadline};
-use crate::render::{self, ComparisonFormat};
+use crate::render::ComparisonFormat;
 use crate::run;
 use crate::sys::{console, host, signals};
 use crate::workload::{self, Plan, Role};
@@ -88,16 +88,15 @@ pub fn run(sweep: &MeasuringCommand, matches: &ArgMatches) -> Result<u8> {
         ));
     }
     let new = PooledRuns::load(out)?;
-    let found = crate::analysis::gate::compare::compare(&base, &new, &criteria)?;
+    let found = compare(&base, &new, &criteria)?;
     compare::print(std::slice::from_ref(&found), format)?;
-    render::waits(&new).inspect(|text| console::warn(text));
     Ok(args.judging.exit_code(found.verdict))
 }
 
 /// The sweep that was asked for, with BASE's choices in place of the defaults.
 fn plan_like(base: &PooledRuns, sweep: &MeasuringCommand, given: &ArgMatches) -> Result<Plan> {
     let command = sweep
-        .define_flags(clap::Command::new("sweep"))
+        .define_flags(clap::Command::new(sweep.name))
         .no_binary_name(true);
     let mut words = Vec::new();
     for arg in command

@@ -15,7 +15,7 @@ impl Layout {
     /// Its key in a run's record.
     pub const KEY: &str = "layout";
 
-    pub fn name(self) -> &'static str {
+    pub const fn name(self) -> &'static str {
         match self {
             Self::Fixed => "fixed",
             Self::Natural => "natural",

@@ -1,5 +1,6 @@
 //! A mode is a kind of memory and a way to register it: `MEMORY` or `MEMORY+REGISTRATION`.
 
+use super::layout::Layout;
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 use std::fmt;
@@ -79,8 +80,8 @@ pub struct Mode {
 impl Mode {
     /// The memory of a mode that names none: `odp` means `plain+odp`, and is stored as `odp`.
     pub const IMPLIED_MEMORY: &str = "plain";
-    /// The implied memory without its fixed layout.
-    pub const NATURAL_MEMORY: &str = "natural";
+    /// The implied memory without its fixed layout. It is named after the layout that it has.
+    pub const NATURAL_MEMORY: &str = Layout::Natural.name();
     pub const NATURAL: Self = Self::pinned(Self::NATURAL_MEMORY);
     /// The mode that others are compared with.
     pub const REFERENCE: Self = Self::pinned(Self::IMPLIED_MEMORY);

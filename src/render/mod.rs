@@ -29,7 +29,7 @@ pub use alts::alts;
 pub use bmf::bmf;
 pub use comparison::{
     ComparisonFormat, cautions, comparison, in_brief as comparison_in_brief, regressions,
-    repeating, screen as comparison_screen, waits, worst as worst_verdict,
+    repeating, screen as comparison_screen, worst as worst_verdict,
 };
 pub use document::Document;
 pub use explanation::{Explanation, ExplanationFormat};

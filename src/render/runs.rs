@@ -202,7 +202,7 @@ fn caption(rows: &[&Row]) -> String {
         .any(|row| row.stats.median.is_none() && row.stats.mean.is_some());
     let statistic = if only_a_mean { "mean" } else { "median" };
     let rounds = match rows.iter().filter_map(|row| row.rounds).max() {
-        Some(rounds @ 2..) => format!(", over {rounds} rounds"),
+        Some(rounds @ 2..) => format!(", over up to {rounds} rounds"),
         _ => String::new(),
     };
     let name = &rows[0].cell.workload;

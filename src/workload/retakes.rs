@@ -6,7 +6,7 @@ use crate::sys::run_queue::{BRIEF_NS, RunQueue};
 use crate::sys::signals;
 use std::time::Instant;
 
-/// A call may be made this many times, even when the run has no patience left. A call that is shorter than a time slice
+/// A call may be made this many times, even when the run's time for more tries (`Settings::patience`) is used up. A call that is shorter than a time slice
 /// seldom needs more.
 const TRIES: u32 = 6;
 

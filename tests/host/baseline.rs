@@ -1,6 +1,7 @@
 //! `sweep --baseline`, against baselines that are edited so far that no load on the host can change the verdict.
 
 use crate::common::*;
+use std::process::Command;
 
 /// Makes `base` far slower than this host, or far faster at the sizes in `faster`.
 fn edit_baseline(dir: &Scratch, base: &str, faster: &[&str]) {
@@ -20,6 +21,13 @@ fn with_baseline(faster: &[&str]) -> Scratch {
     .exits(0);
     edit_baseline(&dir, "base", faster);
     dir
+}
+
+/// Runs a command that never sees a wait for a CPU, because a NEW that has waited gives no regression.
+fn unhindered(dir: &Scratch, command: &mut Command) -> Done {
+    dir.build_library("scheduler", include_str!("scheduler.c"));
+    command.env("LD_PRELOAD", dir.path("scheduler.so"));
+    Done::of(command.envs([("EVERY", "1000000000"), ("SLEEP", "0"), ("WAITED", "0")]))
 }
 
 fn cells(dir: &Scratch, run: &str) -> Vec<String> {
@@ -53,10 +61,12 @@ fn what_is_not_given_is_taken_from_base_and_a_pass_needs_no_repeat() {
 fn only_what_is_slower_is_measured_again_and_compare_agrees_afterwards() {
     let dir = with_baseline(&["8192", "16384"]);
     let sweep = "sweep --baseline base --rounds 2 -o new";
-    let done = dir
-        .mrbench(&format!("{sweep} --give-up-after 7s"))
-        .exits(1)
-        .says("slower 2, in doubt 0; measuring those again");
+    let done = unhindered(
+        &dir,
+        &mut dir.mrbench_command(&format!("{sweep} --give-up-after 20s")),
+    )
+    .exits(1)
+    .says("slower 2, in doubt 0; measuring those again");
     assert_eq!(cells(&dir, "new/2"), ["plain 8192", "plain 16384"]);
     assert!(
         !done.out.contains("Warning") && done.out.contains("repeat"),
@@ -74,7 +84,7 @@ fn only_what_is_slower_is_measured_again_and_compare_agrees_afterwards() {
 #[test]
 fn a_doubt_lasts_until_the_deadline_and_one_that_no_repeat_can_end_stops_at_once() {
     let dir = with_baseline(&[]);
-    let sweep = "sweep --rounds 2 --give-up-after 7s --force -o new --baseline";
+    let sweep = "sweep --rounds 2 --give-up-after 20s --force -o new --baseline";
     // NEW's best round is far above BASE's, and far below BASE's average.
     dir.copy_run(&dir.path("base"), "noisy", |row| {
         scale(row, &["best_round_ns"], 1e-7)
@@ -131,11 +141,14 @@ fn cargo_bench_repeats_in_the_same_way_and_keeps_its_exit_code() {
             ("SIZES", "4K,8K"),
             ("NO_WAIT", "1"),
             ("FORCE", "1"),
-            ("GIVE_UP_AFTER", "15s"),
+            ("GIVE_UP_AFTER", "30s"),
         ];
         let mut command = dir.cargo_bench(run, &format!("--noplot {args}"));
-        Done::of(command.envs(variables.map(|(name, value)| (format!("MRBENCH_{name}"), value))))
-            .exits(0)
+        unhindered(
+            &dir,
+            command.envs(variables.map(|(name, value)| (format!("MRBENCH_{name}"), value))),
+        )
+        .exits(0)
     };
     bench("first", "--save-baseline before");
     edit_baseline(&dir, "criterion/mrbench/before", &["8192"]);

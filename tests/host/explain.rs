@@ -4,13 +4,8 @@ use crate::common::*;
 
 fn recorded() -> Scratch {
     let dir = Scratch::new();
-    let copy = ["-r", &format!("{ROOT}/results/recorded/explain"), "why"];
+    let copy = ["-r", &format!("{ROOT}/tests/profiles/."), "."];
     Done::of(dir.command("cp").args(copy)).exits(0);
-    Done::of(
-        dir.command("sh")
-            .args(["-ec", "mv why/6.1.* old; mv why/6.12.* new"]),
-    )
-    .exits(0);
     dir
 }
 

@@ -165,6 +165,18 @@ fn a_run_that_is_far_slower_is_never_outvoted_unless_it_waited() {
 }
 
 #[test]
+fn a_file_of_means_is_set_against_means_alone() {
+    let dir = Scratch::new();
+    let header = "size_bytes,mode,mean_ns";
+    dir.write(
+        "base.csv",
+        format!("{header},median_ns\n4096,plain,900,100\n"),
+    );
+    dir.write("new.csv", format!("{header}\n4096,plain,900\n"));
+    dir.mrbench("compare base.csv new.csv").exits(0);
+}
+
+#[test]
 fn a_killed_run_in_base_hides_nothing() {
     let dir = Scratch::new();
     let killed = [

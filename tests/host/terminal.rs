@@ -12,8 +12,8 @@ fn the_walk_through_for_an_inference_engineer_works() {
 #[test]
 fn the_walk_through_for_an_operator_works() {
     let steps = walk_through(&Scratch::new(), "An operator");
-    assert!(steps[2].out.starts_with("Verdict: "));
-    assert!(steps[6].out.contains("of 3 runs"));
+    assert!(steps[1].out.starts_with("Verdict: "));
+    assert!(steps[5].out.contains("of 3 runs"));
 }
 
 #[test]

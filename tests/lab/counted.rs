@@ -6,14 +6,14 @@ use crate::common::*;
 fn the_walk_through_for_a_kernel_developer_works() {
     let dir = Scratch::new();
     let steps = walk_through(&dir, "A kernel developer");
-    let suggestion = "mrbench explain --kernel 6.1 --kernel 6.12 -s 16MiB --modes plain --op reg\n";
+    let suggestion = "mrbench explain --kernel 6.1 --kernel 6.12 -s 16MiB --modes contiguous \\\n      --op reg\n";
     assert!(
         steps[0].out.starts_with("Verdict: regression") && steps[0].out.ends_with(suggestion),
         "{}",
         steps[0].out
     );
     assert!(
-        steps[1].out.lines().count() <= 40 && steps[1].out.contains("  try_get_folio"),
+        steps[1].out.lines().count() <= 40 && steps[1].out.contains("  pages_are_mergeable"),
         "{}",
         steps[1].out
     );
@@ -28,7 +28,7 @@ fn the_walk_through_for_a_kernel_developer_works() {
         let sum: f64 = of_reg.map(|row| number(row, "ns")).sum();
         let unprofiled = dir.median(
             &format!("runs-{series}"),
-            "workload=sweep mode=plain size_bytes=16777216 op=reg",
+            "workload=sweep mode=contiguous size_bytes=16777216 op=reg",
         );
         assert!((sum / unprofiled - 1.0).abs() < 0.005, "{sum} {unprofiled}");
     }
@@ -37,28 +37,27 @@ fn the_walk_through_for_a_kernel_developer_works() {
         .mrbench("compare runs-1 runs-12 --format json")
         .exits(1)
         .json();
-    let cell = |size: u64| {
+    let cell = |mode: &str, size: u64| {
         let mut cells = found["cells"].as_array().unwrap().iter();
         let cell = cells
-            .find(|cell| {
-                cell["op"] == "reg" && cell["mode"] == "plain" && cell["size_bytes"] == size
-            })
+            .find(|cell| cell["op"] == "reg" && cell["mode"] == mode && cell["size_bytes"] == size)
             .unwrap();
         (
             cell["call"].as_str().unwrap(),
             cell["ratio"].as_f64().unwrap(),
         )
     };
-    assert!(
-        matches!(cell(4096), ("cheaper", 0.70..0.82)),
-        "{:?}",
-        cell(4096)
-    );
-    assert!(
-        matches!(cell(16 << 20), ("slower", 1.25..1.40)),
-        "{:?}",
-        cell(16 << 20)
-    );
+    for (mode, size, call, ratios) in [
+        ("plain", 4096, "cheaper", 0.70..0.82),
+        ("plain", 16 << 20, "slower", 1.08..1.16),
+        ("contiguous", 16 << 20, "slower", 1.40..1.55),
+    ] {
+        let found = cell(mode, size);
+        assert!(
+            found.0 == call && ratios.contains(&found.1),
+            "{mode} {size}: {found:?}"
+        );
+    }
     assert!(
         found["base"]["kernel"]
             .as_str()

@@ -151,6 +151,8 @@ fn every_call_is_recorded_or_counted_as_lost_and_a_killed_watcher_leaves_no_prob
         until grep -q '^mrbench_deregistrations_total.* 4' killed.prom; do sleep 0.1; done
         grep -c . /run/debug/kprobes/list >probes
         kill -KILL $watcher; watched killed
+        # A child that was just starting holds the probes until it has started.
+        for _ in $(seq 600); do grep -q . /run/debug/kprobes/list || break; sleep 0.1; done
         grep -c . /run/debug/kprobes/list >>probes || true
         umount /run/debug
 

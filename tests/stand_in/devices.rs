@@ -195,6 +195,7 @@ fn implicit_odp_has_one_row_unless_data_moves() {
         2
     );
 
+    host.mark_quiet("sweep");
     // The first release wrote a row for each size.
     let summary = host.read("sweep/summary.csv");
     let larger = summary

@@ -164,7 +164,7 @@ impl Comparison<'_> {
         Err(error
             .hint(format!("BASE, {}, has {}", self.base.name, contents(&self.base.run)))
             .hint(format!("NEW, {}, has {}", self.new.name, contents(&self.new.run)))
-            .hint("measure the same sizes; --modes plain:contiguous compares two modes, and --offset 0:8K two offsets"))
+            .hint("measure the same sizes, and name calls as above; in mrbench compare, --modes plain:contiguous compares two modes, and --offset 0:8K two offsets"))
     }
 
     fn decide(&self) -> Verdict {

@@ -85,7 +85,13 @@ impl Evidence<'_> {
 
     /// The average of NEW's slowest run that did not wait for a CPU, over BASE's.
     pub fn slowest_run(&self) -> Option<f64> {
-        self.mean_of(|pair| Some(pair.new.slowest_run? / pair.base.shown.higher_average()?))
+        self.mean_of(|pair| {
+            let base = match pair.typical() {
+                Statistic::Mean => pair.base.shown.get(Statistic::Mean),
+                _ => pair.base.shown.higher_average(),
+            };
+            Some(pair.new.slowest_run? / base?)
+        })
     }
 
     /// The estimates that one stall cannot have caused: those of several sizes, or of several runs.

@@ -151,13 +151,14 @@ fn fault([own, other]: [&Row; 2], [run, other_run]: [&Run; 2]) -> Option<Fault> 
     let slower = loops
         .map(|(own, other)| own / other)
         .filter(|&it| it > CLEARLY_SLOWER);
-    let is_comparable = run.facts.cpu == other_run.facts.cpu && !run.took_turns_with(other_run);
+    let took_turns = run.took_turns_with(other_run);
+    let is_comparable = run.facts.cpu == other_run.facts.cpu && !took_turns;
     let takes_layout = |Row { cell, .. }: &Row| {
         !workload::declared(&cell.workload).predicts
             && memory::source_of(&cell.mode).is_ok_and(|source| source.takes_fixed_layout())
     };
     let layouts = [run.layout(), other_run.layout()];
-    if own.has_waited() {
+    if own.has_waited() && !took_turns {
         Some(Fault::Waited)
     } else if layouts == [Some(Layout::Natural), Some(Layout::Fixed)]
         && takes_layout(own)
@@ -181,7 +182,7 @@ fn state_difference([base, new]: [&Row; 2], [base_run, new_run]: [&Run; 2]) -> O
         let is_natural =
             !own.clock.is_time() && fault([own, other], runs) == Some(Fault::NaturalLayout);
         state.or(is_natural.then(|| {
-            format!("in {name} alone, the base pages lay as they came; measure {name} again")
+            format!("{name} was measured without the fixed layout of pages; measure {name} again")
         }))
     };
     only("NEW", [new, base], [new_run, base_run])

@@ -5,9 +5,9 @@ use super::judged::{Doubt, Judgement};
 use super::verdict::{Change, Criteria};
 use crate::model::Statistic;
 
-/// The limits are this much wider for the averages of a single size.
+/// The factor on both limits, as ratios, for the averages of a single size.
 pub const WIDE: f64 = 1.3;
-/// The limits are this much wider for means, tails and first calls. The state of the host cannot explain a larger ratio.
+/// The factor on both limits for means, tails and first calls. The control loop explains no ratio past those.
 pub const WIDEST: f64 = 1.75;
 /// One stall moves a tail, so a figure other than the best round is a regression only past this ratio.
 pub(super) const BEYOND_STALLS: f64 = 3.5;
@@ -30,7 +30,7 @@ pub enum Fault {
 pub(super) fn judge_times(found: &Evidence, criteria: &Criteria) -> Judgement {
     let [base_fault, new_fault] = found.faults();
     let (margin, limit) = found.limits(found.main().statistic, criteria);
-    // A side that was measured badly decides nothing in its own favour.
+    // The high figures of a side that was measured badly do not prove that it is the slower one.
     let is_proof = |ratio: f64, fault| match fault {
         None => true,
         Some(Fault::Waited) => false,

@@ -10,7 +10,7 @@ mod trust;
 pub use sentences::{changes, grounds, in_brief, lacks, regressions, verdict};
 pub use several::worst;
 pub use tables::{details, environment};
-pub use trust::{cautions, doubts, method, repeating, waits};
+pub use trust::{cautions, doubts, method, repeating};
 
 use super::document::Document;
 use super::{Format, pretty};

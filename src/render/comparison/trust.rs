@@ -15,12 +15,14 @@ const MOST_NAMED: usize = 3;
 /// What could not be settled, why, and what to do.
 pub fn doubts(comparison: &Comparison) -> Vec<String> {
     let unsure = stretches(comparison, Change::Unsure);
-    if comparison.verdict != Verdict::TooNoisy {
-        return Vec::from_iter(some_of("Also looks slower, but may be noise", unsure));
-    }
+    let is_open = comparison.verdict == Verdict::TooNoisy;
     let judged = &comparison.judged;
     let found = judged.bands.iter().flat_map(|band| {
-        let own = judged.all_of(band).filter_map(|it| it.doubt);
+        // Beside a regression, only the doubts about what looks slower matter.
+        let own = judged
+            .all_of(band)
+            .filter(move |it| is_open || it.change == Change::Unsure);
+        let own = own.filter_map(|it| it.doubt);
         own.map(move |doubt| (doubt, band))
     });
     let found = found.collect_vec();
@@ -33,16 +35,20 @@ pub fn doubts(comparison: &Comparison) -> Vec<String> {
             false => some_of(&cause?, places),
         }
     });
+    if !is_open {
+        let looks_slower = some_of("Also looks slower, but may be noise", unsure);
+        return looks_slower.into_iter().chain(causes).collect();
+    }
     let has = |is_it: fn(&Doubt) -> bool| found.iter().any(|(doubt, _)| is_it(doubt));
     let advice = match judged.method {
         _ if comparison.may_be_cut_short() => {
             "NEW may have been stopped before its end, so it cannot pass. Measure it again."
         }
         _ if has(|it| *it == Doubt::Base(Fault::NaturalLayout)) => {
-            "No NEW can pass: measure BASE again, with this mrbench and transparent huge pages on."
+            "That may hide a slow-down, so measure BASE again, with this mrbench and transparent huge pages on."
         }
         _ if has(|it| matches!(it, Doubt::Base(_))) => {
-            "No such NEW can pass: measure BASE again, when the host is idle."
+            "That may hide a slow-down, so measure BASE again, when the host is idle."
         }
         _ if has(|it| *it == Doubt::New(Fault::NaturalLayout)) => {
             "Measure NEW again, with this mrbench and transparent huge pages on."
@@ -100,7 +106,7 @@ fn cause(doubt: Doubt) -> Option<String> {
             percent(ratio - 1.0)
         ),
         Fault::NaturalLayout => {
-            format!("{own}'s base pages lay as they came, and {other}'s had the fixed layout")
+            format!("{own} was measured without the fixed layout of pages, and {other} with it")
         }
         Fault::Killed => format!("{own} was killed before it had recorded how busy the host was"),
     })
@@ -134,12 +140,12 @@ pub fn cautions(side: &PooledRuns) -> Vec<String> {
 }
 
 /// A warning if some rows waited for a CPU.
-pub fn waits(side: &PooledRuns) -> Option<String> {
+fn waits(side: &PooledRuns) -> Option<String> {
     let measured = side.run.rows.iter().filter(|row| row.is_ok());
     let waited = measured.clone().filter(|row| row.has_waited()).count();
     (waited > 0).then(|| {
         format!(
-            "{waited} of {} waited for a CPU for over {}% of their time, which raises their figures; see queued_percent and best_round_queued_percent in summary.csv\n  \
+            "{waited} of {} waited for a CPU for over {}% of their time, so their figures may be too high, and as a baseline they allow no pass; summary.csv has queued_percent and best_round_queued_percent\n  \
              stop the other work, or choose an idle CPU with --cpu (cargo bench: MRBENCH_CPU), and measure again",
             units::several(measured.count() as u64, "row"),
             Row::MOST_QUEUED_PERCENT
