@@ -3,7 +3,7 @@
 
 identical: a BASE, then `sweep --baseline` 20 times, each against the whole sweep of an earlier try. The
            memory is aged for half of them, which needs root. It leaves the 21 sweeps in sweeps/.
-slower: the same with each of three slow-downs. Two of them are tried side by side. That takes an hour.
+slower: the same with each of three slow-downs. That takes 80 minutes.
 ab: 2% slower and identical, beside a busy loop.
 history: the time to read 1,000 runs.
 """
@@ -15,7 +15,6 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -79,19 +78,14 @@ def slower(folder: Path) -> list[bool]:
     }
     codes = {name: Counter[int]() for name in shapes}
 
-    def attempt(name: str, number: int) -> None:
-        code, _ = live(folder / f"{name}/{number:02}", folder / f"bases/{number // 4}", shapes[name][0])
-        codes[name][code] += 1
-
     for number in range(PAIRS):
         if number % 4 == 0:
             # The shim itself adds to every call, so BASE is made with it too.
             cost_of([MRBENCH, "sweep", "-q", "-o", f"{folder}/bases/{number // 4}"], stretched(0))
         with aged_for(number):
-            # The largest sizes share the memory bus, so that slow-down is tried alone.
-            attempt("25-large", number)
-            with ThreadPoolExecutor() as pool:
-                list(pool.map(attempt, ["10-all", "25-most"], [number] * 2))
+            for name, (variables, _) in shapes.items():
+                code, _ = live(folder / f"{name}/{number:02}", folder / f"bases/{number // 4}", variables)
+                codes[name][code] += 1
     return [
         verdict(
             f"{name}: {share:.0%} are regressions ({dict(codes[name])})",

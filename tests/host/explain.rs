@@ -192,6 +192,7 @@ fn stored_runs_keep_the_order_and_the_parameters_that_the_lab_was_given() {
         "RDMAV_FORK_SAFE,",
         "RDMAV_FORK_SAFE,set to '1'",
     );
+    std::fs::create_dir(dir.path("why")).unwrap();
     Done::of(dir.command("mv").args(["old", "why/a"])).exits(0);
     Done::of(dir.command("mv").args(["new", "why/b"])).exits(0);
     dir.mrbench("explain why")
