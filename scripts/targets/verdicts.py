@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Whether verdicts on time can be trusted. Run it on an idle machine.
 
-identical: a BASE, then `sweep --baseline` 20 times, each against the whole sweep of an earlier try. The
-           memory is aged for half of them, which needs root. It leaves the 21 sweeps in sweeps/.
-slower: the same with each of three slow-downs. That takes 80 minutes.
+baseline: `sweep --baseline` 20 times each on identical calls and with three slow-downs, against a new BASE
+          of three runs for every four. The memory is aged for half of them, which needs root. It takes
+          90 minutes, and leaves the 20 whole sweeps of the identical tries in sweeps/.
 ab: 2% slower and identical, beside a busy loop.
 history: the time to read 1,000 runs.
 """
@@ -37,11 +37,6 @@ PAIRS = 20
 REGRESSION = "regression"
 
 
-def sweep(run: Path) -> float:
-    """Make a default sweep, and return the seconds that it took."""
-    return cost_of([MRBENCH, "sweep", "-q", "-o", str(run)]).seconds
-
-
 def aged_for(number: int) -> AbstractContextManager[None]:
     return aged_memory() if number % 4 > 1 else nullcontext()
 
@@ -55,43 +50,35 @@ def live(out: Path, base: Path, variables: dict[str, str]) -> tuple[int, float]:
     return code, seconds
 
 
-def identical(folder: Path) -> list[bool]:
-    sweep(folder / "sweeps/00")
-    print(provenance(summary(folder / "sweeps/00")[0]))
-    tries = []
-    for number in range(1, PAIRS + 1):
-        with aged_for(number):
-            tries.append(live(folder / f"identical/{number:02}", folder / f"sweeps/{number // 2:02}", {}))
-        shutil.copytree(folder / f"identical/{number:02}/1", folder / f"sweeps/{number:02}")
-    codes, seconds = Counter(code for code, _ in tries), statistics.median(seconds for _, seconds in tries)
-    return [
-        verdict(f"95% pass, and at most 2% are regressions ({dict(codes)})", codes[0] >= 19 and not codes[1]),
-        verdict(f"in a median of 45 s ({seconds:.0f} s)", seconds <= 45),
-    ]
-
-
-def slower(folder: Path) -> list[bool]:
+def baseline(folder: Path) -> list[bool]:
+    # The shim itself adds to every call, so every run is made with it.
     shapes = {
-        "10-all": (stretched(10), 0.85),
-        "25-large": (stretched(25) | {"STRETCH_FROM": str(33 * MIB)}, 0.9),
-        "25-most": (stretched(25) | {"STRETCH_SPARES": "5"}, 0.9),
+        "identical": stretched(0),
+        "10-all": stretched(10),
+        "25-large": stretched(25) | {"STRETCH_FROM": str(33 * MIB)},
+        "25-most": stretched(25) | {"STRETCH_SPARES": "5"},
     }
-    codes = {name: Counter[int]() for name in shapes}
-
+    tries: dict[str, list[tuple[int, float]]] = {name: [] for name in shapes}
     for number in range(PAIRS):
-        if number % 4 == 0:
-            # The shim itself adds to every call, so BASE is made with it too.
-            cost_of([MRBENCH, "sweep", "-q", "-o", f"{folder}/bases/{number // 4}"], stretched(0))
+        base = folder / f"bases/{number // 4}"
+        if not base.exists():
+            cost_of([MRBENCH, "sweep", "-q", "--runs", "3", "-o", str(base)], stretched(0))
         with aged_for(number):
-            for name, (variables, _) in shapes.items():
-                code, _ = live(folder / f"{name}/{number:02}", folder / f"bases/{number // 4}", variables)
-                codes[name][code] += 1
+            for name, variables in shapes.items():
+                tries[name].append(live(folder / f"{name}/{number:02}", base, variables))
+        shutil.copytree(folder / f"identical/{number:02}/1", folder / f"sweeps/{number:02}")
+    print(provenance(summary(folder / "sweeps/00")[0]))
+    codes = {name: Counter(code for code, _ in found) for name, found in tries.items()}
+    same, seconds = codes.pop("identical"), statistics.median(seconds for _, seconds in tries["identical"])
+    ten = codes.pop("10-all")
     return [
-        verdict(
-            f"{name}: {share:.0%} are regressions ({dict(codes[name])})",
-            codes[name][1] >= share * PAIRS and (name == "10-all" or not codes[name][0]),
-        )
-        for name, (_, share) in shapes.items()
+        verdict(f"95% pass, and at most 2% are regressions ({dict(same)})", same[0] >= 19 and not same[1]),
+        verdict(f"in a median of 45 s ({seconds:.0f} s)", seconds <= 45),
+        verdict(f"10-all: 85% are regressions ({dict(ten)})", ten[1] >= 17),
+        *(
+            verdict(f"{name}: 90% are regressions, and none passes ({dict(own)})", own[1] >= 18 and not own[0])
+            for name, own in codes.items()
+        ),
     ]
 
 
@@ -120,7 +107,7 @@ def ab(folder: Path) -> list[bool]:
 
 
 def history(folder: Path) -> list[bool]:
-    sweep(folder / "whole")
+    cost_of([MRBENCH, "sweep", "-q", "-o", str(folder / "whole")])
     record = (folder / "whole/environment.csv").read_text()
     for index in range(1000):
         night = folder / f"many/{index}"
@@ -133,4 +120,4 @@ def history(folder: Path) -> list[bool]:
 
 
 if __name__ == "__main__":
-    sys.exit(run_part(__doc__, identical, slower, ab, history))
+    sys.exit(run_part(__doc__, baseline, ab, history))

@@ -1,7 +1,7 @@
 //! `sweep --baseline`: measure, judge, and measure again until there is an answer.
 
 use super::compare::{self, Judging, Ops};
-use super::measure::{MeasuringCommand, as_words, is_given};
+use super::measure::{MeasuringCommand, as_words, is_given, refusal};
 use crate::analysis::gate::compare::{check_clock, compare};
 use crate::analysis::{Matching, PooledRuns};
 use crate::model::{DeviceChoice, Error, Result, Run};
@@ -122,14 +122,8 @@ fn plan_like(base: &PooledRuns, sweep: &MeasuringCommand, given: &ArgMatches) ->
         }
     }
     let matches = command.try_get_matches_from(words).map_err(|error| {
-        let text = error.to_string();
         Error::new(format!("cannot measure as {} did", base.name))
-            .hint(
-                text.lines()
-                    .next()
-                    .unwrap_or_default()
-                    .trim_start_matches("error: "),
-            )
+            .hint(refusal(&error))
             .hint("give that flag yourself")
     })?;
     let plan = sweep.plan(&matches)?;

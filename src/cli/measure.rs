@@ -174,6 +174,13 @@ pub fn carry_out(plan: Plan, matches: &ArgMatches) -> Result<(u8, Vec<Run>)> {
     Ok((code, runs))
 }
 
+/// What clap refused, without its usage and hints.
+pub fn refusal(error: &clap::Error) -> String {
+    let text = error.to_string();
+    let first = text.lines().next().unwrap_or_default();
+    first.trim_start_matches("error: ").into()
+}
+
 pub fn is_given(matches: &ArgMatches, id: &str) -> bool {
     matches.value_source(id) == Some(ValueSource::CommandLine)
 }

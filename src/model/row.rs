@@ -55,6 +55,8 @@ pub struct Row {
     pub slowest_run: Option<f64>,
     /// The control loop's time in the pooled runs, pooled like the row's own figures.
     pub control_ns: Option<f64>,
+    /// Whether the pooled runs waited for a CPU in any of their rows, pooled in the same way.
+    pub shared_the_host: bool,
     /// Empty unless the samples have been read.
     pub by_round: BTreeMap<u64, Figures>,
     /// Empty unless the calls were profiled.

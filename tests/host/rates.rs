@@ -77,7 +77,7 @@ fn three_runs_a_side() {
 }
 
 #[test]
-fn a_side_that_was_measured_beside_other_work_hides_nothing_and_is_seldom_a_regression() {
+fn a_side_that_was_measured_beside_other_work_hides_nothing_and_is_no_regression() {
     let (dir, idle) = (Scratch::new(), sweeps());
     let loaded = runs_in(&format!("{ROOT}/tests/other-sweeps/loaded"));
     dir.copy_runs(&idle, "slower", |row| scale(row, EVERY_CALL, 1.25));
@@ -91,7 +91,7 @@ fn a_side_that_was_measured_beside_other_work_hides_nothing_and_is_seldom_a_regr
             .collect_vec()
     };
     assert_eq!(shares("loaded BASE, +25%", &all(&loaded, &slower))[0], 0.0);
-    assert!(shares("loaded NEW, identical", &all(&idle, &loaded))[2] <= 0.02);
+    assert!(shares("loaded NEW, identical", &all(&idle, &loaded))[2] == 0.0);
 }
 
 #[test]

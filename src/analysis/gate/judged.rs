@@ -169,6 +169,12 @@ impl Judged {
         &self.cells[band.cells.clone()]
     }
 
+    /// The bands of each mode and op.
+    pub fn lines(&self) -> impl Iterator<Item = &[BandRatio]> {
+        let line = |band: &BandRatio| &self.cells[band.cells.start].pair.line;
+        self.bands.chunk_by(move |a, b| line(a) == line(b))
+    }
+
     /// The judgements of the band's cells, and then its own.
     pub fn all_of<'a>(&'a self, band: &'a BandRatio) -> impl Iterator<Item = &'a Judgement> {
         let of_cells = self.cells_of(band).iter().map(|cell| &cell.judgement);

@@ -165,6 +165,8 @@ fn fault([own, other]: [&Row; 2], [run, other_run]: [&Run; 2]) -> Option<Fault> 
         && takes_layout(other)
     {
         Some(Fault::NaturalLayout)
+    } else if own.shared_the_host && !took_turns {
+        Some(Fault::SharedTheHost)
     } else if run.is_incomplete() && own.control_ns.is_none() {
         Some(Fault::Killed)
     } else {

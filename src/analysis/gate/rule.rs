@@ -19,6 +19,8 @@ pub const CLEARLY_SLOWER: f64 = 1.05;
 pub enum Fault {
     /// Its calls waited for a CPU.
     Waited,
+    /// Its calls waited for a CPU in other rows. Work that takes CPUs also takes caches and memory bandwidth.
+    SharedTheHost,
     /// On the same CPU model, its control loop took this many times as long as the other side's.
     SlowControlLoop(f64),
     /// Its base pages lay as they came, and the other side's had the fixed layout.

@@ -12,12 +12,19 @@ struct Source<'a> {
     run: &'a Run,
     /// The boot's id. A run that records none is taken for a boot of its own, and has its index here.
     boot: Result<&'a String, usize>,
+    has_run_waited: bool,
 }
 
 pub fn pool(runs: &[Run]) -> Vec<Row> {
     let sources = runs.iter().enumerate().flat_map(|(index, run)| {
         let boot = run.facts.boot_id.as_ref().ok_or(index);
-        run.rows.iter().map(move |row| Source { row, run, boot })
+        let has_run_waited = run.rows.iter().any(Row::has_waited);
+        run.rows.iter().map(move |row| Source {
+            row,
+            run,
+            boot,
+            has_run_waited,
+        })
     });
     let cells = group_by(sources, |it| &it.row.cell);
     cells.values().map(|sources| pool_cell(sources)).collect()
@@ -87,6 +94,7 @@ fn pool_cell(sources: &[Source]) -> Row {
         queued_percent: pooled(|row| row.queued_percent),
         best_round_queued_percent: pooled(|row| row.best_round_queued_percent),
         control_ns: of_sources(&|it| it.row.control_ns.or(it.run.facts.control_ns)),
+        shared_the_host: of_sources(&|it| Some(it.has_run_waited.into())) > Some(0.0),
         slowest_run: all(|row| {
             let own = row.figures().higher_average().filter(|_| !row.has_waited());
             row.slowest_run.or(own)

@@ -1,6 +1,6 @@
 //! One side of `ab`: variables, then flags that add to or replace those that both sides share.
 
-use crate::cli::measure::{MeasuringCommand, as_words, is_given};
+use crate::cli::measure::{self, MeasuringCommand, as_words, is_given};
 use crate::model::{Error, Result};
 use crate::workload::Plan;
 use clap::ArgMatches;
@@ -115,8 +115,6 @@ fn check((name, value): &(String, String)) -> Result<()> {
 }
 
 fn refusal(error: clap::Error) -> Error {
-    let text = error.to_string();
-    let what = text.lines().next().unwrap_or_default();
-    Error::new(what.trim_start_matches("error: "))
+    Error::new(measure::refusal(&error))
         .hint("a side is NAME=value variables, then flags of mrbench sweep")
 }

@@ -59,9 +59,9 @@ fn caught(judgement: &Judgement) -> f64 {
 /// The smallest further slow-downs of NEW that would have prevented a pass, wherever they were.
 fn catches(judged: &Judged) -> Option<Value> {
     let of_band = |band: &BandRatio| caught(&band.judgement);
-    let line = |band: &BandRatio| &judged.cells_of(band)[0].pair.line;
-    let lines = judged.bands.chunk_by(|a, b| line(a) == line(b));
-    let lines = lines.filter_map(|bands| bands.iter().map(of_band).reduce(f64::min));
+    let lines = judged
+        .lines()
+        .filter_map(|bands| bands.iter().map(of_band).reduce(f64::min));
     let sizes = judged.bands.iter().flat_map(|band| judged.cells_of(band));
     let sizes = sizes.map(|cell| cell.judgement.limit / cell.judgement.rise);
     Some(json!({

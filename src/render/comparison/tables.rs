@@ -16,23 +16,19 @@ use itertools::Itertools;
 pub fn overview(comparison: &Comparison, document: &mut Document) {
     let judged = &comparison.judged;
     capacities(comparison, document);
-    let line = |band: &BandRatio| &judged.cells_of(band)[0].pair.line;
-    let shown = judged
-        .bands
-        .chunk_by(|a, b| line(a) == line(b))
-        .flat_map(|bands| {
-            let ratio = |band: &BandRatio| band.judgement.main.ratio;
-            let highest = bands.iter().max_by(|a, b| ratio(a).total_cmp(&ratio(b)));
-            let open = bands
-                .iter()
-                .filter(|band| judged.verdict_of(band) != Verdict::NoRegression);
-            let open = open.collect_vec();
-            if open.is_empty() {
-                Vec::from_iter(highest)
-            } else {
-                open
-            }
-        });
+    let shown = judged.lines().flat_map(|bands| {
+        let ratio = |band: &BandRatio| band.judgement.main.ratio;
+        let highest = bands.iter().max_by(|a, b| ratio(a).total_cmp(&ratio(b)));
+        let open = bands
+            .iter()
+            .filter(|band| judged.verdict_of(band) != Verdict::NoRegression);
+        let open = open.collect_vec();
+        if open.is_empty() {
+            Vec::from_iter(highest)
+        } else {
+            open
+        }
+    });
     if !judged.bands.is_empty() {
         document.heading(format!(
             "NEW / BASE at the worst sizes of each call ({})",

@@ -22,7 +22,9 @@ pub fn doubts(comparison: &Comparison) -> Vec<String> {
         let own = judged
             .all_of(band)
             .filter(move |it| is_open || it.change == Change::Unsure);
-        let own = own.filter_map(|it| it.doubt);
+        // The band's own doubt comes last, and stands for those of its sizes that are of the same kind.
+        let own = own.filter_map(|it| it.doubt).collect_vec();
+        let own = own.into_iter().rev().unique_by(std::mem::discriminant);
         own.map(move |doubt| (doubt, band))
     });
     let found = found.collect_vec();
@@ -101,6 +103,9 @@ fn cause(doubt: Doubt) -> Option<String> {
     };
     Some(match fault {
         Fault::Waited => format!("{own}'s calls waited for a CPU"),
+        Fault::SharedTheHost => {
+            format!("{own} ran beside other work, since some of its other rows waited for a CPU")
+        }
         Fault::SlowControlLoop(ratio) => format!(
             "The host was busy or slow during {own}, whose control loop took {}% longer than {other}'s",
             percent(ratio - 1.0)
