@@ -114,8 +114,8 @@ fn no_import_goes_up_a_layer_or_sideways() {
 
 #[test]
 fn the_parts_of_analysis_form_no_circle() {
-    const ORDER: [&str; 7] = [
-        "runs", "cost", "explain", "gate", "findings", "fleet", "history",
+    const ORDER: [&str; 8] = [
+        "runs", "cost", "explain", "gate", "findings", "cluster", "fleet", "history",
     ];
     let place = |text: &str| ORDER.iter().position(|part| text.starts_with(part));
     for SourceFile { path, code } in source_files(Path::new("analysis")) {

@@ -22,9 +22,9 @@ pub struct Deadline {
 }
 
 /// Adds repeats to `runs`, which holds the whole run that `plan` made from `started` on. The repeats have the numbers from 2
-/// on, in the plan's folder. Trouble with a repeat ends the repeating, and leaves the verdict to the runs so far.
+/// on, in the plan's folder. `earlier` has NEW's runs from before this command. Trouble with a repeat ends the repeating, and leaves the verdict to the runs so far.
 pub fn until_sure(
-    base: &PooledRuns,
+    (base, earlier): (&PooledRuns, &[Run]),
     runs: &mut Vec<Run>,
     mut plan: Plan,
     criteria: &Criteria,
@@ -40,7 +40,7 @@ pub fn until_sure(
     let mut next_start = Instant::now();
     // Counts repeat within a boot, so measuring them again tells nothing.
     while host::clock().is_time() && run::exit_code(runs) <= 1 {
-        let new = PooledRuns::pool(&out, runs);
+        let new = PooledRuns::pool(&out, &[earlier, runs].concat());
         let found = compare(base, &new, criteria)?;
         let has_stayed = runs.len() > 1 && started.elapsed() >= STAYS_SLOWER;
         let open = open_cells(&found, has_stayed);

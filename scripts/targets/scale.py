@@ -5,9 +5,11 @@ threads: 8 GiB on io_uring, one thread against the bare C loop in turns, and the
 held: 10,000 and 100,000 regions on Soft-RoCE, under the counted clock.
 fit: how well a fit to every other size of the recorded counted runs predicts the rest.
 fleet: the time and memory that it takes to rank 1,000 runs.
+cluster: the same to compare and to draw 1,000 hosts on each side.
 """
 
 import argparse
+import itertools
 import json
 import shutil
 import statistics
@@ -82,10 +84,25 @@ def fleet(folder: Path) -> bool:
     )
 
 
+def cluster(folder: Path) -> bool:
+    sweeps = sorted((ROOT / "tests/sweeps").glob("*/"))
+    for side, index in itertools.product(["before", "after"], range(1000)):
+        run = shutil.copytree(sweeps[index % len(sweeps)], folder / f"{side}/node{index:03}-rank{index}")
+        with (run / "environment.csv").open("a") as record:
+            record.write(f"host,node{index:03}\n")
+    sides, met = [str(folder / "before"), str(folder / "after")], []
+    for command, flags in [("compare", "--format=table"), ("compare", "--format=csv"), ("report", "-o")]:
+        page = [str(folder / "page.html")] if command == "report" else []
+        cost = cost_of([MRBENCH, command, *sides, flags, *page])
+        target = f"{command} {flags}: 1,000 hosts a side within 5 s and 512 MiB ({cost})"
+        met.append(verdict(target, cost.seconds <= 5 and cost.peak <= 512 * MIB))
+    return all(met)
+
+
 def main() -> int:
-    parts = {"threads": threads, "held": held, "fit": fit, "fleet": fleet, "guest": held_in_guest}
+    parts = {part.__name__: part for part in [threads, held, fit, fleet, cluster]} | {"guest": held_in_guest}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("part", choices=parts, metavar="threads|held|fit|fleet")
+    parser.add_argument("part", choices=parts, metavar="threads|held|fit|fleet|cluster")
     part = parser.parse_args().part
     if part != "guest":
         build()

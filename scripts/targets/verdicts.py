@@ -76,7 +76,9 @@ def baseline(folder: Path) -> list[bool]:
         verdict(f"in a median of 45 s ({seconds:.0f} s)", seconds <= 45),
         verdict(f"10-all: 85% are regressions ({dict(ten)})", ten[1] >= 17),
         *(
-            verdict(f"{name}: 90% are regressions, and none passes ({dict(own)})", own[1] >= 18 and not own[0])
+            verdict(
+                f"{name}: 90% are regressions, and none passes ({dict(own)})", own[1] >= 18 and not own[0]
+            )
             for name, own in codes.items()
         ),
     ]

@@ -1,12 +1,13 @@
 //! Each host of a fleet against the fleet's median. This module chooses the sides, and `compare` judges them.
 
 use crate::analysis::gate::capacity::{self, is_capacity};
-use crate::analysis::gate::compare::{Comparison, compare};
+use crate::analysis::gate::compare::{Comparison, PartRatio, compare};
 use crate::analysis::gate::device::{DeviceLoss, device_loss};
 use crate::analysis::gate::verdict::{Change, Criteria, Verdict};
 use crate::analysis::runs::{Difference, PooledRuns, differing_keys};
-use crate::model::{Clock, Error, Result, Row, Run, group_by, stats, units};
+use crate::model::{Clock, Environment, Error, Result, Row, Run, group_by};
 use crate::sys::files;
+use indexmap::IndexSet;
 use itertools::Itertools;
 use serde::{Serialize, Serializer};
 
@@ -20,17 +21,17 @@ pub struct Member {
     pub clock: Clock,
     /// The geometric mean of its cells over the fleet's medians.
     pub ratio: Option<f64>,
-    /// The band that has the highest ratio.
+    #[serde(serialize_with = "as_pair")]
     pub worst: Option<PartRatio>,
-    /// How many cells failed or were unsupported on this host, although most of the fleet measured them.
+    /// How many cells failed on this host, or were unsupported although another host measured them.
     pub missing_cells: usize,
     /// How many cells this host was not asked for, although most of the fleet measured them.
     pub absent_cells: usize,
     pub outlier: bool,
     /// A figure is too high for a pass, but its runs cannot rule out noise.
-    pub looks_slower: bool,
-    /// The high figure is the average of a whole band, so one stall cannot explain it.
     pub too_noisy: bool,
+    /// The fleet's median is slower than this host.
+    pub faster: bool,
     pub incomplete: bool,
     pub differs: Vec<Deviation>,
     /// Why `compare` did not pass this host, in sentences.
@@ -39,16 +40,11 @@ pub struct Member {
     pub lost_device: Option<String>,
 }
 
-/// A part is a band of sizes of one line, or a ceiling.
-pub struct PartRatio {
-    pub part: String,
-    pub ratio: f64,
-}
-
-impl Serialize for PartRatio {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        (&self.part, self.ratio).serialize(serializer)
-    }
+fn as_pair<S: Serializer>(worst: &Option<PartRatio>, serializer: S) -> Result<S::Ok, S::Error> {
+    worst
+        .as_ref()
+        .map(|it| (&it.part, it.ratio))
+        .serialize(serializer)
 }
 
 #[derive(Serialize)]
@@ -58,12 +54,32 @@ pub struct Deviation {
     pub majority: String,
 }
 
-/// Outliers first, then from slowest to fastest. `describe` says why a host did not pass.
+pub struct Fleet {
+    /// Outliers first, then from slowest to fastest.
+    pub members: Vec<Member>,
+    /// If some hosts are [faster](Member::faster): the keys in which all of those differ from all the others. Each has the
+    /// values of the faster hosts, and then those of the others.
+    pub groups: Option<Vec<Difference>>,
+}
+
+impl Fleet {
+    pub fn verdict(&self) -> Verdict {
+        if self.groups.is_some() || self.members.iter().any(|member| member.outlier) {
+            Verdict::Regression
+        } else if self.members.iter().any(|member| member.too_noisy) {
+            Verdict::TooNoisy
+        } else {
+            Verdict::NoRegression
+        }
+    }
+}
+
+/// `describe` says why a host did not pass.
 pub fn rank(
     hosts: &[PooledRuns],
     criteria: &Criteria,
     describe: impl Fn(&Comparison) -> Vec<String>,
-) -> Result<Vec<Member>> {
+) -> Result<Fleet> {
     check_clocks(hosts)?;
     let runs = || hosts.iter().map(|host| &host.run);
     // The reference is the best device of any host. Even if most hosts have fallen back to a lesser one, those hosts are at
@@ -76,7 +92,10 @@ pub fn rank(
         }
     });
     let Some(best) = best else {
-        return Ok(Vec::new());
+        return Ok(Fleet {
+            members: Vec::new(),
+            groups: None,
+        });
     };
     let loss = |run: &Run| {
         device_loss(best, run).filter(|&loss| loss == DeviceLoss::Gone || criteria.strict)
@@ -98,13 +117,22 @@ pub fn rank(
             member
         })
         .collect_vec();
-    find_deviations(&mut members, hosts);
+    let differences = differing_keys(&runs().map(|run| &run.environment).collect_vec());
+    let differences = differences
+        .into_iter()
+        .filter(|it| it.key != "host")
+        .collect_vec();
+    find_deviations(&mut members, &differences);
+    let groups = members
+        .iter()
+        .any(|member| member.faster)
+        .then(|| between_groups(&members, differences));
     members.sort_by(|a, b| {
         b.outlier
             .cmp(&a.outlier)
             .then(b.ratio.unwrap_or(0.0).total_cmp(&a.ratio.unwrap_or(0.0)))
     });
-    Ok(members)
+    Ok(Fleet { members, groups })
 }
 
 /// A sentence for each job of which some ranks have left no run.
@@ -142,18 +170,17 @@ fn check_clocks(hosts: &[PooledRuns]) -> Result<()> {
     .hint("a fleet's runs must share one clock"))
 }
 
-/// A made-up host: for each cell that at least half of the hosts measured, it has the median host's row. Of two middle
+/// A made-up host: for each cell that at least half of the hosts were asked for, it has the median row of those that measured it. Of two middle
 /// hosts it takes the faster, so that a fleet of two works. `runs` is not empty.
 fn median_host(runs: &[&Run]) -> PooledRuns {
     let measured = runs.iter().flat_map(|run| {
         let cells = group_by(&run.rows, |row| capacity::without_result(&row.cell)).into_iter();
         cells.map(|(cell, rows)| (cell, capacity::typical(rows.into_iter())))
     });
-    let cells = measured.filter(|(_, row)| row.typical().is_some());
-    let cells = group_by(cells, |(cell, _)| cell.clone()).into_values();
+    let cells = group_by(measured, |(cell, _)| cell.clone()).into_values();
     let rows = cells
         .filter(|rows| 2 * rows.len() >= runs.len())
-        .map(|rows| {
+        .filter_map(|rows| {
             let cost = |row: &Row| {
                 if is_capacity(&row.cell) {
                     -(row.cell.size as f64)
@@ -164,9 +191,10 @@ fn median_host(runs: &[&Run]) -> PooledRuns {
             let rows = rows
                 .into_iter()
                 .map(|(_, row)| row)
+                .filter(|row| row.typical().is_some())
                 .sorted_by(|a, b| cost(a).total_cmp(&cost(b)))
                 .collect_vec();
-            rows[(rows.len() - 1) / 2].clone()
+            Some(rows[rows.len().checked_sub(1)? / 2].clone())
         });
     let mut host = PooledRuns::pool("".as_ref(), &[Run::default()]);
     host.run.rows = rows.collect();
@@ -204,58 +232,64 @@ impl Member {
     fn set_findings(&mut self, found: &Comparison, describe: impl Fn(&Comparison) -> Vec<String>) {
         let judged = &found.judged;
         self.outlier = found.verdict == Verdict::Regression;
-        self.too_noisy = !self.outlier && judged.has_risen();
+        self.too_noisy = !self.outlier && (judged.looks_slower() || found.is_unlike);
         if self.outlier || self.too_noisy {
             self.findings = describe(found);
         }
         self.missing_cells = found.unpaired.iter().filter(|it| it.now_fails()).count();
         self.absent_cells = found.lost_cells().count();
-        let mut changes = judged.bands.iter().map(|it| judged.summary_of(it).change);
-        self.looks_slower = changes.contains(&Change::Unsure);
-
-        let ceilings = found.capacities.iter().map(|pair| PartRatio {
-            part: pair.line.clone(),
-            ratio: pair.ratio().recip(),
-        });
-        let cells = judged.bands.iter().flat_map(|band| judged.cells_of(band));
-        let ratios = cells.map(|it| it.judgement.main.ratio);
-        let ratios = ratios
-            .chain(ceilings.clone().map(|it| it.ratio))
-            .collect_vec();
-        self.ratio = (!ratios.is_empty()).then(|| stats::geometric_mean(&ratios));
-        let bands = judged.bands.iter().map(|band| {
-            let cells = judged.cells_of(band);
-            let [first, last] = [&cells[0].pair, &cells[cells.len() - 1].pair];
-            PartRatio {
-                part: format!(
-                    "{}, {}",
-                    first.line,
-                    units::size_range(first.cell.size, last.cell.size)
-                ),
-                ratio: band.judgement.main.ratio,
-            }
-        });
-        self.worst = bands
-            .chain(ceilings)
-            .min_by(|a, b| b.ratio.total_cmp(&a.ratio));
+        let mut changes = judged
+            .bands
+            .iter()
+            .map(|it| judged.summary_of(it).change)
+            .chain(
+                found
+                    .capacities
+                    .iter()
+                    .map(|it| it.change(found.criteria.margin())),
+            );
+        self.faster =
+            !self.outlier && changes.any(|it| [Change::Faster, Change::Larger].contains(&it));
+        (self.ratio, self.worst) = (found.overall(), found.worst_part());
     }
 }
 
-fn find_deviations(members: &mut [Member], hosts: &[PooledRuns]) {
-    for Difference { key, values } in
-        differing_keys(&hosts.iter().map(|host| &host.run.environment).collect_vec())
-    {
+/// `differences` has a value for each member.
+fn between_groups(members: &[Member], differences: Vec<Difference>) -> Vec<Difference> {
+    let between = differences
+        .into_iter()
+        .filter_map(|Difference { key, values }| {
+            let [faster, others] = [true, false].map(|is_faster| {
+                let own = members
+                    .iter()
+                    .zip(&values)
+                    .filter(|(member, _)| member.faster == is_faster);
+                own.map(|(_, value)| Environment::or_unset(value))
+                    .collect::<IndexSet<_>>()
+            });
+            faster.is_disjoint(&others).then(|| Difference {
+                key,
+                values: [faster, others]
+                    .map(|values| values.iter().take(3).join(" / "))
+                    .into(),
+            })
+        });
+    between.collect()
+}
+
+fn find_deviations(members: &mut [Member], differences: &[Difference]) {
+    for Difference { key, values } in differences {
         let majority = values
             .iter()
             .counts()
             .into_iter()
             .find(|&(_, votes)| 2 * votes > values.len());
-        let Some((majority, _)) = majority.filter(|_| key != "host") else {
+        let Some((majority, _)) = majority else {
             continue;
         };
         for (member, value) in members
             .iter_mut()
-            .zip(&values)
+            .zip(values)
             .filter(|&(_, value)| value != majority)
         {
             member.differs.push(Deviation {
@@ -298,11 +332,15 @@ mod tests {
             });
         }
         let members = rank(
-            &PooledRuns::by_series(runs),
+            &crate::analysis::runs::nights(runs),
             &Criteria::new(25.0, None),
             |_| Vec::new(),
         );
-        let flagged = members.unwrap().into_iter().filter(|member| member.outlier);
+        let flagged = members
+            .unwrap()
+            .members
+            .into_iter()
+            .filter(|member| member.outlier);
         flagged
             .map(|member| format!("{}: {}", member.host, member.worst.unwrap().part))
             .collect()
@@ -323,9 +361,9 @@ mod tests {
     }
 
     #[test]
-    fn two_hosts_are_enough_and_a_cell_counts_if_half_have_it() {
+    fn two_hosts_are_enough_and_a_failure_counts_even_if_most_have_it() {
         assert_eq!(outliers(&[[10.0; 2], [99.0; 2]]), ["1: plain reg, 4 KiB"]);
         assert_eq!(outliers(&[[10.0; 2], [10.0; 2], [10.0, 0.0]]).len(), 1);
-        assert!(outliers(&[[10.0; 2], [10.0, 0.0], [10.0, 0.0]]).is_empty());
+        assert_eq!(outliers(&[[10.0; 2], [10.0, 0.0], [10.0, 0.0]]).len(), 2);
     }
 }

@@ -1,5 +1,7 @@
 //! Every conclusion that is drawn from results, as data. Each module answers one question.
 
+/// Did any host get slower?
+pub mod cluster;
 /// What does registration cost, and what would lower that?
 pub mod cost;
 /// Where does the cost go?
@@ -23,4 +25,7 @@ pub use gate::pairing::{Matching, ModePair, OffsetPair, Unpaired};
 pub use gate::rule::Fault;
 
 pub use gate::verdict::{Change, Criteria, Verdict};
-pub use runs::{Difference, PooledRuns, caveat, caveat_of, differences, group_by_options};
+pub use runs::{
+    Difference, Hosts, PooledRuns, UPDATED_KEYS, caveat, caveat_of, differences, group_by_options,
+    nights,
+};

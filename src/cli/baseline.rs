@@ -3,12 +3,13 @@
 use super::compare::{self, Judging, Ops};
 use super::measure::{MeasuringCommand, as_words, is_given, refusal};
 use crate::analysis::gate::compare::{check_clock, compare};
-use crate::analysis::{Matching, PooledRuns};
-use crate::model::{DeviceChoice, Error, Result, Run};
+use crate::analysis::{Hosts, Matching, PooledRuns, UPDATED_KEYS, differences};
+use crate::model::{DeviceChoice, Environment, Error, Result, Run};
 use crate::recheck::{self, Deadline};
-use crate::render::ComparisonFormat;
+use crate::render::{self, ComparisonFormat};
 use crate::run;
-use crate::sys::{console, host, signals};
+use crate::store::read::{self, Detail};
+use crate::sys::{console, host, launcher, signals};
 use crate::workload::{self, Plan, Role};
 use clap::{ArgMatches, Args as _, FromArgMatches, ValueEnum};
 use itertools::Itertools;
@@ -21,7 +22,7 @@ const HEADING: &str = "Against a baseline";
 #[derive(clap::Args)]
 struct Args {
     /// Judge the sweep against these earlier runs, measure again whatever is in doubt, and exit as compare does. Sizes,
-    /// modes and other options that are not given are BASE's
+    /// modes and other options that are not given are BASE's. If BASE has several hosts, only this host's runs count
     #[arg(long, value_name = "BASE", conflicts_with = "runs")]
     baseline: Option<PathBuf>,
     #[command(flatten)]
@@ -55,7 +56,14 @@ pub fn run(sweep: &MeasuringCommand, matches: &ArgMatches) -> Result<u8> {
         .hint("choose table, csv, json, markdown or mail")
     })?;
     let path = args.baseline.as_deref().expect("--baseline was given");
-    let base = PooledRuns::load(path)?;
+    let (hosts, own) = (Hosts::find(path)?, host::name());
+    // A host that BASE lacks is measured as another host was, so that it has a baseline next time.
+    let known = hosts.names().find(|&name| *name == own);
+    let base = known
+        .or(hosts.names().next())
+        .and_then(|name| hosts.read(name));
+    let base = base.expect("a side has a host")?;
+    let is_new = hosts.is_cluster() && known.is_none();
     check_clock(&base, host::clock())?;
     let mut plan = plan_like(&base, sweep, matches)?;
     check_apart(path, plan.storage.out.as_deref())?;
@@ -63,12 +71,19 @@ pub fn run(sweep: &MeasuringCommand, matches: &ArgMatches) -> Result<u8> {
         ops: args.ops.chosen(),
         ..Matching::default()
     });
+    let earlier = match hosts.is_cluster() {
+        true => runs_to_add_to(&mut plan)?,
+        false => Vec::new(),
+    };
 
     let _locks = run::begin_series(&mut plan, 1)?;
     let (started, quiet) = (Instant::now(), plan.storage.quiet);
     plan.set_run_number(1);
     let mut runs = run::execute(&plan)?;
-    recheck::until_sure(&base, &mut runs, plan, &criteria, (started, args.deadline))?;
+    if !is_new {
+        let sides = (&base, &earlier[..]);
+        recheck::until_sure(sides, &mut runs, plan, &criteria, (started, args.deadline))?;
+    }
     if let Some(code) = signals::exit_code() {
         return Ok(code);
     }
@@ -87,10 +102,47 @@ pub fn run(sweep: &MeasuringCommand, matches: &ArgMatches) -> Result<u8> {
             out.display()
         ));
     }
-    let new = PooledRuns::load(out)?;
+    if is_new {
+        return Err(Error::new(format!(
+            "{} has no run of this host, {own}, so its run is saved and not judged",
+            path.display()
+        )));
+    }
+    let new = PooledRuns::single(out, [earlier, read::load(out, Detail::Rounds)?].concat())?;
     let found = compare(&base, &new, &criteria)?;
-    compare::print(std::slice::from_ref(&found), format)?;
+    if hosts.is_cluster() && format == ComparisonFormat::Table && launcher::rank().is_some() {
+        console::print(console::lines(render::line_of_rank(&own, &found)))?;
+    } else {
+        compare::print(std::slice::from_ref(&found), format)?;
+    }
     Ok(args.judging.exit_code(found.verdict))
+}
+
+/// The runs that earlier jobs on this host left in `--out`. If the host has been updated since, they would hide what that did.
+fn runs_to_add_to(plan: &mut Plan) -> Result<Vec<Run>> {
+    let folders = run::destination::add_to_earlier_jobs(&mut plan.storage);
+    let Some(first) = folders.first() else {
+        return Ok(Vec::new());
+    };
+    let replace = "replace this host's runs with --force, or choose another --out";
+    let runs = read::all(first, &folders, Detail::Rounds).map_err(|error| error.hint(replace))?;
+    let mut now = Environment::default();
+    run::environment::record(plan, &plan.devices[0], &mut now);
+    let changes = runs
+        .iter()
+        .filter_map(|run| differences(&[&run.environment, &now]));
+    match changes
+        .flatten()
+        .find(|it| UPDATED_KEYS.contains(&&*it.key))
+    {
+        Some(change) => Err(Error::new(format!(
+            "{} is from before an update of this host: {}",
+            first.display(),
+            render::change_of_key(&change)
+        ))
+        .hint(replace)),
+        None => Ok(runs),
+    }
 }
 
 /// The sweep that was asked for, with BASE's choices in place of the defaults.

@@ -1,7 +1,8 @@
+use super::stored;
 use crate::analysis::gate::compare::{Comparison, compare};
-use crate::analysis::{Criteria, Matching, ModePair, OffsetPair, PooledRuns, Verdict};
+use crate::analysis::{Criteria, Hosts, Matching, ModePair, OffsetPair, PooledRuns, Verdict};
 use crate::model::{Error, Op, Result, units};
-use crate::render::{self, ComparisonFormat as Format};
+use crate::render::{self, ClusterView, ComparisonFormat as Format};
 use crate::store::read::{self, Detail};
 use crate::sys::console;
 use itertools::Itertools;
@@ -16,7 +17,7 @@ pub const EXIT_CODES: &str = "Exit codes: 0 no regression; 1 regression; 2 bad r
 #[derive(clap::Args)]
 #[command(after_help = EXIT_CODES)]
 pub struct Args {
-    /// A run folder, a summary.csv, an ALTS log, or a folder of runs, which are combined
+    /// A run folder, a summary.csv, an ALTS log, or a folder of runs. The runs of one host are combined, and each host is compared with itself
     base: PathBuf,
     /// The results to check, each against BASE and in the same forms; leave it out if BASE is a folder of two runs
     new: Vec<PathBuf>,
@@ -129,11 +130,16 @@ impl Args {
         };
         let sides: Vec<_> = match &self.new[..] {
             [] => PooledRuns::two(&self.base, read::load(&self.base, Detail::Rounds)?)?.into(),
-            new => [&self.base]
-                .into_iter()
-                .chain(new)
-                .map(|path| PooledRuns::load(path))
-                .try_collect()?,
+            new => {
+                let found = Hosts::find_apart(&[std::slice::from_ref(&self.base), new].concat())?;
+                if let Some(sides) = stored::cluster(&found)? {
+                    return self.judging.cluster(sides, matching, self.format);
+                }
+                let sides = found
+                    .iter()
+                    .map(|it| PooledRuns::single(&it.path, it.runs(Detail::Rounds)?));
+                sides.try_collect()?
+            }
         };
         let each = sides[1..]
             .iter()
@@ -177,6 +183,16 @@ impl Judging {
         matching: Matching,
     ) -> Result<Comparison<'a>> {
         compare(base, new, &self.criteria(matching))
+    }
+
+    fn cluster(&self, sides: [&Hosts; 2], matching: Matching, format: Format) -> Result<u8> {
+        let criteria = self.criteria(matching);
+        let view = ClusterView::of(sides, &criteria, format)?;
+        if format == Format::Csv {
+            view.in_brief().into_iter().for_each(console::say);
+        }
+        console::print(view.show())?;
+        Ok(self.exit_code(view.0.verdict()))
     }
 
     pub fn criteria(&self, matching: Matching) -> Criteria {

@@ -2,6 +2,7 @@
 
 use super::guest::{Guest, Side};
 use super::measure::{MeasuringCommand, is_given};
+use super::stored;
 use crate::analysis::PooledRuns;
 use crate::lab::{Job, Machine};
 use crate::model::units::{self, Sizes};
@@ -181,7 +182,7 @@ impl Args {
                     .as_ref()
                     .is_none_or(|modes| modes.contains(&&row.cell.mode))
         };
-        let mut sides = super::stored::sides(&self.runs, Detail::Profiles)?;
+        let mut sides = stored::sides(&stored::each(&self.runs)?, Detail::Profiles)?;
         sides
             .iter_mut()
             .try_for_each(|side| choose(side, is_wanted))?;

@@ -1,5 +1,5 @@
 use super::compare::{exit_code, parse_percent};
-use crate::analysis::{Criteria, PooledRuns, Verdict, caveat, fleet};
+use crate::analysis::{Criteria, Verdict, caveat, fleet, nights};
 use crate::model::{Error, Result};
 use crate::render::{self, Format};
 use crate::store::read::{self, Detail};
@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Exit codes: 0 no outlier; 1 outliers, or runs that could not be read; 2 bad request; 3 a host looks slower, and is too noisy to tell."
+    after_help = "Exit codes: 0 no outlier; 1 outliers, two groups of hosts, or runs that could not be read; 2 bad request; 3 a host looks slower, and is too noisy to tell."
 )]
 pub struct Args {
     /// Folders of runs, such as the --out of a job under srun or mpirun; or CSV files, or a folder of them
@@ -35,15 +35,12 @@ impl Args {
         let (mut all, mut unreadable) = (Vec::new(), Vec::new());
         for path in read::each_once(paths.concat()) {
             // One host's damaged folder must not hide the others.
-            match read::folder(&path, Detail::Rounds) {
-                Ok(runs) if runs.is_empty() => {
-                    unreadable.push(format!("{} holds no measurements", path.display()))
-                }
+            match read::all(&path, std::slice::from_ref(&path), Detail::Rounds) {
                 Ok(runs) => all.extend(runs),
                 Err(error) => unreadable.push(error.one_line()),
             }
         }
-        let hosts = PooledRuns::by_series(all);
+        let hosts = nights(all);
         for missing in fleet::missing_ranks(&hosts) {
             if self.strict {
                 unreadable.push(missing);
@@ -60,8 +57,12 @@ impl Args {
             strict: self.strict,
             ..Criteria::new(self.threshold, None)
         };
-        let members = fleet::rank(&hosts, &criteria, render::regressions)?;
-        if members.iter().all(|member| member.ratio.is_none()) {
+        let fleet = fleet::rank(&hosts, &criteria, render::regressions)?;
+        let members = &fleet.members;
+        if members
+            .iter()
+            .all(|member| member.ratio.is_none() && member.missing_cells == 0)
+        {
             let error = Error::new("nothing was measured by most of these runs")
                 .hint("run the same command on every host");
             return Err(unreadable.into_iter().take(5).fold(error, Error::hint));
@@ -72,16 +73,14 @@ impl Args {
         }
         if self.format == Format::Csv {
             unreadable.iter().for_each(console::warn);
+            render::groups_of_fleet(&fleet)
+                .into_iter()
+                .for_each(console::warn);
         }
-        console::print(render::fleet(&members, &caveats, &unreadable, self.format))?;
-        Ok(
-            if members.iter().any(|member| member.outlier) || !unreadable.is_empty() {
-                exit_code(Verdict::Regression)
-            } else if members.iter().any(|member| member.too_noisy) {
-                exit_code(Verdict::TooNoisy)
-            } else {
-                0
-            },
-        )
+        console::print(render::fleet(&fleet, &caveats, &unreadable, self.format))?;
+        Ok(exit_code(match unreadable.is_empty() {
+            true => fleet.verdict(),
+            false => Verdict::Regression,
+        }))
     }
 }

@@ -79,7 +79,9 @@ pub fn run(matches: &ArgMatches) -> Result<u8> {
         }
     }
     let original = Original::of(&replay, args.touched);
+    let is_complete = replay.is_recorded_whole && replay.cut == 0;
     let mut plan = replay::plan(&args.request, replay.script, remarks)?;
+    plan.facts.set("replay_complete", is_complete);
     plan.facts.set_or_empty(
         "replay_matching_mode",
         original.likeness.as_ref().map(|(mode, _)| mode),
@@ -115,8 +117,12 @@ fn announce(replay: &Replay) -> Vec<String> {
             count(replay.on_gpu)
         )
     });
+    let partial = (!replay.is_recorded_whole).then(|| {
+        "the trace is incomplete, so only a part of the program's calls is replayed".into()
+    });
     scaled
         .into_iter()
+        .chain(partial)
         .chain(cut)
         .chain(on_gpu)
         .inspect(|note| console::warn(note))

@@ -1,8 +1,9 @@
 use super::compare::Threshold;
 use super::stored;
+use crate::analysis::Hosts;
 use crate::model::units::{self, Sizes};
 use crate::model::{Error, Result, Run};
-use crate::render::{self, report};
+use crate::render::{self, ClusterView, ComparisonFormat, report};
 use crate::store;
 use crate::store::read::{self, Detail};
 use crate::sys::{console, files};
@@ -15,7 +16,7 @@ const MOST_SIDES: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Run folders, files of results, or folders of runs; the later ones are compared with the first. Or traces
+    /// Run folders, files of results, or folders of runs; the later ones are compared with the first, host by host. Or traces
     #[arg(required = true, value_name = "RUN")]
     runs: Vec<PathBuf>,
     /// An .html file for the whole report, an .svg file for its main chart, a .csv file for the rows of all the runs, or a .json file for Bencher
@@ -56,14 +57,19 @@ impl Args {
             };
             return write(&self.out, &text).map(|()| 0);
         }
-        let sides = stored::sides(&self.runs, Detail::Everything)?;
-        if sides.len() > MOST_SIDES {
-            return Err(Error::new(format!(
-                "a report can show at most {MOST_SIDES} runs, but got {}",
-                sides.len()
-            ))
-            .hint("name their folder to combine them, or rank them with mrbench fleet"));
+        let (found, criteria) = (Hosts::find_apart(&self.runs)?, self.threshold.criteria());
+        if let Some(sides) = stored::cluster(&found)? {
+            let view = ClusterView::of(sides, &criteria, ComparisonFormat::Table)?;
+            let text = match is_svg {
+                true => report::cluster::chart(&view).svg(),
+                false => report::cluster::html(&view)?,
+            };
+            return write(&self.out, text).map(|()| 0);
         }
+        // A large job is refused before all its calls are read.
+        check_count(found.iter().map(|side| side.names().count()).sum())?;
+        let sides = stored::sides(&found, Detail::Everything)?;
+        check_count(sides.len())?;
         let spread = self.distribution.map_or(Vec::new(), |Sizes(sizes)| sizes);
         let rows = || {
             sides
@@ -78,7 +84,6 @@ impl Args {
             return Err(Error::new(format!("these runs have no calls of {} to draw", units::size(size)))
                 .hint("give --distribution sizes that were measured, and run folders with their samples.csv"));
         }
-        let criteria = self.threshold.criteria();
         let text = if is_svg {
             report::svg(&sides, Some(&criteria))?
         } else {
@@ -95,13 +100,13 @@ impl Args {
     }
 
     fn write_for_bencher(&self) -> Result<()> {
-        let sides = stored::sides(&self.runs, Detail::Summary)?;
+        let sides = stored::sides(&stored::each(&self.runs)?, Detail::Summary)?;
         let runs = sides.into_iter().map(|side| side.run).collect_vec();
         if !runs.iter().map(Run::device).all_unique() {
-            return Err(
-                Error::new("Bencher's format has room for one run of each device")
-                    .hint("write a file for each run"),
-            );
+            return Err(Error::new(
+                "Bencher's format has room for one run of each device, of one host",
+            )
+            .hint("write a file for each run"));
         }
         let json = render::bmf(&runs);
         if json.starts_with(b"{}") {
@@ -134,6 +139,15 @@ impl Args {
             .unique_by(|run| (place(&run.path), run.provenance()));
         write(&self.out, store::tidy_table(&runs.collect_vec()))
     }
+}
+
+fn check_count(sides: usize) -> Result<()> {
+    if sides <= MOST_SIDES {
+        return Ok(());
+    }
+    Err(Error::new(format!("a report can show at most {MOST_SIDES} runs, but got {sides}"))
+        .hint("name one host's folder to combine its runs, or a cluster's folders from before and after a change")
+        .hint("mrbench fleet ranks the hosts of one job"))
 }
 
 fn has_extension(path: &Path, wanted: &str) -> bool {

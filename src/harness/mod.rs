@@ -194,7 +194,7 @@ fn sweep(driver: &mut dyn Driver, home: &Path) -> Result<u8> {
             // A baseline that cannot be read or compared is reported below.
             let _ = PooledRuns::load(&base).and_then(|base| {
                 recheck::until_sure(
-                    &base,
+                    (&base, &[]),
                     &mut runs,
                     plan,
                     &baseline::criteria(),

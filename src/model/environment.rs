@@ -19,6 +19,8 @@ impl Environment {
     pub const SERIES_RUN: &str = "series_run";
     /// True in a run that only measures again what a comparison has left in doubt.
     pub const REPEAT: &str = "repeat";
+    /// How many rows the finished run wrote to summary.csv.
+    pub const SUMMARY_ROWS: &str = "summary_rows";
     /// The median time of the control loop.
     pub const CONTROL_NS: &str = "pacing_ns";
     /// That median over the loop's least time.

@@ -51,7 +51,7 @@ impl Error {
     }
 
     pub fn one_line(&self) -> String {
-        self.lines.join("; ")
+        super::printable(&self.lines.join("; "))
     }
 }
 

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
     pub complete: Option<bool>,
+    pub summary_rows: Option<usize>,
     pub label: Option<String>,
     pub time: Option<Timestamp>,
     pub host: Option<String>,

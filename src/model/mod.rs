@@ -37,6 +37,14 @@ pub use stats::Stats;
 pub use tally::{Tally, Weighted};
 pub use timeline::Window;
 
+/// Replaces control characters, so that text from a file cannot drive a terminal, start a line of a log or break XML.
+pub fn printable(text: &str) -> String {
+    text.replace(
+        |c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'),
+        " ",
+    )
+}
+
 /// Groups items by a key, in the order in which the keys first appear.
 pub fn group_by<K: Eq + std::hash::Hash, T>(
     items: impl IntoIterator<Item = T>,

@@ -2,26 +2,27 @@
 
 use super::document::Document;
 use super::table::Table;
-use super::{Format, pretty};
-use crate::analysis::fleet::{Deviation, Member};
+use super::{Format, hostlist, pretty};
+use crate::analysis::Difference;
+use crate::analysis::fleet::{Deviation, Fleet, Member};
 use crate::model::units::three_digits;
-use crate::model::{Clock, Environment, provenance};
+use crate::model::{Clock, Environment, group_by, provenance};
 use crate::store::table::{self, Rounded};
 use itertools::Itertools;
 use serde::Serialize;
 
 pub fn fleet(
-    members: &[Member],
+    fleet @ Fleet { members, .. }: &Fleet,
     caveats: &[String],
     unreadable: &[String],
     format: Format,
 ) -> Vec<u8> {
     match format {
         Format::Json => pretty(
-            &serde_json::json!({ "caveats": caveats, "unreadable": unreadable, "runs": members }),
+            &serde_json::json!({ "caveats": caveats, "unreadable": unreadable, "groups": groups(fleet), "runs": members }),
         ),
         Format::Csv => table::csv(members.iter().map(CsvLine::of)),
-        _ => document(members, caveats, unreadable).show(format),
+        _ => document(fleet, caveats, unreadable).show(format),
     }
 }
 
@@ -39,7 +40,39 @@ fn differing_keys(member: &Member) -> String {
         .join(" ")
 }
 
-fn document(members: &[Member], caveats: &[String], unreadable: &[String]) -> Document {
+/// The sentences about a fleet that has a faster and a slower group of hosts.
+pub fn groups(fleet: &Fleet) -> Vec<String> {
+    let Some(differences) = &fleet.groups else {
+        return Vec::new();
+    };
+    let (faster, slower): (Vec<_>, Vec<_>) = fleet.members.iter().partition(|member| member.faster);
+    let [fast, slow] =
+        [&faster, &slower].map(|group| hostlist::prose(group.iter().map(|it| &it.host), 8));
+    let lead = faster
+        .iter()
+        .filter_map(|member| member.ratio)
+        .fold(f64::MAX, f64::min);
+    let keys = differences.iter().map(|Difference { key, values }| {
+        format!(
+            "{key} is {} on the faster hosts, and {} on the slower",
+            values[0], values[1]
+        )
+    });
+    let none = differences
+        .is_empty()
+        .then(|| "Nothing that is recorded tells the two groups apart.".into());
+    let groups = format!(
+        "There are two groups. Faster: {fast}. Slower: {slow}. Over all calls and sizes, the fleet's median takes {} times as long as the fastest host.",
+        three_digits(lead.recip())
+    );
+    [groups].into_iter().chain(keys).chain(none).collect()
+}
+
+fn document(
+    fleet @ Fleet { members, .. }: &Fleet,
+    caveats: &[String],
+    unreadable: &[String],
+) -> Document {
     let mut document = Document::default();
     let outliers = members.iter().filter(|member| member.outlier).collect_vec();
     let hosts = members.iter().unique_by(|member| &member.host).count();
@@ -52,9 +85,10 @@ fn document(members: &[Member], caveats: &[String], unreadable: &[String]) -> Do
         count => format!("; too noisy to tell: {count}"),
     };
     document.heading(format!(
-        "Outliers: {} of {} runs{unsettled}; hosts: {hosts}",
+        "Outliers: {} of {} runs{unsettled}; hosts: {hosts}{}",
         outliers.len(),
-        members.len()
+        members.len(),
+        fleet.groups.as_ref().map_or("", |_| ", in two groups")
     ));
     let sources = members
         .iter()
@@ -71,9 +105,16 @@ fn document(members: &[Member], caveats: &[String], unreadable: &[String]) -> Do
             .chain(sides)
             .chain(skipped),
     );
-    for member in outliers.into_iter().chain(noisy) {
-        document.heading(format!("{} ({})", name(member), member.folder));
-        document.list(reasons(member));
+    document.list(groups(fleet));
+    for (reasons, alike) in group_by(outliers.into_iter().chain(noisy), |member| reasons(member)) {
+        document.heading(match alike[..] {
+            [only] => format!("{} ({})", name(only), only.folder),
+            _ if hosts == members.len() => {
+                hostlist::prose(alike.iter().map(|it| &it.host), usize::MAX)
+            }
+            _ => alike.iter().map(|member| &member.folder).join(", "),
+        });
+        document.list(reasons);
     }
     document.heading("Cost over the fleet's median, slowest first");
     let names = members.iter().map(name).counts();
@@ -113,7 +154,7 @@ fn reasons(member: &Member) -> Vec<String> {
     lines.extend(member.findings.iter().cloned());
     if member.missing_cells > 0 {
         lines.push(format!(
-            "measurements that failed or are unsupported here alone: {}",
+            "measurements that failed or are unsupported: {}",
             member.missing_cells
         ));
     }
@@ -148,11 +189,8 @@ fn ranking_line(member: &Member, shares_its_name: bool) -> Vec<String> {
     let absent = format!("lacks {} measurements", member.absent_cells);
     let flags = [
         member.outlier.then_some("outlier"),
-        (member.looks_slower && !member.outlier).then_some(if member.too_noisy {
-            "too noisy to tell"
-        } else {
-            "looks slower"
-        }),
+        (member.too_noisy && !member.outlier).then_some("too noisy to tell"),
+        member.faster.then_some("faster"),
         (member.absent_cells > 0).then_some(absent.as_str()),
         member.incomplete.then_some("incomplete"),
         (!member.differs.is_empty()).then_some(differences.as_str()),
@@ -186,6 +224,7 @@ struct CsvLine<'a> {
     ratio: Rounded<4>,
     worst_ratio: Rounded<4>,
     missing_cells: usize,
+    faster: bool,
 }
 
 impl<'a> CsvLine<'a> {
@@ -203,6 +242,7 @@ impl<'a> CsvLine<'a> {
             ratio: Rounded(member.ratio),
             worst_ratio: Rounded(member.worst.as_ref().map(|worst| worst.ratio)),
             missing_cells: member.missing_cells,
+            faster: member.faster,
         }
     }
 }

@@ -13,6 +13,7 @@ mod findings;
 pub mod flame;
 mod fleet;
 mod history;
+mod hostlist;
 mod mail;
 pub mod phrases;
 mod pivot;
@@ -27,13 +28,14 @@ mod table;
 pub use advice::advice;
 pub use alts::alts;
 pub use bmf::bmf;
+pub use comparison::cluster::{ClusterView, line_of_rank};
 pub use comparison::{
-    ComparisonFormat, cautions, comparison, in_brief as comparison_in_brief, regressions,
-    repeating, screen as comparison_screen, worst as worst_verdict,
+    ComparisonFormat, cautions, change_of_key, comparison, in_brief as comparison_in_brief,
+    regressions, repeating, screen as comparison_screen, worst as worst_verdict,
 };
 pub use document::Document;
 pub use explanation::{Explanation, ExplanationFormat};
-pub use fleet::fleet;
+pub use fleet::{fleet, groups as groups_of_fleet};
 pub use history::HistoryView;
 pub use runs::{environment, in_brief as run_in_brief, runs};
 pub use table::Table;

@@ -13,6 +13,15 @@ pub fn span(Interval { low, high }: Interval, show: impl Fn(f64) -> String) -> S
     [low, high].into_iter().map(show).dedup().join(" to ")
 }
 
+/// The first items, and then one that counts the rest.
+pub fn at_most(mut items: Vec<String>, most: usize) -> Vec<String> {
+    if items.len() > most {
+        let more = format!("and {} more", items.len() - most);
+        items.splice(most.., [more]);
+    }
+    items
+}
+
 /// A share as a number of percent, with a decimal where that is small.
 pub fn percent(share: f64) -> String {
     let text = format!("{:.*}", usize::from(share < 0.0495), share * 100.0);

@@ -2,6 +2,7 @@
 
 use crate::model::{Context, Error, Result};
 use crate::store::{self, Contents, Folder, Vacancy};
+use crate::sys::files::safe_name;
 use crate::sys::{host, launcher};
 use crate::workload::{Plan, Storage};
 use itertools::Itertools;
@@ -21,7 +22,7 @@ pub fn claim(plan: &Plan) -> Result<Vec<Folder>> {
         return claim_all(plan, &out, folders_under(&out, plan));
     }
     let folders = plan.devices.iter().map(|device| {
-        let out = new_dated_folder(workload(plan), &component(&device.name))?;
+        let out = new_dated_folder(workload(plan), &safe_name(&device.name))?;
         claim_all(plan, &out, [out.clone()])
     });
     folders.flatten_ok().collect()
@@ -30,9 +31,9 @@ pub fn claim(plan: &Plan) -> Result<Vec<Folder>> {
 /// Claims the folder for a trace. `program` becomes part of the default name.
 pub fn claim_trace(storage: &Storage, program: &str) -> Result<Folder> {
     let (out, path) = match out(storage) {
-        Some(out) => (out.clone(), own_part(&out)),
+        Some(out) => (out.clone(), own_part(&out, storage)),
         None => {
-            let out = new_dated_folder("trace", &component(program))?;
+            let out = new_dated_folder("trace", &safe_name(program))?;
             (out.clone(), out)
         }
     };
@@ -49,7 +50,7 @@ pub fn prepare_series(plan: &mut Plan, runs: u64) -> Result<Vec<fs::File>> {
     let devices = plan
         .devices
         .iter()
-        .map(|device| component(&device.name))
+        .map(|device| safe_name(&device.name))
         .join("+");
     let out = out(&plan.storage).map_or_else(|| new_dated_folder(workload(plan), &devices), Ok)?;
     plan.storage.out = Some(out.clone());
@@ -71,8 +72,8 @@ fn workload(plan: &Plan) -> &'static str {
 /// The run folder of each device.
 fn folders_under(out: &Path, plan: &Plan) -> Vec<PathBuf> {
     let folders = plan.devices.iter().map(|device| {
-        let mut path = own_part(out);
-        path.extend((plan.devices.len() > 1).then(|| component(&device.name)));
+        let mut path = own_part(out, &plan.storage);
+        path.extend((plan.devices.len() > 1).then(|| safe_name(&device.name)));
         path.extend(plan.storage.run_number.map(|number| number.to_string()));
         path
     });
@@ -82,9 +83,9 @@ fn folders_under(out: &Path, plan: &Plan) -> Vec<PathBuf> {
 /// Claims a folder of each name, side by side, or none if one of them is taken.
 pub fn claim_sides(plan: &Plan, names: &[&str]) -> Result<Vec<Folder>> {
     let (out, parent) = match out(&plan.storage) {
-        Some(out) => (out.clone(), own_part(&out)),
+        Some(out) => (out.clone(), own_part(&out, &plan.storage)),
         None => {
-            let out = new_dated_folder(&names.concat(), &component(&plan.devices[0].name))?;
+            let out = new_dated_folder(&names.concat(), &safe_name(&plan.devices[0].name))?;
             (out.clone(), out)
         }
     };
@@ -94,18 +95,39 @@ pub fn claim_sides(plan: &Plan, names: &[&str]) -> Result<Vec<Folder>> {
 /// `--out`, or else the folder that the ranks of a job share.
 fn out(storage: &Storage) -> Option<PathBuf> {
     let job = launcher::rank().and(launcher::job());
-    let of_job = job.map(|job| format!("results/job-{}", component(&job)).into());
+    let of_job = job.map(|job| format!("results/job-{}", safe_name(&job)).into());
     storage.out.clone().or(of_job)
 }
 
 /// The subfolder of `out` for this lab kernel and this rank, if there are several.
-fn own_part(out: &Path) -> PathBuf {
+fn own_part(out: &Path, storage: &Storage) -> PathBuf {
     let mut path = out.to_owned();
     if let Ok(subfolder) = std::env::var(LAB_SUBFOLDER_VARIABLE) {
-        path.extend(subfolder.split('/').map(component));
+        path.extend(subfolder.split('/').map(safe_name));
     }
-    path.extend(launcher::rank().map(|rank| format!("{}-rank{rank}", component(&host::name()))));
+    let copy = storage
+        .copy
+        .map(|copy| format!("-{copy}"))
+        .unwrap_or_default();
+    path.extend(
+        launcher::rank().map(|rank| format!("{}{rank}{copy}", store::start_of_rank_folders())),
+    );
     path
+}
+
+/// Lets a rank add its runs to those that earlier jobs left in `--out`, and returns the folders of this host's earlier runs.
+pub fn add_to_earlier_jobs(storage: &mut Storage) -> Vec<PathBuf> {
+    let Some(out) = out(storage).filter(|_| !storage.force) else {
+        return Vec::new();
+    };
+    let earlier = store::runs_of_earlier_jobs(&out);
+    while earlier
+        .iter()
+        .any(|run| run.starts_with(own_part(&out, storage)))
+    {
+        storage.copy = Some(storage.copy.unwrap_or(1) + 1);
+    }
+    earlier
 }
 
 fn claim_all(
@@ -134,15 +156,6 @@ fn new_dated_folder(workload: &str, device: &str) -> Result<PathBuf> {
         }
     }
     Ok(path)
-}
-
-/// Turns `text` into a safe file name.
-fn component(text: &str) -> String {
-    let safe = text.replace(
-        |c: char| !c.is_ascii_alphanumeric() && !"+-._".contains(c),
-        "_",
-    );
-    safe.trim_start_matches(['.', '-']).into()
 }
 
 pub fn tell_lab(run: &Path) -> Result<()> {

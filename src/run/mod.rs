@@ -27,12 +27,12 @@ use crate::model::{Row, Run, Status};
 use crate::sys::signals;
 use crate::workload::{self, Role};
 
-/// 0 if every supported case was measured, 1 if some failed, 2 if nothing was measured.
+/// 0 if every supported case was measured, 1 if some failed, 2 if nothing was measured or a run was not saved.
 pub fn exit_code(runs: &[Run]) -> u8 {
     let rows = || runs.iter().flat_map(|run| &run.rows);
     match signals::exit_code() {
         Some(code) => code,
-        None if !rows().any(is_a_result) => 2,
+        None if !rows().any(is_a_result) || !runs.iter().all(Run::is_stored) => 2,
         None => u8::from(
             rows().any(|row| row.status == Status::Failed) || runs.iter().any(Run::is_incomplete),
         ),

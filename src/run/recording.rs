@@ -44,6 +44,7 @@ impl Recording {
         let mut environment = Environment::default();
         environment.set("format", FORMAT);
         environment.set("complete", false);
+        environment.set(Environment::SUMMARY_ROWS, "");
         environment::record(plan, device, &mut environment);
         let mut memories = plan
             .cases
@@ -155,6 +156,7 @@ impl Recording {
         let rows: Vec<_> = self.record.rows().cloned().collect();
         let factor = NaturalFactor::of(&rows).map(|it| format!("{:.3}", it.factor));
         self.environment.set_or_empty(NaturalFactor::KEY, factor);
+        self.environment.set(Environment::SUMMARY_ROWS, rows.len());
         self.environment.set("complete", complete);
         let saved = self
             .save()

@@ -7,10 +7,11 @@ use super::{
     CHART, CONTROL, ENVIRONMENT, LATER_BOOT, PLACEMENT, PROFILE, SAMPLES, SUMMARY, TIMELINE,
     TRACE_FILES, later_parts,
 };
-use crate::model::{Context, Error, Result, Run};
-use crate::sys::files;
+use crate::model::{Context, Error, Result, Run, group_by};
+use crate::sys::{files, host, launcher};
 use crate::workload::{self, Axis, Plan, Storage};
 use indexmap::IndexMap;
+use itertools::Itertools;
 use rustix::fs::AtFlags;
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -105,17 +106,23 @@ fn stamp(folder: &File, name: &str) -> Option<Stamp> {
 
 impl EarlierRun {
     fn at(path: &Path) -> Option<Self> {
-        let record = read::environment(&path.join(ENVIRONMENT)).ok()?;
-        record.get("format")?;
-        let run = read::folder(path, Detail::Summary)
-            .ok()
-            .and_then(|mut runs| runs.pop());
-        let without_rows = || Run {
-            facts: read::facts(&record),
-            ..Run::default()
-        };
         let folder = File::open(path).ok()?;
-        let names = Contents::of(&run.unwrap_or_else(without_rows)).names();
+        let file = path.join(ENVIRONMENT);
+        // A run claims its folder with an empty record, which stays if the run cannot write or is killed at once.
+        let names = if file.metadata().ok()?.len() == 0 {
+            vec![ENVIRONMENT.into()]
+        } else {
+            let record = read::environment(&file).ok()?;
+            record.get("format")?;
+            let run = read::folder(path, Detail::Summary)
+                .ok()
+                .and_then(|mut runs| runs.pop());
+            let without_rows = || Run {
+                facts: read::facts(&record),
+                ..Run::default()
+            };
+            Contents::of(&run.unwrap_or_else(without_rows)).names()
+        };
         Some(Self {
             path: path.into(),
             files: names
@@ -169,6 +176,13 @@ impl Vacancy {
                 .flat_map(series_in)
                 .filter(|other| other != path),
         );
+        if storage.force && storage.run_number <= Some(1) {
+            folders.extend(
+                runs_of_earlier_jobs(out)
+                    .into_iter()
+                    .filter(|it| it != path),
+            );
+        }
         folders.push(path.into());
         for inner in path.ancestors().take_while(|&inner| inner != out) {
             let is_later_boot = files::name(inner).starts_with(LATER_BOOT);
@@ -176,6 +190,7 @@ impl Vacancy {
         }
         let earlier: Vec<_> = folders
             .iter()
+            .unique()
             .filter_map(|path| EarlierRun::at(path))
             .collect();
         let own = earlier.iter().find(|run| run.path == path);
@@ -208,6 +223,34 @@ impl Vacancy {
             }),
         }
     }
+}
+
+/// For a rank: the runs that earlier jobs made in `out` on this host, where it may have had another rank. Jobs that had
+/// several ranks here are left out, because each of those has a folder of its own.
+pub fn runs_of_earlier_jobs(out: &Path) -> Vec<PathBuf> {
+    let Some(start) = launcher::rank().map(|_| start_of_rank_folders()) else {
+        return Vec::new();
+    };
+    let own = files::entries(out)
+        .into_iter()
+        .filter(|it| files::name(it).starts_with(&start));
+    let runs = own.flat_map(|it| read::locate(&it).unwrap_or_default());
+    let jobs = group_by(runs.map(|run| (read::facts_of(&run), run)), |(facts, _)| {
+        facts.job.clone()
+    });
+    let this_job = launcher::job();
+    let earlier = jobs.into_iter().filter(|(job, runs)| {
+        *job != this_job && runs.iter().map(|(facts, _)| &facts.rank).all_equal()
+    });
+    earlier
+        .flat_map(|(_, runs)| runs)
+        .map(|(_, run)| run)
+        .collect()
+}
+
+/// The name of a rank's folder on this host, without the rank.
+pub fn start_of_rank_folders() -> String {
+    format!("{}-rank", files::safe_name(&host::name()))
 }
 
 /// Makes the folder, and keeps every other mrbench out of it for as long as the file is open.

@@ -6,7 +6,9 @@ mod lines;
 pub mod read;
 pub mod table;
 
-pub use claim::{Contents, Vacancy, is_part_of_a_run, lock};
+pub use claim::{
+    Contents, Vacancy, is_part_of_a_run, lock, runs_of_earlier_jobs, start_of_rank_folders,
+};
 pub use folder::Folder;
 pub use lines::{Placement, SummaryLine, tidy_table};
 

@@ -1,5 +1,6 @@
 //! Structs as lines of CSV. The same struct gives the same values in JSON.
 
+use crate::model::printable;
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
 use std::borrow::Cow;
@@ -50,7 +51,7 @@ pub fn guarded(text: &str) -> Cow<'_, str> {
 
 fn text(value: Value) -> String {
     match value {
-        Value::String(text) => guarded(&text).into(),
+        Value::String(text) => guarded(&printable(&text)).into(),
         Value::Null => String::new(),
         // Rust's own formatting never uses an exponent, as JSON's can.
         Value::Number(number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string(),
@@ -76,7 +77,7 @@ pub fn columns<T: Serialize + Default>() -> Vec<String> {
         .collect()
 }
 
-pub(super) fn lines(lines: impl IntoIterator<Item = impl Serialize>) -> Vec<u8> {
+pub fn lines(lines: impl IntoIterator<Item = impl Serialize>) -> Vec<u8> {
     plain_lines(
         lines
             .into_iter()

@@ -1,5 +1,6 @@
 //! Writing to the terminal. Unlike `println!`, nothing here panics when the reader has gone.
 
+pub use crate::model::printable;
 use crate::model::{Context, Result};
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -14,8 +15,12 @@ pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
 }
 
 /// Progress and warnings, to stderr, in one write so that the ranks of a job do not interleave.
-/// They are wrapped for a terminal, and left whole for a log.
 pub fn say(message: impl Display) {
+    let _ = io::stderr().write_all(lines(message).as_bytes());
+}
+
+/// A message as whole lines, which are wrapped for a terminal and not for a log.
+pub fn lines(message: impl Display) -> String {
     let mut text = String::new();
     for line in message.to_string().lines().map(printable) {
         let words = line.trim_start();
@@ -25,7 +30,7 @@ pub fn say(message: impl Display) {
             None => format!("{line}\n"),
         };
     }
-    let _ = io::stderr().write_all(text.as_bytes());
+    text
 }
 
 /// `COLUMNS`, else the terminal's.
@@ -58,12 +63,4 @@ pub fn wrap(text: &str, width: usize, first: &str, later: &str) -> String {
 
 pub fn warn(message: impl Display) {
     say(format_args!("warning: {message}"));
-}
-
-/// Replaces control characters, so that text from a file cannot drive a terminal or break XML.
-pub fn printable(text: &str) -> String {
-    text.replace(
-        |c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'),
-        " ",
-    )
 }

@@ -48,6 +48,15 @@ pub fn entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
     paths
 }
 
+/// Turns `text` into a safe file name.
+pub fn safe_name(text: &str) -> String {
+    let safe = text.replace(
+        |c: char| !c.is_ascii_alphanumeric() && !"+-._".contains(c),
+        "_",
+    );
+    safe.trim_start_matches(['.', '-']).into()
+}
+
 pub fn name(path: &Path) -> String {
     path.file_name()
         .unwrap_or(path.as_os_str())

@@ -83,7 +83,7 @@ impl Figure {
     pub fn quantity(self, clock: Clock) -> String {
         match self {
             Self::TimePerCall => format!("{} per call", clock.quantity()),
-            Self::TimeForTrace => format!("{} for all calls of the trace", clock.quantity()),
+            Self::TimeForTrace => format!("{} for all replayed calls", clock.quantity()),
             Self::TimeForWhole | Self::Capacity => {
                 format!("{} for the whole buffer", clock.quantity())
             }

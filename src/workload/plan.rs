@@ -127,4 +127,7 @@ pub struct Storage {
     /// With `--runs`, this run's number, which names its folder.
     #[arg(skip)]
     pub run_number: Option<u64>,
+    /// The number after the name of a rank's folder, if an earlier job has taken that name.
+    #[arg(skip)]
+    pub copy: Option<u64>,
 }

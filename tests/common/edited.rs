@@ -67,6 +67,14 @@ impl Scratch {
         }
     }
 
+    /// Copies a run to `job/host` as that host's, with every call this many times slower. Returns the copy's folder.
+    pub fn copy_as_host(&self, from: &Path, job: &str, host: &str, factor: f64) -> String {
+        let to = format!("{job}/{host}");
+        self.copy_run(from, &to, |row| scale(row, EVERY_CALL, factor));
+        self.set_fact(&to, "host", host);
+        to
+    }
+
     /// Gives a key of a run's record another value.
     pub fn set_fact(&self, run: &str, key: &str, value: impl std::fmt::Display) {
         let name = format!("{run}/environment.csv");

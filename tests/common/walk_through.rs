@@ -16,8 +16,13 @@ pub fn walk_through(dir: &Scratch, heading: &str) -> Vec<Done> {
         .skip(1)
         .map(|block| block.split("```").next().unwrap());
     let programs = Path::new(MRBENCH).parent().unwrap().display();
-    let path = format!("{programs}:{}", std::env::var("PATH").unwrap());
+    let path = format!(
+        "{programs}:{}:{}",
+        dir.path("").display(),
+        std::env::var("PATH").unwrap()
+    );
     std::os::unix::fs::symlink(format!("{ROOT}/plot"), dir.path("plot")).unwrap();
+    std::os::unix::fs::symlink(format!("{ROOT}/tests/common/srun.sh"), dir.path("srun")).unwrap();
     let steps = blocks.flat_map(str::lines).map(|line| {
         let mut shell = dir.command("sh");
         shell

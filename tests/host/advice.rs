@@ -132,7 +132,7 @@ fn a_fleet_flags_slow_and_failing_hosts_and_survives_a_damaged_one() {
         .prints("Outliers: 2 of 10")
         .prints("plain reg, 64 MiB to 1 GiB: 1.6")
         .prints("iommu is DMA; on most it is off")
-        .prints("here alone: 1")
+        .prints("are unsupported: 1")
         .prints("Left out: fleet/damaged");
     assert!(
         dir.mrbench("fleet fleet --format csv")

@@ -36,9 +36,15 @@ fn a_real_change_is_called_folded_and_explained() {
     assert!(done.out.starts_with("Verdict: regression") && !done.out.contains("seed"));
     done.prints("state is unset in BASE and attached in NEW");
     compare(new(), exact(), "--format markdown")
-        .exits(0)
+        .exits(3)
         .prints("- plain reg, 2 MiB to 1 GiB: 23% faster");
-    compare(exact(), new(), "--threshold 40").exits(0);
+    compare(exact(), new(), "--threshold 40").exits(3);
+    let alike = || Synthetic {
+        environment: "",
+        ..new()
+    };
+    compare(alike(), exact(), "").exits(0);
+    compare(exact(), alike(), "--threshold 40").exits(0);
     compare(exact(), new(), "--format csv")
         .exits(1)
         .prints("test0,1.0,native,229715,298630,1.3,1.3,1.3,slower");

@@ -124,6 +124,7 @@ fn what_new_has_lost_is_a_regression_and_what_it_was_not_asked_for_fails_a_stric
             }
         });
         dir.write("new/summary.csv", lines.collect::<String>());
+        std::fs::remove_file(dir.path("new/samples.csv")).unwrap();
         dir
     };
     let lost = without_contiguous(|line| Some(line.replace(",ok,", ",unsupported,")));
@@ -205,9 +206,12 @@ fn a_control_decides_nothing() {
 #[test]
 fn pooling_across_a_change_of_the_machine_is_not_silent() {
     let dir = Scratch::new();
-    for (night, environment) in ["firmware,1.0\ntime,1\n", "firmware,2.0\ntime,2\n"]
-        .into_iter()
-        .enumerate()
+    for (night, environment) in [
+        "firmware,1.0\ntime,2026-01-01T02:00:00Z\n",
+        "firmware,2.0\ntime,2026-01-02T02:00:00Z\n",
+    ]
+    .into_iter()
+    .enumerate()
     {
         Synthetic {
             environment,

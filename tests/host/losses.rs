@@ -117,7 +117,7 @@ fn a_run_whose_folder_is_removed_never_writes_into_the_next_one() {
 #[test]
 fn a_page_that_cannot_be_written_whole_leaves_the_earlier_one() {
     let dir = Scratch::with_released_runs();
-    for command in ["report sweep-a", "history fleet"] {
+    for command in ["report sweep-a", "history kernels"] {
         dir.write("pages/page.html", "good");
         let line = format!("trap '' XFSZ; ulimit -f 1; exec \"$0\" {command} -o pages/page.html");
         Done::of(dir.command("sh").args(["-c", &line, MRBENCH]))

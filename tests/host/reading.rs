@@ -129,7 +129,7 @@ fn newer_formats_and_huge_files_are_refused() {
             .says("format 2")
             .says("upgrade");
     }
-    dir.mrbench("compare /dev/zero run")
+    dir.mrbench("compare /dev/zero /dev/zero")
         .exits(2)
         .says("limit of 64 MiB");
 }

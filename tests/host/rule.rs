@@ -103,6 +103,23 @@ fn a_side_that_waited_for_a_cpu_decides_nothing_in_its_own_favour() {
 }
 
 #[test]
+fn a_wait_in_other_rows_excuses_a_rise_up_to_the_widest_limit() {
+    for (factor, code) in [(1.3, 3), (2.0, 1)] {
+        let dir = pair(1.0);
+        edit(&dir, "new", |row| match &*row["mode"] {
+            "plain" => set("queued_percent", "40")(row),
+            _ => scale(row, EVERY_CALL, factor),
+        });
+        let words = if code == 3 {
+            "NEW ran beside other work"
+        } else {
+            "2.00 times slower"
+        };
+        dir.mrbench("compare base new").exits(code).prints(words);
+    }
+}
+
+#[test]
 fn a_side_without_the_fixed_layout_decides_nothing_in_its_own_favour() {
     for (side, factor, code) in [
         ("base", 1.0, 3),

@@ -65,6 +65,7 @@ fn compare() {
         "threads threads",
         "held held",
         "fleet/node0-rank0 fleet",
+        "fleet fleet",
     ] {
         pin(&dir, &format!("compare {sides}"));
     }
@@ -98,7 +99,7 @@ fn advise() {
 fn history() {
     let dir = Scratch::with_released_runs();
     for format in ["table", "markdown", "json"] {
-        pin(&dir, &format!("history fleet --format {format}"));
+        pin(&dir, &format!("history kernels --format {format}"));
     }
 }
 

@@ -13,7 +13,7 @@ fn the_walk_through_for_an_inference_engineer_works() {
 fn the_walk_through_for_an_operator_works() {
     let steps = walk_through(&Scratch::new(), "An operator");
     assert!(steps[1].out.starts_with("Verdict: "));
-    assert!(steps[5].out.contains("of 3 runs"));
+    assert!(steps[3].out.contains("2 runs"));
 }
 
 #[test]
@@ -64,4 +64,15 @@ fn a_sweep_folds_the_small_sizes_and_ends_with_what_it_found() {
         .mrbench("-d io_uring -s 1..4K -n 3 --rounds 1 --format markdown")
         .out;
     assert_eq!(markdown.matches("B |").count(), 13);
+}
+
+#[test]
+fn a_whole_cluster_is_measured_by_real_ranks_and_judged_host_by_host() {
+    let dir = Scratch::new();
+    let steps = walk_through(&dir, "A whole cluster");
+    assert!(steps[1].out.contains("of 3 runs"));
+    assert!((1..=3).all(|number| steps[2].out.contains(&format!("node{number}: "))));
+    assert!(steps[3].out.contains("of 3 hosts") && steps[2].code >= steps[3].code);
+    assert!(dir.path("after/node2-rank0/1/summary.csv").exists());
+    assert!(dir.read("cluster.html").contains("of 3 hosts"));
 }

@@ -52,8 +52,8 @@ fn one_stall_in_one_run_is_too_noisy_and_no_regression() {
     edited(3, stalled).mrbench("compare base new").exits(1);
     job(3, stalled)
         .mrbench("fleet job")
-        .exits(0)
-        .prints("looks slower");
+        .exits(3)
+        .prints("Looks slower");
 
     // With no other size to confirm it, it must not slip through a fleet.
     let one_size = |row: &mut Row| {

@@ -171,6 +171,12 @@ fn the_size_limit_stops_the_recording_and_not_the_program() {
     host.run("trace run")
         .prints("reached --max-size")
         .prints("pair (traced)");
+    let part = "the trace is incomplete";
+    host.run("replay run -d io_uring --modes plain --rounds 1 -n 1 -o again")
+        .exits(0)
+        .says(part);
+    host.expect("again", "", "ok", part);
+    assert_eq!(host.environment("again")["replay_complete"], "false");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use super::judged::{CellRatio, Judged};
 use super::pairing::{self, Matching, Pairing, Unpaired};
 use super::verdict::{Change, Criteria, Verdict};
 use crate::analysis::runs::PooledRuns;
-use crate::analysis::runs::{Difference, differences, option_differences};
+use crate::analysis::runs::{Difference, changes_the_work, differences, option_differences};
 use crate::model::{Cell, Clock, Environment, Error, Result, Run, group_by, stats, units};
 use crate::workload::{self, Role};
 use itertools::Itertools;
@@ -20,6 +20,12 @@ pub struct Mean {
     pub cells: usize,
 }
 
+/// A band or a ceiling, with its ratio. Higher is worse.
+pub struct PartRatio {
+    pub part: String,
+    pub ratio: f64,
+}
+
 pub struct Comparison<'a> {
     pub base: &'a PooledRuns,
     pub new: &'a PooledRuns,
@@ -30,6 +36,8 @@ pub struct Comparison<'a> {
     pub unpaired: Vec<Unpaired>,
     pub device_loss: Option<DeviceLoss>,
     pub differences: Option<Vec<Difference>>,
+    /// Whether the runs gave the calls different work, as with and without `--cold`.
+    pub is_unlike: bool,
     pub warnings: Vec<String>,
 }
 
@@ -55,6 +63,43 @@ impl Comparison<'_> {
     pub fn may_be_cut_short(&self) -> bool {
         self.new.run.is_incomplete()
             || (self.new.has_lost_a_record && self.lost_cells().next().is_some())
+    }
+
+    /// Of the parts with the worst verdict, the one with the highest ratio.
+    pub fn worst_part(&self) -> Option<PartRatio> {
+        let judged = &self.judged;
+        let bands = judged.bands.iter().map(|band| {
+            (
+                judged.summary_of(band).change.verdict(),
+                band.judgement.main.ratio,
+                judged.name_of(band),
+            )
+        });
+        let ceilings = self.capacities.iter().map(|it| {
+            (
+                it.change(self.criteria.margin()).verdict(),
+                it.ratio().recip(),
+                it.line.clone(),
+            )
+        });
+        let parts = bands.chain(ceilings);
+        let (_, ratio, part) = parts.min_by(|a, b| b.0.cmp(&a.0).then(b.1.total_cmp(&a.1)))?;
+        Some(PartRatio { part, ratio })
+    }
+
+    /// The geometric mean of all ratios that are judged. Higher is worse.
+    pub fn overall(&self) -> Option<f64> {
+        let cells = self
+            .judged
+            .bands
+            .iter()
+            .flat_map(|band| self.judged.cells_of(band));
+        let ceilings = self.capacities.iter().map(|it| it.ratio().recip());
+        let ratios = cells
+            .map(|it| it.judgement.main.ratio)
+            .chain(ceilings)
+            .collect_vec();
+        (!ratios.is_empty()).then(|| stats::geometric_mean(&ratios))
     }
 
     /// The sweep's cell that has slowed down the most.
@@ -177,10 +222,12 @@ impl Comparison<'_> {
             .capacities
             .iter()
             .map(|it| it.change(self.criteria.margin()).verdict());
+        let cannot_pass =
+            self.may_be_cut_short() || self.is_unlike || !self.base.has_a_complete_run;
         of_bands
             .chain(of_capacities)
             .chain(self.is_broken().then_some(Verdict::Regression))
-            .chain(self.may_be_cut_short().then_some(Verdict::TooNoisy))
+            .chain(cannot_pass.then_some(Verdict::TooNoisy))
             .fold(Verdict::NoRegression, Verdict::max)
     }
 }
@@ -219,6 +266,14 @@ pub fn compare<'a>(
     warnings.extend(states);
     let differences = differences(&[&base.run.environment, &new.run.environment]);
     warnings.extend(warnings_of_sides(base, new));
+    // The sides of `ab` differ in their options on purpose, and each cell is matched by its own offset.
+    let mut options = option_differences(&base.run, &new.run);
+    options.retain(|it| it.key != "offset" && !base.run.took_turns_with(&new.run));
+    warnings.extend(options.iter().map(option_warning));
+    let mut options = options
+        .iter()
+        .chain(&base.mixed_options)
+        .chain(&new.mixed_options);
     if let count @ 1.. = unpaired.iter().filter(|it| it.failed_in_base()).count() {
         warnings.push(format!(
             "BASE failed in {}, which cannot be judged",
@@ -236,6 +291,7 @@ pub fn compare<'a>(
         unpaired,
         device_loss: device_loss(&base.run, &new.run),
         differences,
+        is_unlike: options.any(changes_the_work),
         warnings,
     };
     comparison.verdict = comparison.decide();
@@ -256,16 +312,6 @@ fn warnings_of_sides(base: &PooledRuns, new: &PooledRuns) -> Vec<String> {
             side.in_only_some_runs
                 .iter()
                 .map(|cell| format!("only some of {role}'s runs measured {}", cell.line())),
-        );
-    }
-    // The sides of `ab` differ in their options on purpose.
-    if !base.run.took_turns_with(&new.run) {
-        warnings.extend(
-            option_differences(&base.run, &new.run)
-                .iter()
-                // Each cell has its own offset, by which it is matched.
-                .filter(|difference| difference.key != "offset")
-                .map(option_warning),
         );
     }
     if device_loss(&new.run, &base.run) == Some(DeviceLoss::Gone) {

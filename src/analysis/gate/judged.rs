@@ -7,7 +7,7 @@ use super::exact;
 use super::pairing::Pair;
 use super::rule::{self, Fault};
 use super::verdict::{Change, Criteria, Verdict};
-use crate::model::{Run, Statistic};
+use crate::model::{Run, Statistic, units};
 use crate::workload;
 use itertools::Itertools;
 use std::ops::Range;
@@ -194,11 +194,21 @@ impl Judged {
         all.fold(Verdict::NoRegression, Verdict::max)
     }
 
-    /// Whether an average of some band has risen by more than a pass allows.
-    pub fn has_risen(&self) -> bool {
-        self.bands
-            .iter()
-            .any(|band| band.judgement.rise > band.judgement.limit)
+    /// The band's mode, op and sizes, as in "plain reg, 8 KiB to 1 MiB".
+    pub fn name_of(&self, band: &BandRatio) -> String {
+        let cells = self.cells_of(band);
+        let [first, last] = [&cells[0].pair, &cells[cells.len() - 1].pair];
+        format!(
+            "{}, {}",
+            first.line,
+            units::size_range(first.cell.size, last.cell.size)
+        )
+    }
+
+    /// Whether one of NEW's figures is too high for a pass. A BASE that was measured badly is not enough for that.
+    pub fn looks_slower(&self) -> bool {
+        let mut all = self.bands.iter().flat_map(|band| self.all_of(band));
+        all.any(|it| it.change >= Change::Unsure || matches!(it.doubt, Some(Doubt::SlowRun(_))))
     }
 }
 

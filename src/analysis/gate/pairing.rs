@@ -199,9 +199,10 @@ pub struct Unpaired {
 }
 
 impl Unpaired {
-    /// BASE measured it. NEW was asked to, and failed or lacks the support.
+    /// It failed in NEW and not in BASE, or BASE measured it and NEW lacks the support.
     pub fn now_fails(&self) -> bool {
-        self.mattered() && self.new.is_some()
+        let is_new_failure = self.has_failed(&self.new) && !self.has_failed(&self.base);
+        is_new_failure || (self.mattered() && self.new.is_some())
     }
 
     /// BASE measured it, and NEW has no row for it.
@@ -211,9 +212,11 @@ impl Unpaired {
 
     /// BASE tried to measure it and failed, so NEW's figure has nothing to be judged against.
     pub fn failed_in_base(&self) -> bool {
-        self.base
-            .as_ref()
-            .is_some_and(|row| row.status == Status::Failed)
+        self.has_failed(&self.base)
+    }
+
+    fn has_failed(&self, row: &Option<Row>) -> bool {
+        row.as_ref().is_some_and(|row| row.status == Status::Failed)
             && workload::is_judged(&self.cell)
     }
 

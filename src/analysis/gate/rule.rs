@@ -69,7 +69,7 @@ pub(super) fn judge_times(found: &Evidence, criteria: &Criteria) -> Judgement {
     let doubt = match change {
         Change::Slower => None,
         Change::Unsure => base_fault.map(Doubt::Base).or(new_fault.map(Doubt::New)),
-        _ => base_fault.map(Doubt::Base).or(slow_run.map(Doubt::SlowRun)),
+        _ => slow_run.map(Doubt::SlowRun).or(base_fault.map(Doubt::Base)),
     };
     found.conclude(change, deciding, doubt, criteria)
 }

@@ -9,24 +9,34 @@ pub use trend::Trend;
 
 use crate::analysis::gate::device::{DeviceLoss, device_loss};
 use crate::analysis::gate::verdict::{Criteria, Verdict};
-use crate::analysis::runs::{Difference, PooledRuns, differing_keys};
+use crate::analysis::runs::{Difference, ONE_NIGHT, PooledRuns, differing_keys, nights_by_host};
+use crate::device;
 use crate::model::{Run, group_by};
 use itertools::Itertools;
 use jiff::Timestamp;
+use std::cmp::Reverse;
 
 /// Steps and changes of the environment that lie within this many runs are taken as one event.
 const NEARBY: usize = 2;
 
+type Night = (Timestamp, PooledRuns);
+
 pub struct History {
-    /// The series with the newest run comes first.
+    /// The worst verdict comes first, and of equal ones the series with the newest run.
     pub series: Vec<Series>,
-    /// The device that the newest run should have had, and how it was lost.
-    pub lost_device: Option<(String, DeviceLoss)>,
     pub criteria: Criteria,
 }
 
-/// The runs of one device and clock, from the oldest.
+/// The runs of one host, device and clock, from the oldest.
 pub struct Series {
+    /// `None` if the history has only one host.
+    pub host: Option<String>,
+    /// `None` for a series that is not current, and for a new host.
+    pub verdict: Option<Verdict>,
+    /// The device that the host's newest run should have had, and how it was lost.
+    pub lost_device: Option<(String, DeviceLoss)>,
+    /// Whether the host has no run from the newest night.
+    pub is_absent: bool,
     /// The runs of one `--runs` count as one.
     pub runs: Vec<PooledRuns>,
     pub times: Vec<Timestamp>,
@@ -61,54 +71,98 @@ pub struct KeyChange {
 }
 
 impl History {
-    /// `runs` is not empty.
-    pub fn of(mut runs: Vec<(Timestamp, PooledRuns)>, criteria: Criteria) -> Self {
-        runs.sort_by_key(|(time, _)| *time);
-        let newest = &runs[runs.len() - 1].1.run;
-        let earlier = runs
+    /// `nights` is not empty.
+    pub fn of(mut nights: Vec<Night>, criteria: Criteria) -> Self {
+        nights.sort_by_key(|(time, _)| *time);
+        let latest = nights[nights.len() - 1].0;
+        let hosts = nights_by_host(nights);
+        let has_several = hosts.len() > 1;
+        let series = hosts.into_iter().flat_map(|(host, nights)| {
+            Series::of_host(has_several.then_some(host), nights, latest, &criteria)
+        });
+        let mut series = series.collect_vec();
+        series.sort_by_key(|it| Reverse((it.verdict, it.times.last().copied())));
+        Self { series, criteria }
+    }
+
+    /// `None` if every host is new.
+    pub fn verdict(&self) -> Option<Verdict> {
+        self.series[0].verdict
+    }
+}
+
+/// The nights of each device and clock. A device that first appears after the last night of another of its kind is taken for
+/// that device under a new name.
+fn by_device(nights: Vec<Night>) -> Vec<Vec<Night>> {
+    let kind = |(_, night): &Night| (night.clock(), device::kind_of(&night.run).map(|it| it.name));
+    let groups = group_by(nights, |(_, it)| (it.run.device().to_owned(), it.clock()));
+    let mut devices: Vec<Vec<Night>> = Vec::new();
+    for later in groups.into_values() {
+        let is_its_past = |last: &Night| {
+            last.0 < later[0].0
+                && kind(last) == kind(&later[0])
+                && !last.1.run.took_turns_with(&later[0].1.run)
+        };
+        let pasts = devices
+            .iter_mut()
+            .filter(|nights| nights.last().is_some_and(is_its_past));
+        // Of several, the one that ended last, and then the first by its place.
+        match pasts.min_by_key(|nights| Reverse(nights[nights.len() - 1].0)) {
+            Some(nights) => nights.extend(later),
+            None => devices.push(later),
+        }
+    }
+    devices
+}
+
+impl Series {
+    /// The series of one host, each with its verdict. `latest` is the time of the newest run of any host.
+    fn of_host(
+        host: Option<String>,
+        nights: Vec<Night>,
+        latest: Timestamp,
+        criteria: &Criteria,
+    ) -> Vec<Self> {
+        let (time, PooledRuns { run: newest, .. }) = &nights[nights.len() - 1];
+        let is_absent = latest.duration_since(*time) >= ONE_NIGHT;
+        let earlier = nights
             .iter()
             .map(|(_, it)| &it.run)
             .filter(|run| run.clock() == newest.clock());
         let losses =
             earlier.filter_map(|run| Some((run.device().to_owned(), device_loss(run, newest)?)));
         let lost_device = losses.max_by_key(|(_, loss)| *loss == DeviceLoss::Gone);
-        let groups = group_by(runs, |(_, it)| (it.run.device().to_owned(), it.clock()));
-        let mut series = groups
-            .into_values()
-            .map(|runs| Series::of(runs, &criteria))
+        let is_new = host.is_some() && time.duration_since(nights[0].0) < ONE_NIGHT;
+
+        let series = by_device(nights)
+            .into_iter()
+            .map(|nights| Self::of(nights, criteria));
+        let mut series = series
+            .sorted_by_key(|it| Reverse(it.times.last().copied()))
             .collect_vec();
-        series.sort_by_key(|series| std::cmp::Reverse(series.times.last().copied()));
         let night_before = series[0].times.iter().rev().nth(1).copied();
-        for series in &mut series {
-            series.is_current = series.times.last().copied() >= night_before;
+        for own in &mut series {
+            own.host = host.clone();
+            own.is_current = own.times.last().copied() >= night_before;
+            let verdict = own.sides.as_ref().map(Sides::verdict);
+            own.verdict = verdict
+                .or((!is_new).then_some(Verdict::TooNoisy))
+                .filter(|_| own.is_current);
         }
-        Self {
-            series,
-            lost_device,
-            criteria,
-        }
+        let of_losses = match lost_device {
+            Some((_, DeviceLoss::Gone)) => Some(Verdict::Regression),
+            _ if criteria.strict && (is_absent || lost_device.is_some()) => {
+                Some(Verdict::Regression)
+            }
+            _ => is_absent.then_some(Verdict::TooNoisy),
+        };
+        let newest = &mut series[0];
+        newest.verdict = newest.verdict.max(of_losses);
+        (newest.lost_device, newest.is_absent) = (lost_device, is_absent);
+        series
     }
 
-    pub fn verdict(&self) -> Verdict {
-        let current = self.series.iter().filter(|series| series.is_current);
-        let verdicts = current.map(|series| {
-            series
-                .sides
-                .as_ref()
-                .map_or(Verdict::TooNoisy, Sides::verdict)
-        });
-        let is_lost = self
-            .lost_device
-            .as_ref()
-            .is_some_and(|(_, loss)| *loss == DeviceLoss::Gone || self.criteria.strict);
-        verdicts
-            .chain(is_lost.then_some(Verdict::Regression))
-            .fold(Verdict::NoRegression, Verdict::max)
-    }
-}
-
-impl Series {
-    fn of(runs: Vec<(Timestamp, PooledRuns)>, criteria: &Criteria) -> Self {
+    fn of(runs: Vec<Night>, criteria: &Criteria) -> Self {
         let (times, runs): (_, Vec<_>) = runs.into_iter().unzip();
         let plain = runs.iter().map(|it| &it.run).collect_vec();
         let trends = Trend::of_bands(&plain, criteria.margin());
@@ -131,7 +185,18 @@ impl Series {
             runs,
             trends,
             is_current: true,
+            host: None,
+            verdict: None,
+            lost_device: None,
+            is_absent: false,
         }
+    }
+
+    /// Whether a change of the environment that has no step beside it can be said to have left the cost as it was.
+    pub fn shows_every_step(&self) -> bool {
+        let has_steps = self.events.iter().any(|event| !event.steps.is_empty());
+        self.runs.len() >= levels::ENOUGH_TO_TELL_NOISE
+            && (has_steps || self.verdict <= Some(Verdict::NoRegression))
     }
 
     pub fn newest(&self) -> &Run {

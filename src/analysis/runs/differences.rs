@@ -10,12 +10,23 @@ pub struct Difference {
     pub values: Vec<String>,
 }
 
+/// The keys that an update of the kernel, the driver, the firmware or a library changes.
+pub const UPDATED_KEYS: [&str; 6] = [
+    "kernel",
+    "kernel_build",
+    "driver_version",
+    "firmware",
+    "libibverbs",
+    "library_version",
+];
+
 /// Keys that differ between any two runs, and so explain nothing.
 const INCIDENTAL: &[&str] = &[
     Environment::SERIES,
     Environment::SERIES_RUNS,
     Environment::SERIES_RUN,
     Environment::REPEAT,
+    Environment::SUMMARY_ROWS,
     Environment::PAIRING,
     Environment::CONTROL_NS,
     Environment::CONTROL_SPREAD,
@@ -43,6 +54,7 @@ fn is_not_in_every_run(key: &str) -> bool {
         Environment::SYSCTL,
         DeviceChoice::KEY,
         "idle_states",
+        "replay_complete",
         "memlock_inherited",
         "virtual_function",
         "link_",

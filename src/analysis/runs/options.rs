@@ -26,6 +26,21 @@ pub fn option_differences(a: &Run, b: &Run) -> Vec<Difference> {
     found
 }
 
+/// Whether the option changes what a call has to do. The others only choose where, or from which program, it is made.
+pub fn changes_the_work(option: &Difference) -> bool {
+    let places = [
+        "offset",
+        "cpu",
+        "numa_node",
+        "path",
+        "gpu",
+        "what ran it",
+        "fork protection",
+        "the list of variables",
+    ];
+    !places.contains(&&*option.key)
+}
+
 /// Groups the items. Each joins the first group in which every run has the same options as its own.
 pub fn group_by_options<T>(items: Vec<T>, run: impl Fn(&T) -> &Run) -> Vec<Vec<T>> {
     let mut groups: Vec<Vec<T>> = Vec::new();

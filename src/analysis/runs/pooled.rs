@@ -1,9 +1,12 @@
-//! One or more runs of the same device, kernel and clock, taken together.
+//! One or more runs of the same host, device, kernel and clock, taken together.
 
 use super::differences::{Difference, differing_keys};
+use super::hosts::{by_host, nights};
 use super::options::option_differences;
 use super::rows;
-use crate::model::{Cell, Clock, Environment, Error, Facts, Result, Row, Run, group_by, stats};
+use crate::model::{
+    Cell, Clock, Environment, Error, Facts, Result, Row, Run, group_by, printable, stats,
+};
 use crate::store::SUMMARY;
 use crate::store::read::{self, Detail};
 use crate::sys::files;
@@ -26,21 +29,33 @@ pub struct PooledRuns {
     pub in_only_some_runs: Option<Cell>,
     /// Whether a run that mrbench made has lost its environment.csv. Such a run may be incomplete.
     pub has_lost_a_record: bool,
-    mixes_options: bool,
+    /// Whether any of the runs reached its end.
+    pub has_a_complete_run: bool,
+    /// The options that are not the same in all the runs.
+    pub mixed_options: Vec<Difference>,
     /// The environment keys that are not the same in all the runs.
     varied: Vec<Difference>,
 }
 
 impl PooledRuns {
-    /// Pools the runs that share a device, kernel and clock, and in the lab a kernel command line. `path` is where they
+    /// Pools the runs that share a host, device, kernel and clock, and in the lab a kernel command line. `path` is where they
     /// were found.
     pub fn split(path: &Path, mut runs: Vec<Run>) -> Vec<Self> {
         // This restores the order in which the kernels were given to the lab. Their folders' names do not keep it.
         runs.sort_by_key(|run| run.facts.lab.as_ref().and_then(|lab| lab.side));
-        group_by(runs, describe)
-            .values()
-            .map(|runs| Self::pool(path, runs))
-            .collect()
+        let hosts = by_host(runs, |run| &run.facts);
+        let has_several = hosts.len() > 1;
+        let groups = hosts
+            .into_values()
+            .flat_map(|runs| group_by(runs, describe).into_values());
+        let pooled = groups.map(|runs| {
+            let mut pooled = Self::pool(path, &runs);
+            if let Some(host) = runs[0].facts.host.as_ref().filter(|_| has_several) {
+                pooled.name = host.clone();
+            }
+            pooled
+        });
+        pooled.collect()
     }
 
     /// Reads one side of a comparison.
@@ -65,11 +80,11 @@ impl PooledRuns {
         Ok(groups.remove(0))
     }
 
-    /// The two sides in one folder, the earlier first: two kernels or devices, or else two runs.
+    /// The two sides in one folder, the earlier first: two hosts, kernels or devices, or else two runs.
     pub fn two(path: &Path, runs: Vec<Run>) -> Result<[Self; 2]> {
         let mut sides = Self::split(path, runs.clone());
         if sides.len() == 1 && !path.join(SUMMARY).exists() {
-            sides = Self::by_series(runs);
+            sides = nights(runs);
         }
         let refusal = |why: String| {
             Error::new(format!("{} {why}", path.display()))
@@ -89,20 +104,6 @@ impl PooledRuns {
             }
         }
         Ok([first, second])
-    }
-
-    /// Each run by itself, except that the runs of one `--runs` go together.
-    pub fn by_series(runs: Vec<Run>) -> Vec<Self> {
-        let groups = group_by(runs.into_iter().enumerate(), |(index, run)| {
-            let series = run.facts.series.clone().ok_or(*index);
-            (series, run.path.parent().map(Path::to_owned))
-        });
-        let pooled = groups.into_iter().map(|((series, parent), runs)| {
-            let runs = runs.into_iter().map(|(_, run)| run).collect_vec();
-            let path = series.ok().and(parent).unwrap_or(runs[0].path.clone());
-            Self::pool(&path, &runs)
-        });
-        pooled.collect()
     }
 
     /// Pools any runs of one clock, which were found at `path`. There must be some.
@@ -165,9 +166,11 @@ impl PooledRuns {
             has_lost_a_record: runs.iter().any(|run| {
                 run.facts.complete.is_none() && run.rows.iter().any(|row| row.rounds.is_some())
             }),
-            mixes_options: runs[1..]
+            has_a_complete_run: whole.iter().any(|run| !run.is_incomplete()),
+            mixed_options: runs[1..]
                 .iter()
-                .any(|run| !option_differences(&runs[0], run).is_empty()),
+                .flat_map(|run| option_differences(&runs[0], run))
+                .collect(),
             varied: differing_keys(
                 &whole
                     .iter()
@@ -179,7 +182,7 @@ impl PooledRuns {
     }
 
     pub fn warning(&self) -> Option<String> {
-        self.mixes_options.then(|| {
+        (!self.mixed_options.is_empty()).then(|| {
             format!(
                 "{} combines runs that were measured with different options",
                 self.name
@@ -251,7 +254,7 @@ fn short_name(path: &Path) -> String {
     let folder = path
         .parent()
         .filter(|folder| path.ends_with(SUMMARY) && folder.file_name().is_some());
-    files::name(folder.unwrap_or(path))
+    printable(&files::name(folder.unwrap_or(path)))
 }
 
 /// Whether a `--runs` was stopped before it had made them all.

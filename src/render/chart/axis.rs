@@ -29,6 +29,7 @@ pub struct Axis {
     low: f64,
     high: f64,
     pub ticks: Vec<f64>,
+    names: Vec<String>,
 }
 
 impl Unit {
@@ -97,6 +98,24 @@ impl Axis {
         Self::new(unit, values, most_ticks)
     }
 
+    /// Names the values 1, 2 and so on, with as many ticks as there is room for. Without names the axis stays as it is.
+    pub fn with_names(self, names: &[String]) -> Self {
+        const CHARACTERS_ACROSS: usize = 52;
+        let Some(longest) = names.iter().map(|name| name.chars().count().min(20)).max() else {
+            return self;
+        };
+        let step = names.len().div_ceil(CHARACTERS_ACROSS / (longest + 2));
+        let margin = (names.len() as f64 * 0.02).max(0.5);
+        let places = (step.div_ceil(2)..=names.len()).step_by(step);
+        Self {
+            low: 1.0 - margin,
+            high: names.len() as f64 + margin,
+            ticks: places.map(|place| place as f64).collect(),
+            names: names.into(),
+            ..self
+        }
+    }
+
     pub fn up(unit: Unit, values: &[f64]) -> Self {
         Self::new(unit, values, 9)
     }
@@ -128,6 +147,7 @@ impl Axis {
             low: unit.scale(low),
             high: unit.scale(high),
             ticks: Vec::new(),
+            names: Vec::new(),
         };
         let padding = ((axis.high - axis.low) * 0.04).max(0.02);
         (axis.low, axis.high) = (axis.low - padding, axis.high + padding);
@@ -231,7 +251,8 @@ impl Axis {
     }
 
     pub fn label(&self, value: f64) -> String {
-        self.unit.label(value)
+        let name = self.names.get((value as usize).wrapping_sub(1));
+        name.cloned().unwrap_or_else(|| self.unit.label(value))
     }
 }
 

@@ -51,6 +51,8 @@ pub struct Line {
 pub enum Style {
     /// Joined markers, each with its value as a tooltip.
     Marked,
+    /// Like `Marked`, but not joined.
+    Markers,
     /// Faint dots, for a cloud of many points.
     Dots,
     Stroke,
@@ -66,6 +68,10 @@ impl Line {
         let stroke = self.stroke(&format!("M{x} {y}h28"));
         match self.style {
             Style::Marked => stroke + &self.marker((x + 14.0, y), &self.name),
+            Style::Markers if self.points.iter().all(|point| point.y.is_none()) => {
+                self.cross((x + 14.0, y), &self.name)
+            }
+            Style::Markers => self.marker((x + 14.0, y), &self.name),
             Style::Dots | Style::Stroke => stroke,
         }
     }
@@ -82,6 +88,14 @@ impl Line {
         let fill = if self.dash == 0 { colour } else { "#fff" };
         format!(
             "<path d=\"M{x:.1} {y:.1}{shape}\" fill=\"{fill}\" stroke=\"{colour}\"><title>{}</title></path>\n",
+            markup(tip)
+        )
+    }
+
+    fn cross(&self, (x, y): (f64, f64), tip: &str) -> String {
+        format!(
+            "<path d=\"M{x:.1} {y}{CROSS}\" stroke=\"{}\" stroke-width=\"1.8\"><title>{}</title></path>\n",
+            self.colour(),
             markup(tip)
         )
     }
@@ -107,7 +121,7 @@ impl Line {
         for stretch in self
             .points
             .split(|point| point.y.is_none())
-            .filter(|stretch| !stretch.is_empty())
+            .filter(|stretch| !stretch.is_empty() && self.style != Style::Markers)
         {
             svg += &self.band(plot, stretch);
             svg += &self.stroke(&path(
@@ -116,18 +130,15 @@ impl Line {
                     .filter_map(|point| Some(plot.at(point.x, point.y?))),
             ));
         }
-        for point in self.points.iter().filter(|_| self.style == Style::Marked) {
+        for point in self.points.iter().filter(|_| self.style != Style::Stroke) {
             let value = point.y.map_or("failed".into(), |value| plot.y.label(value));
             let tip = format!("{}, {}: {value}", self.name, plot.x.label(point.x));
             svg += &match point.y {
                 Some(value) => self.marker(plot.at(point.x, value), &tip),
-                None => format!(
-                    "<path d=\"M{:.1} {}{CROSS}\" stroke=\"{}\" stroke-width=\"1.8\"><title>{}</title></path>\n",
-                    plot.across(point.x),
-                    TOP + 8.0 + 9.0 * (order % 8) as f64,
-                    self.colour(),
-                    markup(&tip)
-                ),
+                None => {
+                    let y = TOP + 8.0 + 9.0 * (order % 8) as f64;
+                    self.cross((plot.across(point.x), y), &tip)
+                }
             };
         }
         svg

@@ -118,9 +118,11 @@ impl Chart {
     }
 
     fn has_failures(&self) -> bool {
-        self.panels
-            .iter()
-            .flat_map(Panel::points)
+        // A line of markers without figures has its own entry in the legend.
+        let lines = self.panels.iter().flat_map(|panel| &panel.lines);
+        let joined = lines.filter(|line| line.style != Style::Markers);
+        joined
+            .flat_map(|line| &line.points)
             .any(|point| point.y.is_none())
     }
 

@@ -18,6 +18,8 @@ const BOTTOM: f64 = 254.0;
 pub struct Quantity {
     name: String,
     pub unit: Unit,
+    /// The names of the values 1, 2 and so on, if the axis shows things and not numbers.
+    names: Vec<String>,
 }
 
 impl Quantity {
@@ -25,6 +27,14 @@ impl Quantity {
         Self {
             name: name.into(),
             unit,
+            names: Vec::new(),
+        }
+    }
+
+    pub fn named(name: &str, names: Vec<String>) -> Self {
+        Self {
+            names,
+            ..Self::new(name, Unit::Ordinal)
         }
     }
 }
@@ -74,7 +84,8 @@ impl Panel {
             x: Axis::across(
                 self.x.unit,
                 &self.points().map(|point| point.x).collect_vec(),
-            ),
+            )
+            .with_names(&self.x.names),
             y,
         };
         let mut svg = text(
@@ -86,7 +97,7 @@ impl Panel {
         for &tick in &plot.x.ticks {
             let at = plot.across(tick);
             svg += &format!("<path d=\"M{at:.1} {TOP}V{BOTTOM}\" stroke=\"#e6e6e6\"/>\n");
-            svg += &text(at, BOTTOM + 16.0, MIDDLE, &plot.x.label(tick));
+            svg += &text(at, BOTTOM + 16.0, MIDDLE, &clipped(&plot.x.label(tick), 20));
         }
         for &tick in &plot.y.ticks {
             let at = plot.down(tick);

@@ -1,6 +1,7 @@
 //! A comparison for programs. Columns and keys are only ever added.
 
 use super::{sentences, trust};
+use crate::analysis::cluster::Pairing;
 use crate::analysis::gate::compare::Comparison;
 use crate::analysis::{BandRatio, CellRatio, Difference, Judged, Judgement, PooledRuns, caveat};
 use crate::model::{Cell, Clock, Row, Statistic};
@@ -29,6 +30,8 @@ struct Line<'a> {
     statistic: Option<Statistic>,
     statistic_ratio: Rounded<4>,
     new_name: &'a str,
+    /// NEW's host, or BASE's if NEW lacks that host.
+    host: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -100,6 +103,7 @@ fn lines<'a>(comparison: &'a Comparison) -> Vec<Line<'a>> {
         new_device: new.device(),
         new_kernel: new.kernel(),
         new_name: &comparison.new.name,
+        host: new.facts.host.as_deref(),
         clock: comparison.clock(),
         ..Line::default()
     };
@@ -159,6 +163,49 @@ pub fn csv(all: &[Comparison]) -> Vec<u8> {
     table::csv(all.iter().flat_map(lines))
 }
 
+/// The CSV lines of one host of a cluster, without the header.
+pub fn host_lines(
+    Pairing {
+        name,
+        sides,
+        comparison,
+    }: &Pairing,
+) -> Vec<u8> {
+    if let Some(comparison) = comparison {
+        return table::lines(lines(comparison));
+    }
+    let rows = sides
+        .iter()
+        .enumerate()
+        .filter_map(|(at, side)| Some((at, &side.as_ref()?.run)));
+    let rows = rows.flat_map(|(at, run)| run.rows.iter().map(move |row| (at, row)));
+    table::lines(rows.map(|(at, row)| {
+        let shared = Line {
+            cell: row.cell.clone(),
+            clock: row.clock,
+            host: Some(name),
+            ..Line::default()
+        };
+        let (device, kernel, ns) = (&*row.device, &*row.kernel, Rounded(row.typical()));
+        match at {
+            0 => Line {
+                base_device: device,
+                base_kernel: kernel,
+                base_ns: ns,
+                call: "base only",
+                ..shared
+            },
+            _ => Line {
+                new_device: device,
+                new_kernel: kernel,
+                new_ns: ns,
+                call: "new only",
+                ..shared
+            },
+        }
+    }))
+}
+
 pub fn json(comparison: &Comparison) -> Value {
     let judged = &comparison.judged;
     let differences = comparison
@@ -175,7 +222,7 @@ pub fn json(comparison: &Comparison) -> Value {
         "base": side(comparison.base),
         "new": side(comparison.new),
         "changes": sentences::changes(comparison),
-        "selection": sentences::selection(comparison),
+        "selection": sentences::selection(&comparison.criteria),
         "lacks": sentences::lacks(comparison),
         "doubts": trust::doubts(comparison),
         "warnings": comparison.warnings,
@@ -210,6 +257,6 @@ fn side(
     })
 }
 
-fn difference(Difference { key, values }: &Difference) -> Value {
+pub fn difference(Difference { key, values }: &Difference) -> Value {
     json!({ "key": key, "base": values[0], "new": values[1] })
 }

@@ -21,7 +21,7 @@ pub fn document(comparison: &Comparison) -> Document {
         ["before (BASE): ", "after (NEW):   "],
         |side| side.run.flags(),
     ));
-    document.list(sentences::selection(comparison));
+    document.list(sentences::selection(&comparison.criteria));
     if clock.is_time() {
         document.list(
             ["before", "after"]

@@ -1,5 +1,6 @@
 //! A comparison in words and tables, and as data.
 
+pub mod cluster;
 mod data;
 mod mail;
 mod sentences;
@@ -7,7 +8,7 @@ mod several;
 mod tables;
 mod trust;
 
-pub use sentences::{changes, grounds, in_brief, lacks, regressions, verdict};
+pub use sentences::{change_of_key, changes, grounds, in_brief, lacks, regressions, verdict};
 pub use several::worst;
 pub use tables::{details, environment};
 pub use trust::{cautions, doubts, method, repeating};

@@ -3,14 +3,17 @@
 use super::trust;
 use crate::analysis::gate::compare::Comparison;
 use crate::analysis::{
-    CapacityPair, CellRatio, Change, DeviceLoss, Difference, Estimate, Interval, Matching, Method,
-    PooledRuns, Unpaired, Verdict, caveat,
+    CapacityPair, CellRatio, Change, Criteria, DeviceLoss, Difference, Estimate, Interval,
+    Matching, Method, PooledRuns, Unpaired, Verdict, caveat,
 };
 use crate::model::{Environment, Row, Statistic, group_by, units};
 use crate::render::document::Document;
 use crate::render::phrases::{self, change_in_words, span};
 use crate::workload;
 use itertools::Itertools;
+
+/// The room for what else differed.
+const MOST_CHARACTERS: usize = 110;
 
 /// Adds the verdict, its reasons, and what was compared.
 pub fn headline(comparison: &Comparison, changes: Vec<String>, document: &mut Document) {
@@ -34,7 +37,6 @@ pub fn most_changes(comparison: &Comparison) -> Vec<String> {
 
 /// What else differed, in a few lines. `None` if nothing that is recorded did.
 pub fn differences(comparison: &Comparison) -> Option<String> {
-    const MOST_CHARACTERS: usize = 110;
     let Some(all) = &comparison.differences else {
         return Some("What else differed is unknown: a side has no environment.csv.".into());
     };
@@ -42,16 +44,7 @@ pub fn differences(comparison: &Comparison) -> Option<String> {
     let all = all
         .iter()
         .filter(|it| !["kernel", "device", "cpu"].contains(&&*it.key));
-    let changes = all.map(|Difference { key, values }| {
-        let [base, new] = [0, 1].map(|side| Environment::or_unset(&values[side]));
-        let whole = format!("{key} {base} -> {new}");
-        if whole.len() > MOST_CHARACTERS / 2 {
-            key.clone()
-        } else {
-            whole
-        }
-    });
-    let (changes, mut length) = (changes.collect_vec(), 0);
+    let (changes, mut length) = (all.map(change_of_key).collect_vec(), 0);
     let shown = changes.iter().take_while(|it| {
         length += it.len() + 2;
         length <= MOST_CHARACTERS
@@ -62,6 +55,17 @@ pub fn differences(comparison: &Comparison) -> Option<String> {
         more => format!("; and {more} more in --format markdown"),
     };
     (!changes.is_empty()).then(|| format!("What else differed: {}{more}.", shown.iter().join("; ")))
+}
+
+/// As in "firmware 28.39 -> 28.41", or the key alone if its values are long.
+pub fn change_of_key(Difference { key, values }: &Difference) -> String {
+    let [base, new] = [0, 1].map(|side| Environment::or_unset(&values[side]));
+    let whole = format!("{key} {base} -> {new}");
+    if whole.len() > MOST_CHARACTERS / 2 {
+        key.clone()
+    } else {
+        whole
+    }
 }
 
 /// What only NEW has, or neither side could measure.
@@ -84,20 +88,20 @@ pub fn grounds(comparison: &Comparison) -> Vec<String> {
         .then(|| "BASE and NEW took turns, so ratios are taken within each round.".into());
     sides
         .into_iter()
-        .chain(selection(comparison))
+        .chain(selection(&comparison.criteria))
         .chain(turns)
         .chain(cautions(comparison))
         .collect()
 }
 
 /// What `--modes`, `--ops`, `--sizes` and `--offset` chose, if any was given.
-pub fn selection(comparison: &Comparison) -> Option<String> {
+pub fn selection(criteria: &Criteria) -> Option<String> {
     let Matching {
         modes,
         offsets,
         sizes,
         ops,
-    } = &comparison.criteria.matching;
+    } = &criteria.matching;
     let sizes = sizes
         .iter()
         .map(|it| units::size_range(*it.start(), *it.end()));
@@ -172,7 +176,7 @@ pub fn in_brief(comparison: &Comparison) -> Vec<String> {
     lines.extend(
         trust::doubts(comparison)
             .into_iter()
-            .chain(selection(comparison)),
+            .chain(selection(&comparison.criteria)),
     );
     lines
 }

@@ -34,7 +34,7 @@ pub fn document(all: &[Comparison]) -> Document {
     document.list(
         [format!("BASE  {}", sentences::title(all[0].base))]
             .into_iter()
-            .chain(sentences::selection(&all[0])),
+            .chain(sentences::selection(&all[0].criteria)),
     );
     for (name, comparison) in names.iter().zip(all) {
         document.heading(format!("{name}: {}", sentences::verdict(comparison)));

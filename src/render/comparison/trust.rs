@@ -1,11 +1,11 @@
 //! How far a verdict can be trusted, and how to do better.
 
-use super::sentences::{sizes, stretches};
+use super::sentences::stretches;
 use crate::analysis::gate::compare::Comparison;
 use crate::analysis::gate::rule::CLEARLY_SLOWER;
-use crate::analysis::{BandRatio, Change, Doubt, Fault, Judged, Method, PooledRuns, Verdict};
+use crate::analysis::{Change, Doubt, Fault, Method, PooledRuns, Verdict};
 use crate::model::{Clock, Row, Run, group_by, units};
-use crate::render::phrases::{REP_CAVEAT, percent, percent_at_least, signed_percent};
+use crate::render::phrases::{REP_CAVEAT, at_most, percent, percent_at_least, signed_percent};
 use itertools::Itertools;
 use std::time::Duration;
 
@@ -30,7 +30,7 @@ pub fn doubts(comparison: &Comparison) -> Vec<String> {
     let found = found.collect_vec();
     let by_cause = group_by(&found, |(doubt, _)| cause(*doubt)).into_iter();
     let causes = by_cause.filter_map(|(cause, bands)| {
-        let places = bands.iter().map(|(_, band)| place(judged, band)).unique();
+        let places = bands.iter().map(|(_, band)| judged.name_of(band)).unique();
         let places = places.collect_vec();
         match places.len() == judged.bands.len() && places.len() > 1 {
             true => Some(format!("{}.", cause?)),
@@ -41,25 +41,9 @@ pub fn doubts(comparison: &Comparison) -> Vec<String> {
         let looks_slower = some_of("Also looks slower, but may be noise", unsure);
         return looks_slower.into_iter().chain(causes).collect();
     }
-    let has = |is_it: fn(&Doubt) -> bool| found.iter().any(|(doubt, _)| is_it(doubt));
-    let advice = match judged.method {
-        _ if comparison.may_be_cut_short() => {
-            "NEW may have been stopped before its end, so it cannot pass. Measure it again."
-        }
-        _ if has(|it| *it == Doubt::Base(Fault::NaturalLayout)) => {
-            "That may hide a slow-down, so measure BASE again, with this mrbench and transparent huge pages on."
-        }
-        _ if has(|it| matches!(it, Doubt::Base(_))) => {
-            "That may hide a slow-down, so measure BASE again, when the host is idle."
-        }
-        _ if has(|it| *it == Doubt::New(Fault::NaturalLayout)) => {
-            "Measure NEW again, with this mrbench and transparent huge pages on."
-        }
-        _ if has(|it| matches!(it, Doubt::SlowRun(_))) => {
-            "More runs cannot outvote that one. Find its cause, or measure NEW again in another folder."
-        }
+    let advice = obstacle(comparison).unwrap_or(match judged.method {
         // The warning about the state has said what to do.
-        _ if has(|it| *it == Doubt::State) => "",
+        _ if found.iter().any(|(doubt, _)| *doubt == Doubt::State) => "",
         Method::Runs if comparison.new.repeats > 0 => {
             "Measure NEW again when the host is idle, or with a longer --give-up-after."
         }
@@ -71,7 +55,7 @@ pub fn doubts(comparison: &Comparison) -> Vec<String> {
             "One boot can be unlucky. Compare folders of two boots each, as mrbench lab does."
         }
         Method::SeveralBoots => "The boots disagree. Add a boot to each side.",
-    };
+    });
     let advice = (!advice.is_empty()).then(|| advice.into());
     let looks_slower = some_of("Looks slower, but may be noise", unsure);
     looks_slower
@@ -81,9 +65,31 @@ pub fn doubts(comparison: &Comparison) -> Vec<String> {
         .collect()
 }
 
-fn place(judged: &Judged, band: &BandRatio) -> String {
-    let cells = judged.cells_of(band);
-    format!("{}, {}", cells[0].pair.line, sizes(cells))
+/// What to do about a verdict of "too noisy", if more runs of NEW would not end it.
+pub fn obstacle(comparison: &Comparison) -> Option<&'static str> {
+    let judged = &comparison.judged;
+    let all = judged.bands.iter().flat_map(|band| judged.all_of(band));
+    let doubts = all.filter_map(|it| it.doubt).collect_vec();
+    let has = |is_it: fn(&Doubt) -> bool| doubts.iter().any(is_it);
+    Some(if comparison.verdict != Verdict::TooNoisy {
+        return None;
+    } else if comparison.may_be_cut_short() {
+        "NEW may have been stopped before its end, so it cannot pass. Measure it again."
+    } else if comparison.is_unlike {
+        "Runs that measured different things cannot pass. Measure BASE and NEW with the same options."
+    } else if !comparison.base.has_a_complete_run {
+        "An incomplete BASE may hide a slow-down, so measure BASE again."
+    } else if has(|it| *it == Doubt::Base(Fault::NaturalLayout)) {
+        "BASE may hide a slow-down, so measure BASE again, with this mrbench and transparent huge pages on."
+    } else if has(|it| matches!(it, Doubt::Base(_))) {
+        "BASE may hide a slow-down, so measure BASE again, when the host is idle."
+    } else if has(|it| *it == Doubt::New(Fault::NaturalLayout)) {
+        "Measure NEW again, with this mrbench and transparent huge pages on."
+    } else if has(|it| matches!(it, Doubt::SlowRun(_))) {
+        "More runs cannot outvote one that was far slower. Find its cause, or measure NEW again in another folder."
+    } else {
+        return None;
+    })
 }
 
 /// `None` if a warning has the cause.
@@ -209,16 +215,7 @@ pub fn cleared_page(comparison: &Comparison) -> Option<String> {
 }
 
 fn some_of(lead: &str, items: Vec<String>) -> Option<String> {
-    let more = match items.len().saturating_sub(MOST_NAMED) {
-        0 => String::new(),
-        more => format!("; and {more} more"),
-    };
-    (!items.is_empty()).then(|| {
-        format!(
-            "{lead}: {}{more}.",
-            items.iter().take(MOST_NAMED).join("; ")
-        )
-    })
+    (!items.is_empty()).then(|| format!("{lead}: {}.", at_most(items, MOST_NAMED).join("; ")))
 }
 
 /// NEW's time for the control loop over BASE's.

@@ -2,7 +2,7 @@
 
 use super::HistoryView;
 use crate::analysis::history::{Event, Series, Trend};
-use crate::analysis::{PooledRuns, caveat};
+use crate::analysis::{PooledRuns, Verdict, caveat};
 use crate::store::table::Rounded;
 use serde_json::{Value, json};
 
@@ -12,7 +12,7 @@ pub fn json(view: &HistoryView) -> Value {
         "threshold_percent": view.history.criteria.threshold,
         "rule_out_percent": view.history.criteria.rule_out,
         "strict": view.history.criteria.strict,
-        "findings": view.findings(),
+        "findings": view.findings(view.history.series.iter()),
         "passed_over": view.passed_over,
         "series": view.history.series.iter().map(series).collect::<Value>(),
     })
@@ -30,6 +30,8 @@ fn series(series: &Series) -> Value {
             .collect::<Value>()
     };
     json!({
+        "host": series.newest().facts.host,
+        "verdict": series.verdict.map(Verdict::name),
         "device": series.newest().device(),
         "clock": series.newest().clock(),
         "caveat": caveat(series.newest()),

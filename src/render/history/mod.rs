@@ -6,7 +6,7 @@ mod data;
 use super::document::Document;
 use super::phrases::{change_in_words, percent, signed_percent};
 use super::table::Table;
-use super::{Prose, comparison};
+use super::{Prose, comparison, hostlist};
 use crate::analysis::history::{Event, History, KeyChange, Series, Sides, Trend};
 use crate::analysis::{DeviceLoss, Interval, Verdict, caveat};
 use crate::model::{Clock, Environment, stats, units};
@@ -15,6 +15,8 @@ use itertools::Itertools;
 
 /// At most this many of the latest changes that did not affect the cost are listed.
 const MOST_QUIET_EVENTS: usize = 10;
+/// At most this many hosts are shown in detail.
+const MOST_HOSTS: usize = 3;
 
 pub struct HistoryView<'a> {
     pub history: &'a History,
@@ -32,7 +34,7 @@ impl HistoryView<'_> {
     pub fn page(&self) -> String {
         let mut document = Document::default();
         self.headline(&mut document);
-        for series in &self.history.series {
+        for series in self.shown() {
             self.introduce(series, &mut document);
             document.chart(chart::chart(series));
             self.details(series, &mut document);
@@ -43,11 +45,43 @@ impl HistoryView<'_> {
     fn document(&self) -> Document {
         let mut document = Document::default();
         self.headline(&mut document);
-        for series in &self.history.series {
+        for series in self.shown() {
             self.introduce(series, &mut document);
             self.details(series, &mut document);
         }
         document
+    }
+
+    /// The series that are shown in detail: those of the worst hosts.
+    fn shown(&self) -> impl Iterator<Item = &Series> {
+        let all = &self.history.series;
+        let hosts = all
+            .iter()
+            .map(|it| &it.host)
+            .unique()
+            .take(MOST_HOSTS)
+            .collect_vec();
+        all.iter().filter(move |it| hosts.contains(&&it.host))
+    }
+
+    /// A sentence for each verdict, with its hosts. Empty if there is only one host.
+    fn hosts(&self) -> Vec<String> {
+        let named = self
+            .history
+            .series
+            .iter()
+            .filter_map(|it| Some((it.verdict, it.host.as_ref()?)));
+        let hosts = named.unique_by(|&(_, host)| host).collect_vec();
+        let lines = hosts.chunk_by(|a, b| a.0 == b.0).map(|hosts| {
+            let verdict = hosts[0].0.map_or("new, so not judged", Verdict::name);
+            format!(
+                "{verdict}: {}",
+                hostlist::prose(hosts.iter().map(|it| it.1), usize::MAX)
+            )
+        });
+        let more = (hosts.len() > MOST_HOSTS)
+            .then(|| format!("The worst {MOST_HOSTS} hosts follow. --format json has them all."));
+        lines.chain(more).collect()
     }
 
     fn headline(&self, document: &mut Document) {
@@ -64,34 +98,29 @@ impl HistoryView<'_> {
             .passed_over
             .iter()
             .map(|why| format!("Not used: {why}"));
-        document.list(self.findings().into_iter().chain(passed_over));
+        let lines = self.hosts().into_iter().chain(passed_over);
+        document.list(lines.chain(self.findings(self.shown())));
     }
 
     /// What is wrong with the newest runs.
-    fn findings(&self) -> Vec<String> {
-        let History {
-            series,
-            lost_device,
-            ..
-        } = self.history;
-        let is = series[0].newest().device();
-        let mut findings = Vec::from_iter(lost_device.as_ref().map(|(was, loss)| match loss {
-    DeviceLoss::Gone => format!("the device is gone: earlier runs measured {was}, and the newest fell back to {is}"),
-    _ => format!("earlier runs measured {was}, and the newest measured {is}; --strict calls that a regression"),
-}));
-        for own in series.iter().filter(|series| series.is_current) {
-            let device = if series.len() > 1 {
-                format!("{}, ", own.newest().device())
-            } else {
-                String::new()
-            };
-            findings.extend(
-                newest_findings(own)
-                    .into_iter()
-                    .map(|it| format!("{device}{it}")),
-            );
-        }
-        findings
+    fn findings<'a>(&self, series: impl Iterator<Item = &'a Series>) -> Vec<String> {
+        let all = &self.history.series;
+        let has_several_devices = !all.iter().map(|it| &it.host).all_unique();
+        let judged =
+            series.filter(|own| own.verdict.is_some() || (own.is_current && own.host.is_none()));
+        let findings = judged.flat_map(|own| {
+            let device = has_several_devices.then(|| own.newest().device());
+            let lead: String = own
+                .host
+                .as_deref()
+                .into_iter()
+                .chain(device)
+                .map(|it| format!("{it}, "))
+                .collect();
+            let findings = losses(own).chain(newest_findings(own));
+            findings.map(move |it| format!("{lead}{it}"))
+        });
+        findings.collect()
     }
 
     fn introduce(&self, series: &Series, document: &mut Document) {
@@ -140,7 +169,7 @@ impl HistoryView<'_> {
             }
             document.list(steps(series, event).into_iter().chain(changes));
         }
-        if loud.is_empty() {
+        if loud.is_empty() && series.shows_every_step() {
             document.paragraph("There was no lasting change in the cost.");
         }
         if !quiet.is_empty() {
@@ -150,7 +179,10 @@ impl HistoryView<'_> {
             } else {
                 String::new()
             };
-            document.paragraph(format!("Changes that left the cost as it was{which}:"));
+            document.paragraph(match series.shows_every_step() {
+                true => format!("Changes that left the cost as it was{which}:"),
+                false => format!("What else changed{which}:"),
+            });
             document.list(shown.iter().flat_map(|event| {
                 let changes = event.changes.iter();
                 changes.map(|it| {
@@ -170,12 +202,28 @@ impl HistoryView<'_> {
     }
 }
 
+fn losses(series: &Series) -> impl Iterator<Item = String> {
+    let is = series.newest().device();
+    let device = series.lost_device.as_ref().map(|(was, loss)| match loss {
+        DeviceLoss::Gone => {
+            format!("the device is gone: earlier runs measured {was}, and the newest fell back to {is}")
+        }
+        _ => format!("earlier runs measured {was}, and the newest measured {is}; --strict calls that a regression"),
+    });
+    let absent = series.is_absent.then(|| {
+        let last = run_name(series, series.runs.len() - 1);
+        format!("it has no run from the newest night; its last is {last}")
+    });
+    device.into_iter().chain(absent)
+}
+
 fn title(series: &Series) -> String {
     let [first, last] = [series.times[0], series.times[series.times.len() - 1]]
         .map(|it| it.strftime("%F").to_string());
     let newest = series.newest();
     format!(
-        "{}, {} clock: {}, {first} to {last}; the newest on kernel {}",
+        "{}{}, {} clock: {}, {first} to {last}; the newest on kernel {}",
+        series.host.iter().map(|host| format!("{host}, ")).join(""),
         newest.device(),
         newest.clock().name(),
         units::several(series.runs.len() as u64, "run"),
@@ -210,6 +258,8 @@ fn newest_findings(series: &Series) -> Vec<String> {
     if series.newest().is_incomplete() {
         findings.push("the newest run is incomplete".into());
     }
+    let warnings = found.warnings.iter().filter(|_| found.is_unlike);
+    findings.extend(warnings.cloned());
     findings.extend(
         comparison::lacks(&found)
             .into_iter()

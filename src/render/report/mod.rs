@@ -1,5 +1,6 @@
 //! The report: one HTML file that needs nothing else, or its main chart alone.
 
+pub mod cluster;
 mod costs;
 mod palette;
 mod recipes;
@@ -197,13 +198,16 @@ pub fn html(sides: &[PooledRuns], options: &Options) -> String {
     ))
 }
 
-fn verdict(found: &Comparison, document: &mut Document) {
-    let class = match found.verdict {
+fn verdict_class(verdict: Verdict) -> &'static str {
+    match verdict {
         Verdict::NoRegression => "verdict good",
         Verdict::TooNoisy => "verdict unclear",
         Verdict::Regression => "verdict bad",
-    };
-    document.section(class, |inner| {
+    }
+}
+
+fn verdict(found: &Comparison, document: &mut Document) {
+    document.section(verdict_class(found.verdict), |inner| {
         inner.heading(format!("Verdict: {}", comparison::verdict(found)));
         inner.paragraph(format!(
             "{} (NEW) against {} (BASE)",

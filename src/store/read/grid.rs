@@ -1,6 +1,6 @@
 //! A delimited table whose header may be anywhere near the top, and spelled loosely.
 
-use crate::model::{Error, Result};
+use crate::model::{Error, Result, printable};
 use crate::store::table;
 use csv::StringRecord;
 use std::path::Path;
@@ -157,6 +157,10 @@ impl<'a, 'text> Grid<'a, 'text> {
                 .map_err(|error| line.error(error))?
             {
                 return Ok(());
+            }
+            // Stored text ends up in warnings, where a new line could be a command to a CI service.
+            if line.record.as_slice().contains(char::is_control) {
+                line.record = line.record.iter().map(printable).collect();
             }
             let mut filled = line
                 .record

@@ -40,6 +40,11 @@ pub enum Detail {
 
 /// The runs at `path`, which is a run folder, a file of results, or a folder of runs. Never empty.
 pub fn load(path: &Path, detail: Detail) -> Result<Vec<Run>> {
+    all(path, &folders(path)?, detail)
+}
+
+/// Like [`locate`], but a run folder gives only the runs that belong to it.
+pub fn folders(path: &Path) -> Result<Vec<PathBuf>> {
     let mut folders = locate(path)?;
     if path.join(SUMMARY).is_file() {
         let own: Vec<_> = later_parts(path).chain([path.into()]).collect();
@@ -52,19 +57,24 @@ pub fn load(path: &Path, detail: Detail) -> Result<Vec<Run>> {
         }
         folders.retain(|folder| own.contains(folder));
     }
-    let mut runs = Vec::new();
-    for path in folders {
-        runs.extend(folder(&path, detail)?);
-    }
-    measured(path, runs)
+    Ok(folders)
 }
 
-fn measured(path: &Path, runs: Vec<Run>) -> Result<Vec<Run>> {
-    if runs.is_empty() {
+/// The runs in these folders, which were found at `path`. Never empty.
+pub fn all(path: &Path, folders: &[PathBuf], detail: Detail) -> Result<Vec<Run>> {
+    let each: Vec<_> = folders.iter().map(|it| folder(it, detail)).try_collect()?;
+    let has_an_empty_run = each.iter().any(Vec::is_empty);
+    let mut runs = each.into_iter().flatten().collect_vec();
+    let Some(first) = runs.first_mut() else {
+        let empty = if let [only] = folders { only } else { path };
         return Err(Error::new(format!(
             "{} holds no measurements",
-            path.display()
+            empty.display()
         )));
+    };
+    // A run that was stopped before its first row has no row that could show that.
+    if has_an_empty_run {
+        first.facts.complete = Some(false);
     }
     Ok(runs)
 }
@@ -202,6 +212,16 @@ fn with_record(path: &Path, environment: Environment) -> Result<Vec<Run>> {
         None => (rows::read(path, &text)?, 0.0),
     };
     rows.iter_mut().for_each(|(_, row)| reject_zero(row));
+    let mut facts = facts(&environment);
+    if let Some(written) = facts.summary_rows.filter(|&it| it > rows.len()) {
+        console::warn(format!(
+            "{} has only {} of its {written} rows, so the run is incomplete; if you removed rows on purpose, remove {} from {ENVIRONMENT}",
+            path.display(),
+            rows.len(),
+            Environment::SUMMARY_ROWS
+        ));
+        facts.complete = Some(false);
+    }
     let mut runs = Vec::new();
     for rows in group_by(rows, |(_, row)| {
         (row.device.clone(), row.kernel.clone(), row.clock)
@@ -219,7 +239,7 @@ fn with_record(path: &Path, environment: Environment) -> Result<Vec<Run>> {
         runs.push(Run {
             path: path.into(),
             environment: environment.clone(),
-            facts: facts(&environment),
+            facts: facts.clone(),
             rows,
             resolution_ns,
             ..Run::default()

@@ -1,15 +1,17 @@
 //! Reading environment.csv. This is the only place that takes its text apart.
 
 use super::grid::Grid;
+use super::number::Style;
 use super::text;
 use crate::model::{
-    Clock, DeviceChoice, Environment, Error, Facts, Gap, LabBoot, Layout, Result, Series, Stop,
-    TraceFacts,
+    Clock, DeviceChoice, Environment, Error, Facts, Gap, LabBoot, Layout, NaturalFactor, Result,
+    Series, Stop, TraceFacts,
 };
 use crate::store::FORMAT;
 use crate::sys::host;
 use indexmap::IndexMap;
 use itertools::Itertools;
+use jiff::Timestamp;
 use std::path::Path;
 
 /// Reads environment.csv. The result is empty if there is no such file.
@@ -21,13 +23,19 @@ pub fn environment(path: &Path) -> Result<Environment> {
     let text = text::read(path)?;
     let grid = Grid::find(path, &text, &["key", "value"])?;
     let [key, value] = grid.require(["key", "value"])?;
+    let mut style = Style::new(grid.delimiter);
     grid.each(|line| {
-        // A spreadsheet writes TRUE and FALSE.
-        let value = line.text(Some(value));
-        let boolean = ["true", "false"]
-            .into_iter()
-            .find(|word| value.eq_ignore_ascii_case(word));
-        environment.set(line.text(Some(key)), boolean.unwrap_or(value));
+        let key = line.text(Some(key));
+        if is_whole(key) || FACTORS.contains(&key) {
+            style.observe(line.text(Some(value)), is_whole(key));
+        }
+        Ok(())
+    })?;
+    grid.each(|line| {
+        let (key, value) = (line.text(Some(key)), line.text(Some(value)));
+        let plain = as_written(key, value, &style)
+            .map_err(|cause| line.error(format!("{key} '{value:.60}' {cause}")))?;
+        environment.set(key, plain);
         Ok(())
     })?;
     match environment.get("format") {
@@ -40,11 +48,58 @@ pub fn environment(path: &Path) -> Result<Environment> {
     }
 }
 
+const FACTORS: [&str; 2] = [Environment::CONTROL_SPREAD, NaturalFactor::KEY];
+
+/// Whether mrbench writes the key's value as a whole number, and reads it again.
+fn is_whole(key: &str) -> bool {
+    let of_runs = [
+        Environment::SUMMARY_ROWS,
+        Environment::SERIES_RUNS,
+        Environment::CONTROL_NS,
+        "job_ranks",
+        "page_size",
+        "lab_side",
+    ];
+    let of_traces = ["ns", "signal", "lost_calls", "oom_kills", "programs"];
+    let is_of_traces = |name: &str| of_traces.contains(&name) || name.ends_with("_bytes");
+    of_runs.contains(&key) || key.strip_prefix("trace_").is_some_and(is_of_traces)
+}
+
+/// Undoes what a spreadsheet does to a value. An error is a phrase that is printed after the value.
+fn as_written(key: &str, text: &str, style: &Style) -> Result<String, &'static str> {
+    const BOOLEANS: [[&str; 5]; 2] = [
+        ["true", "wahr", "vrai", "verdadero", "vero"],
+        ["false", "falsch", "faux", "falso", "onwaar"],
+    ];
+    let is_it = |words: &[&str; 5]| words.iter().any(|word| text.eq_ignore_ascii_case(word));
+    let boolean = BOOLEANS.into_iter().find(is_it).map(|words| words[0]);
+    match key {
+        _ if text.is_empty() => Ok(String::new()),
+        Environment::CONTROL_NS => Ok(style.real(text)?.iter().join("")),
+        _ if is_whole(key) => Ok(style.whole(text)?.iter().join("")),
+        // A factor is too small to have a thousands separator.
+        _ if FACTORS.contains(&key) => Some(text.replace(',', "."))
+            .filter(|plain| plain.parse::<f64>().is_ok())
+            .ok_or("is not a number"),
+        "time" | "trace_began" if text.parse::<Timestamp>().is_err() => {
+            Err("is not a time such as 2026-01-31T02:00:00Z")
+        }
+        "complete" | Environment::REPEAT if boolean.is_none() => Err("is not true or false"),
+        DeviceChoice::KEY => DeviceChoice::named(&text.to_lowercase())
+            .map(|choice| choice.name().into())
+            .ok_or("is not named, default or fallback"),
+        "host" | "label" => Ok(text.into()),
+        _ => Ok(boolean.unwrap_or(text).into()),
+    }
+}
+
+/// `record` comes from [`environment`], which has checked the values, or from a run under way.
 pub fn facts(record: &Environment) -> Facts {
     let text = |key| record.get(key).map(String::from);
     let lab = text("kernel_command_line").filter(|line| line.contains(host::CLOCK_PARAMETER));
     let mut facts = Facts {
         complete: record.get("complete").map(|value| value == "true"),
+        summary_rows: parsed(record, Environment::SUMMARY_ROWS),
         label: text("label"),
         time: parsed(record, "time"),
         host: text("host"),

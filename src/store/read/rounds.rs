@@ -1,7 +1,7 @@
 //! What a run folder knows of its rounds: samples.csv and timeline.csv.
 
 use super::lines::{Written, each_line};
-use crate::model::{Cell, Figures, Result, Row, Run, Statistic, Weighted, Window};
+use crate::model::{Cell, Environment, Figures, Result, Row, Run, Statistic, Weighted, Window};
 use crate::store::{SAMPLES, STORED_CALLS, TIMELINE, table};
 use crate::sys::console;
 use std::collections::{BTreeMap, HashMap};
@@ -37,6 +37,19 @@ pub fn attach(run: &mut Run, keep_calls: bool) -> Result<()> {
         if keep_calls {
             row.calls = calls.into_values().collect();
         }
+    }
+    // An older run does not record how many rows it wrote.
+    cells.retain(|cell, _| run.rows.iter().all(|row| row.cell != *cell));
+    if !cells.is_empty()
+        && run.facts.complete == Some(true)
+        && !run.environment.has(Environment::SUMMARY_ROWS)
+    {
+        console::warn(format!(
+            "{} has calls of {} rows that the summary lacks, so the run is incomplete; if you removed rows on purpose, remove that file",
+            path.display(),
+            cells.len()
+        ));
+        run.facts.complete = Some(false);
     }
     if strays > 0 {
         console::warn(format!(

@@ -18,6 +18,8 @@ pub struct Replay<'a> {
     pub script: Script,
     pub trace: &'a Trace,
     pub process: String,
+    /// Whether the trace has all of the process's calls.
+    pub is_recorded_whole: bool,
     /// What the calls in the script took when they were traced.
     pub traced_ns: u64,
     /// Every size has been divided by this.
@@ -130,6 +132,8 @@ impl<'a> Replay<'a> {
             },
             trace,
             process: trace.process_name(process),
+            is_recorded_whole: trace.facts.is_whole(Some(trace.processes[process].pid))
+                && !trace.facts.was_cut_off(),
             traced_ns: calls.iter().fold(0, |sum, &at| {
                 trace.calls[at as usize].ns.saturating_add(sum)
             }),
