@@ -7,6 +7,7 @@ source: `cargo install --git` in a bare Debian with only the packages that docs/
 crate: the same for what `cargo package` makes, which then sweeps on Soft-RoCE too.
 qemu: explain's plugin, as the tarball has it, in this system's QEMU and in Debian 13's.
 aarch64: `cargo check` for it.
+choices: each choice of scripts/bench, and none, as a user without root and from an empty cache.
 """
 
 import json
@@ -19,7 +20,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from common import MRBENCH, ROOT, mrbench, output, run_part, summary, verdict
+from common import MRBENCH, ROOT, harness, mrbench, output, run_part, summary, verdict
 
 SWEEP = "sweep -q -s 4K,1M --modes plain --rounds 1"
 
@@ -180,6 +181,66 @@ def crate(folder: Path) -> list[bool]:
     return [works, in_lab("packaged", folder, root / "opt/bin/mrbench")]
 
 
+def choices(folder: Path) -> list[bool]:
+    """Run the benchmark as scripts/bench does, on systems that lack more and more."""
+    shutil.copy(MRBENCH, folder / "mrbench")
+    shutil.copy(harness(), folder / "benchmark")
+    output("cc", "tests/common/no_io_uring.c", "-o", folder / "no_io_uring")
+    folder.chmod(0o755)
+    bench: list[str | Path] = [
+        folder / "mrbench",
+        "lab",
+        "--if-needed",
+        "--",
+        folder / "benchmark",
+        "--bench",
+        "--noplot",
+    ]
+
+    def system(name: str, kind: str = "", before: str = "", root_does: str = "") -> tuple[Path, str]:
+        """Return the user's folder, and what mrbench said."""
+        home = folder / name
+        home.mkdir()
+        variables = f"HOME={home} MRBENCH_SIZES=4K MRBENCH_OUT=run CRITERION_HOME=criterion"
+        if kind:
+            (tree,) = (folder / "debian/.cache/mrbench/kernels").iterdir()
+            output(ROOT / "tests/common/repositories.sh", kind, tree, folder=home)
+            variables += f" APT_CONFIG={home}/apt.conf"
+        shutil.chown(home, 65534)
+        user = (
+            f"setpriv --reuid 65534 --regid 65534 --clear-groups env -i PATH={home}/bin:/usr/bin {variables}"
+        )
+        script = f'{root_does}\nexec {user} {before} "$@"'
+        command: list[str | Path] = ["unshare", "-m", "sh", "-ec", script, "sh", *bench]
+        said = subprocess.run(command, cwd=home, capture_output=True, text=True, check=False).stderr
+        return home, said
+
+    def chose(what: str, device: str, found: tuple[Path, str]) -> bool:
+        home, said = found
+        line = next((line for line in said.splitlines() if line.startswith("Measuring on")), said)
+        rows = summary(home / "run") if (home / "run").exists() else []
+        has_figures = any((row["status"], row["device"]) == ("ok", device) for row in rows)
+        return verdict(f"{home.name}: {line}", what in line and has_figures)
+
+    met = [chose("Debian's kernel, ", "rxe0", system("debian"))]
+    inner = f"{folder}/mrbench lab -q --"
+    met.append(
+        chose("the verbs device rxe0", "rxe0", system("verbs", before=f"HOME={folder}/debian {inner}"))
+    )
+    met += [chose("packaged kernel, ", "rxe0", system(kind, kind)) for kind in ("ubuntu", "fedora")]
+    install = (
+        f"mount -t tmpfs none /boot; tree=$(echo {folder}/debian/.cache/mrbench/kernels/*); r=$(uname -r);"
+        "cp $tree/.config /boot/config-$r; cp $tree/arch/x86/boot/bzImage /boot/vmlinuz-$r;"
+        "mkdir -p added/modules work; ln -s $tree added/modules/$r;"
+        "mount -t overlay -o lowerdir=/usr/lib,upperdir=added,workdir=work none /usr/lib"
+    )
+    met.append(chose("with the running kernel", "rxe0", system("running", "none", root_does=install)))
+    no_qemu = "mount --bind /dev/null /usr/bin/qemu-system-x86_64"
+    met.append(chose("io_uring", "io_uring", system("no-qemu", "none", root_does=no_qemu)))
+    _, said = system("nothing", "none", f"{folder}/no_io_uring", no_qemu)
+    return [*met, verdict(f"nothing: {said}", "modprobe rdma_rxe" in said and "rdma link add" in said)]
+
+
 def aarch64(_folder: Path) -> list[bool]:
     target = "aarch64-unknown-linux-gnu"
     output("rustup", "target", "add", target)
@@ -189,4 +250,4 @@ def aarch64(_folder: Path) -> list[bool]:
 
 
 if __name__ == "__main__":
-    sys.exit(run_part(__doc__, packages, qemu, source, crate, aarch64))
+    sys.exit(run_part(__doc__, packages, qemu, source, crate, aarch64, choices))

@@ -6,6 +6,9 @@ use crate::analysis::runs::{Difference, Hosts, PooledRuns, UPDATED_KEYS, caveat}
 use crate::model::{Environment, Error, Result, group_by};
 use itertools::Itertools;
 
+/// Hosts are read and judged on at most this many threads, because others share a login node.
+const MOST_THREADS: usize = 8;
+
 /// From the least to the most urgent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Outcome {
@@ -64,13 +67,13 @@ pub struct Pairing<'a> {
     pub comparison: Option<&'a Comparison<'a>>,
 }
 
-impl<'a, T> Cluster<'a, T> {
+impl<'a, T: Send> Cluster<'a, T> {
     /// `describe` sees each host's runs, which are not kept.
     pub fn of(
         base: &'a Hosts,
         new: &'a Hosts,
         criteria: &'a Criteria,
-        describe: impl Fn(Pairing) -> T,
+        describe: impl Fn(Pairing) -> T + Sync,
     ) -> Result<Self> {
         let names = base.names().chain(new.names());
         if names.clone().all_unique() {
@@ -84,11 +87,28 @@ impl<'a, T> Cluster<'a, T> {
             .hint(format!("BASE's first hosts are {in_base}; NEW's are {in_new}"))
             .hint("mrbench fleet BASE NEW ranks all the hosts together; or name one host's folder on each side"));
         }
-        let hosts = names.unique().map(|name| {
-            let sides = [base, new].map(|side| side.read(name));
-            Host::of(name, &sides, criteria, &describe)
+        let names = names.unique().collect_vec();
+        let judge = |name: &&String| {
+            Host::of(
+                name,
+                &[base, new].map(|side| side.read(name)),
+                criteria,
+                &describe,
+            )
+        };
+        let threads = std::thread::available_parallelism()
+            .map_or(1, usize::from)
+            .min(MOST_THREADS);
+        let mut hosts = std::thread::scope(|scope| {
+            let shares = names.chunks(names.len().div_ceil(threads));
+            let workers = shares
+                .map(|share| scope.spawn(|| share.iter().map(judge).collect_vec()))
+                .collect_vec();
+            workers
+                .into_iter()
+                .flat_map(|worker| worker.join().expect("judging does not panic"))
+                .collect_vec()
         });
-        let mut hosts = hosts.collect_vec();
         let ratio = |host: &Host<T>| host.worst.as_ref().map_or(0.0, |it| it.ratio);
         hosts.sort_by(|a, b| {
             b.outcome

@@ -16,8 +16,8 @@ const USUAL_MEMORY: &str = "3G";
 
 #[derive(clap::Args)]
 pub struct Guest {
-    /// A Debian series (6.1, 6.12, 6.18), host, a linux-image .deb, or a build tree; give several to
-    /// run on each and compare the later ones with the first [default: one with ODP]
+    /// A Debian series (6.1, 6.12, 6.18), host, a kernel's .deb or .rpm, or a build tree; give several to
+    /// run on each and compare the later ones with the first [default: Debian's with ODP, or else this system's own]
     #[arg(help_heading = "The virtual machine", short, long, value_name = "K")]
     pub kernel: Vec<String>,
     /// Add to the kernel's command line; give it twice to compare two, as in --append '' --append init_on_alloc=0
@@ -46,7 +46,7 @@ pub struct Guest {
         env = "MRBENCH_MIRROR"
     )]
     mirror: Option<String>,
-    /// Look for a newer release of the series than the cached one
+    /// Look for a newer release than the cached one
     #[arg(help_heading = "The virtual machine", long)]
     refresh: bool,
 }
@@ -107,16 +107,19 @@ impl Guest {
 
     /// Finds all kernels before any is booted, so that a mistake in the last does not waste a run on the first.
     pub fn kernels(&self) -> Result<Vec<Kernel>> {
-        let finder = Finder {
+        let finder = self.finder();
+        match &self.kernel[..] {
+            [] => Ok(vec![finder.default()?]),
+            names => names.iter().map(|name| finder.find(name)).collect(),
+        }
+    }
+
+    pub fn finder(&self) -> Finder {
+        Finder {
             mirror: self.mirror.clone(),
             refresh: self.refresh,
             disk: self.disk.is_some(),
-        };
-        let wanted = self.kernel.iter().map(|name| Some(name.as_str()));
-        wanted
-            .pad_using(1, |_| None)
-            .map(|name| finder.find(name))
-            .collect()
+        }
     }
 }
 

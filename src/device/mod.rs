@@ -22,5 +22,5 @@ pub use info::{Access, Class, Dmabuf, Info, Kind, VERBS_CALLS};
 pub use region::Region;
 pub use selection::{
     check_mode, choose, default_device, has_cache, incarnation, kind_named, kind_of, library_facts,
-    open, open_for,
+    open, open_for, working_default,
 };

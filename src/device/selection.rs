@@ -47,6 +47,17 @@ pub fn default_device() -> Option<DefaultDevice> {
     ALL.iter().find_map(|backend| backend.default_device())
 }
 
+/// The best default device that opens: of those that fall short of a verbs device, or of those that do not.
+pub fn working_default(falls_short: bool) -> Result<String> {
+    let mut all = ALL.iter().filter_map(|backend| backend.default_device());
+    match all.find(|it| it.shortcoming.is_some() == falls_short) {
+        Some(DefaultDevice { name, .. }) => open(&name).map(|_| name),
+        None => Err(why_missing()
+            .next()
+            .unwrap_or_else(|| Error::new("there is none"))),
+    }
+}
+
 /// Describes the devices named or, with none named, the default. None of them stays open.
 pub fn choose(named: &[String]) -> Result<(Vec<Info>, DeviceChoice)> {
     limits::raise_memlock();

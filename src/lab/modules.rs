@@ -39,6 +39,9 @@ const DISK_CRC: &str = "crc32c_generic";
 /// With `--disk` and `memmap=SIZE!START` on its command line, the guest also gets /dev/pmem0, for DAX.
 const PMEM: [&str; 2] = ["nd_pmem", "nd_e820"];
 
+/// Every real RDMA driver calls this function.
+const REGISTER: &[u8] = b"ib_register_device";
+
 /// Most RDMA programs connect through rdma_cm. mrbench does not, so a kernel may lack it.
 const CM: &str = "rdma_ucm";
 
@@ -48,7 +51,7 @@ fn needed(disk: bool) -> impl Iterator<Item = (&'static str, Option<&'static str
         .chain(FOR_DISK.into_iter().filter(move |_| disk))
 }
 
-fn setting<'a>(config: &'a str, option: &str) -> Option<&'a str> {
+pub fn setting<'a>(config: &'a str, option: &str) -> Option<&'a str> {
     let prefix = format!("CONFIG_{option}=");
     config.lines().find_map(|line| line.strip_prefix(&prefix))
 }
@@ -99,6 +102,10 @@ pub fn collect(root: &Path, config: &str, disk: bool) -> Result<Vec<Module>> {
     let wanted = modular.filter_map(|(_, module)| module);
     let mut index = HashMap::new();
     if setting(config, "MODULES").is_some() {
+        // As with modprobe, updates/ overrides the kernel's own modules, and those come before any others.
+        add_to_index(&root.join("updates"), &mut index);
+        index.retain(|name, path| !is_of_ofed(name, path));
+        add_to_index(&root.join("kernel"), &mut index);
         add_to_index(root, &mut index);
     }
     let mut loaded = Vec::new();
@@ -114,24 +121,52 @@ pub fn collect(root: &Path, config: &str, disk: bool) -> Result<Vec<Module>> {
     Ok(loaded)
 }
 
+/// Adds the modules below `folder` whose names the index lacks.
 fn add_to_index(folder: &Path, index: &mut HashMap<String, PathBuf>) {
     for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
         let (path, name) = (entry.path(), files::name(&entry.path()));
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            // A build tree's packaging folder holds copies from earlier builds.
-            if !name.starts_with('.') && name != "debian" {
+            // A build tree's packaging folder holds copies from earlier builds. updates/ is read by itself.
+            if !name.starts_with('.') && name != "debian" && name != "updates" {
                 add_to_index(&path, index);
             }
         } else if let Some((stem, "" | ".xz" | ".zst" | ".gz")) = name.rsplit_once(".ko") {
-            let known = index
-                .entry(stem.replace('-', "_"))
-                .or_insert_with(|| path.clone());
-            // As with modprobe, updates/ overrides the kernel's own module.
-            if path.components().any(|part| part.as_os_str() == "updates") {
-                *known = path;
-            }
+            index.entry(stem.replace('-', "_")).or_insert(path);
         }
     }
+}
+
+/// NVIDIA's OFED replaces Soft-RoCE with an empty module, and the RDMA core with one that the real Soft-RoCE cannot use.
+fn is_of_ofed(name: &str, path: &Path) -> bool {
+    let is_rdma = ["ib_", "iw_", "rdma_"]
+        .iter()
+        .any(|start| name.starts_with(start));
+    is_rdma
+        && contents(path).is_ok_and(|module| {
+            let is_empty =
+                name == "rdma_rxe" && !module.windows(REGISTER.len()).any(|it| it == REGISTER);
+            is_empty || dependencies(&module).iter().any(|it| it == "mlx_compat")
+        })
+}
+
+fn contents(path: &Path) -> Result<Vec<u8>> {
+    let unpack =
+        |program| tools::output(program, Path::new("."), ["-dc".as_ref(), path.as_os_str()]);
+    match path.extension().and_then(|extension| extension.to_str()) {
+        Some("xz") => unpack("xz"),
+        Some("zst") => unpack("zstd"),
+        Some("gz") => unpack("gzip"),
+        _ => std::fs::read(path).tried_on("read", path),
+    }
+}
+
+fn dependencies(module: &[u8]) -> Vec<String> {
+    let mut texts = module.split(|&byte| byte == 0);
+    let names = texts
+        .find_map(|text| text.strip_prefix(b"depends="))
+        .unwrap_or_default();
+    let names = String::from_utf8_lossy(names).replace('-', "_");
+    names.split_terminator(',').map(String::from).collect()
 }
 
 fn load(
@@ -145,23 +180,12 @@ fn load(
     }
     let path = index.get(name).ok_or_else(|| {
         Error::new(format!("the kernel's module {name} is missing"))
-            .hint("in a build tree run make modules; beside a .deb, put its linux-modules package")
-            .hint("Ubuntu keeps Soft-RoCE in linux-modules-extra")
+            .hint("in a build tree, run make modules")
+            .hint("a packaged kernel needs all its packages of modules, which on some systems include one that ends in modules-extra")
     })?;
-    let unpack =
-        |program| tools::output(program, Path::new("."), ["-dc".as_ref(), path.as_os_str()]);
-    let contents = match path.extension().and_then(|extension| extension.to_str()) {
-        Some("xz") => unpack("xz")?,
-        Some("zst") => unpack("zstd")?,
-        Some("gz") => unpack("gzip")?,
-        _ => std::fs::read(path).tried_on("read", path)?,
-    };
-    let depends = contents
-        .split(|&byte| byte == 0)
-        .find_map(|text| text.strip_prefix(b"depends="));
-    let depends = String::from_utf8_lossy(depends.unwrap_or_default()).replace('-', "_");
-    for other in depends.split(',').filter(|other| !other.is_empty()) {
-        load(other, index, loaded, depth + 1)?;
+    let contents = contents(path)?;
+    for other in dependencies(&contents) {
+        load(&other, index, loaded, depth + 1)?;
     }
     loaded.push((name.into(), contents));
     Ok(())

@@ -41,6 +41,8 @@ pub struct Machine {
 
 pub struct Boot {
     pub code: u8,
+    /// Whether the guest came up, and began the job.
+    pub has_started: bool,
     /// The run folders that the job made.
     pub runs: Vec<PathBuf>,
 }
@@ -99,6 +101,7 @@ impl Machine {
             .filter(|path| !path.is_empty());
         Ok(Boot {
             code,
+            has_started: control.join("started").exists(),
             runs: runs.map(|path| OsStr::from_bytes(path).into()).collect(),
         })
     }

@@ -1,10 +1,12 @@
 //! The host programs that the lab runs. None of them outlives mrbench.
 
+use super::kernel::installed_file;
+use super::modules::setting;
 use crate::model::{Context, Error, Result};
-use crate::sys::{files, signals};
+use crate::sys::{files, host, signals};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 pub const QEMU: &str = "qemu-system-x86_64";
@@ -13,19 +15,40 @@ pub const TETHER_COMMAND: &str = "internal-tether";
 
 pub fn find(program: &str) -> Result<PathBuf> {
     files::program(program).ok_or_else(|| {
-        let package = match program {
-            QEMU => "qemu-system-x86",
-            "busybox" => "busybox-static",
-            "rdma" => "iproute2",
-            "mkfs.ext4" => "e2fsprogs",
-            "xz" => "xz-utils",
-            "dpkg-deb" => "dpkg",
-            "apt-get" | "apt-cache" => "apt",
-            other => other,
+        let [debian, fedora] = match program {
+            QEMU => ["qemu-system-x86"; 2],
+            "busybox" => ["busybox-static", "busybox"],
+            "rdma" => ["iproute2", "iproute"],
+            "mkfs.ext4" => ["e2fsprogs"; 2],
+            "xz" => ["xz-utils", "xz"],
+            "dpkg-deb" => ["dpkg"; 2],
+            "rpm2cpio" => ["rpm2cpio", "rpm"],
+            "apt-get" | "apt-cache" => ["apt"; 2],
+            other => [other; 2],
         };
-        Error::new(format!("the lab needs {program}, which is not on the PATH"))
-            .hint(format!("install it (Debian's package is {package})"))
+        let error = Error::new(format!("the lab needs {program}, which is not on the PATH")).hint(
+            format!("install it: apt-get install {debian}, or dnf install {fedora}"),
+        );
+        match program {
+            QEMU => error
+                .hint("RHEL and Rocky have only qemu-kvm, which cannot share files with the guest"),
+            _ => error,
+        }
     })
+}
+
+/// Adds to the error how this host can get a device without the lab. mrbench changes none of the host's settings itself.
+pub fn without_the_lab(error: Error) -> Error {
+    let config = files::text(installed_file(Path::new("/"), &host::kernel(), "config"));
+    if config.is_some_and(|config| setting(&config, "RDMA_RXE").is_none()) {
+        return error
+            .hint("this kernel has no Soft-RoCE; if io_uring is turned off, root can turn it on with:")
+            .hint("  sysctl kernel.io_uring_disabled=0");
+    }
+    error
+        .hint("root can create a Soft-RoCE device on this host, until the next boot, with:")
+        .hint("  modprobe rdma_rxe")
+        .hint("  rdma link add rxe0 type rxe netdev lo")
 }
 
 /// The guest's shell and tools. It runs before any library is reachable, so it must be static.
@@ -44,11 +67,9 @@ pub fn busybox() -> Result<Vec<u8>> {
 
 pub fn check() -> Result<()> {
     if std::env::consts::ARCH != "x86_64" {
-        return Err(
-            Error::new("the lab runs the host's own programs, and needs an x86-64 host").hint(
-                "for Soft-RoCE on this host instead: rdma link add rxe0 type rxe netdev LINK",
-            ),
-        );
+        return Err(without_the_lab(Error::new(
+            "the lab runs the host's own programs, and needs an x86-64 host",
+        )));
     }
     find(QEMU).and(find("rdma")).and(busybox()).map(drop)
 }
@@ -74,7 +95,7 @@ pub fn tether(parent: u32, command: &[OsString]) -> Result<u8> {
 /// Runs a program to its end and returns what it printed.
 pub fn output<S: AsRef<OsStr>>(
     program: &str,
-    folder: &std::path::Path,
+    folder: &Path,
     args: impl IntoIterator<Item = S>,
 ) -> Result<Vec<u8>> {
     let mut command = tethered(program)?;

@@ -1,4 +1,4 @@
-//! Runs in the Bencher Metric Format.
+//! Runs in version 1 of the Bencher Metric Format.
 
 use super::pretty;
 use crate::model::{Cell, Row, Run, units};
@@ -54,5 +54,7 @@ fn measure(row: &Row, value: f64) -> Value {
         row.stats.min.unwrap_or(value),
         row.stats.p99.or(row.stats.max).unwrap_or(value),
     );
-    json!({ name: { "value": value, "lower_value": lower.min(value), "upper_value": upper.max(value) } })
+    let metrics =
+        json!({ "value": value, "lower_value": lower.min(value), "upper_value": upper.max(value) });
+    json!([{ "measures": { name: metrics } }])
 }

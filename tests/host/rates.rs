@@ -11,14 +11,23 @@ fn codes(sweeps: &[PathBuf], runs_a_side: usize, edit: impl Fn(&mut Row)) -> Vec
         dir.copy_runs(runs, &format!("base/{first}"), |_| {});
         dir.copy_runs(runs, &format!("new/{first}"), &edit);
     }
-    let pairs = iproduct!(0..sides.len(), 0..sides.len());
-    let apart = pairs.filter(|(base, new)| base.abs_diff(*new) >= runs_a_side);
-    let compare = |(base, new)| {
-        dir.mrbench(&format!(
-            "compare base/{base} new/{new} --strict --format csv"
-        ))
+    // One command for each BASE is several times faster than one for each pair.
+    let of_base = |base: usize| {
+        let apart = (0..sides.len()).filter(|new| base.abs_diff(*new) >= runs_a_side);
+        let news = apart.map(|new| format!("new/{new}")).collect_vec();
+        let done = dir.mrbench(&format!("compare base/{base} {} --strict", news.join(" ")));
+        let code = |number| {
+            let verdict = done.out.split_once(&format!("\nNEW {number}: ")).unwrap().1;
+            let codes = [("no regression", 0), ("too noisy", 3), ("regression", 1)];
+            codes
+                .into_iter()
+                .find(|(name, _)| verdict.starts_with(name))
+                .unwrap()
+                .1
+        };
+        (1..=news.len()).map(code).collect_vec()
     };
-    apart.map(|pair| compare(pair).code).collect()
+    (0..sides.len()).flat_map(of_base).collect()
 }
 
 /// Prints how many of the codes are a pass, too noisy and a regression. Returns those shares.

@@ -147,7 +147,7 @@ fn bencher_gets_each_cell_in_its_own_unit() {
         .exits(0)
         .says("io_uring, kernel")
         .json();
-    let latency = &printed["reg/plain/4KiB"]["latency"];
+    let latency = &printed["reg/plain/4KiB"][0]["measures"]["latency"];
     let [lower, value, upper] =
         ["lower_value", "value", "upper_value"].map(|name| latency[name].as_f64().unwrap());
     assert!(
@@ -155,7 +155,7 @@ fn bencher_gets_each_cell_in_its_own_unit() {
             && value <= upper
             && (value - dir.median("run", "op=reg offset=0 mode=plain")).abs() < 0.1
     );
-    assert!(printed["dereg/plain@8KiB/4KiB"].is_object() && printed["reg/odp/4KiB"].is_null());
+    assert!(printed["dereg/plain@8KiB/4KiB"].is_array() && printed["reg/odp/4KiB"].is_null());
     Synthetic {
         clock: "counted",
         ..Synthetic::default()

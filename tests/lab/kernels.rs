@@ -3,7 +3,7 @@
 use crate::common::*;
 
 #[test]
-fn an_older_kernel_boots_from_a_deb_and_its_crash_is_reported() {
+fn an_older_kernel_boots_from_ubuntus_packages_and_its_crash_is_reported() {
     let dir = Scratch::new();
     // This fetches the kernel and names it, and is given no time to boot.
     let said = dir
@@ -18,18 +18,13 @@ fn an_older_kernel_boots_from_a_deb_and_its_crash_is_reported() {
         .next()
         .unwrap()
         .to_owned();
-    // The cache keeps a kernel in the layout of a build tree; this repacks it as a package.
-    let script = r#"
-        ln -s "${XDG_CACHE_HOME:-$HOME/.cache}/mrbench/kernels/$1" tree
-        mkdir -p root/DEBIAN root/boot "root/lib/modules/$1/kernel"
-        cp tree/arch/x86/boot/bzImage "root/boot/vmlinuz-$1"; cp tree/.config "root/boot/config-$1"
-        cp tree/*.ko "root/lib/modules/$1/kernel"; xz -0 "root/lib/modules/$1/kernel/rdma_rxe.ko"
-        # As Ubuntu splits it.
-        mkdir -p extra/DEBIAN "extra/lib/modules/$1"; mv "root/lib/modules/$1/kernel/rdma_rxe.ko.xz" "extra/lib/modules/$1"
-        printf 'Package: linux-image-test\nVersion: 1\nArchitecture: amd64\nMaintainer: none\nDescription: test\n' >root/DEBIAN/control
-        cp root/DEBIAN/control extra/DEBIAN
-        dpkg-deb -Znone --build root linux-image-test.deb; dpkg-deb -Znone --build extra linux-modules-extra-test.deb"#;
-    Done::of(dir.command("sh").args(["-ec", script, "sh", &release])).exits(0);
+    let script = r#"exec "$0" ubuntu "${XDG_CACHE_HOME:-$HOME/.cache}/mrbench/kernels/$1""#;
+    let packer = format!("{ROOT}/tests/common/repositories.sh");
+    Done::of(dir.command("sh").args(["-c", script, &packer, &release])).exits(0);
+    let package = format!(
+        "repository/linux-image-{}_1_amd64.deb",
+        release.replace("amd64", "generic")
+    );
 
     // On this kernel Soft-RoCE has no ODP, and its largest message is 8 MiB.
     let script = "
@@ -41,7 +36,7 @@ fn an_older_kernel_boots_from_a_deb_and_its_crash_is_reported() {
         sync; echo c >/proc/sysrq-trigger
     ";
     let mut lab = dir.mrbench_command(&format!(
-        "lab --cpus 1 {QUICK_GUEST} --kernel linux-image-test.deb -- sh -ec"
+        "lab --cpus 1 {QUICK_GUEST} --kernel {package} -- sh -ec"
     ));
     Done::of(lab.arg(format!("{GUEST_PRELUDE}\n{script}")))
         .exits(125)

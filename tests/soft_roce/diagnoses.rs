@@ -113,7 +113,7 @@ fn a_failure_is_diagnosed_from_the_mapping() {
         echo +hugetlb >/sys/fs/cgroup/cgroup.subtree_control
         group=/sys/fs/cgroup/pod; mkdir $group; echo 0 >$group/hugetlb.2MB.max
         both cgroup sh -c "echo \$\$ >$group/cgroup.procs; exec ./cases hugetlb"
-        echo 600 >/proc/sys/vm/max_map_count
+        echo 300 >/proc/sys/vm/max_map_count
         both mappings env FORK_INIT=1 ./cases mappings
     "#);
     dir.step("empty")

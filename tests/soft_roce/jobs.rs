@@ -15,7 +15,7 @@ fn memlock_is_the_limit_that_the_users_programs_inherit() {
         nobody mrbench -q -s 1M --modes plain --rounds 1 -n 1 -o run
         rdma link add second type rxe netdev lo; chmod 666 /dev/infiniband/*
         ulimit -l 65536
-        start="nobody mrbench startup -q --size 40M --sample 4M --threads 1 --rounds 1"
+        start="nobody mrbench startup -q --size 40M --sample 2M --threads 1 --rounds 1"
         step one $start -d rxe0
         step two $start -d rxe0,second
         step pod nobody mrbench doctor

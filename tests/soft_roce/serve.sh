@@ -9,6 +9,11 @@ export LD_LIBRARY_PATH=/run/no-libraries
 mkdir $LD_LIBRARY_PATH
 touch $LD_LIBRARY_PATH/libfabric.so.1 $LD_LIBRARY_PATH/libucp.so.0
 
+# libibverbs would load the provider of every NIC into each process.
+mkdir /run/providers
+cp /etc/libibverbs.d/rxe.driver /run/providers
+mount --bind /run/providers /etc/libibverbs.d
+
 reset() {
 	echo always >/sys/kernel/mm/transparent_hugepage/enabled
 	echo never >/sys/kernel/mm/transparent_hugepage/shmem_enabled

@@ -9,9 +9,14 @@ const OPTIONS: &str = "X86_64 BLK_DEV_INITRD BINFMT_ELF BINFMT_SCRIPT DEVTMPFS T
     PROC_PAGE_MONITOR SYSFS SERIAL_8250_CONSOLE ADVISE_SYSCALLS INET UNIX VIRTIO_PCI NET_9P \
     NET_9P_VIRTIO 9P_FS DUMMY INFINIBAND INFINIBAND_USER_ACCESS RDMA_RXE";
 
-/// A folder with the build tree `tree`. `guest` runs in the lab's own folder, and finds this one in `$DIR`.
 fn with_guest(guest: &str) -> Scratch {
     let dir = Scratch::new();
+    add_guest(&dir, guest);
+    dir
+}
+
+/// Adds the build tree `tree`, and `guest` as QEMU in `bin`. That runs in the lab's own folder, and finds this one in `$DIR`.
+pub fn add_guest(dir: &Scratch, guest: &str) {
     let config = OPTIONS
         .split(' ')
         .map(|option| format!("CONFIG_{option}=y\n"));
@@ -25,7 +30,6 @@ fn with_guest(guest: &str) -> Scratch {
     )
     .unwrap();
     std::fs::create_dir(dir.path("tmp")).unwrap();
-    dir
 }
 
 fn lab(dir: &Scratch, flags: &str) -> Command {

@@ -11,4 +11,5 @@ mod lab;
 mod machines;
 mod recorder;
 mod self_test;
+mod systems;
 mod trace;

@@ -33,7 +33,7 @@ struct ibv_device **ibv_get_device_list(int *count)
 	struct ibv_device **list = calloc(16, sizeof(*list));
 	char *rest = strdup(getenv("DEVICES")), *name;
 
-	for (*count = 0; (name = strsep(&rest, " ")); ++*count) {
+	for (*count = 0; (name = strsep(&rest, " ")) && *name; ++*count) {
 		struct ibv_device *device = list[*count] = NEW(struct ibv_device);
 
 		strcpy(device->name, name);

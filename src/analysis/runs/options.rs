@@ -1,6 +1,7 @@
 //! The one place that decides whether two runs were measured with the same options.
 
 use super::differences::Difference;
+use crate::memory;
 use crate::model::{Row, Run};
 use crate::workload::Settings;
 use itertools::Itertools;
@@ -32,13 +33,14 @@ pub fn changes_the_work(option: &Difference) -> bool {
         "offset",
         "cpu",
         "numa_node",
-        "path",
-        "gpu",
         "what ran it",
         "fork protection",
         "the list of variables",
     ];
-    !places.contains(&&*option.key)
+    !places
+        .iter()
+        .chain(&memory::PLACE_OPTIONS)
+        .any(|name| *name == option.key)
 }
 
 /// Groups the items. Each joins the first group in which every run has the same options as its own.

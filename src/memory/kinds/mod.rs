@@ -41,3 +41,6 @@ pub fn default_huge() -> Option<&'static dyn Source> {
         .copied()
         .find(|source| source.is_default() && source.is_huge())
 }
+
+/// The options that the kinds record, which say where their memory is.
+pub const PLACE_OPTIONS: [&str; 2] = ["path", "gpu"];

@@ -1,3 +1,5 @@
+mod if_needed;
+
 use super::compare::{self, Judging};
 use super::guest::{Guest, Side};
 use crate::analysis::Verdict;
@@ -27,6 +29,9 @@ pub struct Args {
     /// The guest's CPUs
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u32).range(1..=255))]
     cpus: u32,
+    /// Run the command on this host if it has a verbs device, or if the lab cannot start
+    #[arg(long, conflicts_with_all = ["kernel", "counted"])]
+    if_needed: bool,
     /// Print nothing but the command's output and errors
     #[arg(short, long)]
     quiet: bool,
@@ -42,6 +47,18 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<u8> {
+        if self.if_needed {
+            return if_needed::run(&self);
+        }
+        let (machine, job) = self.prepare()?;
+        let kernels = self.guest.kernels()?;
+        match &mut Side::all(&kernels, &self.guest.append)[..] {
+            [only] => Ok(only.boot(&machine, &job, self.quiet)?.code),
+            sides => self.compare(&machine, sides, job),
+        }
+    }
+
+    fn prepare(&self) -> Result<(Machine, Job)> {
         let mut machine = self.guest.counted_machine()?;
         if !self.counted {
             machine = Machine {
@@ -52,11 +69,7 @@ impl Args {
             };
         }
         let job = Job::new(self.command.clone(), &self.guest.share, &machine)?;
-        let kernels = self.guest.kernels()?;
-        match &mut Side::all(&kernels, &self.guest.append)[..] {
-            [only] => Ok(only.boot(&machine, &job, self.quiet)?.code),
-            sides => self.compare(&machine, sides, job),
-        }
+        Ok((machine, job))
     }
 
     /// Sets each later side against the first. Under the counted clock, anything but a pass is
