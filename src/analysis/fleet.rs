@@ -3,6 +3,7 @@
 use crate::analysis::gate::capacity::{self, is_capacity};
 use crate::analysis::gate::compare::{Comparison, PartRatio, compare};
 use crate::analysis::gate::device::{DeviceLoss, device_loss};
+use crate::analysis::gate::judged::BandRatio;
 use crate::analysis::gate::verdict::{Change, Criteria, Verdict};
 use crate::analysis::runs::{Difference, PooledRuns, differing_keys};
 use crate::model::{Clock, Environment, Error, Result, Row, Run, group_by};
@@ -32,6 +33,8 @@ pub struct Member {
     pub too_noisy: bool,
     /// The fleet's median is slower than this host.
     pub faster: bool,
+    /// The fleet's median looks slower than this host, but its runs cannot rule out noise.
+    pub may_be_faster: bool,
     pub incomplete: bool,
     pub differs: Vec<Deviation>,
     /// Why `compare` did not pass this host, in sentences.
@@ -57,16 +60,20 @@ pub struct Deviation {
 pub struct Fleet {
     /// Outliers first, then from slowest to fastest.
     pub members: Vec<Member>,
-    /// If some hosts are [faster](Member::faster): the keys in which all of those differ from all the others. Each has the
+    /// If some hosts [lead](Member::leads): the keys in which all of those differ from all the others. Each has the
     /// values of the faster hosts, and then those of the others.
     pub groups: Option<Vec<Difference>>,
 }
 
 impl Fleet {
     pub fn verdict(&self) -> Verdict {
-        if self.groups.is_some() || self.members.iter().any(|member| member.outlier) {
+        if self.members.iter().any(|it| it.outlier || it.faster) {
             Verdict::Regression
-        } else if self.members.iter().any(|member| member.too_noisy) {
+        } else if self
+            .members
+            .iter()
+            .any(|it| it.too_noisy || it.may_be_faster)
+        {
             Verdict::TooNoisy
         } else {
             Verdict::NoRegression
@@ -125,7 +132,7 @@ pub fn rank(
     find_deviations(&mut members, &differences);
     let groups = members
         .iter()
-        .any(|member| member.faster)
+        .any(Member::leads)
         .then(|| between_groups(&members, differences));
     members.sort_by(|a, b| {
         b.outlier
@@ -212,6 +219,11 @@ fn median_host(runs: &[&Run]) -> PooledRuns {
 }
 
 impl Member {
+    /// Whether it belongs to the faster of two groups, or may.
+    pub fn leads(&self) -> bool {
+        self.faster || self.may_be_faster
+    }
+
     fn of(run: &Run) -> Self {
         Self {
             host: run
@@ -238,18 +250,18 @@ impl Member {
         }
         self.missing_cells = found.unpaired.iter().filter(|it| it.now_fails()).count();
         self.absent_cells = found.lost_cells().count();
-        let mut changes = judged
-            .bands
-            .iter()
-            .map(|it| judged.summary_of(it).change)
-            .chain(
-                found
-                    .capacities
-                    .iter()
-                    .map(|it| it.change(found.criteria.margin())),
-            );
-        self.faster =
-            !self.outlier && changes.any(|it| [Change::Faster, Change::Larger].contains(&it));
+        let margin = found.criteria.margin();
+        let mut ceilings = found.capacities.iter().map(|it| it.change(margin));
+        let is_lower = |band: &BandRatio| band.judgement.main.ratio * margin < 1.0;
+        let swapped = (!self.outlier && judged.bands.iter().any(is_lower))
+            .then(|| compare(found.new, found.base, &found.criteria).ok())
+            .flatten();
+        if let Some(Comparison { judged, .. }) = &swapped {
+            let mut changes = judged.bands.iter().map(|it| judged.summary_of(it).change);
+            self.faster = changes.any(|it| it == Change::Slower);
+            self.may_be_faster = !self.faster && judged.looks_slower();
+        }
+        self.faster |= !self.outlier && ceilings.any(|it| it == Change::Larger);
         (self.ratio, self.worst) = (found.overall(), found.worst_part());
     }
 }
@@ -263,7 +275,7 @@ fn between_groups(members: &[Member], differences: Vec<Difference>) -> Vec<Diffe
                 let own = members
                     .iter()
                     .zip(&values)
-                    .filter(|(member, _)| member.faster == is_faster);
+                    .filter(|(member, _)| member.leads() == is_faster);
                 own.map(|(_, value)| Environment::or_unset(value))
                     .collect::<IndexSet<_>>()
             });

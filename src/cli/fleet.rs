@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Exit codes: 0 no outlier; 1 outliers, two groups of hosts, or runs that could not be read; 2 bad request; 3 a host looks slower, and is too noisy to tell."
+    after_help = "Exit codes: 0 no outlier; 1 outliers, two groups of hosts, or runs that could not be read; 2 bad request; 3 a host looks slower or faster than most, and it is too noisy to tell."
 )]
 pub struct Args {
     /// Folders of runs, such as the --out of a job under srun or mpirun; or CSV files, or a folder of them

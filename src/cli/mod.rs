@@ -153,7 +153,7 @@ fn command() -> clap::Command {
         .after_help(
             "`mrbench COMMAND --help` has a command's flags and an example. -V prints the version.\n\n\
              Exit codes of the measuring commands: 0 all that is supported was measured; \
-             1 some failed, and the rest is saved; 2 bad request, or nothing could be measured; \
+             1 some failed, and the rest is saved; 2 bad request, or nothing could be measured or saved; \
              128 + the signal if interrupted.",
         )
 }

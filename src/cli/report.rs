@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 const MOST_SIDES: usize = 8;
 
 #[derive(clap::Args)]
+#[command(after_help = "It exits 0 whatever the verdict. To gate on that, use mrbench compare.")]
 pub struct Args {
     /// Run folders, files of results, or folders of runs; the later ones are compared with the first, host by host. Or traces
     #[arg(required = true, value_name = "RUN")]

@@ -20,6 +20,6 @@ mod source;
 pub use choice::{Memory, Options};
 pub use extent::Extent;
 pub use headroom::Headroom;
-pub use kinds::{ALL, default_huge, source_of};
+pub use kinds::{ALL, PLACE_OPTIONS, default_huge, source_of};
 pub use mapping::Mapping;
 pub use source::{Exporter, Reach, Source};

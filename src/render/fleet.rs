@@ -3,8 +3,8 @@
 use super::document::Document;
 use super::table::Table;
 use super::{Format, hostlist, pretty};
-use crate::analysis::Difference;
 use crate::analysis::fleet::{Deviation, Fleet, Member};
+use crate::analysis::{Difference, Verdict};
 use crate::model::units::three_digits;
 use crate::model::{Clock, Environment, group_by, provenance};
 use crate::store::table::{self, Rounded};
@@ -45,7 +45,8 @@ pub fn groups(fleet: &Fleet) -> Vec<String> {
     let Some(differences) = &fleet.groups else {
         return Vec::new();
     };
-    let (faster, slower): (Vec<_>, Vec<_>) = fleet.members.iter().partition(|member| member.faster);
+    let (faster, slower): (Vec<_>, Vec<_>) =
+        fleet.members.iter().partition(|member| member.leads());
     let [fast, slow] =
         [&faster, &slower].map(|group| hostlist::prose(group.iter().map(|it| &it.host), 8));
     let lead = faster
@@ -62,7 +63,12 @@ pub fn groups(fleet: &Fleet) -> Vec<String> {
         .is_empty()
         .then(|| "Nothing that is recorded tells the two groups apart.".into());
     let groups = format!(
-        "There are two groups. Faster: {fast}. Slower: {slow}. Over all calls and sizes, the fleet's median takes {} times as long as the fastest host.",
+        "There {} two groups. Faster: {fast}. Slower: {slow}. Over all calls and sizes, the fleet's median takes {} times as long as the fastest host.",
+        if faster.iter().any(|it| it.faster) {
+            "are"
+        } else {
+            "may be"
+        },
         three_digits(lead.recip())
     );
     [groups].into_iter().chain(keys).chain(none).collect()
@@ -84,11 +90,15 @@ fn document(
         0 => String::new(),
         count => format!("; too noisy to tell: {count}"),
     };
+    let lead = match &fleet.groups {
+        None => "",
+        Some(_) if members.iter().any(|it| it.faster) => "The hosts are in two groups. ",
+        Some(_) => "The hosts may be in two groups. ",
+    };
     document.heading(format!(
-        "Outliers: {} of {} runs{unsettled}; hosts: {hosts}{}",
+        "{lead}Outliers: {} of {} runs{unsettled}; hosts: {hosts}",
         outliers.len(),
         members.len(),
-        fleet.groups.as_ref().map_or("", |_| ", in two groups")
     ));
     let sources = members
         .iter()
@@ -106,6 +116,10 @@ fn document(
             .chain(skipped),
     );
     document.list(groups(fleet));
+    if fleet.verdict() == Verdict::TooNoisy {
+        document
+            .paragraph("To settle this, run the job again with --runs 3, when the hosts are idle.");
+    }
     for (reasons, alike) in group_by(outliers.into_iter().chain(noisy), |member| reasons(member)) {
         document.heading(match alike[..] {
             [only] => format!("{} ({})", name(only), only.folder),
@@ -191,6 +205,7 @@ fn ranking_line(member: &Member, shares_its_name: bool) -> Vec<String> {
         member.outlier.then_some("outlier"),
         (member.too_noisy && !member.outlier).then_some("too noisy to tell"),
         member.faster.then_some("faster"),
+        member.may_be_faster.then_some("may be faster"),
         (member.absent_cells > 0).then_some(absent.as_str()),
         member.incomplete.then_some("incomplete"),
         (!member.differs.is_empty()).then_some(differences.as_str()),

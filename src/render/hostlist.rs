@@ -3,17 +3,20 @@
 use crate::model::group_by;
 use itertools::Itertools;
 
-/// At most this many ranges share a pair of brackets, so that a long list can be wrapped.
+/// In prose, at most this many ranges share a pair of brackets, so that a long list can be wrapped.
 const RANGES_IN_A_WORD: usize = 4;
 
 /// For `srun -w`.
 pub fn argument<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
-    words(names).into_iter().map(|(word, _)| word).join(",")
+    words(names, usize::MAX)
+        .into_iter()
+        .map(|(word, _)| word)
+        .join(",")
 }
 
 /// For a reader. After `most` words, it only counts the other hosts.
 pub fn prose<'a>(names: impl IntoIterator<Item = &'a String>, most: usize) -> String {
-    let words = words(names);
+    let words = words(names, RANGES_IN_A_WORD);
     let shown = words.iter().take(most).map(|(word, _)| word).join(", ");
     match words.iter().skip(most).map(|(_, hosts)| hosts).sum() {
         0usize => shown,
@@ -35,7 +38,10 @@ pub fn parts(name: &str) -> (&str, Option<u64>, &str) {
 }
 
 /// Each word of the list, with the number of its hosts.
-fn words<'a>(names: impl IntoIterator<Item = &'a String>) -> Vec<(String, usize)> {
+fn words<'a>(
+    names: impl IntoIterator<Item = &'a String>,
+    most_ranges: usize,
+) -> Vec<(String, usize)> {
     let sorted = names.into_iter().map(|name| parts(name)).sorted().dedup();
     let mut words = Vec::new();
     for ((stem, _), hosts) in group_by(sorted, |&(stem, number, _)| (stem, number.is_some())) {
@@ -43,7 +49,7 @@ fn words<'a>(names: impl IntoIterator<Item = &'a String>) -> Vec<(String, usize)
         let ranges = hosts.chunk_by(|&(_, number, digits), &(_, _, next)| {
             number.is_some_and(|it| format!("{:01$}", it + 1, digits.len()) == next)
         });
-        for ranges in ranges.collect_vec().chunks(RANGES_IN_A_WORD) {
+        for ranges in ranges.collect_vec().chunks(most_ranges) {
             let ends = |range: &&[(&str, _, &str)]| {
                 [range[0].2, range[range.len() - 1].2]
                     .iter()
@@ -100,7 +106,7 @@ mod tests {
 
         #[test]
         fn a_list_expands_to_its_names(names in prop::collection::btree_set("[ab]?[019]{0,3}b?[019]{1,3}", 1..60)) {
-            let words = words(&names);
+            let words = words(&names, RANGES_IN_A_WORD);
             let expanded = words.iter().flat_map(|(word, _)| expand(word)).collect_vec();
             prop_assert_eq!(expanded.len(), words.iter().map(|(_, count)| count).sum::<usize>());
             prop_assert_eq!(BTreeSet::from_iter(expanded), names);

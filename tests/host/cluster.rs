@@ -115,7 +115,7 @@ fn the_hosts_in_doubt_are_listed_for_srun_and_a_later_run_can_clear_them() {
     }
     dir.mrbench("compare before after --threshold 4")
         .exits(3)
-        .prints("srun -w 'n[2-3,5]' mrbench sweep --baseline before -o after --threshold=4");
+        .prints("srun -w 'n[2-3,5]' mrbench sweep --baseline before -o after --threshold 4");
     let later = dir.copy_as_host(&sweeps()[0], "after/later", "n3", 1.0);
     dir.set_fact(&later, "firmware", "28.41");
     let json = dir
@@ -170,7 +170,8 @@ fn a_hosts_name_stays_text() {
 
 #[test]
 fn among_real_sweeps_only_the_host_that_slowed_down_is_named() {
-    let (dir, sweeps) = (Scratch::new(), sweeps());
+    let others = runs_in(&format!("{ROOT}/tests/other-sweeps/drifting"));
+    let (dir, sweeps) = (Scratch::new(), [sweeps(), others].concat());
     assert!(sweeps.len() >= 24);
     let name = |number: usize| format!("n{number:02}");
     // Each host's later run is the next sweep, and its own speed is up to 46% below the fastest host's.

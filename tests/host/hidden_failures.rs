@@ -67,6 +67,15 @@ fn fleet_sees_two_groups_when_most_hosts_are_slow() {
     dir.mrbench("fleet job --format csv")
         .exits(1)
         .says("two groups");
+    for number in 3..=5 {
+        edit(&dir, &format!("job/n{number}"), |row| {
+            row.insert("queued_percent".into(), "40".into());
+        });
+    }
+    dir.mrbench("fleet job")
+        .exits(3)
+        .prints("The hosts may be in two groups")
+        .prints("--runs 3");
 }
 
 fn night(day: u32) -> String {
@@ -103,7 +112,28 @@ fn a_regression_of_a_mode_that_came_later_lasts_until_it_is_fixed() {
     // A failure that the history began with is no change.
     nights(12, |_, row| mark(row, "failed"))
         .mrbench("history nights")
-        .exits(0);
+        .exits(0)
+        .prints("measurements failed, such as");
+}
+
+#[test]
+fn a_second_nic_that_stops_prevents_a_pass() {
+    let dir = nights(8, |_, row| {
+        drop(row.insert("device".into(), "mlx5_0".into()))
+    });
+    let add = |day| {
+        let second = format!("{}-b", night(day));
+        dir.copy_run(&dir.path(&night(day)), &second, |row| {
+            row.insert("device".into(), "mlx5_1".into());
+        });
+    };
+    (1..=7).for_each(add);
+    dir.mrbench("history nights")
+        .exits(3)
+        .prints("mlx5_1, it has no run from the newest night");
+    dir.mrbench("history nights --strict").exits(1);
+    add(8);
+    dir.mrbench("history nights --strict").exits(0);
 }
 
 #[test]

@@ -51,7 +51,7 @@ fn the_chart_is_well_formed_and_marks_failures() {
         .exits(0)
         .prints("<script>alert(1)</script>")
         .prints("test0, kernel 1.0, counted clock")
-        .prints("plain, new, 1 GiB: failed");
+        .prints("plain, new, 1 GiB: no figure");
     Synthetic::default().write(&dir, "native");
     dir.mrbench("report base native --out chart.svg")
         .exits(2)

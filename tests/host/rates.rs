@@ -50,14 +50,12 @@ fn check_rates(runs_a_side: usize, least_passes: f64, factor: f64) {
             &codes(&sweeps, runs_a_side, edit),
         )
     };
-    let [passes, _, regressions] = found("identical", &|_| {});
-    assert!(passes >= least_passes && regressions <= 0.02);
     let times = |factor| {
         found(&format!("times {factor}"), &|row| {
             scale(row, EVERY_CALL, factor)
         })
     };
-    assert!(times(factor)[2] >= 0.9);
+    let ([passes, _, regressions], slower) = (found("identical", &|_| {}), times(factor));
     // This is within what may pass, so its rate is only reported.
     times(1.1);
     let large = |row: &mut Row| {
@@ -73,6 +71,7 @@ fn check_rates(runs_a_side: usize, least_passes: f64, factor: f64) {
     ] {
         assert!(passes == 0.0 && regressions >= 0.9);
     }
+    assert!(passes >= least_passes && regressions <= 0.02 && slower[2] >= 0.9);
 }
 
 #[test]

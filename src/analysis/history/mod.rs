@@ -35,7 +35,7 @@ pub struct Series {
     pub verdict: Option<Verdict>,
     /// The device that the host's newest run should have had, and how it was lost.
     pub lost_device: Option<(String, DeviceLoss)>,
-    /// Whether the host has no run from the newest night.
+    /// Whether the host has no run from the newest night, or this device has stopped while another goes on.
     pub is_absent: bool,
     /// The runs of one `--runs` count as one.
     pub runs: Vec<PooledRuns>,
@@ -115,6 +115,20 @@ fn by_device(nights: Vec<Night>) -> Vec<Vec<Night>> {
     devices
 }
 
+/// Whether a device that used to be measured beside another has now paused for longer than ever. Both lists of times rise.
+fn has_stopped(own: &[Timestamp], other: &[Timestamp]) -> bool {
+    let (last, newest) = (own[own.len() - 1], other[other.len() - 1]);
+    let pauses = own
+        .iter()
+        .tuple_windows()
+        .map(|(&a, b)| b.duration_since(a));
+    let pause = newest.duration_since(last);
+    last.duration_until(other[0]) < ONE_NIGHT
+        && pauses
+            .max()
+            .is_some_and(|longest| pause >= longest.max(ONE_NIGHT))
+}
+
 impl Series {
     /// The series of one host, each with its verdict. `latest` is the time of the newest run of any host.
     fn of_host(
@@ -140,25 +154,28 @@ impl Series {
         let mut series = series
             .sorted_by_key(|it| Reverse(it.times.last().copied()))
             .collect_vec();
-        let night_before = series[0].times.iter().rev().nth(1).copied();
-        for own in &mut series {
+        let newest_times = series[0].times.clone();
+        let night_before = newest_times.iter().rev().nth(1);
+        series[0].lost_device = lost_device;
+        for (place, own) in series.iter_mut().enumerate() {
             own.host = host.clone();
-            own.is_current = own.times.last().copied() >= night_before;
+            own.is_current = own.times.last() >= night_before;
+            own.is_absent = match place {
+                0 => is_absent,
+                _ => has_stopped(&own.times, &newest_times),
+            };
             let verdict = own.sides.as_ref().map(Sides::verdict);
-            own.verdict = verdict
+            let verdict = verdict
                 .or((!is_new).then_some(Verdict::TooNoisy))
                 .filter(|_| own.is_current);
+            own.verdict = verdict.max(match own.lost_device {
+                Some((_, DeviceLoss::Gone)) => Some(Verdict::Regression),
+                _ if criteria.strict && (own.is_absent || own.lost_device.is_some()) => {
+                    Some(Verdict::Regression)
+                }
+                _ => own.is_absent.then_some(Verdict::TooNoisy),
+            });
         }
-        let of_losses = match lost_device {
-            Some((_, DeviceLoss::Gone)) => Some(Verdict::Regression),
-            _ if criteria.strict && (is_absent || lost_device.is_some()) => {
-                Some(Verdict::Regression)
-            }
-            _ => is_absent.then_some(Verdict::TooNoisy),
-        };
-        let newest = &mut series[0];
-        newest.verdict = newest.verdict.max(of_losses);
-        (newest.lost_device, newest.is_absent) = (lost_device, is_absent);
         series
     }
 

@@ -131,7 +131,9 @@ impl Line {
             ));
         }
         for point in self.points.iter().filter(|_| self.style != Style::Stroke) {
-            let value = point.y.map_or("failed".into(), |value| plot.y.label(value));
+            let value = point
+                .y
+                .map_or("no figure".into(), |value| plot.y.label(value));
             let tip = format!("{}, {}: {value}", self.name, plot.x.label(point.x));
             svg += &match point.y {
                 Some(value) => self.marker(plot.at(point.x, value), &tip),

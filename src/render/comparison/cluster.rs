@@ -1,6 +1,6 @@
 //! A cluster's comparison in words and tables, and as data.
 
-use super::{ComparisonFormat, data, sentences, trust};
+use super::{ComparisonFormat, data, flags, sentences, trust};
 use crate::analysis::cluster::{self, MissedUpdate, Outcome, Pairing};
 use crate::analysis::gate::compare::Comparison;
 use crate::analysis::{Criteria, Hosts, Interval, Verdict};
@@ -18,6 +18,8 @@ const MOST_FINDINGS: usize = 5;
 const MOST_ROWS: usize = 12;
 /// A list of hosts that is not needed in full ends after this many words.
 const MOST_WORDS: usize = 3;
+/// The table counts the hosts of a longer list.
+const MOST_CHARACTERS: usize = 26;
 
 /// What is said of one host.
 #[derive(Default)]
@@ -44,7 +46,13 @@ impl<'a> ClusterView<'a> {
                 ComparisonFormat::Csv => data::host_lines(&pairing),
                 _ => Vec::new(),
             },
-            ..pairing.comparison.map(remarks).unwrap_or_default()
+            ..match (pairing.comparison, pairing.sides) {
+                (Some(comparison), _) => remarks(comparison),
+                (None, [_, new]) => Remarks {
+                    warnings: Vec::from_iter(new.and_then(|it| sentences::failures(&it.run))),
+                    ..Remarks::default()
+                },
+            }
         };
         cluster::Cluster::of(base, new, criteria, describe).map(|found| Self(found, format))
     }
@@ -233,7 +241,7 @@ impl<'a> ClusterView<'a> {
                 "-o",
                 &new,
             ];
-            let flags = flags(criteria)
+            let flags = flags::of_gate(criteria)
                 .into_iter()
                 .chain(is_spoilt.then(|| "--force".into()));
             let words = words
@@ -242,10 +250,14 @@ impl<'a> ClusterView<'a> {
                 .chain(flags)
                 .collect_vec();
             document.paragraph(match is_spoilt {
-                true => "To replace the runs of the hosts in doubt that more runs cannot help:",
+                true => "More runs cannot help these hosts. To measure them afresh:",
                 false => "To add runs of the hosts that are still in doubt:",
             });
-            document.command(shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default());
+            let line = shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default();
+            match self.1 {
+                ComparisonFormat::Mail => document.command(line),
+                _ => document.code(vec![line]),
+            }
         }
     }
 
@@ -292,21 +304,37 @@ fn remarks(comparison: &Comparison) -> Remarks {
         Verdict::NoRegression => Vec::new(),
         _ => sentences::regressions(comparison),
     };
-    let lacks = comparison
-        .lost_cells()
-        .next()
-        .map(|_| "NEW lacks some of BASE's measurements".into());
+    let lacks = [
+        comparison
+            .lost_cells()
+            .next()
+            .map(|_| "NEW lacks some of BASE's measurements".into()),
+        comparison.device_loss.map(|_| {
+            format!(
+                "NEW was not measured on {}",
+                comparison.base.run.real_device()
+            )
+        }),
+    ];
     Remarks {
         findings,
         advice: trust::obstacle(comparison),
-        warnings: comparison.warnings.iter().cloned().chain(lacks).collect(),
+        warnings: comparison
+            .warnings
+            .iter()
+            .cloned()
+            .chain(lacks.into_iter().flatten())
+            .collect(),
         csv_lines: Vec::new(),
     }
 }
 
 /// What one rank of a job prints, so that a large job's output can still be read.
 pub fn line_of_rank(host: &str, comparison: &Comparison) -> String {
-    let first = remarks(comparison).findings.into_iter().take(1);
+    let Remarks {
+        findings, advice, ..
+    } = remarks(comparison);
+    let first = findings.into_iter().chain(advice.map(String::from)).take(1);
     let parts = [format!("{host}: {}", sentences::verdict(comparison))]
         .into_iter()
         .chain(first);
@@ -334,7 +362,7 @@ fn reason(host: &Host) -> String {
         (Outcome::Missing, ..) => "missing from NEW, which is a regression".into(),
         (_, Some(error), _) => format!("not judged: {}", error.one_line()),
         (Outcome::Regression, _, [first, _, ..]) => format!("{first}; and more"),
-        (_, _, [first, ..]) => first.clone(),
+        (Outcome::Regression, _, [only]) => only.clone(),
         (outcome, ..) => name(outcome).into(),
     }
 }
@@ -351,8 +379,10 @@ fn changes(host: &Host) -> String {
 fn rows<'a>(groups: impl Iterator<Item = &'a [&'a Host]>) -> Table {
     let lines = groups.map(|hosts| {
         let worst = hosts.iter().filter_map(|host| host.worst.as_ref());
+        let names = Some(list(hosts, usize::MAX));
+        let names = names.filter(|it| hosts.len() == 1 || it.len() <= MOST_CHARACTERS);
         vec![
-            list(hosts, MOST_WORDS),
+            names.unwrap_or(format!("{} hosts", hosts.len())),
             name(hosts[0].outcome).into(),
             changes(hosts[0]),
             worst
@@ -367,22 +397,4 @@ fn rows<'a>(groups: impl Iterator<Item = &'a [&'a Host]>) -> Table {
         4,
         lines,
     )
-}
-
-/// The flags that make `sweep --baseline` judge as this comparison did.
-fn flags(criteria: &Criteria) -> Vec<String> {
-    let Criteria {
-        threshold,
-        rule_out,
-        strict,
-        matching,
-    } = criteria;
-    let flags = [
-        (*threshold != Criteria::DEFAULT_THRESHOLD).then(|| format!("--threshold={threshold}")),
-        (*rule_out != Criteria::new(*threshold, None).rule_out)
-            .then(|| format!("--rule-out={rule_out}")),
-        (!matching.ops.is_empty()).then(|| format!("--ops={}", matching.ops.iter().join(","))),
-        strict.then(|| "--strict".into()),
-    ];
-    flags.into_iter().flatten().collect()
 }

@@ -2,13 +2,16 @@
 
 pub mod cluster;
 mod data;
+mod flags;
 mod mail;
 mod sentences;
 mod several;
 mod tables;
 mod trust;
 
-pub use sentences::{change_of_key, changes, grounds, in_brief, lacks, regressions, verdict};
+pub use sentences::{
+    change_of_key, changes, failures, grounds, in_brief, lacks, regressions, verdict,
+};
 pub use several::worst;
 pub use tables::{details, environment};
 pub use trust::{cautions, doubts, method, repeating};

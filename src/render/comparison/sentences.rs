@@ -6,7 +6,7 @@ use crate::analysis::{
     CapacityPair, CellRatio, Change, Criteria, DeviceLoss, Difference, Estimate, Interval,
     Matching, Method, PooledRuns, Unpaired, Verdict, caveat,
 };
-use crate::model::{Environment, Row, Statistic, group_by, units};
+use crate::model::{Environment, Row, Run, Statistic, Status, group_by, units};
 use crate::render::document::Document;
 use crate::render::phrases::{self, change_in_words, span};
 use crate::workload;
@@ -76,6 +76,18 @@ pub fn uncompared(comparison: &Comparison) -> Vec<String> {
         .filter(|it| !it.now_fails() && !it.is_lost() && workload::is_judged(&it.cell));
     let sentences = unpaired(others).into_iter();
     sentences.map(|it| format!("Not compared: {it}")).collect()
+}
+
+/// What failed in a run, for where no comparison says that.
+pub fn failures(run: &Run) -> Option<String> {
+    let mut failed = run.rows.iter().filter(|row| row.status == Status::Failed);
+    let first = failed.next()?;
+    Some(format!(
+        "{} failed, such as {} ({})",
+        units::several(1 + failed.count() as u64, "measurement"),
+        first.cell,
+        first.note()
+    ))
 }
 
 /// What was compared, and what may make the verdict doubtful.
@@ -272,7 +284,7 @@ pub fn regressions(comparison: &Comparison) -> Vec<String> {
     [
         worse(comparison),
         lacks(comparison),
-        trust::doubts(comparison),
+        trust::unsettled(comparison),
     ]
     .concat()
 }

@@ -14,6 +14,12 @@ const MOST_NAMED: usize = 3;
 
 /// What could not be settled, why, and what to do.
 pub fn doubts(comparison: &Comparison) -> Vec<String> {
+    let advice = advice(comparison).map(String::from);
+    unsettled(comparison).into_iter().chain(advice).collect()
+}
+
+/// What could not be settled, and why.
+pub fn unsettled(comparison: &Comparison) -> Vec<String> {
     let unsure = stretches(comparison, Change::Unsure);
     let is_open = comparison.verdict == Verdict::TooNoisy;
     let judged = &comparison.judged;
@@ -27,8 +33,7 @@ pub fn doubts(comparison: &Comparison) -> Vec<String> {
         let own = own.into_iter().rev().unique_by(std::mem::discriminant);
         own.map(move |doubt| (doubt, band))
     });
-    let found = found.collect_vec();
-    let by_cause = group_by(&found, |(doubt, _)| cause(*doubt)).into_iter();
+    let by_cause = group_by(found, |(doubt, _)| cause(*doubt)).into_iter();
     let causes = by_cause.filter_map(|(cause, bands)| {
         let places = bands.iter().map(|(_, band)| judged.name_of(band)).unique();
         let places = places.collect_vec();
@@ -37,13 +42,24 @@ pub fn doubts(comparison: &Comparison) -> Vec<String> {
             false => some_of(&cause?, places),
         }
     });
-    if !is_open {
-        let looks_slower = some_of("Also looks slower, but may be noise", unsure);
-        return looks_slower.into_iter().chain(causes).collect();
-    }
-    let advice = obstacle(comparison).unwrap_or(match judged.method {
-        // The warning about the state has said what to do.
-        _ if found.iter().any(|(doubt, _)| *doubt == Doubt::State) => "",
+    let lead = match is_open {
+        true => "Looks slower, but may be noise",
+        false => "Also looks slower, but may be noise",
+    };
+    some_of(lead, unsure).into_iter().chain(causes).collect()
+}
+
+fn all_doubts(Comparison { judged, .. }: &Comparison) -> Vec<Doubt> {
+    let all = judged.bands.iter().flat_map(|band| judged.all_of(band));
+    all.filter_map(|it| it.doubt).collect()
+}
+
+/// What to do about a verdict of "too noisy".
+fn advice(comparison: &Comparison) -> Option<&'static str> {
+    // The warning about a state has said what to do.
+    let is_open =
+        comparison.verdict == Verdict::TooNoisy && !all_doubts(comparison).contains(&Doubt::State);
+    obstacle(comparison).or(is_open.then_some(match comparison.judged.method {
         Method::Runs if comparison.new.repeats > 0 => {
             "Measure NEW again when the host is idle, or with a longer --give-up-after."
         }
@@ -55,21 +71,12 @@ pub fn doubts(comparison: &Comparison) -> Vec<String> {
             "One boot can be unlucky. Compare folders of two boots each, as mrbench lab does."
         }
         Method::SeveralBoots => "The boots disagree. Add a boot to each side.",
-    });
-    let advice = (!advice.is_empty()).then(|| advice.into());
-    let looks_slower = some_of("Looks slower, but may be noise", unsure);
-    looks_slower
-        .into_iter()
-        .chain(causes)
-        .chain(advice)
-        .collect()
+    }))
 }
 
 /// What to do about a verdict of "too noisy", if more runs of NEW would not end it.
 pub fn obstacle(comparison: &Comparison) -> Option<&'static str> {
-    let judged = &comparison.judged;
-    let all = judged.bands.iter().flat_map(|band| judged.all_of(band));
-    let doubts = all.filter_map(|it| it.doubt).collect_vec();
+    let doubts = all_doubts(comparison);
     let has = |is_it: fn(&Doubt) -> bool| doubts.iter().any(is_it);
     Some(if comparison.verdict != Verdict::TooNoisy {
         return None;

@@ -73,7 +73,11 @@ impl HistoryView<'_> {
             .filter_map(|it| Some((it.verdict, it.host.as_ref()?)));
         let hosts = named.unique_by(|&(_, host)| host).collect_vec();
         let lines = hosts.chunk_by(|a, b| a.0 == b.0).map(|hosts| {
-            let verdict = hosts[0].0.map_or("new, so not judged", Verdict::name);
+            let verdict = match hosts[0].0 {
+                None => "new, so not judged",
+                Some(Verdict::TooNoisy) => "cannot be judged",
+                Some(verdict) => verdict.name(),
+            };
             format!(
                 "{verdict}: {}",
                 hostlist::prose(hosts.iter().map(|it| it.1), usize::MAX)
@@ -106,8 +110,7 @@ impl HistoryView<'_> {
     fn findings<'a>(&self, series: impl Iterator<Item = &'a Series>) -> Vec<String> {
         let all = &self.history.series;
         let has_several_devices = !all.iter().map(|it| &it.host).all_unique();
-        let judged =
-            series.filter(|own| own.verdict.is_some() || (own.is_current && own.host.is_none()));
+        let judged = series.filter(|own| own.verdict.is_some() || own.is_current);
         let findings = judged.flat_map(|own| {
             let device = has_several_devices.then(|| own.newest().device());
             let lead: String = own
@@ -117,7 +120,14 @@ impl HistoryView<'_> {
                 .chain(device)
                 .map(|it| format!("{it}, "))
                 .collect();
-            let findings = losses(own).chain(newest_findings(own));
+            let is_judged = own.is_current && (own.verdict.is_some() || own.host.is_none());
+            let newest = is_judged
+                .then(|| newest_findings(own))
+                .into_iter()
+                .flatten();
+            let findings = losses(own)
+                .chain(newest)
+                .chain(comparison::failures(own.newest()));
             findings.map(move |it| format!("{lead}{it}"))
         });
         findings.collect()

@@ -87,9 +87,12 @@ pub fn chart(view: &ClusterView) -> Chart {
             lines: lines.collect(),
         }
     };
+    let lacks_a_ratio = groups.values().flatten().any(|(it, _)| it.worst.is_none());
+    let crosses = lacks_a_ratio
+        .then(|| "A cross is a host without a ratio. Its height means nothing.".into());
     Chart {
         title: "each host against itself".into(),
-        subtitles: view.grounds(),
+        subtitles: view.grounds().into_iter().chain(crosses).collect(),
         panels: vec![
             panel("its worst range of sizes", |host| {
                 Some(host.worst.as_ref()?.ratio)

@@ -111,6 +111,16 @@ impl Style {
     /// Parses a number. Returns `None` for an empty field. An error is a phrase that is printed after the field's text.
     pub fn real(&self, text: &str) -> Result<Option<f64>, &'static str> {
         const NOT_A_NUMBER: &str = "is not a number of 0 or more";
+        let in_range = |text: &str| {
+            text.parse()
+                .ok()
+                .filter(|value| (0.0..1e19).contains(value))
+        };
+        // Only a point before three digits can be a thousands separator.
+        let is_plain = text.bytes().rev().nth(3) != Some(b'.');
+        if let Some(value) = in_range(text).filter(|_| is_plain) {
+            return Ok(Some(value));
+        }
         if ["", "-", "na", "n/a", "#n/a", "nan", "null", "none"]
             .iter()
             .any(|word| text.eq_ignore_ascii_case(word))
@@ -132,12 +142,7 @@ impl Style {
         if let Some(exponent) = parts.exponent {
             plain = format!("{plain}e{exponent}");
         }
-        plain
-            .parse()
-            .ok()
-            .filter(|value| (0.0..1e19).contains(value))
-            .map(Some)
-            .ok_or(NOT_A_NUMBER)
+        in_range(&plain).map(Some).ok_or(NOT_A_NUMBER)
     }
 
     pub fn whole(&self, text: &str) -> Result<Option<u64>, &'static str> {

@@ -61,7 +61,7 @@ pub struct Columns<'a> {
     grid: &'a Grid<'a, 'a>,
     /// The index of each column. With so few names, a linear search is faster than a hash map.
     places: Vec<(String, usize)>,
-    /// Found only when needed, because that takes a pass over the table.
+    /// Found only for an ambiguous number, because that takes a pass over the table.
     style: OnceCell<Style>,
 }
 
@@ -112,7 +112,8 @@ impl<'a> Columns<'a> {
         parse: impl Fn(&Style, &str) -> Result<T, &'static str>,
     ) -> Result<T> {
         let text = self.text(line, name);
-        parse(self.style.get_or_init(|| self.find_style()), text)
+        parse(&Style::default(), text)
+            .or_else(|_| parse(self.style.get_or_init(|| self.find_style()), text))
             .map_err(|cause| line.error(format!("{name} '{text:.60}' {cause}")))
     }
 
@@ -121,10 +122,7 @@ impl<'a> Columns<'a> {
     }
 
     pub fn whole(&self, line: &Line, name: &str) -> Result<Option<u64>> {
-        match self.text(line, name).parse() {
-            Ok(plain) => Ok(Some(plain)),
-            Err(_) => self.number(line, name, Style::whole),
-        }
+        self.number(line, name, Style::whole)
     }
 
     /// Returns a text field, or `None` if the table has no such column. An empty field is an error, because it may be a mistake.
