@@ -75,8 +75,15 @@ set ylabel (counted ? "instructions" : "time")." per call (median".(has_bars ? "
 set grid
 set key top left Left reverse
 
-# Okabe and Ito's palette, safe for colour-blind readers. Dashes and markers tell the runs apart.
-colour(i) = word("#0072B2 #D55E00 #009E73 #CC79A7 #E69F00 #56B4E9 #000000", (i - 1) % 7 + 1)
+# Okabe and Ito's palette and some of Tol's, safe for colour-blind readers. Dashes and markers tell the runs apart.
+# The modes take their colours in this order, as in mrbench's own charts.
+palette = "#0072B2 #D55E00 #009E73 #CC79A7 #E69F00 #56B4E9 #000000 #332288 #999933 #882255 #44AA99"
+listed = "plain odp contiguous natural scattered hugetlb-2m hugetlb-1g shm shm-huge file gpu odp-prefetch odp-implicit gpu+dmabuf cached"
+mode(i) = item(lines, i)[1:strstrt(item(lines, i).",", ",") - 1]
+modes = ""
+do for [name in listed] { modes = with(modes, name) }
+do for [i = 1:count(lines)] { modes = with(modes, mode(i)) }
+colour(i) = word(palette, (place(modes, mode(i)) - 1) % words(palette) + 1)
 number(f) = place(runs, run(f))
 is_named(f, i) = (f == 1 || run(f - 1) ne run(f)) && strstrt(present, run(f)." ".item(lines, i)."\n")
 name(f, i) = is_named(f, i) ? item(lines, i).(count(runs) > 1 ? ", ".last(run(f)) : "") : ""

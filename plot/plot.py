@@ -7,17 +7,22 @@
 
 import csv
 import math
+import re
+import shutil
+import subprocess
 import sys
+import textwrap
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, product
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from matplotlib import rc
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
@@ -25,13 +30,21 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 Row = dict[str, str]
 Points = list[tuple[float, float]]
-# Okabe and Ito's palette, safe for colour-blind readers. Markers go with it, for print in grey.
+# Okabe and Ito's palette and some of Tol's, safe for colour-blind readers. Each colour has its own marker.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
-MARKERS, DASHES = "os^Dv<>", ["-", "--", ":", "-.", (0, (7, 2)), (0, (4, 1, 1, 1, 1, 1))]
+COLOURS += ["#332288", "#999933", "#882255", "#44AA99"]
+# The modes take their colours in this order, as in mrbench's own charts.
+MODES = ["plain", "odp", "contiguous", "natural", "scattered", "hugetlb-2m", "hugetlb-1g", "shm", "shm-huge"]
+MODES += ["file", "gpu", "odp-prefetch", "odp-implicit", "gpu+dmabuf", "cached"]
+MARKERS, DASHES = "os^Dv<>pPh*", ["-", "--", ":", "-.", (0, (7, 2)), (0, (4, 1, 1, 1, 1, 1))]
 CELL = ["workload", "mode", "size_bytes", "offset", "threads", "held", "op"]
 STATISTICS = ["mean_ns", "median_ns", "min_ns", "p99_ns"]
 AXES = {"size_bytes": "size", "threads": "threads", "held": "regions held", "elapsed_ns": "elapsed"}
 SHADING = "minimum to 99th percentile"
+CLEANING = "mrbench report FILE --out clean.csv reads looser files"
+DISTURBED = "stalled, or waited for a CPU"
+TELLING = ["host", "board", "firmware"]  # These tell two devices of one name apart.
+CORNERS: list[Any] = ["upper left", "lower right", "upper right", "lower left"]
 MOST_SHADED = 3  # The shading of more lines would hide them.
 
 
@@ -42,48 +55,73 @@ class Run:
     rows: list[Row]
 
 
+def plain_number(text: str) -> str:
+    """mrbench writes one decimal at most, so a mark before three digits is a thousands separator."""
+    return re.sub(r"[.,'\s](?=\d{3}([.,'\s]|$))", "", text).replace(",", ".")
+
+
 @cache
 def read(file: Path, *needed: str) -> list[Row]:
-    reader = csv.DictReader(file.read_text(encoding="utf-8-sig").splitlines(), restval="")
+    data = file.read_bytes()
+    lines = data.decode("utf-16" if data.startswith(b"\xff\xfe") else "utf-8-sig", "replace").splitlines()
+    reader = csv.DictReader(lines, restval="", delimiter=max(",;\t", key="".join(lines[:1]).count))
     if missing := [name for name in needed if name not in (reader.fieldnames or [])]:
-        raise ValueError(f"{file} lacks {', '.join(missing)}; mrbench report reads looser files")
-    return list(reader)
+        raise ValueError(f"{file} lacks {', '.join(missing)}; {CLEANING}")
+    numeric = [key for key in reader.fieldnames or [] if key.endswith(("ns", "_bytes", "_percent", "offset"))]
+    rows = [row | {key: plain_number(row[key]) for key in numeric} for row in reader]
+    if odd := [
+        row["size_bytes"] for row in rows if row.get("size_bytes") and not row["size_bytes"].isdigit()
+    ]:
+        raise ValueError(f"{file} has the size {odd[0]}, which is not a whole number; {CLEANING}")
+    return rows
 
 
-def find(path: Path) -> Iterator[Run]:
-    """A summary.csv, a run folder, or every run below a folder, but for a run's own later parts."""
-    files = [path] if not path.is_dir() else sorted(path.rglob("summary.csv"))
-    later = [file for file in files if file.match("boot-*/*") or file.match("repeats/*/*")]
-    for file in [file for file in files if file not in later] or files:
-        rows = read(file, *CELL, "device", "kernel", "clock", "status", *STATISTICS)
-        name = file.resolve().parent.name if file.name == "summary.csv" else file.name
-        yield Run(name, file.parent, [row for row in rows if row["status"] in ("ok", "failed")])
+def measured(file: Path) -> list[Row]:
+    rows = read(file, *CELL, "device", "kernel", "clock", "status", *STATISTICS)
+    return [row for row in rows if row["status"] in ("ok", "failed")]
 
 
-def recorded(run: Run, key: str) -> str | None:
-    record = run.folder / "environment.csv"
-    rows = read(record, "key", "value") if record.exists() else []
-    return next((row["value"] for row in rows if row["key"] == key), None)
+def sides_in(file: Path) -> list[Run]:
+    """A summary.csv, or what mrbench report --out FILE.csv wrote."""
+    rows, record = measured(file), file.with_name("environment.csv")
+    if rows and "name" in rows[0]:
+        sides = defaultdict(list)
+        for row in rows:
+            sides[row["name"], Path(row["run"])].append(row)
+        return [Run(name, folder, own) for (name, folder), own in sides.items()]
+    facts = {row["key"]: row["value"] for row in (read(record, "key", "value") if record.exists() else [])}
+    name = facts.get("label") or (file.resolve().parent.name if file.name == "summary.csv" else file.name)
+    known = {key: facts.get(key, "") for key in [*TELLING, "device_kind"]}
+    return [Run(name, file.parent, [known | row for row in rows])]
 
 
-def combined(runs: list[Run]) -> Iterator[Run]:
-    """The runs of one command as one, with the lowest of each figure. Single calls are the first run's."""
-    groups = defaultdict(list)
-    for number, run in enumerate(runs):
-        groups[run.folder.parent, recorded(run, "series") or number].append(run)
-    for group in groups.values():
-        cells = defaultdict(list)
-        for row in (row for run in group for row in run.rows):
-            cells[tuple(row[key] for key in CELL)].append(row)
-        first = group[0]
-        name = recorded(first, "label") or (first.folder.resolve().parent.name if group[1:] else first.name)
-        yield Run(name, first.folder, list(map(lowest, cells.values())) if group[1:] else first.rows)
+def sides_at(path: Path) -> list[Run]:
+    """mrbench combines the runs of a folder, so that what is drawn is what it judges."""
+    files = list(path.rglob("summary.csv")) if path.is_dir() else [path]
+    if len(files) == 1:
+        return sides_in(files[0])
+    if not (mrbench := shutil.which("mrbench")):
+        raise ValueError(f"to combine the runs in {path}, put mrbench on the PATH; or name one summary.csv")
+    with TemporaryDirectory() as scratch:
+        combined = Path(scratch, "rows.csv")
+        command = [mrbench, "report", "--combined", "--out", str(combined), "--", str(path)]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise ValueError(done.stderr.removeprefix("error: ").strip())
+        return sides_in(combined)
 
 
-def lowest(rows: list[Row]) -> Row:
-    if lacking := [row for row in rows if row["status"] != "ok" or not all(row[key] for key in STATISTICS)]:
-        return lacking[0]
-    return rows[0] | {key: str(min(float(row[key]) for row in rows)) for key in STATISTICS}
+def is_disturbed(row: Row) -> bool:
+    """A spreadsheet writes true as TRUE, WAHR or VRAI."""
+    waits = (float(row.get(key) or 0) for key in ("queued_percent", "best_round_queued_percent"))
+    return row.get("stalled", "").lower().startswith(("t", "w", "v")) or max(waits) > 5
+
+
+def is_of_a_nic(row: Row) -> bool:
+    if row["clock"] != "native":
+        return False
+    others = ("io_uring", "rxe", "siw", "cuda", "ucx", "libfabric")
+    return row["device_kind"].endswith("nic") if row["device_kind"] else not row["device"].startswith(others)
 
 
 def axis_of(rows: list[Row]) -> str:
@@ -97,7 +135,7 @@ def axis_of(rows: list[Row]) -> str:
 
 def figure_of(row: Row, key: str) -> float:
     """NaN, which leaves a gap in the line, where nothing was measured."""
-    if row.get("status") == "failed" or not row[key]:
+    if row.get("status") == "failed" or not row.get(key):
         return math.nan
     return float(row[key]) or math.nan
 
@@ -128,13 +166,17 @@ def points(run: Run, rows: list[Row], base: Run, x: str, args: Namespace) -> Poi
         own = [row for row in windows if all(row[key] == first[key] for key in ("mode", "size_bytes"))]
         return [(float(row[x]), figure_of(row, f"{first['op']}_median_ns")) for row in own]
     if args.ratio:
-        # Two runs of one offset each are matched whatever those offsets are.
-        one_each = all(len({row["offset"] for row in side.rows}) == 1 for side in (base, run))
-        keys = [key for key in CELL if not (key == "offset" and one_each)]
-        before = {tuple(row[key] for key in keys): figure_of(row, args.column) for row in base.rows}
-        divisors = [before.get(tuple(row[key] for key in keys), math.nan) for row in rows]
+        divisors = [figure_of(row, args.column) if row else math.nan for row in partners(run, rows, base)]
         return [(float(r[x]), figure_of(r, args.column) / by) for r, by in zip(rows, divisors, strict=True)]
     return [(float(row[x]), figure_of(row, args.column)) for row in rows]
+
+
+def partners(run: Run, rows: list[Row], base: Run) -> list[Row]:
+    """The first run's row for each of these, or an empty one. Runs of one offset each always match."""
+    one_each = all(len({row["offset"] for row in side.rows}) == 1 for side in (base, run))
+    keys = [key for key in CELL if not (key == "offset" and one_each)]
+    before = {tuple(row[key] for key in keys): row for row in base.rows}
+    return [before.get(tuple(row[key] for key in keys), {}) for row in rows]
 
 
 def lines_of(rows: list[Row], x: str) -> dict[str, list[Row]]:
@@ -166,12 +208,17 @@ def draw_lines(axes: Axes, runs: list[Run], op: str, x: str, modes: list[str], a
             pen = modes.index(rows[0]["mode"]) % len(COLOURS)
             place = variants.index((run.name, name.partition(", ")[2]))
             dash = DASHES[(place if len(variants) > 1 else number) % len(DASHES)]
-            name += f", {run.name}" if len(runs) > 1 else ""
+            name += f", {run.name}" if len(drawn if args.paper else runs) > 1 else ""
             xs, ys = zip(*points(run, rows, runs[0], x, args) or [(math.nan, math.nan)], strict=True)
             (line,) = axes.plot(xs, ys, linestyle=dash, color=COLOURS[pen], marker=MARKERS[pen], label=name)
-            line.set(markevery=math.ceil(len(xs) / 16), fillstyle="none" if place else "full")
+            line.set(fillstyle="none" if place else "full")
             if args.cdf or x == "elapsed_ns":
+                line.set(markevery=math.ceil(len(xs) / 16))
                 continue
+            behind = zip(rows, partners(run, rows, runs[0]) if args.ratio else rows, strict=True)
+            if odd := [at for at, both in enumerate(behind) if any(map(is_disturbed, both))]:
+                rings = axes.plot([xs[at] for at in odd], [ys[at] for at in odd], "o", label=DISTURBED)
+                rings[0].set(color="dimgrey", fillstyle="none", markersize=2 * line.get_markersize(), mew=0.5)
             if is_shaded and not args.ratio:
                 low, high = ([figure_of(row, key) for row in rows] for key in ("min_ns", "p99_ns"))
                 axes.fill_between(xs, low, high, color=COLOURS[pen], alpha=0.15, linewidth=0)
@@ -180,11 +227,20 @@ def draw_lines(axes: Axes, runs: list[Run], op: str, x: str, modes: list[str], a
                 axes.plot(failed, top, "x", color=COLOURS[pen], transform=along, label=f"{name}: failed")
 
 
+def evenly(values: list[int], most: int) -> list[int]:
+    """The first and the last of the values, and some between that are evenly spaced on a log axis."""
+    steps = next((count for count in range(most - 1, 1, -1) if (len(values) - 1) % count == 0), most - 2)
+    places = {math.log(max(value, 0.1)): value for value in values}
+    low, step = min(places), (max(places) - min(places)) / steps
+    nearest = [min((abs(place - low - at * step), place) for place in places) for at in range(steps + 1)]
+    return sorted({places[place] for distance, place in nearest if distance <= step / 4})
+
+
 def label_axes(axes: Axes, rows: list[Row], x: str, args: Namespace) -> None:
     counted = rows[0]["clock"] == "counted"
     cost = FuncFormatter(lambda ns, _: cost_label(ns, counted))
     quantity = "instructions" if counted else "time"
-    statistic = "median" if x == "elapsed_ns" else args.column.removesuffix("_ns")
+    statistic = "median" if x == "elapsed_ns" else args.column.removesuffix("_ns").replace("_", " ")
     if args.cdf:
         axes.set(xlabel=f"{quantity} at {size_label(args.cdf)}", ylabel="share of calls", xscale="log")
     elif args.ratio:
@@ -210,7 +266,7 @@ def label_axes(axes: Axes, rows: list[Row], x: str, args: Namespace) -> None:
     axes.set_xscale("symlog" if x == "held" else "log")
     if x == "held":
         axes.set_xlim(values[0] - 0.3, values[-1] * 1.3 + 0.3)
-    ticks = values[::-1][:: math.ceil(len(values) / (4 if args.paper else 7))]
+    ticks = evenly(values, 5 if args.paper else 7)
     axes.set_xticks(ticks, [size_label(tick) if x == "size_bytes" else str(tick) for tick in ticks])
     axes.set_xticks([], minor=True)
 
@@ -250,25 +306,57 @@ def choose(runs: list[Run], args: Namespace) -> list[Run]:
         if not any(row["status"] == "ok" for row in rows):
             lacking = workload + (" at those sizes and modes" if args.cdf or args.sizes or args.modes else "")
             raise ValueError(f"{run.folder} has no figure of {lacking}; there are: {', '.join(workloads)}")
+        if not any(row.get(args.column) for row in rows):
+            raise ValueError(f"{run.folder} has no {args.column}; draw the median, or measure it again")
         chosen.append(Run(name + (f" ({number})" if names.count(name) > 1 else ""), run.folder, rows))
     return chosen
 
 
-def source(row: Row) -> str:
-    profiled = ", profiled" if "profiled" in row.get("note", "") else ""
-    return f"{row['device']}, kernel {row['kernel']}, {row['clock']} clock{profiled}"
+def sources(rows: list[Row]) -> list[str]:
+    """A line for each device, kernel and clock, with whatever else tells the sides apart."""
+    unlike = [key for key in TELLING if len({row[key] for row in rows} - {""}) > 1]
+
+    def source(row: Row) -> str:
+        remarks = [f"{key} {row[key]}" for key in unlike if row[key]]
+        remarks += ["profiled"] if "profiled" in row.get("note", "") else []
+        return ", ".join([row["device"], f"kernel {row['kernel']}", f"{row['clock']} clock", *remarks])
+
+    return list(dict.fromkeys(map(source, rows)))
 
 
-def add_legend(figure: Figure, strip: Axes) -> None:
-    """Name every line, in as many columns as fit."""
-    strip.set_axis_off()
+def legend_keys(figure: Figure) -> dict[str, Artist]:
     keys = {
         name: line
         for axes in figure.axes
         for line, name in zip(*axes.get_legend_handles_labels(), strict=True)
     }
+    if DISTURBED in keys:
+        keys[DISTURBED] = keys.pop(DISTURBED)
     if any(axes.collections for axes in figure.axes):
         keys[SHADING] = Patch(color="grey", alpha=0.3, linewidth=0)
+    return keys
+
+
+def add_legend_inside(figure: Figure, keys: dict[str, Artist]) -> bool:
+    """Put the legend in a corner where it hides nothing, if there is one."""
+    figure.draw_without_rendering()
+    for axes, corner in product(figure.axes, CORNERS):
+        legend = axes.legend(list(keys.values()), list(keys), loc=corner, fontsize="small", edgecolor="none")
+        box = legend.get_window_extent().padded(3)
+        paths = [line.get_transform().transform_path(line.get_path()) for line in axes.lines]
+        paths += [
+            axes.transData.transform_path(path) for area in axes.collections for path in area.get_paths()
+        ]
+        fits = box.width < axes.bbox.width and box.height < axes.bbox.height
+        if fits and not any(path.intersects_bbox(box, filled=False) for path in paths):
+            return True
+        legend.remove()
+    return False
+
+
+def add_legend_below(figure: Figure, strip: Axes, keys: dict[str, Artist]) -> None:
+    """Name every line, in as many columns as fit."""
+    strip.set_axis_off()
     for columns in range(min(len(keys), 4), 0, -1):
         legend = strip.legend(
             list(keys.values()),
@@ -300,7 +388,7 @@ def draw(runs: list[Run], args: Namespace) -> Figure:
     if args.op and args.op not in ops:
         raise ValueError(f"--op is one of {', '.join(ops)}")
     ops = [args.op] if args.op else ops
-    modes = list(dict.fromkeys(["plain", "odp", "contiguous", *(row["mode"] for row in rows)]))
+    modes = list(dict.fromkeys([*MODES, *(row["mode"] for row in rows)]))
     across = 1 if args.paper else min(len(ops), 2)
     down = math.ceil(len(ops) / across)
     figure = Figure(
@@ -310,24 +398,34 @@ def draw(runs: list[Run], args: Namespace) -> Figure:
     sizes = {int(row["size_bytes"]) for row in rows}
     at = f" at {size_label(*sizes)}" if len(sizes) == 1 and x != "size_bytes" else ""
     for place, op in enumerate(ops):
-        axes = figure.add_subplot(grid[divmod(place, across)], title=f"{workload}: {op}{at}")
+        axes = figure.add_subplot(grid[divmod(place, across)])
         if workload == "ceiling":
             draw_ceilings(axes, runs, op, modes)
         else:
             draw_lines(axes, runs, op, x, modes, args)
             label_axes(axes, [row for row in rows if row["op"] == op], x, args)
             axes.grid(alpha=0.3)
-    add_legend(figure, figure.add_subplot(grid[down, :]))
-    sources = dict.fromkeys(map(source, rows))
-    provenance = "\n".join([*sources, *([f"relative to {runs[0].name}"] if args.ratio else [])])
-    if args.paper or args.title:
-        figure.supxlabel(provenance, fontsize="small")
-    else:
-        figure.suptitle(provenance, fontsize="small")
+        if args.paper:
+            later = "each" if runs[2:] else runs[-1].name
+            over = f", {later} / {runs[0].name}" if args.ratio else ""
+            label = f"{op}{at}: {axes.get_ylabel()}{over}".removesuffix(": ")
+            axes.set_ylabel(textwrap.fill(label, 34, break_on_hyphens=False))
+        else:
+            axes.set_title(f"{workload}: {op}{at}")
+    caption = "\n".join([*sources(rows), *([f"relative to {runs[0].name}"] if args.ratio else [])])
+    if args.paper:
+        others = dict.fromkeys(f"{r['device']}, {r['clock']} clock" for r in rows if not is_of_a_nic(r))
+        caption = f"{'; '.join(others)}: not a NIC's figures" if others else ""
+    if caption:
+        (figure.supxlabel if args.paper or args.title else figure.suptitle)(caption, fontsize="small")
     if args.title:
         figure.suptitle(args.title)
+    keys, texts = legend_keys(figure), list[Artist](figure.texts)
+    if keys and not (args.paper and add_legend_inside(figure, keys)):
+        strip = figure.add_subplot(grid[down, :])
+        add_legend_below(figure, strip, keys)
+        texts += filter(None, [strip.get_legend()])
     # The legend and the headings get height of their own, so that they take none from the curves.
-    texts = [*figure.texts, *filter(None, [figure.axes[-1].get_legend()])]
     extra = sum(text.get_window_extent().height for text in texts) / figure.dpi
     figure.set_figheight(figure.get_figheight() + extra)
     return figure
@@ -345,7 +443,7 @@ def size_ranges(text: str) -> list[tuple[int, int]]:
 def main() -> int:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument(
-        "runs", nargs="+", type=Path, help="run folders, folders of runs, or summary.csv files"
+        "runs", nargs="+", type=Path, help="a run, a folder of runs or a summary.csv for each side"
     )
     parser.add_argument(
         "-o", "--out", type=Path, help="a .png, .svg or .pdf file (default: plot.png or .pdf)"
@@ -364,20 +462,24 @@ def main() -> int:
         action=BooleanOptionalAction,
         help=f"shade from the {SHADING} (default: up to {MOST_SHADED} lines)",
     )
-    parser.add_argument("--title", help="a heading; the device and clock then go in a caption")
-    parser.add_argument(
-        "--mean",
-        dest="column",
-        action="store_const",
-        const="mean_ns",
-        default="median_ns",
-        help="draw the mean in place of the median",
-    )
+    parser.add_argument("--title", help="a heading; the device and clock then go below the figure")
+    statistic = parser.add_mutually_exclusive_group()
+    for name in ("mean", "trimmed mean", "best round"):
+        statistic.add_argument(
+            "--" + name.replace(" ", "-"),
+            dest="column",
+            action="store_const",
+            const=name.replace(" ", "_") + "_ns",
+            default="median_ns",
+            help=f"draw the {name} in place of the median",
+        )
     kind = parser.add_mutually_exclusive_group()
     kind.add_argument("--ratio", action="store_true", help="draw each later run over the first")
     kind.add_argument("--cdf", type=size, metavar="SIZE", help="draw how single calls spread at this size")
     parser.add_argument(
-        "--paper", action="store_true", help="one column wide, with TrueType fonts, for greyscale"
+        "--paper",
+        action="store_true",
+        help="one column wide and untitled; prints the device and clock for your caption",
     )
     args = parser.parse_args()
     rc("font", size=7 if args.paper else 10)
@@ -385,15 +487,21 @@ def main() -> int:
     rc("pdf", fonttype=42)  # TrueType, which publishers ask for.
     rc("text", parse_math=False)  # A dollar sign in a name is only a dollar sign.
     try:
-        figure = draw(choose([run for path in args.runs for run in combined(list(find(path)))], args), args)
+        runs = choose([side for path in args.runs for side in sides_at(path)], args)
+        figure, caption = draw(runs, args), "\n".join(sources([row for run in runs for row in run.rows]))
         out = args.out or Path("plot.pdf" if args.paper else "plot.png")
+        key = {".png": "Description", ".svg": "Description", ".pdf": "Subject"}.get(out.suffix.lower())
+        extras: dict[str, Any] = {"metadata": {key: caption}} if key else {}
+        out.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=out.parent) as drafts:  # A full disk must not spoil an earlier figure.
-            figure.savefig(Path(drafts, out.name), dpi=300 if args.paper else 130)
+            figure.savefig(Path(drafts, out.name), dpi=300 if args.paper else 130, **extras)
             for draft in Path(drafts).iterdir():
                 draft.replace(out.with_name(draft.name))
     except (OSError, ValueError, csv.Error) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
+    if args.paper:
+        print(caption)
     return 0
 
 

@@ -13,7 +13,7 @@ declare -A DNF_NAMES=(
     ["ibverbs-providers"]=libibverbs ["ibverbs-utils"]=libibverbs-utils ["busybox-static"]=busybox
     ["iproute2"]=iproute ["xz-utils"]=xz ["python3-venv"]=python3 ["rpm"]=rpm-build
     ["gnuplot-nox"]=gnuplot-minimal ["openmpi-bin"]=openmpi ["shellcheck"]=ShellCheck ["libfabric-bin"]=libfabric
-    ["musl-tools"]=musl-gcc ["libc6-i386"]=glibc.i686
+    ["musl-tools"]=musl-gcc ["libc6-i386"]=glibc.i686 ["texlive-latex-base"]=texlive-latex
 )
 
 # Takes Debian's names. Fails if one of the packages cannot be installed.

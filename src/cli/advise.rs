@@ -36,6 +36,7 @@ impl Args {
             match advise(&side, self.size) {
                 Ok(advice) => {
                     render::advice(&side, &advice, &mut document);
+                    render::ucx_settings(&advice, &mut document);
                     all.push(advice);
                 }
                 Err(why) => passed_over.push(PassedOver {

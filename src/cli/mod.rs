@@ -17,10 +17,11 @@ mod report;
 mod stored;
 mod trace;
 
-use crate::model::{Cell, Error, Result};
+use crate::model::{Cell, Error, Result, group_by};
 use crate::run;
 use crate::sys::{console, signals};
 use clap::{ArgMatches, FromArgMatches, Subcommand};
+use itertools::Itertools;
 use measure::MeasuringCommand;
 use std::process::ExitCode;
 
@@ -35,7 +36,7 @@ enum OtherCommand {
     Trace(trace::Args),
     /// Tell whether NEW is slower than BASE, where, and what else differed
     Compare(compare::Args),
-    /// Write charts, tables and verdicts as one HTML file, or the main chart as SVG
+    /// Write charts, tables and verdicts as HTML, SVG, Markdown, LaTeX or CSV
     Report(report::Args),
     /// Fit the measured costs, and say what to do about them
     Advise(advise::Args),
@@ -106,18 +107,46 @@ const EXAMPLES: [(&str, &str); 13] = [
     ("man", "--out man1"),
 ];
 
-const HELP: &str = "{about}
+/// The headings of the help. A command that is not named here goes under the last.
+const HEADINGS: [(&str, &[&str]); 4] = [
+    ("Main commands", &FIRST),
+    ("Many runs", &["advise", "history", "fleet"]),
+    ("For the shell", &["completions", "man"]),
+    ("More to measure", &[]),
+];
 
-{usage-heading} {usage}
-
-Commands (most people need only the first six):
-{subcommands}
-
+const WAYS: &str = "\
 Four ways to compare:
   sweep --baseline  Measures until it is sure, and judges against earlier runs
   compare           Judges stored runs, across reboots and hosts
   ab                Measures two configurations in turns, and judges
-  sweep -d A,B      Measures two devices in turns, with no verdict{after-help}";
+  sweep -d A,B      Measures two devices in turns, with no verdict
+
+In a checkout, cargo bench runs the same sweep under criterion.";
+
+/// Clap has no headings for commands.
+fn help_template(top: &clap::Command, width: usize) -> String {
+    let heading = |name: &str| HEADINGS.iter().position(|(_, names)| names.contains(&name));
+    let shown = top.get_subcommands().filter(|it| !it.is_hide_set());
+    let shown = shown.sorted_by_key(|it| it.get_display_order());
+    let groups = group_by(shown, |it| {
+        heading(it.get_name()).unwrap_or(HEADINGS.len() - 1)
+    });
+    let mut text = String::from("{about}\n\n{usage-heading} {usage}\n\n");
+    for (heading, commands) in groups {
+        text += &format!("{}:\n", HEADINGS[heading].0);
+        for command in commands {
+            let name = format!("  {:14}", command.get_name());
+            let options = textwrap::Options::new(width)
+                .initial_indent(&name)
+                .subsequent_indent("                ");
+            text += &textwrap::fill(&command.get_about().iter().join(""), options);
+            text.push('\n');
+        }
+        text.push('\n');
+    }
+    text + WAYS + "{after-help}"
+}
 
 fn examples() -> impl Iterator<Item = (&'static str, &'static str)> {
     MeasuringCommand::all()
@@ -145,11 +174,13 @@ fn command() -> clap::Command {
                 .after_help(format!("Example:\n  mrbench {name} {arguments}{rest}"))
         });
     }
+    let width = console::width().min(110);
+    let template = help_template(&top, width);
     top.about("Measures what RDMA memory registration costs. With no command, runs the sweep")
         .version(env!("CARGO_PKG_VERSION"))
         .args_conflicts_with_subcommands(true)
-        .term_width(console::width().min(110))
-        .help_template(HELP)
+        .term_width(width)
+        .help_template(template)
         .after_help(
             "`mrbench COMMAND --help` has a command's flags and an example. -V prints the version.\n\n\
              Exit codes of the measuring commands: 0 all that is supported was measured; \

@@ -1,6 +1,7 @@
 use super::compare::Threshold;
 use super::stored;
-use crate::analysis::Hosts;
+use crate::analysis::gate::compare::compare;
+use crate::analysis::{Hosts, PooledRuns};
 use crate::model::units::{self, Sizes};
 use crate::model::{Error, Result, Run};
 use crate::render::{self, ClusterView, ComparisonFormat, report};
@@ -20,9 +21,12 @@ pub struct Args {
     /// Run folders, files of results, or folders of runs; the later ones are compared with the first, host by host. Or traces
     #[arg(required = true, value_name = "RUN")]
     runs: Vec<PathBuf>,
-    /// An .html file for the whole report, an .svg file for its main chart, a .csv file for the rows of all the runs, or a .json file for Bencher
+    /// An .html file for the whole report, .svg for its main chart, .md or .tex for tables of size by mode, .csv for the rows of all the runs, or .json for Bencher
     #[arg(short, long, value_name = "FILE", default_value = "report.html")]
     out: PathBuf,
+    /// In a .csv file, combine the runs of each side as the other formats always do
+    #[arg(long)]
+    combined: bool,
     /// The sizes whose single calls are drawn, as a CDF and in order [default: 4K and the largest]
     #[arg(long, value_name = "SIZES", value_parser = units::parse_sizes)]
     distribution: Option<Sizes>,
@@ -41,13 +45,16 @@ impl Args {
         if has_extension(&self.out, "json") {
             return self.write_for_bencher().map(|()| 0);
         }
+        if has_extension(&self.out, "md") || has_extension(&self.out, "tex") {
+            return self.write_tables().map(|()| 0);
+        }
         let is_svg = has_extension(&self.out, "svg");
         if !is_svg && !is_html(&self.out) {
             return Err(Error::new(format!(
                 "unsupported file extension in {}",
                 self.out.display()
             ))
-            .hint("end --out in .html, .svg, .csv or .json; plot/plot.py draws PNG and PDF"));
+            .hint("end --out in .html, .svg, .md, .tex, .csv or .json; plot/plot.py draws PNG and PDF"));
         }
         if self.runs.iter().all(|path| read::holds_only_traces(path)) {
             let traces = trace::files::load(&self.runs)?;
@@ -100,6 +107,28 @@ impl Args {
         write(&self.out, &text).map(|()| 0)
     }
 
+    fn write_tables(&self) -> Result<()> {
+        let found = Hosts::find_apart(&self.runs)?;
+        if stored::cluster(&found)?.is_some() {
+            return Err(Error::new("a table of sizes cannot compare two clusters")
+                .hint("name one host's folder on each side, or end --out in .html"));
+        }
+        let sides = stored::sides(&found, Detail::Rounds)?;
+        check_count(sides.len())?;
+        for side in &sides[1..] {
+            let found = compare(&sides[0], side, &self.threshold.criteria())?;
+            let lines = render::comparison_in_brief(&found).into_iter();
+            lines.for_each(|line| console::say(format!("{}: {line}", side.name)));
+        }
+        match report::SizeTables::of(&sides) {
+            tables if tables.is_empty() => Err(Error::new(
+                "there is no figure for a table: the device supports none of these modes",
+            )),
+            tables if has_extension(&self.out, "md") => write(&self.out, tables.markdown()),
+            tables => write(&self.out, tables.latex()),
+        }
+    }
+
     fn write_for_bencher(&self) -> Result<()> {
         let sides = stored::sides(&stored::each(&self.runs)?, Detail::Summary)?;
         let runs = sides.into_iter().map(|side| side.run).collect_vec();
@@ -120,7 +149,6 @@ impl Args {
         write(&self.out, json)
     }
 
-    /// Runs are not combined here, so that the table holds every stored figure.
     fn write_rows(&self) -> Result<()> {
         let mut runs = Vec::new();
         for path in &self.runs {
@@ -138,7 +166,11 @@ impl Args {
         let runs = runs
             .into_iter()
             .unique_by(|run| (place(&run.path), run.provenance()));
-        write(&self.out, store::tidy_table(&runs.collect_vec()))
+        let sides = match self.combined {
+            true => stored::sides(&stored::each(&self.runs)?, Detail::Rounds)?,
+            false => runs.map(PooledRuns::alone).collect(),
+        };
+        write(&self.out, report::rows::csv(&sides))
     }
 }
 

@@ -40,8 +40,10 @@ impl Arguments {
     pub fn chosen_ids(&self, home: &Path) -> Result<HashSet<String>> {
         let mut words = self.0.clone();
         words.retain(|word| word != "--test");
-        if let Some(at) = words.iter().position(|word| word == "--profile-time") {
-            words.drain(at..at + 2);
+        for flag in ["--profile-time", "--plotting-backend"] {
+            if let Some(at) = words.iter().position(|word| word == flag) {
+                words.drain(at..at + 2);
+            }
         }
         // With these variables, criterion starts neither cargo nor gnuplot, and calls no cargo-criterion.
         let listed = Command::new("/proc/self/exe")

@@ -162,6 +162,7 @@ fn sweep(driver: &mut dyn Driver, home: &Path) -> Result<u8> {
             driver, &plan, &ids, &arguments, None,
         )?]));
     }
+    run::destination::keep_earlier_bench(&mut plan)?;
     let log = if arguments.is_for_a_program() {
         None
     } else {

@@ -5,6 +5,8 @@ use super::qemu::Machine;
 use super::shares::Job;
 use super::{plugin, tools};
 use crate::model::{Context, Result};
+use crate::run::environment::LAB_QEMU_VARIABLE;
+use crate::sys::kernel_config;
 use itertools::Itertools;
 use std::ffi::{OsStr, OsString};
 use std::io::Cursor;
@@ -23,7 +25,7 @@ pub fn initramfs(machine: &Machine, kernel: &Kernel, appended: &str, job: &Job) 
             FILE,
             settings(machine, job, appended)?,
         ),
-        ("job.sh".into(), FILE, job_script(job)),
+        ("job.sh".into(), FILE, job_script(job, kernel)),
         ("modules".into(), FOLDER, Vec::new()),
     ];
     for (order, (name, contents)) in kernel.modules.iter().enumerate() {
@@ -86,11 +88,19 @@ fn settings(machine: &Machine, job: &Job, appended: &str) -> Result<Vec<u8>> {
     Ok(script)
 }
 
-fn job_script(job: &Job) -> Vec<u8> {
+fn job_script(job: &Job, kernel: &Kernel) -> Vec<u8> {
     let assignment =
         |(name, value): (&OsString, &OsString)| OsString::from_iter([name, OsStr::new("="), value]);
     let mut words: Vec<OsString> = ["/usr/bin/env", "-i", "--"].map(Into::into).into();
     words.extend(job.variables.iter().map(assignment));
+    let facts = [
+        (
+            kernel_config::LAB_VARIABLE,
+            kernel_config::pinning_options(&kernel.config),
+        ),
+        (LAB_QEMU_VARIABLE, tools::qemu_version().unwrap_or_default()),
+    ];
+    words.extend(facts.map(|(name, value)| format!("{name}={value}").into()));
     // The inner shell looks the command up in the new PATH, and reports 127 if it is not there.
     words.extend(["/bin/sh", "-c", "exec \"$@\"", "mrbench lab"].map(Into::into));
     words.extend(job.command.iter().cloned());

@@ -14,7 +14,7 @@ pub struct Kernel {
     pub release: String,
     pub(super) image: Vec<u8>,
     pub(super) modules: Vec<Module>,
-    config: String,
+    pub(super) config: String,
 }
 
 impl Kernel {

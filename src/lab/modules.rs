@@ -3,6 +3,7 @@
 use super::tools;
 use crate::model::{Context, Error, Result};
 use crate::sys::files;
+use crate::sys::kernel_config::setting;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
@@ -49,11 +50,6 @@ fn needed(disk: bool) -> impl Iterator<Item = (&'static str, Option<&'static str
     NEEDED
         .into_iter()
         .chain(FOR_DISK.into_iter().filter(move |_| disk))
-}
-
-pub fn setting<'a>(config: &'a str, option: &str) -> Option<&'a str> {
-    let prefix = format!("CONFIG_{option}=");
-    config.lines().find_map(|line| line.strip_prefix(&prefix))
 }
 
 pub fn check_config(config: &str, release: &str, disk: bool) -> Result<()> {

@@ -1,9 +1,7 @@
 //! The host programs that the lab runs. None of them outlives mrbench.
 
-use super::kernel::installed_file;
-use super::modules::setting;
 use crate::model::{Context, Error, Result};
-use crate::sys::{files, host, signals};
+use crate::sys::{files, kernel_config, signals};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -39,8 +37,9 @@ pub fn find(program: &str) -> Result<PathBuf> {
 
 /// Adds to the error how this host can get a device without the lab. mrbench changes none of the host's settings itself.
 pub fn without_the_lab(error: Error) -> Error {
-    let config = files::text(installed_file(Path::new("/"), &host::kernel(), "config"));
-    if config.is_some_and(|config| setting(&config, "RDMA_RXE").is_none()) {
+    if kernel_config::running()
+        .is_some_and(|config| kernel_config::setting(&config, "RDMA_RXE").is_none())
+    {
         return error
             .hint("this kernel has no Soft-RoCE; if io_uring is turned off, root can turn it on with:")
             .hint("  sysctl kernel.io_uring_disabled=0");
@@ -72,6 +71,16 @@ pub fn check() -> Result<()> {
         )));
     }
     find(QEMU).and(find("rdma")).and(busybox()).map(drop)
+}
+
+/// As in "7.2.19".
+pub fn qemu_version() -> Option<String> {
+    let banner = output(QEMU, Path::new("/"), ["--version"]).ok()?;
+    let banner = String::from_utf8_lossy(&banner);
+    let mut words = banner
+        .split_whitespace()
+        .skip_while(|&word| word != "version");
+    words.nth(1).map(String::from)
 }
 
 /// A command that the kernel kills when this process ends, even by SIGKILL.

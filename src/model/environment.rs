@@ -19,6 +19,10 @@ impl Environment {
     pub const SERIES_RUN: &str = "series_run";
     /// True in a run that only measures again what a comparison has left in doubt.
     pub const REPEAT: &str = "repeat";
+    pub const COMPILER: &str = "kernel_compiler";
+    pub const CONFIG: &str = "kernel_config";
+    pub const QEMU: &str = "qemu";
+    pub const IPC_LOCK: &str = "ipc_lock";
     /// How many rows the finished run wrote to summary.csv.
     pub const SUMMARY_ROWS: &str = "summary_rows";
     /// The median time of the control loop.

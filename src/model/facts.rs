@@ -19,6 +19,9 @@ pub struct Facts {
     pub job_ranks: Option<usize>,
     pub boot_id: Option<String>,
     pub kernel_build: Option<String>,
+    /// The options of the kernel's configuration that are set and bear on pinning.
+    pub kernel_config: Option<Vec<String>>,
+    pub has_ipc_lock: Option<bool>,
     pub page_size: Option<u64>,
     /// `None` also if the run had no base pages. A run whose record lacks the key had the natural layout.
     pub layout: Option<Layout>,

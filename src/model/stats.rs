@@ -15,8 +15,9 @@ pub struct Stats {
 
 impl Stats {
     /// Whether a few slow calls have raised the mean by over a quarter.
-    pub fn is_stalled(&self) -> Option<bool> {
-        Some(self.mean? > 1.25 * self.trimmed_mean?)
+    pub fn is_stalled(&self) -> bool {
+        self.trimmed_mean
+            .is_some_and(|trimmed| self.mean > Some(1.25 * trimmed))
     }
 }
 

@@ -247,9 +247,9 @@ mod tests {
         assert!(stalled.mean > Some(14_000.0));
         assert_eq!(
             (stalled.trimmed_mean, stalled.is_stalled()),
-            (Some(1170.0), Some(true))
+            (Some(1170.0), true)
         );
-        assert_eq!(tally(&calm).stats().is_stalled(), Some(false));
+        assert!(!tally(&calm).stats().is_stalled());
         assert_eq!(tally(&[10, 30]).stats().trimmed_mean, Some(20.0));
     }
 

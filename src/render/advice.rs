@@ -79,7 +79,9 @@ fn registration(advice: &Advice, document: &mut Document) {
         advice.fits.iter().flat_map(|fit| cost(fit, advice.clock)),
     ));
     document.list(deferred);
+}
 
+pub fn ucx_settings(advice: &Advice, document: &mut Document) {
     if let Some(ucx) = &advice.ucx {
         document.list([
             format!(
@@ -97,7 +99,7 @@ fn registration(advice: &Advice, document: &mut Document) {
                 ucx.only_with, ucx.up_to_1_15_also_with
             ),
         ]);
-    } else if !advice.clock.is_time() {
+    } else if !advice.clock.is_time() && !advice.fits.is_empty() {
         let why = "Instruction counts are not times, so they give no UCX settings \
             and no verdict on copying.";
         document.list([why.into()]);

@@ -1,4 +1,4 @@
-//! Users' text stays text, in HTML, SVG and Markdown.
+//! Users' text stays text, in HTML, SVG, Markdown and LaTeX.
 
 use crate::sys::console::printable;
 
@@ -29,4 +29,26 @@ pub fn markdown(text: &str) -> String {
         escaped.extend(special.then_some('\\').into_iter().chain([c]));
     }
     escaped
+}
+
+/// Escapes text for pdfLaTeX without packages. A letter that its fonts lack becomes a question mark.
+pub fn latex(text: &str) -> String {
+    let escaped = |c: char| match c {
+        '#' | '$' | '%' | '&' | '_' | '{' | '}' => format!("\\{c}"),
+        // These would continue the end of the line before, or join their neighbours.
+        '[' | ']' | '*' | '`' => format!("{{{c}}}"),
+        '^' | '~' => format!("\\{c}{{}}"),
+        '<' | '>' | '|' => format!("${c}$"),
+        '\\' => r"$\backslash$".into(),
+        'µ' => r"$\mu$".into(),
+        '–' => "--".into(),
+        'Ð' | 'Þ' | 'ð' | 'þ' => "?".into(),
+        ' '..='~' | 'À'..='ÿ' => c.into(),
+        _ => "?".into(),
+    };
+    let text = printable(text).replace("--", "-\0-");
+    text.split('\0')
+        .map(|part| part.chars().map(escaped).collect::<String>())
+        .collect::<Vec<_>>()
+        .join("{}")
 }

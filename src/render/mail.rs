@@ -3,7 +3,7 @@
 use super::document::Document;
 use crate::analysis::PooledRuns;
 use crate::device;
-use crate::model::{Mode, Run};
+use crate::model::{Environment, Mode, Run};
 use crate::workload::modes;
 use itertools::Itertools;
 
@@ -56,6 +56,47 @@ pub fn introduce<'a>(run: &Run, measured: impl Iterator<Item = &'a Mode>, docume
     let listed = modes::listed();
     let known = measured.unique().filter(|mode| listed.contains(mode));
     document.list(known.map(|mode| format!("{mode}: {}", modes::help(mode))));
+}
+
+/// What a reviewer asks about two kernels: their compilers, how their configurations differ, and what emulated them.
+pub fn builds(sides: &[&PooledRuns], document: &mut Document) {
+    let fact = |name: &str, key: &str| {
+        let values = sides.iter().map(|side| side.run.environment.get(key));
+        values.clone().flatten().next()?;
+        let values = values
+            .map(|it| it.unwrap_or("not recorded"))
+            .dedup()
+            .collect_vec();
+        Some(match values[..] {
+            [before, after] => format!("{name} before: {before}; after: {after}"),
+            _ => format!("{name}: {}", values[0]),
+        })
+    };
+    let configs = sides
+        .iter()
+        .map(|side| side.run.facts.kernel_config.as_ref());
+    let config = configs.collect_tuple().and_then(|(before, after)| {
+        let only = |role: &str, own: &[String], other: &[String]| {
+            let names = own.iter().filter(|it| !other.contains(it)).join(", ");
+            (!names.is_empty()).then(|| format!("set only {role}: {names}"))
+        };
+        let parts = [
+            only("before", before?, after?),
+            only("after", after?, before?),
+        ];
+        let parts = parts
+            .into_iter()
+            .flatten()
+            .pad_using(1, |_| "the same".into())
+            .join("; ");
+        Some(format!("CONFIG options that bear on pinning: {parts}"))
+    });
+    let lines = [
+        fact("kernel compiler", Environment::COMPILER),
+        config,
+        fact("QEMU", Environment::QEMU),
+    ];
+    document.list(lines.into_iter().flatten());
 }
 
 pub fn commands(sides: &[&PooledRuns], document: &mut Document) {

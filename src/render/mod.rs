@@ -25,7 +25,7 @@ mod sources;
 mod startup;
 mod table;
 
-pub use advice::advice;
+pub use advice::{advice, ucx_settings};
 pub use alts::alts;
 pub use bmf::bmf;
 pub use comparison::cluster::{ClusterView, line_of_rank};

@@ -31,7 +31,7 @@ pub fn percent(share: f64) -> String {
 /// A factor as in "16%". It is rounded up, so that a claim about what is caught stays true.
 pub fn percent_at_least(factor: f64) -> String {
     let step = if factor < 1.0495 { 1000.0 } else { 100.0 };
-    percent(((factor - 1.0) * step - 1e-6).ceil() / step) + "%"
+    percent(((factor - 1.0) * step - 1e-6).ceil() / step + 0.0) + "%"
 }
 
 /// As in "+3%".

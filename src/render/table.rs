@@ -1,6 +1,6 @@
-//! A table as text, Markdown or HTML.
+//! A table as text, Markdown, HTML or LaTeX.
 
-use super::escape::{markdown, markup};
+use super::escape::{latex, markdown, markup};
 use crate::model::group_by;
 use crate::sys::console::printable;
 use comfy_table::{CellAlignment, presets};
@@ -198,6 +198,45 @@ impl Table {
             });
         lines.insert(1, format!("| {} |", rules.collect::<Vec<_>>().join(" | ")));
         lines.join("\n") + "\n"
+    }
+
+    /// Tables of at most about `width` characters, which share out the columns. Each repeats the first `keys`.
+    pub(super) fn in_parts(&self, keys: usize, width: usize) -> Vec<Self> {
+        let lines = || [&self.header].into_iter().chain(&self.rows);
+        let room = |column: &usize| {
+            GAP + lines()
+                .map(|it| display_width(&it[*column]))
+                .max()
+                .unwrap_or(0)
+        };
+        let mut parts: Vec<Vec<usize>> = Vec::new();
+        for column in keys..self.header.len() {
+            match parts.last_mut() {
+                Some(part) if part.iter().chain([&column]).map(room).sum::<usize>() <= width => {
+                    part.push(column)
+                }
+                _ => parts.push((0..keys).chain([column]).collect()),
+            }
+        }
+        let of_columns = |part: Vec<usize>| {
+            let mut lines = lines().map(|line| part.iter().map(|&at| line[at].clone()).collect());
+            Self {
+                header: lines.next().unwrap_or_default(),
+                rows: lines.collect(),
+                ..self.clone()
+            }
+        };
+        parts.into_iter().map(of_columns).collect()
+    }
+
+    pub(super) fn latex(&self) -> String {
+        let line = |cells: &Vec<String>| cells.iter().map(|it| latex(it)).join(" & ") + " \\\\\n";
+        format!(
+            "\\begin{{tabular}}{{{}}}\n\\hline\n{}\\hline\n{}\\hline\n\\end{{tabular}}\n",
+            "l".repeat(self.words) + &"r".repeat(self.header.len() - self.words),
+            line(&self.flat_header()),
+            self.rows.iter().map(line).join("")
+        )
     }
 
     pub(super) fn html(&self) -> String {

@@ -3,7 +3,7 @@
 use crate::model::{Context, Error, Result};
 use crate::store::{self, Contents, Folder, Vacancy};
 use crate::sys::files::safe_name;
-use crate::sys::{host, launcher};
+use crate::sys::{console, files, host, launcher};
 use crate::workload::{Plan, Storage};
 use itertools::Itertools;
 use std::fs;
@@ -128,6 +128,25 @@ pub fn add_to_earlier_jobs(storage: &mut Storage) -> Vec<PathBuf> {
         storage.copy = Some(storage.copy.unwrap_or(1) + 1);
     }
     earlier
+}
+
+/// If `--out` holds a run of `cargo bench`, copies that to `results/`, and lets the new run replace it.
+pub fn keep_earlier_bench(plan: &mut Plan) -> Result<()> {
+    let Some(out) = plan.storage.out.as_ref().filter(|_| !plan.storage.force) else {
+        return Ok(());
+    };
+    // Replacing a rank's or a kernel's run can remove other runs too.
+    if own_part(out, &plan.storage) == *out && store::read::facts_of(out).made_by_cargo_bench {
+        let copy = new_dated_folder("before", &safe_name(&files::name(out)))?;
+        store::copy_run(out, &copy)?;
+        console::say(format!(
+            "the run that was in {} is now in {}",
+            out.display(),
+            copy.display()
+        ));
+        plan.storage.force = true;
+    }
+    Ok(())
 }
 
 fn claim_all(

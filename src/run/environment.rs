@@ -3,15 +3,17 @@
 use crate::device::{self, Info};
 use crate::model::{Environment, units};
 use crate::sys::pages::{self, Pool};
-use crate::sys::{cpus, files, host, launcher, limits, nodes, ranges, stopwatch};
+use crate::sys::process::Process;
+use crate::sys::{cpus, files, host, kernel_config, launcher, limits, nodes, ranges, stopwatch};
 use crate::workload::{Plan, Settings};
 use itertools::Itertools;
 
-/// Set by the lab: the command line that started it, what it appended to the kernel's, and this
-/// boot's place among those that it compares.
+/// Set by the lab: the command line that started it, what it appended to the kernel's, this
+/// boot's place among those that it compares, and QEMU's version.
 pub const LAB_COMMAND_VARIABLE: &str = "MRBENCH_LAB_COMMAND";
 pub const LAB_APPEND_VARIABLE: &str = "MRBENCH_LAB_APPEND";
 pub const LAB_SIDE_VARIABLE: &str = "MRBENCH_LAB_SIDE";
+pub const LAB_QEMU_VARIABLE: &str = "MRBENCH_LAB_QEMU";
 
 pub fn record(plan: &Plan, device: &Info, record: &mut Environment) {
     program(record);
@@ -84,6 +86,7 @@ fn program(record: &mut Environment) {
         ("lab_command_line", LAB_COMMAND_VARIABLE),
         ("lab_append", LAB_APPEND_VARIABLE),
         ("lab_side", LAB_SIDE_VARIABLE),
+        (Environment::QEMU, LAB_QEMU_VARIABLE),
     ] {
         if let Ok(value) = std::env::var(variable) {
             record.set(key, value);
@@ -99,6 +102,10 @@ fn system(record: &mut Environment) {
     record.set_or_empty("boot_id", files::text("/proc/sys/kernel/random/boot_id"));
     record.set("kernel", host::kernel());
     record.set("kernel_build", uname.version().to_string_lossy());
+    record.set_or_empty(Environment::COMPILER, kernel_config::compiler());
+    if let Some(options) = kernel_config::running_pinning_options() {
+        record.set(Environment::CONFIG, options);
+    }
     // What follows `--` is for init, not for the kernel.
     record.set_or_empty("kernel_command_line", command_line.split(" -- ").next());
     record.set("architecture", uname.machine().to_string_lossy());
@@ -138,6 +145,7 @@ fn memory(record: &mut Environment, device: Option<&Info>) {
     };
     record.set("iommu", iommu);
     inherited_memlock(record);
+    record.set(Environment::IPC_LOCK, Process::own().has_ipc_lock());
     record.set(
         "memlock",
         limits::memlock().map_or("unlimited".into(), |bytes| bytes.to_string()),

@@ -157,6 +157,22 @@ pub fn is_part_of_a_run(file: &Path) -> bool {
     run.is_some_and(|run| run.files.contains_key(&files::name(&file)))
 }
 
+/// Copies what mrbench wrote of the run in `from`, with its later parts.
+pub fn copy_run(from: &Path, to: &Path) -> Result<()> {
+    for run in later_parts(from)
+        .chain([from.into()])
+        .filter_map(|it| EarlierRun::at(&it))
+    {
+        let folder = to.join(run.path.strip_prefix(from).unwrap_or(&run.path));
+        std::fs::create_dir_all(&folder).tried_on("create", &folder)?;
+        for (name, _) in run.files.iter().filter(|(_, stamp)| stamp.is_some()) {
+            let file = run.path.join(name);
+            std::fs::copy(&file, folder.join(name)).tried_on("copy", &file)?;
+        }
+    }
+    Ok(())
+}
+
 /// A folder in which a new run may be written. Nothing has been changed in it yet.
 pub struct Vacancy {
     pub(super) path: PathBuf,

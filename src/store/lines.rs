@@ -1,7 +1,7 @@
 //! The columns of the files in a run folder.
 
-use super::table::{self, Nanoseconds, Rounded};
-use crate::model::{Cell, Clock, Mode, Row, Run};
+use super::table::{Nanoseconds, Rounded};
+use crate::model::{Cell, Clock, Mode, Row};
 use crate::workload;
 use serde::Serialize;
 
@@ -27,7 +27,7 @@ pub struct SummaryLine<'a> {
     huge_percent: Rounded<1>,
     segments: Option<u64>,
     trimmed_mean_ns: Nanoseconds,
-    stalled: Option<bool>,
+    stalled: bool,
     best_round_ns: Nanoseconds,
     queued_percent: Rounded<1>,
     best_round_queued_percent: Rounded<1>,
@@ -61,22 +61,6 @@ impl<'a> SummaryLine<'a> {
             best_round_queued_percent: Rounded(row.best_round_queued_percent),
         }
     }
-}
-
-/// The rows of several runs as one CSV file: `run`, and then the columns of summary.csv.
-pub fn tidy_table(runs: &[Run]) -> Vec<u8> {
-    #[derive(Default, Serialize)]
-    struct Line<'a> {
-        run: String,
-        #[serde(flatten)]
-        row: SummaryLine<'a>,
-    }
-    table::csv(runs.iter().flat_map(|run| {
-        run.rows.iter().map(|row| Line {
-            run: run.path.display().to_string(),
-            row: SummaryLine::of(row),
-        })
-    }))
 }
 
 #[derive(Default, Serialize)]

@@ -7,10 +7,11 @@ pub mod read;
 pub mod table;
 
 pub use claim::{
-    Contents, Vacancy, is_part_of_a_run, lock, runs_of_earlier_jobs, start_of_rank_folders,
+    Contents, Vacancy, copy_run, is_part_of_a_run, lock, runs_of_earlier_jobs,
+    start_of_rank_folders,
 };
 pub use folder::Folder;
-pub use lines::{Placement, SummaryLine, tidy_table};
+pub use lines::{Placement, SummaryLine};
 
 use std::path::{Path, PathBuf};
 

@@ -6,6 +6,7 @@ pub mod console;
 pub mod cpus;
 pub mod files;
 pub mod host;
+pub mod kernel_config;
 pub mod launcher;
 pub mod limits;
 pub mod mounts;

@@ -110,12 +110,18 @@ impl Process {
         cgroup::free_bytes(&self.0)
     }
 
+    /// Whether it has CAP_IPC_LOCK, as root does.
+    pub fn has_ipc_lock(&self) -> bool {
+        let is_capable = self
+            .status()
+            .is_some_and(|it| it.capeff & CapabilitySet::IPC_LOCK.bits() != 0);
+        // Root in a user namespace shows the capability, but pinning checks the initial namespace.
+        is_capable
+            && files::text(self.0.join("uid_map")).is_none_or(|map| map.ends_with("4294967295"))
+    }
+
     /// The memlock limit. `None` if it is unlimited.
     pub fn memlock(&self) -> Option<Memlock> {
-        let is_capable = self.status()?.capeff & CapabilitySet::IPC_LOCK.bits() != 0;
-        // Root in a user namespace shows the capability, but pinning checks the initial namespace.
-        let is_initial =
-            files::text(self.0.join("uid_map")).is_none_or(|map| map.ends_with("4294967295"));
         let limit = files::parsed::<Limits>(self.0.join("limits"))?.max_locked_memory;
         let bytes = |value| match value {
             LimitValue::Value(bytes) => Some(bytes),
@@ -123,7 +129,7 @@ impl Process {
         };
         Some(Memlock {
             soft: bytes(limit.soft_limit)?,
-            is_lifted: is_capable && is_initial,
+            is_lifted: self.has_ipc_lock(),
             hard: bytes(limit.hard_limit),
         })
     }

@@ -172,6 +172,17 @@ impl Scratch {
         command
     }
 
+    /// Like [`Self::command`], with mrbench on the PATH.
+    pub fn beside_mrbench(&self, program: &str) -> Command {
+        let folder = Path::new(MRBENCH).parent().unwrap().display();
+        let mut command = self.command(program);
+        command.env(
+            "PATH",
+            format!("{folder}:{}", std::env::var("PATH").unwrap()),
+        );
+        command
+    }
+
     /// `line` is split as a shell would split it.
     pub fn mrbench_command(&self, line: &str) -> Command {
         let mut command = self.command(MRBENCH);

@@ -42,7 +42,7 @@ fn advice_follows_from_the_cells() {
         false
     );
     dir.mrbench("report sweep -o report.html").exits(0);
-    assert!(dir.read("report.html").contains("UCX_IB_MEM_REG_GROWTH"));
+    assert!(dir.read("report.html").contains("Advice from"));
 }
 
 #[test]

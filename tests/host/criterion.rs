@@ -115,7 +115,9 @@ fn a_baseline_works_on_a_device_without_odp_and_ends_on_a_verdict() {
     );
     assert_eq!(dir.rows("a", "status=ok").len(), 1);
     dir.expect("a", "mode=odp", "unsupported", "on-demand");
-    run("a", "", "").exits(2).says("MRBENCH_FORCE");
+    dir.mrbench("sweep -q -d io_uring -s 4K --rounds 1 -o other")
+        .exits(0);
+    run("other", "", "").exits(2).says("MRBENCH_FORCE");
 
     // The baseline lacks most of these benchmarks. Each call is now several times slower.
     let slower = run("b", "COLD=1", "-b before").exits(0).prints("change:");
@@ -224,6 +226,8 @@ fn every_flag_of_the_sweep_is_a_variable() {
         ["0", "true", "false", "7"]
     );
     assert_eq!(dir.rows("run", "offset=8192 status=ok").len(), 2);
+    dir.mrbench("sweep -q -d io_uring -s 4K --rounds 1 --force -o run")
+        .exits(0);
     for (variables, cause) in [
         ("ACCESS=remote-read", "no access rights"),
         ("ACCESS=all", "MRBENCH_ACCESS"),
@@ -308,4 +312,40 @@ fn with_a_log_it_shows_progress_and_ends_on_one_screen() {
     );
     assert_eq!(dir.read("log").matches("thrpt").count(), 22);
     assert!(dir.read("run/chart.svg").contains("io_uring, kernel"));
+}
+
+#[test]
+fn a_second_run_into_one_folder_keeps_the_first_and_gnuplot_can_draw() {
+    let dir = Scratch::new();
+    let run = |args: &str| {
+        Done::of(&mut bench(
+            &dir,
+            "run",
+            "SIZES=4K MODES=plain",
+            &format!("^reg {args}"),
+        ))
+    };
+    run("--noplot --save-baseline before").exits(0);
+    dir.write("run/notes.txt", "mine");
+    let first = dir.read("run/summary.csv");
+    let second = run("--plotting-backend gnuplot --baseline before")
+        .exits(0)
+        .prints("Verdict: ");
+    let copy = second
+        .err
+        .split_once(" is now in ")
+        .unwrap()
+        .1
+        .lines()
+        .next()
+        .unwrap();
+    let copy = std::path::Path::new(ROOT).join(copy);
+    let kept = std::fs::read_to_string(copy.join("summary.csv"));
+    std::fs::remove_dir_all(copy).unwrap();
+    assert!(kept.unwrap() == first && dir.read("run/summary.csv") != first);
+    assert_eq!(dir.read("run/notes.txt"), "mine");
+    assert!(
+        dir.read("criterion/reg/plain/4KiB/report/pdf.svg")
+            .contains("GNUPLOT")
+    );
 }

@@ -227,3 +227,17 @@ fn a_run_that_caught_no_sample_says_so() {
         .exits(2)
         .says("no sample fell inside a timed call");
 }
+
+#[test]
+fn a_mail_shows_the_change_of_each_stage_that_it_leads_with() {
+    let dir = recorded();
+    Done::of(dir.command("cp").args(["-r", "new", "more"])).exits(0);
+    let tiny = "sweep,plain,16777216,0,1,0,reg,ib_umem_get;rxe_more,driver,77\n";
+    dir.write("more/profile.csv", dir.read("new/profile.csv") + tiny);
+    let mail = dir
+        .mrbench("explain new more -s 16M --op reg --format mail")
+        .prints("driver +77")
+        .out;
+    let row = mail.lines().find(|line| line.starts_with("  driver"));
+    assert!(row.is_some_and(|row| row.contains(" +77 ")), "{mail}");
+}

@@ -19,6 +19,7 @@ mod interruptions;
 mod losses;
 mod memory;
 mod offsets;
+mod papers;
 mod pictures;
 mod ranks;
 mod rates;

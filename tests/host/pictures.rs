@@ -59,7 +59,7 @@ fn the_chart_is_well_formed_and_marks_failures() {
     dir.mrbench("report base native --out both.html").exits(0);
     dir.mrbench("report base --out chart.png")
         .exits(2)
-        .says(".html, .svg, .csv or .json");
+        .says(".html, .svg, .md, .tex, .csv or .json");
 }
 
 #[test]
@@ -250,8 +250,12 @@ paper = draw(kernels, "--paper", out="out.pdf")
 assert "/FontFile2" in paper and "/Type3" not in paper and "/MediaBox [ 0 0 239.76 " in paper
 print(len(kinds))
 "#;
-    let done = Done::of(dir.command("python3").args(["-B", "-c", script, ROOT])).exits(0);
-    assert!(done.out.trim().parse::<u32>().unwrap() >= 12);
+    let done = Done::of(
+        dir.beside_mrbench("python3")
+            .args(["-B", "-c", script, ROOT]),
+    )
+    .exits(0);
+    assert!(done.out.lines().last().unwrap().parse::<u32>().unwrap() >= 12);
 }
 
 #[test]
@@ -261,7 +265,7 @@ fn the_script_draws_a_series_of_runs_as_one_line() {
         let sweep = "sweep -q -d io_uring --modes plain --no-copy -s 4K,8K --rounds 1 --runs 2 --interval 1ms";
         dir.mrbench(&format!("{sweep} -o {side}")).exits(0);
     }
-    let mut script = dir.command("python3");
+    let mut script = dir.beside_mrbench("python3");
     script.arg(format!("{ROOT}/plot/plot.py"));
     Done::of(script.args(["before", "after", "--ratio", "-o", "ratio.svg"])).exits(0);
     let figure = dir.read("ratio.svg");
@@ -290,7 +294,10 @@ fn the_rows_of_all_runs_make_one_table() {
     let header = |name| dir.read(name).lines().next().unwrap().to_owned();
     assert_eq!(
         header("all.csv"),
-        format!("run,{}", header("one/summary.csv"))
+        format!(
+            "run,{},name,host,board,firmware,device_kind",
+            header("one/summary.csv")
+        )
     );
     let mut rows = dir.table("all.csv").into_iter();
     for (folder, name) in [

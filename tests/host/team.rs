@@ -134,7 +134,7 @@ fn a_pull_request_gets_a_short_summary_and_a_mail_gets_the_conditions() {
         .mrbench("compare base slow --format mail")
         .exits(1)
         .fits(72);
-    mail.prints("before: CPU Example 9000; 1 run; noise ");
+    mail.prints("before: CPU Example 9000; 1 run; boots not recorded;");
 }
 
 #[test]

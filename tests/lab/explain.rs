@@ -38,7 +38,10 @@ fn counts_add_up_in_every_mode_and_name_faults_and_fork_protection() {
         }
     }
     dir.mrbench("explain why --format mail")
-        .prints("RDMAV_FORK_SAFE=1 mrbench explain");
+        .prints("RDMAV_FORK_SAFE=1 mrbench explain")
+        .prints("gcc-")
+        .prints("CONFIG options that bear on pinning: ")
+        .prints("QEMU: ");
 }
 
 #[test]

@@ -23,7 +23,10 @@ pub fn add_guest(dir: &Scratch, guest: &str) {
     dir.write("tree/.config", config.collect::<String>());
     dir.write("tree/include/config/kernel.release", "9.9");
     dir.write("tree/arch/x86/boot/bzImage", "");
-    dir.write("bin/qemu-system-x86_64", format!("#!/bin/sh\n{guest}\n"));
+    dir.write(
+        "bin/qemu-system-x86_64",
+        format!("#!/bin/sh\n[ \"$1\" != --version ] || exit\n{guest}\n"),
+    );
     std::fs::set_permissions(
         dir.path("bin/qemu-system-x86_64"),
         PermissionsExt::from_mode(0o755),

@@ -36,6 +36,8 @@ pub struct Fit {
     /// Whether the sizes are enough to show how well a line fits: three, which span a factor of four.
     #[serde(skip)]
     pub is_tested: bool,
+    #[serde(skip)]
+    measured: BTreeMap<u64, f64>,
 }
 
 /// One cost for each size. Of several offsets, the smallest is used.
@@ -166,6 +168,7 @@ impl Fit {
     /// One size gives a cost in proportion to the size or, within a page, a fixed cost.
     fn of(points: &Points, may_split: bool) -> Option<Self> {
         let &(largest_bytes, largest_ns) = points.last()?;
+        let measured = points.iter().copied().collect();
         let points =
             &points[points.partition_point(|&(size, _)| size < SMALLEST.min(largest_bytes))..];
         let alternate = |skip| {
@@ -197,11 +200,14 @@ impl Fit {
             segments,
             holdout_error,
             largest_bytes,
+            measured,
         })
     }
 
+    /// The measured cost of this size, or else the fitted one.
     pub fn predict(&self, size: u64) -> f64 {
-        predict(&self.segments, size)
+        let measured = self.measured.get(&size).copied();
+        measured.unwrap_or_else(|| predict(&self.segments, size))
     }
 }
 

@@ -303,10 +303,16 @@ pub fn compare<'a>(
 
 fn warnings_of_sides(base: &PooledRuns, new: &PooledRuns) -> Vec<String> {
     let mut warnings = Vec::new();
+    let privileges = [base, new].map(|side| side.run.facts.has_ipc_lock);
     for (role, side) in [("BASE", base), ("NEW", new)] {
         warnings.extend(side.warning().into_iter().chain(side.change_warning()));
         if side.run.is_incomplete() {
             warnings.push(format!("{role} is incomplete"));
+        }
+        if side.run.facts.has_ipc_lock == Some(false) && privileges.contains(&Some(true)) {
+            warnings.push(format!(
+                "only {role} was measured without CAP_IPC_LOCK, which root has; the kernel's accounting then adds to some calls"
+            ));
         }
         warnings.extend(
             side.in_only_some_runs

@@ -1,6 +1,7 @@
 //! Matching BASE's cells with NEW's.
 
 use super::capacity::{self, CapacityPair};
+use super::estimate::Interval;
 use super::rule::{CLEARLY_SLOWER, Fault};
 use crate::memory;
 use crate::model::{Cell, Figures, Layout, Mode, Op, Row, Run, Statistic, Status, group_by};
@@ -109,6 +110,14 @@ impl Pair {
         } else {
             Statistic::Median
         }
+    }
+
+    /// For BASE and NEW, the highest typical figure of its boots over the lowest. With one boot, it is that of the runs.
+    pub fn disagreement(&self) -> [f64; 2] {
+        [&self.base, &self.new].map(|side| {
+            let figures = side.runs.iter().filter_map(|run| run.get(self.typical()));
+            Interval::around(figures).map_or(1.0, |it| it.high / it.low)
+        })
     }
 
     /// Whether a few slow calls can move the statistic. If there is no median, the mean has to serve as the average.

@@ -53,6 +53,10 @@ fn is_not_in_every_run(key: &str) -> bool {
     let starts = [
         Environment::SYSCTL,
         DeviceChoice::KEY,
+        Environment::COMPILER,
+        Environment::CONFIG,
+        Environment::QEMU,
+        Environment::IPC_LOCK,
         "idle_states",
         "replay_complete",
         "memlock_inherited",

@@ -12,7 +12,7 @@ use crate::store::read::{self, Detail};
 use crate::sys::files;
 use crate::workload;
 use itertools::Itertools;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 #[derive(Clone)]
 pub struct PooledRuns {
@@ -20,6 +20,8 @@ pub struct PooledRuns {
     pub name: String,
     /// The runs as one. Each row keeps the figures of every run.
     pub run: Run,
+    /// The folder or file of the first run.
+    pub first_path: PathBuf,
     /// How many whole runs there are, without the repeats of what a comparison left in doubt.
     pub count: usize,
     pub repeats: usize,
@@ -106,6 +108,13 @@ impl PooledRuns {
         Ok([first, second])
     }
 
+    /// One run as it was stored. Pooling would drop the figures that a failed row has kept.
+    pub fn alone(run: Run) -> Self {
+        let mut alone = Self::pool(&run.path, std::slice::from_ref(&run));
+        alone.run = run;
+        alone
+    }
+
     /// Pools any runs of one clock, which were found at `path`. There must be some.
     pub fn pool(path: &Path, runs: &[Run]) -> Self {
         let has_whole = runs.iter().any(|run| !run.facts.is_repeat);
@@ -155,6 +164,7 @@ impl PooledRuns {
                 None => name,
             },
             run: pooled,
+            first_path: whole[0].path.clone(),
             count: whole.len(),
             repeats: runs.len() - whole.len(),
             boots: runs

@@ -319,21 +319,33 @@ fn worse(comparison: &Comparison) -> Vec<String> {
 }
 
 /// A sentence for each stretch of sizes that has this change, as in "plain reg, 1 MiB to 1 GiB: 24 to 32% slower". The
-/// largest change comes first. If a band shows the change and some of its sizes do not, the band's ratio is used.
+/// largest change comes first. The band's ratio is used only if it shows a change that is not in the figures of its sizes.
 pub fn stretches(comparison: &Comparison, change: Change) -> Vec<String> {
     let judged = &comparison.judged;
     let mut found = Vec::new();
     for band in &judged.bands {
         let (cells, whole) = (judged.cells_of(band), &band.judgement.deciding);
-        let band_speaks =
-            band.judgement.change == change && cells.iter().any(|it| it.judgement.change != change);
-        for CellRatio { pair, judgement } in cells {
+        let band_has_it = band.judgement.change == change;
+        let sharing = cells.iter().positions(|it| it.judgement.change == change);
+        let sharing = sharing
+            .minmax()
+            .into_option()
+            .filter(|_| whole.statistic == band.judgement.main.statistic);
+        for (at, CellRatio { pair, judgement }) in cells.iter().enumerate() {
             let own = (judgement.change == change).then_some(&judgement.deciding);
             let stands_out = |own: &&Estimate| (own.ratio / whole.ratio).ln().abs() > 1.5f64.ln();
-            let estimate = if band_speaks {
-                own.filter(stands_out).or(Some(whole))
-            } else {
-                own
+            let leans_alike = (judgement.main.ratio > 1.0) == (whole.ratio > 1.0);
+            let of_band = match sharing {
+                // A size that is a little under the threshold does not break a stretch.
+                Some((first, last)) => {
+                    ((first..=last).contains(&at) && leans_alike).then_some(&judgement.main)
+                }
+                None => Some(whole),
+            };
+            let estimate = match band_has_it && cells.iter().any(|it| it.judgement.change != change)
+            {
+                true => own.filter(stands_out).or(of_band).or(own),
+                false => own,
             };
             found.push((pair, estimate));
         }

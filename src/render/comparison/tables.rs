@@ -127,6 +127,9 @@ fn band_line(judged: &Judged, band: &BandRatio, clock: Clock) -> Vec<String> {
     if summary.change != band.judgement.change && sharing < cells.len() {
         call += &format!(" at {sharing} of {}", cells.len());
     }
+    if is_under_the_threshold(summary, clock) {
+        call = "under the threshold".into();
+    }
     if summary.change < Change::Unsure && judged.verdict_of(band) != Verdict::NoRegression {
         call = "cannot pass".into();
     }
@@ -143,6 +146,11 @@ fn band_line(judged: &Judged, band: &BandRatio, clock: Clock) -> Vec<String> {
     ]
 }
 
+/// A count is exact, so one that has moved at all is not called unchanged.
+pub fn is_under_the_threshold(judgement: &Judgement, clock: Clock) -> bool {
+    judgement.change == Change::None && !clock.is_time() && judgement.main.ratio != 1.0
+}
+
 /// Names the statistic that has changed, if it is not the one that the tables show.
 fn other_statistic(Judgement { main, deciding, .. }: &Judgement) -> String {
     if deciding.statistic == main.statistic {
@@ -155,7 +163,7 @@ fn other_statistic(Judgement { main, deciding, .. }: &Judgement) -> String {
 pub fn key(clock: Clock) -> &'static str {
     match clock.is_time() {
         true => "▲ slower, ▽ faster, = no change, ? looks slower, no mark: within noise",
-        false => "▲ more instructions, ▽ fewer, = no change, ? may be more",
+        false => "▲ more instructions, ▽ fewer, = under the threshold, ? may be more",
     }
 }
 

@@ -96,6 +96,7 @@ impl<'a> Explanation<'a> {
             ExplanationFormat::Markdown => document(Reader::Page).show(Format::Markdown),
             ExplanationFormat::Mail => {
                 let mut document = document(Reader::Mail);
+                mail::builds(&self.sides, &mut document);
                 mail::commands(&self.sides, &mut document);
                 document.mail()
             }

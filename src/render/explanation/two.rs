@@ -23,15 +23,17 @@ pub(super) fn lead(shift: &Shift, scale: Scale) -> String {
     )
 }
 
+/// How many stages the first sentence names. They are the first of the shift's.
+fn leading(shift: &Shift) -> usize {
+    let changes = shift.stages.iter().map(|it| it.cost.change().abs());
+    let largest = shift.stages[0].cost.change().abs();
+    changes.take(3).filter(|&it| it > 0.1 * largest).count()
+}
+
 /// As in ": driver +300,000, pinning -40,000".
 fn main_stages(shift: &Shift, scale: Scale) -> String {
-    let largest = shift.stages[0].cost.change().abs();
-    let stages = shift
-        .stages
+    let stages = shift.stages[..leading(shift)]
         .iter()
-        .take(3)
-        .filter(|it| it.cost.change().abs() > 0.1 * largest);
-    let stages = stages
         .map(|it| format!("{} {}", it.stage, scale.signed(it.cost.change())))
         .join(", ");
     if stages.is_empty() {
@@ -78,7 +80,7 @@ pub(super) fn details(
     let mut table = Table::new(&header, 1, lines);
     if reader == Reader::Mail {
         table.remove_column(4);
-        table.remove_column(3);
+        table.spare = vec![1];
     } else {
         table.spare = vec![1, 1];
     }
@@ -113,9 +115,9 @@ fn matters(cost: BeforeAndAfter, shift: &Shift) -> bool {
 fn parts(shift: &Shift, shown: &[&FunctionShift]) -> Vec<(String, BeforeAndAfter)> {
     let is_shown = |function: &&FunctionShift| shown.iter().any(|it| std::ptr::eq(*it, *function));
     let (mut lines, mut quiet) = (Vec::new(), Vec::new());
-    for stage in &shift.stages {
+    for (place, stage) in shift.stages.iter().enumerate() {
         let (own, rest): (Vec<_>, Vec<_>) = stage.functions.iter().partition(is_shown);
-        if own.is_empty() && !matters(stage.cost, shift) {
+        if own.is_empty() && !matters(stage.cost, shift) && place >= leading(shift) {
             quiet.push(stage.cost);
             continue;
         }

@@ -4,8 +4,12 @@ pub mod cluster;
 mod costs;
 mod palette;
 mod recipes;
+pub mod rows;
+mod sizes;
 mod spread;
 mod stages;
+
+pub use sizes::SizeTables;
 
 use super::chart::Chart;
 use super::document::Document;

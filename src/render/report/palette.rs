@@ -1,14 +1,14 @@
 //! What keeps a report's charts alike: each mode's colour, and how lines and sources are named.
 
 use crate::analysis::PooledRuns;
-use crate::model::{Mode, Row, State};
+use crate::model::{Mode, Row};
 use crate::render::chart::GREY;
 use crate::render::sources::sources;
 use crate::workload::modes;
 use itertools::Itertools;
 
 pub struct Palette<'a> {
-    /// The default modes come first, so that those have one colour in all reports.
+    /// The listed modes come first, so that each has one colour in all reports. The scripts in plot/ have the same list.
     modes: Vec<Mode>,
     sides: &'a [PooledRuns],
 }
@@ -16,7 +16,7 @@ pub struct Palette<'a> {
 impl<'a> Palette<'a> {
     pub fn new(sides: &'a [PooledRuns]) -> Self {
         let rows = sides.iter().flat_map(|side| &side.run.rows);
-        let modes = modes::defaults_in(State::Touched)
+        let modes = modes::listed()
             .into_iter()
             .chain(rows.map(|row| row.cell.mode.clone()));
         Self {

@@ -108,6 +108,9 @@ pub fn facts(record: &Environment) -> Facts {
         job_ranks: parsed(record, "job_ranks"),
         boot_id: text("boot_id"),
         kernel_build: text("kernel_build"),
+        kernel_config: text(Environment::CONFIG)
+            .map(|all| all.split(' ').map(String::from).collect()),
+        has_ipc_lock: parsed(record, Environment::IPC_LOCK),
         page_size: parsed(record, "page_size").filter(|&size| size > 0),
         layout: match record.get(Layout::KEY) {
             Some(name) if name.eq_ignore_ascii_case(Layout::Fixed.name()) => Some(Layout::Fixed),
