@@ -4,6 +4,7 @@
 counted: recorded times, the instructions that tracing adds, and the replay's total.
 scale: the time and memory to analyse a million calls (the median of five tries), and ten million.
 watch: the instructions that the kernel's probes add.
+cpus: the watch's probes, and the time that it takes to end, in guests with 1 and 32 CPUs.
 metrics: the watcher's memory, and whether promtool accepts its file.
 """
 
@@ -31,7 +32,6 @@ from common import (
 OPS = ("reg", "dereg")
 # With main and the three frames of libc's start-up, a stack then has 12.
 DEPTH = 8
-OTHER_CPUS = 15
 # A watch times a little more than these functions.
 TIMED = {"reg": "rxe_reg_user_mr", "dereg": "ib_dereg_mr_user"}
 # start NAME COMMAND...: returns once the command is watching, with its pid in $last.
@@ -84,16 +84,12 @@ def counted(folder: Path) -> list[bool]:
 
 def watch(folder: Path) -> list[bool]:
     output("cc", "-O0", "scripts/targets/timed.c", "-o", folder / "timed", "-libverbs")
-    output("cc", "-O2", "scripts/targets/probed.c", "-o", folder / "probed")
-    paired = " ".join(f"{name} %{name}" for name in ("ib_uverbs_reg_mr", *TIMED.values()))
+    output("cc", "-O2", "scripts/targets/unmap.c", "-o", folder / "unmap")
     script = f"""{START}
-        time_as() {{ ./timed {DEPTH} 201 4096 >/run/$1.out; ./probed unmap >>/run/$1.out; cp /run/$1.out .; }}
+        time_as() {{ ./timed {DEPTH} 201 4096 >/run/$1.out; ./unmap >>/run/$1.out; cp /run/$1.out .; }}
         time_as bare; time_as bare
         start short mrbench trace --all --no-stacks -o short; time_as short; kill $last; wait
         start deep mrbench trace --all -o deep; time_as deep; kill $last; wait
-        start many mrbench trace --all -o many; watcher=$last
-        start copies ./probed copies {OTHER_CPUS} userfaultfd_unmap_prep {paired}
-        time_as many; kill $watcher $last; wait
     """
     mrbench("lab", "--counted", "--", "sh", "-ec", script, folder=folder)
     print(*as_json("trace", folder / "deep")["sources"])
@@ -116,10 +112,26 @@ def watch(folder: Path) -> list[bool]:
     for op, function in TIMED.items():
         own = sum(float(it["ns"]) for it in stacks if it["op"] == op and function in it["stack"].split(";"))
         print(f"{op}: the recorded time is {recorded('deep', op) - own:.0f} above {function} alone")
-    added = {op: (seen - medians("deep")[op]) // OTHER_CPUS for op, seen in medians("many").items()}
-    inside = {op: (recorded("many", op) - recorded("deep", op)) // OTHER_CPUS for op in OPS}
-    print(f"each further CPU: added {added}, recorded {inside}")
     return met
+
+
+def cpus(folder: Path) -> list[bool]:
+    script = f"""{START}
+        mkdir /run/debug; mount -t debugfs none /run/debug
+        start watcher mrbench trace --all -q -o run --force
+        grep -c . /run/debug/kprobes/list
+        date +%s.%N; kill $last; wait; date +%s.%N
+    """
+    found = {}
+    for count in (1, 32):
+        printed = mrbench("lab", "--cpus", str(count), "--", "sh", "-ec", script, folder=folder)
+        probes, asked, ended = map(float, printed.split())
+        found[count] = (int(probes), round(ended - asked, 1))
+    print(f"rxe0, emulated clock; probes and seconds to end, by CPUs: {found}")
+    return [
+        verdict("the same number of probes", found[1][0] == found[32][0]),
+        verdict("with 32 CPUs it ends within 10 s", found[32][1] <= 10),
+    ]
 
 
 def metrics(folder: Path) -> list[bool]:
@@ -180,4 +192,4 @@ def scale(folder: Path) -> list[bool]:
 
 
 if __name__ == "__main__":
-    sys.exit(run_part(__doc__, counted, scale, watch, metrics))
+    sys.exit(run_part(__doc__, counted, scale, watch, cpus, metrics))

@@ -15,7 +15,7 @@ pub struct Holder {
     pub program: String,
     pub pinned_bytes: u64,
     pub resident_bytes: u64,
-    /// Absent if the `rdma` tool cannot list them.
+    /// Absent if the kernel's list cannot be read.
     pub regions: Option<usize>,
     /// If true, its regions have outlived their mappings, or several regions cover the same pages.
     pub pins_more_than_it_maps: bool,

@@ -68,6 +68,8 @@ pub struct TraceFacts {
     /// The signal that ended the program.
     pub signal: Option<i32>,
     pub stopped: Option<Stop>,
+    /// Whether `ulimit -f` allowed less than `--max-size`.
+    pub is_under_ulimit: bool,
     pub gaps: Vec<Gap>,
     /// Calls that were made and could not be stored, before the recording stopped.
     pub lost_calls: u64,

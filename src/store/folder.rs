@@ -20,6 +20,7 @@ pub struct Folder {
     /// The runs that this one will replace. Until they are removed, the new run's files stay in memory.
     earlier: Vec<EarlierRun>,
     waiting: IndexMap<&'static str, Vec<u8>>,
+    is_record_private: bool,
 }
 
 impl Folder {
@@ -29,6 +30,7 @@ impl Folder {
             path,
             earlier,
             waiting: IndexMap::new(),
+            is_record_private: false,
         };
         // Some network file systems have no locks. There, the run that creates environment.csv first gets the folder.
         let first = if folder.is_stored() {
@@ -45,6 +47,11 @@ impl Folder {
                 .map(|()| folder)
                 .map_err(claim::unwritable),
         }
+    }
+
+    /// From now on only its owner can read environment.csv. A traced program's arguments may hold secrets.
+    pub fn keep_the_record_private(&mut self) {
+        self.is_record_private = true;
     }
 
     /// False while the folder still holds the run that this one is to replace.
@@ -212,7 +219,9 @@ impl Folder {
 
     fn open(&self, name: &str, flags: OFlags) -> io::Result<File> {
         let flags = flags | OFlags::WRONLY | OFlags::CREATE | OFlags::CLOEXEC;
-        Ok(rustix::fs::openat(&self.handle, name, flags, Mode::from(0o666))?.into())
+        let is_private = self.is_record_private && name == draft(ENVIRONMENT);
+        let mode = Mode::from(if is_private { 0o600 } else { 0o666 });
+        Ok(rustix::fs::openat(&self.handle, name, flags, mode)?.into())
     }
 
     fn unwritten(&self, name: &str, cause: &io::Error) -> Error {

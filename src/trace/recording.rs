@@ -50,6 +50,9 @@ impl Recording {
             );
         }
         let mut folder = destination::claim_trace(&options.storage, name)?;
+        if watch.is_none() {
+            folder.keep_the_record_private();
+        }
         let file = format!("calls-{:016x}.raw", fastrand::u64(..));
         let mut record = Environment::default();
         record.set("format", FORMAT);
@@ -57,6 +60,7 @@ impl Recording {
         record.set("front", TraceFacts::FRONT);
         environment::record_host(&mut record);
         record.set("trace_file", &file);
+        record.set("trace_under_ulimit", limit < options.limit);
         watch.inspect(|(whom, _)| record.set("trace_watched", whom));
         record.set("trace_began", jiff::Timestamp::now());
         let setup = Setup {

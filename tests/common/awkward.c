@@ -9,13 +9,17 @@
 #include <fcntl.h>
 #include <infiniband/verbs.h>
 #include <link.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <pthread.h>
 #include <semaphore.h>
+#include <setjmp.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -211,6 +215,31 @@ SEPARATE static void large(int size)
 	pages[0] = 0, realigned(size), after_the_call = pages[0];
 }
 
+static void filter(int call, int action)
+{
+	struct sock_filter rules[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), BPF_JUMP(BPF_JMP | BPF_JEQ, call, 0, 1),
+				      BPF_STMT(BPF_RET, action), BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW)};
+
+	CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) && !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, rules}));
+}
+
+static sigjmp_buf outside;
+static void leave(int number) { siglongjmp(outside, 1); }
+
+/* Under HANG the first call never returns. The later ones are made from deeper in the stack, and from less deep. */
+SEPARATE static void jump_out(long number)
+{
+	signal(SIGALRM, leave);
+	if (!sigsetjmp(outside, 1))
+		(ibv_reg_mr)(pd, buffer, PAGE, IBV_ACCESS_ON_DEMAND), CHECK(0);
+	{
+		volatile char room[number * PAGE];
+
+		room[0] = 0, pair(NULL), after_the_call = room[0];
+	}
+	pair(NULL);
+}
+
 int main(int count, char **words)
 {
 #define IS(name) (!strcmp(words[1], name))
@@ -241,6 +270,14 @@ int main(int count, char **words)
 		pair(NULL), forks(number, IS("forks")), pair(NULL);
 	else if (IS("beside-a-diagnosis"))
 		beside_a_diagnosis();
+	else if (IS("jump-out"))
+		jump_out(number);
+	else if (IS("no-getcpu"))
+		filter(SYS_getcpu, SECCOMP_RET_KILL_PROCESS), pairs(number);
+	else if (IS("no-sigprocmask"))
+		filter(SYS_rt_sigprocmask, SECCOMP_RET_ERRNO | EPERM), pairs(number);
+	else if (IS("no-getrusage"))
+		filter(SYS_getrusage, SECCOMP_RET_KILL_PROCESS), pairs(number);
 	else if (IS("two-copies"))
 		two_copies();
 	else if (IS("frames"))

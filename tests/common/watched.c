@@ -14,6 +14,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -151,6 +152,18 @@ OWN_FRAME static void stall(void)
 	keep((void *)range.range.start, 8);
 }
 
+/* The length does not fit in 32 bits. Soft-RoCE with ODP cannot pin so much. Without ODP it pins the kernel's page of zeros. */
+static void hold_a_large_region(void)
+{
+	const long length = 4L << 30;
+	void *memory = mmap(NULL, length, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	CHECK((ibv_reg_mr)(pd, memory, length, IBV_ACCESS_ON_DEMAND) || (ibv_reg_mr)(pd, memory, length, 0));
+	linger();
+	close(creat("/run/holds", 0666));
+	pause();
+}
+
 static void wait_for(const char *file)
 {
 	while (access(file, F_OK))
@@ -174,6 +187,8 @@ int main(int count, char **words)
 		mixed();
 	else if (!strcmp(words[1], "crowd"))
 		crowd();
+	else if (!strcmp(words[1], "rename"))
+		borrow((void *)1), linger(), CHECK(!prctl(PR_SET_NAME, "renamed")), hold_a_large_region();
 	else if (!strcmp(words[1], "stall"))
 		stall();
 	else if (!strcmp(words[1], "give-back"))

@@ -78,3 +78,25 @@ fn the_lab_is_a_cargo_runner() {
         12
     );
 }
+
+#[test]
+fn a_watch_outlives_a_reload_of_the_drivers() {
+    let dir = Scratch::new();
+    dir.build_watched();
+    dir.boot(
+        &[QUICK_GUEST.into(), std::env::var("MRBENCH_TEST_KERNEL").map_or(String::new(), |it| format!("--kernel={it}"))].join(" "),
+        r#"
+        watch reload mrbench trace --all -o run
+        ./watched 2 || true
+        rdma link del rxe0
+        /proc/1/root/bin/busybox rmmod rdma_rxe rdma_ucm ib_uverbs
+        for module in ib_uverbs rdma_rxe; do /proc/1/root/bin/busybox insmod /proc/1/root/modules/*-$module.ko; done
+        rdma link add rxe0 type rxe netdev lab0
+        ./watched 3 || true
+        kill $watcher; watched reload
+        "#,
+    );
+    dir.step("reload")
+        .exits(0)
+        .prints("5 registrations and 5 deregistrations");
+}

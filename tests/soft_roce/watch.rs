@@ -127,7 +127,7 @@ fn a_watch_gives_the_calls_of_the_preloaded_recorder_and_what_that_cannot_see() 
 }
 
 #[test]
-fn every_call_is_recorded_or_counted_as_lost_and_a_killed_watcher_leaves_no_probe() {
+fn every_call_is_recorded_or_counted_as_lost_and_a_killed_watcher_leaves_no_armed_probe() {
     let dir = Scratch::new();
     dir.build_watched();
     guest::run(
@@ -151,15 +151,28 @@ fn every_call_is_recorded_or_counted_as_lost_and_a_killed_watcher_leaves_no_prob
         until grep -q '^mrbench_deregistrations_total.* 4' killed.prom; do sleep 0.1; done
         grep -c . /run/debug/kprobes/list >probes
         kill -KILL $watcher; watched killed
-        # A child that was just starting holds the probes until it has started.
-        for _ in $(seq 600); do grep -q . /run/debug/kprobes/list || break; sleep 0.1; done
-        grep -c . /run/debug/kprobes/list >>probes || true
+        grep -vc DISABLED /run/debug/kprobes/list >>probes || true
+        grep -c . /run/debug/kprobes/list >left
+        watch first mrbench trace --all -o first; first=$watcher
+        grep -c . /run/debug/kprobes/list >>left
+        watch second mrbench trace --all -o second
+        grep -c tracefs /proc/mounts >>left || true
+        ./watched 2 || true
+        kill $watcher; watched second
+        ./watched 3 || true
+        watcher=$first; kill $watcher; watched first
+        grep -c . /run/debug/kprobes/list >>left || true
         umount /run/debug
 
         echo mine >notes; step notes mrbench trace --all --metrics notes
         step refused nobody mrbench trace --all -o refused
         paranoia=$(cat /proc/sys/kernel/perf_event_paranoid); echo 2 >/proc/sys/kernel/perf_event_paranoid
-        step capable nobody --inh-caps +perfmon --ambient-caps +perfmon mrbench trace --all --duration 10ms --metrics capable.prom
+        with() { nobody --inh-caps $1 --ambient-caps $1 mrbench trace --all --duration 10ms --metrics capable.prom; }
+        step unmounted with +perfmon,+dac_override
+        mount -t tracefs none /sys/kernel/tracing
+        step incapable with +perfmon
+        step capable with +perfmon,+dac_override
+        umount /sys/kernel/tracing
         echo $paranoia >/proc/sys/kernel/perf_event_paranoid
         "#,
     );
@@ -174,6 +187,7 @@ fn every_call_is_recorded_or_counted_as_lost_and_a_killed_watcher_leaves_no_prob
         assert_eq!(facts["complete"] == "true", lost == 0.0);
     }
     dir.step("crowd").exits(0).json();
+    assert_eq!(dir.environment("crowd")["complete"], "true");
     let flood = dir
         .step("flood")
         .exits(0)
@@ -195,6 +209,16 @@ fn every_call_is_recorded_or_counted_as_lost_and_a_killed_watcher_leaves_no_prob
         probes.ends_with("\n0\n") && !probes.starts_with('0'),
         "{probes}"
     );
+    let count = probes.lines().next().unwrap();
+    assert_eq!(dir.read("left"), format!("{count}\n{count}\n0\n0\n"));
+    dir.step("first")
+        .exits(0)
+        .prints("5 registrations and 5 deregistrations");
+    dir.step("second")
+        .exits(0)
+        .prints("2 registrations and 2 deregistrations");
+    dir.step("unmounted").exits(2).says("mount -t tracefs");
+    dir.step("incapable").exits(2).says("CAP_DAC_OVERRIDE");
     dir.mrbench("trace killed")
         .exits(0)
         .prints("3 registrations and 4 deregistrations");
@@ -214,4 +238,41 @@ fn every_call_is_recorded_or_counted_as_lost_and_a_killed_watcher_leaves_no_prob
     dir.mrbench("trace --pid 4194304")
         .exits(2)
         .says("there is no running process");
+}
+
+#[test]
+fn a_program_has_one_name_in_the_metrics_whatever_it_is_called() {
+    let dir = Scratch::new();
+    dir.build_watched();
+    guest::run(
+        &dir,
+        r#"
+        export METRICS=/run/names.prom
+        odd=$(printf 'a\nb'); cp watched "$odd"; cp watched обучение-модели
+        gated early "./$odd" 1; early=$gated
+        watch names mrbench trace --all --metrics $METRICS --interval 100ms
+        gated late "./$odd" 1; late=$gated
+        gated cut ./обучение-модели 1; cut=$gated
+        ./watched rename & renamed=$!
+        until [ -e /run/holds ]; do kill -0 $renamed; sleep 0.1; done
+        kill $watcher; watched names; cp $METRICS .
+        kill $early $late $cut $renamed
+        "#,
+    );
+    let metrics = dir.read("names.prom");
+    let gauges = metrics
+        .lines()
+        .filter_map(|it| it.strip_prefix("mrbench_registered_bytes{device=\"rxe0\",program="));
+    assert_eq!(
+        gauges.collect::<Vec<_>>(),
+        [
+            "\"a b\"} 131072",
+            "\"watched\"} 4294967296",
+            "\"обучени\u{fffd}\"} 65536"
+        ]
+    );
+    assert!(
+        metrics.contains("registrations_total{device=\"rxe0\",program=\"watched\"} 2"),
+        "{metrics}"
+    );
 }

@@ -203,3 +203,121 @@ fn force_never_replaces_a_file_that_the_program_wrote() {
     assert_eq!(host.read("run/calls.csv"), "mine\n");
     host.run("trace run").exits(0).prints("1 registration");
 }
+
+#[test]
+fn a_seccomp_filter_loses_no_call_unseen_and_is_named_if_it_kills() {
+    let host = host();
+    host.run("trace -o a -- ./awkward no-getcpu 100")
+        .exits(0)
+        .says("100 registrations and 100 deregistrations");
+    host.run("trace -o b -- ./awkward no-sigprocmask 100")
+        .exits(0)
+        .says("200 calls could not be recorded");
+    assert_eq!(
+        ["a", "b"].map(|run| host.environment(run)["complete"].clone()),
+        ["true", "false"]
+    );
+    let output = host
+        .command_for("trace -q -o c -- ./awkward no-getrusage")
+        .output()
+        .unwrap();
+    assert_eq!(output.status.signal(), Some(libc::SIGSYS));
+    Done::from(output)
+        .says("The recorder may be the cause")
+        .says("--pid");
+}
+
+#[test]
+fn calls_after_a_jump_out_of_a_call_are_recorded() {
+    let host = host();
+    for pages in [1, 9] {
+        let line = format!("HANG=inside{pages} trace --force -o run -- ./awkward jump-out {pages}");
+        let child = host
+            .command_for(&line)
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        wait_for("the call", || {
+            host.path(&format!("inside{pages}")).exists().then_some(())
+        });
+        signal(child.id(), Signal::ALARM);
+        Done::from(child.wait_with_output().unwrap())
+            .exits(0)
+            .says("2 registrations and 2 deregistrations")
+            .says("did not return");
+    }
+}
+
+#[test]
+fn a_program_that_outlives_a_killed_mrbench_loses_no_call() {
+    let host = host();
+    // mrbench has grown the file for the first calls before it is killed.
+    let script = "./awkward pairs 1001; until [ $(cat run/*.raw | wc -c) -gt 1114112 ]; do sleep 0.05; done; kill -KILL $PPID; ./awkward pairs 30000";
+    host.command_for(&format!("trace -o run -- sh -c '{script}'"))
+        .output()
+        .unwrap();
+    let read = host
+        .run("trace run")
+        .exits(0)
+        .prints("31,001 registrations and 31,001 deregistrations");
+    assert!(!read.out.contains("could not be recorded"), "{read:?}");
+}
+
+#[test]
+fn the_limit_that_stopped_the_recording_is_named() {
+    let host = host();
+    let trace = host.command_for("trace -o limited -- ./awkward pairs 20000");
+    let mut limited = host.command("prlimit");
+    limited
+        .args(["--fsize=1048576", MRBENCH])
+        .args(trace.get_args());
+    limited.envs(
+        trace
+            .get_envs()
+            .filter_map(|(name, value)| Some((name, value?))),
+    );
+    let done = Done::of(&mut limited)
+        .exits(0)
+        .says("the limit of ulimit -f");
+    assert!(!done.err.contains("--max-size"), "{done:?}");
+    host.run("trace --max-size 1M -o run -- ./awkward pairs 20000")
+        .exits(0)
+        .says("reached --max-size");
+}
+
+#[test]
+fn only_its_owner_can_read_a_programs_arguments() {
+    use std::os::unix::fs::PermissionsExt;
+    let host = host();
+    for force in ["", "--force"] {
+        host.run(&format!(
+            "trace -q {force} -o run -- ./awkward pairs 3 --api-key=hunter2"
+        ))
+        .exits(0);
+        let mode = host
+            .path("run/environment.csv")
+            .metadata()
+            .unwrap()
+            .permissions()
+            .mode();
+        assert_eq!(mode & 0o077, 0);
+    }
+    host.run("report run -o page.html").exits(0);
+    host.run("replay run -q -d io_uring --modes plain --rounds 1 -o replayed")
+        .exits(0);
+    for format in ["table", "markdown", "json", "csv", "perfetto"] {
+        assert!(
+            !host
+                .run(&format!("trace run --format {format}"))
+                .exits(0)
+                .out
+                .contains("hunter2")
+        );
+    }
+    let found =
+        Done::of(
+            host.command("grep")
+                .args(["-rl", "hunter2", "run", "replayed", "page.html"]),
+        );
+    assert_eq!(found.out, "run/environment.csv\n");
+}

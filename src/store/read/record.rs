@@ -171,6 +171,7 @@ pub fn trace_facts(record: &Environment) -> TraceFacts {
         duration_ns: parsed(record, "trace_ns"),
         watched: text("trace_watched"),
         stopped: stops.find(|stop| record.get("trace_stopped") == Some(stop.name())),
+        is_under_ulimit: record.get("trace_under_ulimit") == Some("true"),
         signal: parsed(record, "trace_signal"),
         gaps: gaps.collect(),
         lost_calls: parsed(record, "trace_lost_calls").unwrap_or(0),

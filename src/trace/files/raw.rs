@@ -106,7 +106,9 @@ impl RawFile {
         let _ = (|| {
             let end = self.word(END)?;
             let room = end.clamp(MIB, 8 * MIB);
-            let wanted = end.saturating_add(room).min(self.word(LIMIT)?);
+            // The file must end with a whole page. A process could store past its end in a part of one, and lose that.
+            let wanted =
+                (end.saturating_add(room) / HEADER_SIZE * HEADER_SIZE).min(self.word(LIMIT)?);
             let missing = wanted.saturating_sub(self.file.metadata()?.len());
             let zeros = vec![0; missing.min(16 * MIB) as usize];
             let append = rustix::io::ReadWriteFlags::APPEND;

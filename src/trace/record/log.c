@@ -41,7 +41,7 @@ struct header {
 	uint64_t version, limit, began, with_stacks;
 	uint64_t end, state, programs, processes, lost_calls;
 	char boot_id[64], state_of_mrbench[32];
-	uint32_t scratch;
+	uint64_t scratch;
 	/* The kinds of call that have been inspected. Processes that were forked from one another share their entries. */
 	uint32_t inspected[768];
 };
@@ -144,21 +144,24 @@ void report_gap(enum gap why, int cause)
 
 /*
  * A store to a mapped file past its end, or on a full disk, would kill the program with SIGBUS. So the kernel makes the
- * first store, by way of getcpu, and returns an error in that case. This overwrites four bytes.
+ * first store, and returns an error in that case. This overwrites eight bytes with the signal mask, which stays as it is.
  */
-static int can_write(void *at) { return KERNEL(getcpu, at, NULL, NULL) == 0; }
+static int can_write(void *at) { return KERNEL(rt_sigprocmask, 0, NULL, at, 8) == 0; }
+
+/* mrbench has written the header's page. So if a seccomp filter forbids the check, a loss is still counted there. */
+static int can_count(void) { return can_write(&shared->scratch) || errno != EFAULT; }
 
 /* This overwrites only the last bytes of a unit, so room that is never used still starts with a size of 0. */
 static int can_write_all(char *start, size_t size)
 {
 	for (word at = (word)start; at < (word)start + size; at = (at | (SMALLEST_PAGE - 1)) + 1)
-		if (!can_write((char *)at + UNIT - 4))
+		if (!can_write((char *)at + UNIT - 8))
 			return 0;
 	return 1;
 }
 
 /* Returns 0 if the header cannot be written. */
-static uint64_t count(uint64_t *counter) { return can_write(&shared->scratch) ? __atomic_add_fetch(counter, 1, __ATOMIC_ACQ_REL) : 0; }
+static uint64_t count(uint64_t *counter) { return can_count() ? __atomic_add_fetch(counter, 1, __ATOMIC_ACQ_REL) : 0; }
 
 static void *stop_every_process(uint64_t why)
 {
@@ -196,7 +199,7 @@ __attribute__((noinline)) static int extend(uint64_t end)
 	int file = open_file(path, O_WRONLY | O_APPEND), cause = file < 0 ? errno : 0;
 	struct stat found = {0};
 
-	while (!cause && !KERNEL(fstat, file, &found) && (uint64_t)found.st_size < end) {
+	while (!cause && !KERNEL(newfstatat, file, "", &found, AT_EMPTY_PATH) && (uint64_t)found.st_size < end) {
 		if (found.st_ino != file_at_start.st_ino || found.st_dev != file_at_start.st_dev)
 			cause = ENOENT;
 		/* Past that limit the program would get SIGXFSZ. */
@@ -253,8 +256,8 @@ static struct text text_of(struct record *room)
 {
 	struct text text = {(char *)(room + 1), 0, room->size - sizeof(*room)};
 
-	for (size_t at = UNIT - 4; at < text.room; at += UNIT)
-		*(uint32_t *)(text.start + at) = 0;
+	for (size_t at = UNIT - 8; at < text.room; at += UNIT)
+		*(uint64_t *)(text.start + at) = 0;
 	return text;
 }
 
@@ -405,7 +408,7 @@ static void examine(const struct call *call, struct record *earlier, const struc
 		return;
 	text = text_of(room);
 	ask(record, call->function, call->device, text.start, text.room);
-	if (can_write(&room->result) && can_write(&earlier->result)) {
+	if (can_write(&room->thread) && can_write(&earlier->thread)) {
 		store(room, *record);
 		STORE(&earlier->kind, 0);
 	}
@@ -427,6 +430,24 @@ static void show_the_mappings(int is_fork)
 static void before_a_fork(void) { show_the_mappings(1); }
 __attribute__((destructor)) static void before_the_exit(void) { show_the_mappings(0); }
 
+static int is_the_recorders(word address)
+{
+	extern const char __ehdr_start[] __attribute__((visibility("hidden"))), _etext[] __attribute__((visibility("hidden")));
+
+	return address >= (word)__ehdr_start && address < (word)_etext;
+}
+
+__attribute__((noinline)) static int is_below_a_call(struct registers caller, int most_frames)
+{
+	word frames[MOST_FRAMES];
+	int own_errno = errno, depth = unwind(caller, frames, most_frames);
+
+	errno = own_errno;
+	while (depth > 0 && !is_the_recorders(frames[depth - 1]))
+		depth--;
+	return depth;
+}
+
 word traced(const struct function *function, entry real, const struct invocation *invocation)
 {
 	const word *in = invocation->in;
@@ -436,15 +457,16 @@ word traced(const struct function *function, entry real, const struct invocation
 	uint64_t start, end;
 	word result;
 
-	/* One entry point may call another, as ibv_reg_mr does. */
-	if (thread.is_in_a_call)
+	/* One entry point may call another, as ibv_reg_mr does. A call that was left by longjmp is no longer on the stack. */
+	if (thread.is_in_a_call && (is_the_recorders(invocation->caller.pc) || is_below_a_call(invocation->caller, 2) ||
+				    is_below_a_call(invocation->caller, MOST_FRAMES)))
 		return real(in[0], in[1], in[2], in[3], in[4], in[5], in[6]);
 	thread.is_in_a_call = function->op <= REREG;
 	if (shared && (room = begin(function, invocation, &call, &record)))
 		record.thread_faults = faults_so_far();
 	else if (!shared && thread.is_in_a_call)
 		report_gap(CANNOT_OPEN, open_errno);
-	else if (thread.is_in_a_call && can_write(&shared->scratch) && LOAD(&shared->state) == RECORDING)
+	else if (thread.is_in_a_call && can_count() && LOAD(&shared->state) == RECORDING)
 		count(&shared->lost_calls);
 	errno = own_errno;
 
@@ -505,7 +527,7 @@ int start_recording(void)
 	if (KERNEL(readlinkat, AT_FDCWD, "/proc/self/exe", program, text.room) < 0 && program_invocation_name)
 		add_field(&text, program_invocation_name);
 	file = open_file(path, O_RDWR);
-	if (file < 0 || KERNEL(fstat, file, &file_at_start) || KERNEL(madvise, process, SMALLEST_PAGE, MADV_WIPEONFORK)) {
+	if (file < 0 || KERNEL(newfstatat, file, "", &file_at_start, AT_EMPTY_PATH) || KERNEL(madvise, process, SMALLEST_PAGE, MADV_WIPEONFORK)) {
 		open_errno = errno;
 	} else if (KERNEL(pread64, file, &settings, sizeof(settings), 0L) != sizeof(settings) || settings.version != VERSION) {
 		is_wanted = 0;

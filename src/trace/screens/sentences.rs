@@ -46,6 +46,7 @@ pub fn warnings(traces: &[Trace]) -> Vec<String> {
             )
         });
         let stopped = facts.stopped.map(|stop| match stop {
+            Stop::SizeLimit if facts.is_under_ulimit => "The recording stopped early, because the trace reached the limit of ulimit -f. Later calls are missing.",
             Stop::SizeLimit => "The recording stopped early, because the trace reached --max-size. Later calls are missing.",
             Stop::CannotWrite => "The recording stopped early, because the trace could not be written. The disk may be full. Later calls are missing.",
         });
@@ -71,7 +72,10 @@ pub fn warnings(traces: &[Trace]) -> Vec<String> {
         let slingshot = facts.has_slingshot.then_some(
             "This host uses Slingshot, which has no verbs. mrbench cannot see its registrations (cxil_map). To time them, run: mrbench sweep -d libfabric:cxi",
         );
-        let fixed = [more, stopped, unseen, elsewhere, slingshot]
+        let filtered = (facts.signal == Some(libc::SIGSYS)).then_some(
+            "A seccomp filter ended the program. The recorder may be the cause, because it makes system calls of its own there. mrbench trace --pid makes none in the program.",
+        );
+        let fixed = [filtered, more, stopped, unseen, elsewhere, slingshot]
             .into_iter()
             .flatten();
         lost.into_iter()

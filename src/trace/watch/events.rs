@@ -100,7 +100,7 @@ impl Shape {
         let kernel = match point {
             Point::Enter(Verb::Dereg) | Point::Unmap | Point::Discard => &KERNEL_REGISTERS[..3],
             Point::EnterDriver(_) => &KERNEL_REGISTERS[..6],
-            Point::Leave(_) | Point::LeaveDriver => &KERNEL_REGISTERS[6..],
+            Point::Leave(_) | Point::LeaveDriver | Point::LeaveWithoutKey => &KERNEL_REGISTERS[6..],
             Point::Enter(_) | Point::Close => &[],
         };
         let stack_bytes = match point {

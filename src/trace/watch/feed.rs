@@ -1,9 +1,10 @@
 //! The probes, their buffers, and the events of all CPUs in order of time.
 //!
-//! A probe belongs to its descriptor, so the kernel removes it however mrbench ends. A thread keeps
+//! A probe is armed only while it is open, so it costs nothing once mrbench has ended. A thread keeps
 //! the buffers empty while the rest of mrbench reads files.
 #![allow(unsafe_code)]
 
+use super::definitions::Definitions;
 use super::events::{DEEP_STACK, Event, Hit, Shape, What};
 use super::points::{Point, Probe, or_preload};
 use crate::model::units::MIB;
@@ -12,7 +13,7 @@ use crate::probe::capability_for;
 use crate::sys::{files, limits, signals};
 use crate::trace::recording::monotonic_ns;
 use itertools::Itertools;
-use perf_event::events::{KProbe, Software};
+use perf_event::events::{Software, Tracepoint};
 use perf_event::{Builder, Counter, SampleFlag, Sampler};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::collections::{HashMap, VecDeque};
@@ -27,9 +28,20 @@ const BUFFER: (u64, u64) = (MIB, 32 * MIB);
 const MOST_QUEUED: usize = 64 << 20;
 const RECORD_LOST: u32 = 2;
 const RECORD_SAMPLE: u32 = 9;
-const SET_OUTPUT: u16 = 0x2405;
+const SET_OUTPUT: u32 = 0x2405;
+const SET_FILTER: u32 = 0x4008_2406;
 
-pub struct Feed(Arc<Mutex<Buffers>>);
+pub struct Feed {
+    buffers: Arc<Mutex<Buffers>>,
+    definitions: Definitions,
+}
+
+impl Drop for Feed {
+    /// Closes the probes now, so that their definitions can be removed. The other thread may still hold the buffers.
+    fn drop(&mut self) {
+        lock(&self.buffers).sources.clear();
+    }
+}
 
 #[derive(Default)]
 struct Buffers {
@@ -149,25 +161,23 @@ impl Ring {
         }
     }
 
-    fn attach(&self, probe: &Probe, cpu: usize, shape: Shape) -> io::Result<Counter> {
-        let event = match probe.point.is_return() {
-            true => KProbe::retprobe(&probe.function, 0)?,
-            false => KProbe::probe(&probe.function, 0)?,
-        };
-        let mut builder = builder(event, cpu);
+    /// `id` is that of the probe's definition.
+    fn attach(&self, id: u64, cpu: usize, shape: Shape) -> io::Result<Counter> {
+        let mut builder = builder(Tracepoint::with_id(id), cpu);
         shape.ask(&mut builder);
         let counter = builder.build()?;
-        // SAFETY: the call takes only numbers.
-        match unsafe {
-            libc::ioctl(
-                counter.as_raw_fd(),
-                SET_OUTPUT.into(),
-                self.sampler.as_raw_fd(),
-            )
-        } {
-            0 => Ok(counter),
-            _ => Err(io::Error::last_os_error()),
+        let control = |request: u32, argument: usize| {
+            // SAFETY: the argument is a descriptor, or a string that is static.
+            match unsafe { libc::ioctl(counter.as_raw_fd(), request as _, argument) } {
+                0 => Ok(()),
+                _ => Err(io::Error::last_os_error()),
+            }
+        };
+        control(SET_OUTPUT, self.sampler.as_raw_fd() as usize)?;
+        if shape.point == Point::LeaveWithoutKey {
+            control(SET_FILTER, c"key == 0".as_ptr() as usize)?;
         }
+        Ok(counter)
     }
 
     /// Passes on the events that the ring holds now, and returns whether it may have overflowed.
@@ -217,7 +227,9 @@ impl Ring {
 impl Buffers {
     /// Drains all rings. Returns false, and does nothing, if too many events are waiting already.
     fn drain(&mut self) -> bool {
-        if self.queued_bytes > MOST_QUEUED {
+        // Events from after the horizon can be followed only once a drain has moved it.
+        let can_shrink = || self.queue.iter().any(|event| event.ns < self.horizon);
+        if self.queued_bytes > MOST_QUEUED && can_shrink() {
             return false;
         }
         self.horizon = monotonic_ns();
@@ -259,35 +271,41 @@ impl Feed {
     pub fn open(probes: &[Probe], cpus: &[usize], with_stacks: bool) -> Result<Self> {
         limits::raise_memlock();
         limits::raise_open_files();
-        let mut buffers = Buffers {
+        let buffers = Buffers {
             rings: Ring::open_all(cpus, with_stacks)?,
             ..Buffers::default()
         };
-        for (probe, (&cpu, rings)) in probes
-            .iter()
-            .cartesian_product(cpus.iter().zip(buffers.rings.chunks(2)))
-        {
+        let mut own = Self {
+            buffers: Arc::new(Mutex::new(buffers)),
+            definitions: Definitions::begin().map_err(or_preload)?,
+        };
+        let mut buffers = lock(&own.buffers);
+        for probe in probes {
             signals::checkpoint()?;
+            let refused = |cause| refusal(&format!("probe {}", probe.function), &cause);
+            let id = own.definitions.add(probe, cpus.len()).map_err(refused)?;
             let shape = Shape::of(probe.point, with_stacks);
-            let counter = rings[usize::from(probe.point.is_unmapping())].attach(probe, cpu, shape);
-            let counter =
-                counter.map_err(|cause| refusal(&format!("probe {}", probe.function), &cause))?;
-            buffers.sources.insert(
-                counter.id(),
-                Source {
-                    shape,
-                    counter,
-                    received: 0,
-                },
-            );
+            for (place, &cpu) in cpus.iter().enumerate() {
+                let ring = &buffers.rings[2 * place + usize::from(probe.point.is_unmapping())];
+                let counter = ring.attach(id, cpu, shape).map_err(refused)?;
+                buffers.sources.insert(
+                    counter.id(),
+                    Source {
+                        shape,
+                        counter,
+                        received: 0,
+                    },
+                );
+            }
         }
+        own.definitions.are_open();
         let rings = buffers.rings.iter().map(|ring| {
             // SAFETY: the ring is open, and is borrowed for longer than the descriptor is.
             unsafe { BorrowedFd::borrow_raw(ring.sampler.as_raw_fd()) }.try_clone_to_owned()
         });
         let rings: Vec<_> = rings.try_collect().tried("wait for the probes")?;
-        let buffers = Arc::new(Mutex::new(buffers));
-        let shared = Arc::downgrade(&buffers);
+        drop(buffers);
+        let shared = Arc::downgrade(&own.buffers);
         let keep_empty = move || {
             // On a busy host, waiting for a CPU would lose events. This needs CAP_SYS_NICE.
             let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), -10);
@@ -312,11 +330,11 @@ impl Feed {
         std::thread::Builder::new()
             .spawn(keep_empty)
             .tried("start a thread")?;
-        Ok(Self(buffers))
+        Ok(own)
     }
 
     pub fn start(&self) -> Result<()> {
-        let mut buffers = lock(&self.0);
+        let mut buffers = lock(&self.buffers);
         buffers
             .sources
             .values_mut()
@@ -326,7 +344,7 @@ impl Feed {
 
     /// Ends the reports, and returns the final count of what was missed.
     pub fn stop(&self) -> Missed {
-        let mut buffers = lock(&self.0);
+        let mut buffers = lock(&self.buffers);
         buffers
             .sources
             .values_mut()
@@ -338,7 +356,7 @@ impl Feed {
 
     /// Empties the buffers, and returns the time before which every event has arrived.
     pub fn refill(&self) -> u64 {
-        let mut buffers = lock(&self.0);
+        let mut buffers = lock(&self.buffers);
         if buffers.queue.capacity() > 256 && buffers.queue.is_empty() {
             // A burst must not leave the watcher larger for good.
             buffers.queue = VecDeque::new();
@@ -357,7 +375,7 @@ impl Feed {
     }
 
     pub fn next_before(&self, horizon: u64) -> Option<Event> {
-        let mut buffers = lock(&self.0);
+        let mut buffers = lock(&self.buffers);
         buffers.queue.front().filter(|event| event.ns < horizon)?;
         let event = buffers.queue.pop_front()?;
         buffers.queued_bytes -= event.bytes();
@@ -365,7 +383,7 @@ impl Feed {
     }
 
     pub fn missed(&self) -> Missed {
-        let mut buffers = lock(&self.0);
+        let mut buffers = lock(&self.buffers);
         if std::mem::take(&mut buffers.has_overflowed) {
             buffers.count_missed();
         }
@@ -375,7 +393,7 @@ impl Feed {
     /// Whether the process has, since the current event, started another program or made a hit that `matters`. If it
     /// has, /proc no longer shows the process as it was at that event.
     pub fn has_since(&self, pid: u32, matters: impl Fn(&Hit) -> bool) -> bool {
-        let mut buffers = lock(&self.0);
+        let mut buffers = lock(&self.buffers);
         !buffers.drain()
             || buffers.queue.iter().any(|event| match &event.what {
                 What::Hit(hit) => event.pid == pid && matters(hit),
@@ -383,4 +401,23 @@ impl Feed {
                 _ => false,
             })
     }
+}
+
+#[test]
+fn a_full_queue_of_events_from_after_the_horizon_does_not_stop_the_draining() {
+    let event = |ns| Event {
+        ns,
+        pid: 1,
+        thread: 1,
+        what: What::Fork { parent: 0 },
+    };
+    let mut buffers = Buffers {
+        queue: [event(9), event(1)].into(),
+        queued_bytes: MOST_QUEUED + 1,
+        horizon: 5,
+        ..Buffers::default()
+    };
+    assert!(!buffers.drain());
+    buffers.queue.pop_back();
+    assert!(buffers.drain() && buffers.horizon > 9);
 }

@@ -1,11 +1,10 @@
 //! The table by process that is shown during a watch, and after one that stored no calls.
 
-use super::processes::{Tally, UNKNOWN};
+use super::processes::{Tally, name_of};
 use super::watcher::Watcher;
 use crate::model::provenance;
 use crate::model::units::{self, rough_size, several, whole};
 use crate::render::{Document, Table};
-use crate::sys::process::Process;
 use crate::sys::regions::Listed;
 use crate::sys::{console, files, host};
 use itertools::Itertools;
@@ -70,11 +69,9 @@ pub fn table(watcher: &Watcher, listed: Option<&[Listed]>, age: Duration, most: 
             .by_pid
             .get(pid)
             .filter(|it| !it.program.is_empty());
-        let program = known
-            .map(|it| it.program.clone())
-            .or_else(|| Some(Process::with_id(*pid).status()?.name));
+        let program = known.map_or_else(|| name_of(*pid), |it| it.program.clone());
         let words = [
-            format!("{} (pid {pid})", program.as_deref().unwrap_or(UNKNOWN)),
+            format!("{program} (pid {pid})"),
             known
                 .and_then(|it| it.container.clone())
                 .unwrap_or("none".into()),

@@ -1,10 +1,9 @@
 //! The file for node_exporter's textfile collector.
 
 use super::points::Verb;
-use super::processes::UNKNOWN;
-use super::threads::Call;
+use super::processes::{Processes, UNKNOWN};
+use super::threads::{Call, is_gone};
 use crate::model::{Error, Result};
-use crate::sys::process::Process;
 use crate::sys::regions::Listed;
 use crate::sys::{files, host};
 use itertools::Itertools;
@@ -146,15 +145,21 @@ impl Metrics {
     }
 
     /// The gauges come from the kernel's list, so a lost event cannot look like a leak.
-    pub fn set_held<'a>(&mut self, listed: impl Iterator<Item = &'a Listed>) {
+    pub fn set_held(&mut self, listed: &[Listed], processes: &mut Processes) {
         let mut held = Vec::new();
         for ((device, pid), sizes) in listed
+            .iter()
             .map(|it| ((&it.device, it.pid), it.bytes))
             .into_group_map()
         {
-            // A process that has ended since the listing holds nothing any more.
             let program = match pid {
-                Some(pid) => Process::with_id(pid).status().map(|it| it.name),
+                // A process that has ended since the listing holds nothing any more.
+                _ if !processes.has(pid.unwrap_or(0)) || pid.is_some_and(is_gone) => None,
+                Some(pid) => {
+                    let process = processes.get(pid);
+                    process.describe();
+                    Some(process.program.clone())
+                }
                 None => Some(UNKNOWN.into()),
             };
             held.extend(program.map(|program| (self.pair(device, &program), sizes)));

@@ -3,6 +3,7 @@
 //! [`feed`] gives the probes' hits in order, and [`threads`] makes calls of them. Each call goes to
 //! the [`journal`], which stores it, and to the [`metrics`].
 
+mod definitions;
 mod events;
 mod feed;
 mod inquiry;
@@ -19,7 +20,7 @@ mod watcher;
 use crate::model::{Error, Result, TraceFacts, units};
 use crate::sys::process::Process;
 use crate::sys::regions::{self as listing, Listed};
-use crate::sys::{console, cpus, files, signals};
+use crate::sys::{console, cpus, signals};
 use crate::trace::Trace;
 use crate::trace::recording::{Options, Recording, monotonic_ns};
 use feed::Feed;
@@ -102,7 +103,7 @@ fn process_of(id: u32) -> Result<u32> {
     })
 }
 
-/// Watches until it is time to stop. `report` gets the outcome before the probes are removed, because removing them is slow with many CPUs.
+/// Watches until it is time to stop. `report` gets the outcome before the probes are removed, which takes a few seconds.
 pub fn watch(request: &Request, report: impl FnOnce(Outcome) -> Result<()>) -> Result<()> {
     signals::catch()?;
     let (pid, online) = (
@@ -118,9 +119,9 @@ pub fn watch(request: &Request, report: impl FnOnce(Outcome) -> Result<()>) -> R
         .map(|(path, _)| Metrics::new(path.clone()))
         .transpose()?;
     if let Some(metrics) = &metrics {
-        files::program("rdma").ok_or_else(|| {
-            Error::new("--metrics counts the regions with the rdma tool, which is not installed")
-                .hint("install iproute2")
+        listing::all().ok_or_else(|| {
+            Error::new("--metrics needs the kernel's list of regions, which cannot be read through netlink")
+                .hint("a service needs AF_NETLINK among its RestrictAddressFamilies")
         })?;
         metrics.save(0)?;
     }
@@ -141,7 +142,7 @@ pub fn watch(request: &Request, report: impl FnOnce(Outcome) -> Result<()>) -> R
         .map(Journal::new);
     let mut watcher = Watcher::new(feed, began_ns, processes, journal, metrics);
     if listed.is_none() {
-        watcher.add_gap("Regions that existed before the watch are not counted, because the rdma tool of iproute2 could not list them.".into());
+        watcher.add_gap("Regions that existed before the watch are not counted, because the kernel's list of them cannot be read through netlink.".into());
     }
     if watcher.journal.is_some() && !probes.iter().any(|it| it.point == Point::Unmap) {
         watcher.add_gap("Unmapped memory is not seen, because this kernel lacks userfaultfd_unmap_prep (CONFIG_USERFAULTFD).".into());
@@ -181,14 +182,7 @@ pub fn watch(request: &Request, report: impl FnOnce(Outcome) -> Result<()>) -> R
         None => Outcome::Counted(
             live::table(&watcher, listed.as_deref(), began.elapsed(), usize::MAX).into(),
         ),
-    })?;
-    if probes.len() * online.len() > 200 {
-        console::say(format!(
-            "the kernel is removing {} probes, one at a time",
-            probes.len() * online.len()
-        ));
-    }
-    Ok(())
+    })
 }
 
 /// Goes on until the watch is to end, and returns that time.

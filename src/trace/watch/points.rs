@@ -3,7 +3,7 @@
 use crate::model::{Context, Error, Result};
 use crate::sys::{files, host};
 use itertools::Itertools;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::{BufRead, BufReader};
 
 /// What a program asked the kernel for.
@@ -30,6 +30,8 @@ pub enum Point {
     Leave(Verb),
     EnterDriver(Operation),
     LeaveDriver,
+    /// irdma has registered one of its queues, which gets no key.
+    LeaveWithoutKey,
     /// The last descriptor of an open device is closed.
     Close,
     /// `munmap`, `brk`, `mremap` or a fixed `mmap` removes a range.
@@ -40,6 +42,8 @@ pub enum Point {
 
 pub struct Probe {
     pub function: String,
+    /// `None` if the function is built into the kernel.
+    pub module: Option<String>,
     pub point: Point,
 }
 
@@ -68,6 +72,7 @@ const HANDLERS: [(&str, Verb, Operation); 5] = [
     ),
     ("ib_uverbs_rereg_mr", Verb::Rereg, Operation::Rereg),
 ];
+const REGISTERS_QUEUES: &str = "irdma_reg_user_mr";
 const CLOSE: &str = "uverbs_destroy_ufile_hw";
 /// The kernel calls these for every process, whether or not it uses userfaultfd. Unlike the
 /// functions that do the unmapping, they keep their names and arguments from release to release.
@@ -94,7 +99,10 @@ impl Verb {
 
 impl Point {
     pub fn is_return(self) -> bool {
-        matches!(self, Self::Leave(_) | Self::LeaveDriver)
+        matches!(
+            self,
+            Self::Leave(_) | Self::LeaveDriver | Self::LeaveWithoutKey
+        )
     }
 
     pub fn is_unmapping(self) -> bool {
@@ -124,19 +132,25 @@ pub fn of_this_kernel() -> Result<Vec<Probe>> {
         .collect();
     let list = std::fs::File::open("/proc/kallsyms").tried("read /proc/kallsyms");
     let lines = BufReader::new(list.map_err(or_preload)?).lines();
-    let present: HashSet<_> = lines
-        .map_while(Result::ok)
-        .filter_map(|line| wanted.get(line.split_ascii_whitespace().nth(2)?))
-        .map(String::as_str)
-        .collect();
-    choose(&present).map_err(or_preload)
+    let present = lines.map_while(Result::ok).filter_map(|line| {
+        let mut words = line.split_ascii_whitespace();
+        let function = wanted.get(words.nth(2)?)?.as_str();
+        Some((
+            function,
+            words
+                .next()
+                .map(|module| module.trim_matches(['[', ']']).into()),
+        ))
+    });
+    choose(&present.collect()).map_err(or_preload)
 }
 
-fn choose(present: &HashSet<&str>) -> Result<Vec<Probe>> {
+/// `present` has each function's module.
+fn choose(present: &HashMap<&str, Option<String>>) -> Result<Vec<Probe>> {
     let needed = [HANDLERS[0].0, HANDLERS[1].0, CLOSE];
     let missing = needed
         .iter()
-        .filter(|it| !present.contains(*it))
+        .filter(|it| !present.contains_key(*it))
         .join(" or ");
     if !missing.is_empty() {
         return Err(Error::new(format!(
@@ -146,7 +160,7 @@ fn choose(present: &HashSet<&str>) -> Result<Vec<Probe>> {
         .hint("load the module ib_uverbs, if it is not loaded"));
     }
     let drivers = driver_functions()
-        .filter(|(name, _)| present.contains(&**name))
+        .filter(|(name, _)| present.contains_key(&**name))
         .collect_vec();
     let has = |operation| drivers.iter().any(|&(_, own)| own == operation);
     if !has(Operation::Reg) {
@@ -170,21 +184,25 @@ fn choose(present: &HashSet<&str>) -> Result<Vec<Probe>> {
     });
     let all = of_handlers
         .chain(of_drivers)
-        .chain([(CLOSE, Point::Close)])
+        .chain([
+            (REGISTERS_QUEUES, Point::LeaveWithoutKey),
+            (CLOSE, Point::Close),
+        ])
         .chain(UNMAPS);
-    Ok(all
-        .filter(|(name, _)| present.contains(name))
-        .map(|(name, point)| Probe {
+    let probes = all.filter_map(|(name, point)| {
+        Some(Probe {
             function: name.into(),
+            module: present.get(name)?.clone(),
             point,
         })
-        .collect())
+    });
+    Ok(probes.collect())
 }
 
 #[test]
 fn what_a_kernel_lacks_is_named() {
     let of = |names: &str| {
-        choose(&names.split(' ').collect())
+        choose(&names.split(' ').map(|it| (it, None)).collect())
             .map(|it| it.len())
             .map_err(|it| it.to_string())
     };
@@ -200,6 +218,7 @@ fn what_a_kernel_lacks_is_named() {
             .contains("mlx5_ib, mthca")
     );
     assert_eq!(of(&format!("{core} efa_reg_mr")), Ok(7));
+    assert_eq!(of(&format!("{core} irdma_reg_user_mr")), Ok(8));
     assert_eq!(
         of(&format!("{core} mlx5_ib_reg_user_mr mlx5_ib_rereg_user_mr")),
         Ok(11)

@@ -6,6 +6,7 @@ use super::journal::Notes;
 use super::points::Point;
 use super::stacks::Code;
 use super::threads::is_gone;
+use crate::model::printable;
 use crate::model::units::KIB;
 use crate::sys::process::{Memlock, Process};
 use crate::sys::{files, regions};
@@ -23,6 +24,7 @@ pub struct Watched {
     pub number: u64,
     pub pid: u32,
     pub parent: u32,
+    /// Its name when the watch first saw it. A later change would split its metrics.
     pub program: String,
     pub container: Option<String>,
     pub memlock: Option<Memlock>,
@@ -89,6 +91,15 @@ fn container_of(pid: u32) -> Option<String> {
         .or_else(|| Some(files::name(&other()?)))
 }
 
+/// The kernel's name for a process, without the escapes that /proc/PID/status has.
+pub fn name_of(pid: u32) -> String {
+    files::text(format!("/proc/{pid}/comm")).map_or(UNKNOWN.into(), |name| tidy(&name))
+}
+
+fn tidy(name: &str) -> String {
+    printable(name).trim().into()
+}
+
 impl Watched {
     /// Reads what is still unknown. If the process has already ended, it is taken to be in its parent's container.
     pub fn describe(&mut self) {
@@ -101,7 +112,7 @@ impl Watched {
         self.container = container_of(if is_alive { self.pid } else { self.parent });
         self.memlock = process.memlock().filter(Memlock::applies);
         if self.program.is_empty() {
-            self.program = status.map_or(UNKNOWN.into(), |it| it.name);
+            self.program = name_of(self.pid);
         }
     }
 
@@ -236,7 +247,7 @@ impl Processes {
                 self.add(Watched {
                     pid,
                     parent,
-                    program,
+                    program: tidy(&program),
                     code: Some(Code::default()),
                     ..Watched::default()
                 });

@@ -6,7 +6,7 @@ use super::regions::{Region, Regions};
 use crate::sys::files;
 use crate::trace::diagnosis::{DMABUF, NO_FILE, SAME_ACCESS};
 use itertools::Itertools;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 /// The flags of a re-registration.
@@ -64,6 +64,8 @@ struct Closing {
 pub struct Threads {
     under_way: HashMap<u32, Call>,
     closing: HashMap<u32, Closing>,
+    /// The kernel's addresses of the queues that irdma has registered. Those are not the program's regions.
+    queues: HashSet<u64>,
     /// A call that begins before this time may have hits missing.
     unsafe_until: u64,
     /// Calls that begin from this time on are left out.
@@ -73,6 +75,10 @@ pub struct Threads {
 
 fn errno(result: u64) -> i32 {
     (result as i32).min(0).saturating_neg()
+}
+
+fn is_pointer(result: u64) -> bool {
+    result != 0 && result < -4095i64 as u64
 }
 
 /// The stack and instruction pointers of a thread that sleeps in the kernel.
@@ -156,6 +162,13 @@ impl Threads {
                     },
                 );
             }
+            (Point::LeaveWithoutKey, _) if is_pointer(hit.result) => {
+                self.under_way.remove(&thread);
+                self.queues.insert(hit.result);
+            }
+            (Point::Enter(Verb::Dereg), _) if self.queues.contains(&hit.arguments[0]) => {
+                self.queues.remove(&hit.arguments[0]);
+            }
             // Without user data, the kernel is ending a region of its own.
             (Point::Enter(Verb::Dereg), call) if hit.arguments[1] == 0 => call?.nested += 1,
             // The driver has made a new region in place of the old one.
@@ -211,7 +224,7 @@ impl Threads {
                 call.start_ns = ns;
                 call.enter_driver(operation, hit.arguments, regions);
             }
-            (Point::LeaveDriver, Some(call)) if hit.result != 0 && hit.result < -4095i64 as u64 => {
+            (Point::LeaveDriver, Some(call)) if is_pointer(hit.result) => {
                 call.pointer = Some(hit.result)
             }
             (Point::Leave(Verb::Dereg), Some(call)) if call.nested > 0 => call.nested -= 1,
@@ -281,6 +294,40 @@ impl Threads {
         self.lost += lost.len() as u64;
         inside
     }
+}
+
+#[test]
+fn a_queue_of_irdma_is_neither_a_call_nor_a_loss() {
+    let (mut threads, mut regions) = (Threads::default(), Regions::default());
+    let mut calls = |points: &[Point]| {
+        let hit = |&point| Hit {
+            point,
+            arguments: [7; 6],
+            result: 7,
+            syscall: Syscall::default(),
+        };
+        points
+            .iter()
+            .map(hit)
+            .filter_map(|hit| threads.follow((1, 1, 1), hit, &mut regions))
+            .count()
+    };
+    let enter = [
+        Point::Enter(Verb::Reg),
+        Point::EnterDriver(Operation::Reg),
+        Point::LeaveDriver,
+    ];
+    let leave = [
+        Point::Leave(Verb::Reg),
+        Point::Enter(Verb::Dereg),
+        Point::Leave(Verb::Dereg),
+    ];
+    assert_eq!(
+        calls(&[&enter[..], &[Point::LeaveWithoutKey], &leave].concat()),
+        0
+    );
+    assert_eq!(calls(&[enter, leave].concat()), 2);
+    assert!(threads.lost == 0 && threads.are_idle());
 }
 
 #[cfg(test)]

@@ -240,11 +240,7 @@ impl Watcher {
             return Ok(());
         };
         if let Some(listed) = listed {
-            metrics.set_held(
-                listed
-                    .iter()
-                    .filter(|it| self.processes.has(it.pid.unwrap_or(0))),
-            );
+            metrics.set_held(listed, &mut self.processes);
         }
         metrics.save(lost)
     }
