@@ -45,9 +45,13 @@ impl Recording {
             .limit
             .min(limits::largest_file().unwrap_or(u64::MAX));
         if limit < SMALLEST_LIMIT {
-            return Err(
-                Error::new("a trace needs room for 512 KiB").hint("raise --max-size, or ulimit -f")
-            );
+            return Err(Error::new("a trace needs room for 512 KiB").hint(
+                if limit < options.limit {
+                    "raise ulimit -f"
+                } else {
+                    "raise --max-size"
+                },
+            ));
         }
         let mut folder = destination::claim_trace(&options.storage, name)?;
         if watch.is_none() {

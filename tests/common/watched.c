@@ -152,13 +152,13 @@ OWN_FRAME static void stall(void)
 	keep((void *)range.range.start, 8);
 }
 
-/* The length does not fit in 32 bits. Soft-RoCE with ODP cannot pin so much. Without ODP it pins the kernel's page of zeros. */
+/* The length does not fit in 32 bits. Of the kernels that the tests use, only 6.18 takes it. On others this holds a page. */
 static void hold_a_large_region(void)
 {
 	const long length = 4L << 30;
 	void *memory = mmap(NULL, length, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
-	CHECK((ibv_reg_mr)(pd, memory, length, IBV_ACCESS_ON_DEMAND) || (ibv_reg_mr)(pd, memory, length, 0));
+	CHECK((ibv_reg_mr)(pd, memory, length, IBV_ACCESS_ON_DEMAND) || (ibv_reg_mr)(pd, memory, PAGE, 0));
 	linger();
 	close(creat("/run/holds", 0666));
 	pause();

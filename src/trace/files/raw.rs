@@ -125,16 +125,17 @@ impl RawFile {
         let _ = self.set_word(LOST_CALLS, count);
     }
 
-    /// Appends records, for a watch, whose file has no other writer. After a failure the file takes no more.
+    /// Appends records, for a watch, whose file has no other writer. At the limit, the last is cut. After that or a failure the file takes no more.
     pub fn append(&self, records: &[u8]) {
         let written = (|| {
             let (start, limit) = (self.word(END)?, self.word(LIMIT)?);
-            let end = start + records.len() as u64;
-            if end > limit {
+            let fitting = &records[..records.len().min(limit.saturating_sub(start) as usize)];
+            if self.word(STATE)? == 0 {
+                self.file.write_all_at(fitting, start)?;
+                self.set_word(END, start + fitting.len() as u64)?;
+            }
+            if fitting.len() < records.len() {
                 self.stop(REACHED_LIMIT);
-            } else if self.word(STATE)? == 0 {
-                self.file.write_all_at(records, start)?;
-                self.set_word(END, end)?;
             }
             io::Result::Ok(())
         })();
@@ -190,4 +191,28 @@ impl RawFile {
             other => other,
         }
     }
+}
+
+#[test]
+fn a_batch_that_passes_the_limit_keeps_the_records_that_fit() {
+    let folder = tempfile::tempdir().unwrap();
+    let setup = Setup {
+        limit: SMALLEST_LIMIT + 50,
+        began_ns: 0,
+        with_stacks: false,
+    };
+    let file = RawFile::create(folder.path().join("raw"), &setup).unwrap();
+    let mut record = [0; RECORD_SIZE];
+    record[..4].copy_from_slice(&(RECORD_SIZE as u32).to_ne_bytes());
+    file.append(&record.repeat(10_000));
+    let mut trace = Trace::default();
+    file.read_into(&mut trace).unwrap();
+    assert_eq!(
+        (
+            file.word(END).unwrap(),
+            trace.facts.stopped,
+            trace.facts.lost_calls
+        ),
+        (setup.limit, Some(Stop::SizeLimit), 0)
+    );
 }
