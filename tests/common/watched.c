@@ -152,13 +152,12 @@ OWN_FRAME static void stall(void)
 	keep((void *)range.range.start, 8);
 }
 
-/* The length does not fit in 32 bits. Of the kernels that the tests use, only 6.18 takes it. On others this holds a page. */
-static void hold_a_large_region(void)
+/* The pages are the kernel's one page of zeros, so a large region takes no memory. */
+static void hold(long length)
 {
-	const long length = 4L << 30;
 	void *memory = mmap(NULL, length, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
-	CHECK((ibv_reg_mr)(pd, memory, length, IBV_ACCESS_ON_DEMAND) || (ibv_reg_mr)(pd, memory, PAGE, 0));
+	CHECK((ibv_reg_mr)(pd, memory, length, 0));
 	linger();
 	close(creat("/run/holds", 0666));
 	pause();
@@ -188,7 +187,9 @@ int main(int count, char **words)
 	else if (!strcmp(words[1], "crowd"))
 		crowd();
 	else if (!strcmp(words[1], "rename"))
-		borrow((void *)1), linger(), CHECK(!prctl(PR_SET_NAME, "renamed")), hold_a_large_region();
+		borrow((void *)1), linger(), CHECK(!prctl(PR_SET_NAME, "renamed")), hold(PAGE);
+	else if (!strcmp(words[1], "large"))
+		hold(4L << 30);
 	else if (!strcmp(words[1], "stall"))
 		stall();
 	else if (!strcmp(words[1], "give-back"))

@@ -35,6 +35,16 @@ fn ranks_under_mpirun_get_a_folder_each() {
     launch(&["-o", "job"]).exits(2).says("already holds a run");
     launch(&[]).exits(0);
     assert_eq!(std::fs::read_dir(dir.path("results")).unwrap().count(), 1);
+    // One stall among the other tests would make a rank look slower.
+    let summary = dir.read(&format!("job/{}-rank0/summary.csv", host.trim()));
+    for job in runs_in(dir.path("results").to_str().unwrap())
+        .into_iter()
+        .chain([dir.path("job")])
+    {
+        for run in runs_in(job.to_str().unwrap()) {
+            std::fs::write(run.join("summary.csv"), &summary).unwrap();
+        }
+    }
     dir.mrbench("fleet results --threshold 10000")
         .exits(0)
         .prints("0 of 4 runs");

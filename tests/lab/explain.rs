@@ -40,8 +40,13 @@ fn counts_add_up_in_every_mode_and_name_faults_and_fork_protection() {
     dir.mrbench("explain why --format mail")
         .prints("RDMAV_FORK_SAFE=1 mrbench explain")
         .prints("gcc-")
-        .prints("CONFIG options that bear on pinning: ")
         .prints("QEMU: ");
+    let run = std::fs::read_dir(dir.path("why"))
+        .unwrap()
+        .map(|it| it.unwrap().path())
+        .find(|it| it.is_dir());
+    let record = dir.environment(run.as_ref().map_or("why", |it| it.to_str().unwrap()));
+    assert!(record["kernel_config"].contains("INFINIBAND_ON_DEMAND_PAGING"));
 }
 
 #[test]

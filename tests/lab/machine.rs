@@ -79,12 +79,14 @@ fn the_lab_is_a_cargo_runner() {
     );
 }
 
+/// Of the kernels that the tests use, only 6.1 lets Soft-RoCE pin 4 GiB in one region.
 #[test]
-fn a_watch_outlives_a_reload_of_the_drivers() {
+fn a_watch_outlives_a_reload_of_the_drivers_and_has_lengths_of_over_32_bits() {
     let dir = Scratch::new();
     dir.build_watched();
+    let kernel = std::env::var("MRBENCH_TEST_KERNEL").unwrap_or("6.1".into());
     dir.boot(
-        &[QUICK_GUEST.into(), std::env::var("MRBENCH_TEST_KERNEL").map_or(String::new(), |it| format!("--kernel={it}"))].join(" "),
+        &format!("{QUICK_GUEST} --kernel {kernel}"),
         r#"
         watch reload mrbench trace --all -o run
         ./watched 2 || true
@@ -94,9 +96,20 @@ fn a_watch_outlives_a_reload_of_the_drivers() {
         rdma link add rxe0 type rxe netdev lab0
         ./watched 3 || true
         kill $watcher; watched reload
+
+        uname -r | grep -q '^6\.1\.' || exit 0
+        ./watched large &
+        until [ -e /run/holds ]; do kill -0 $!; sleep 0.1; done
+        mrbench trace --all -q --duration 10ms --metrics large.prom
         "#,
     );
     dir.step("reload")
         .exits(0)
         .prints("5 registrations and 5 deregistrations");
+    assert!(
+        kernel != "6.1"
+            || dir
+                .read("large.prom")
+                .contains("program=\"watched\"} 4294967296\n")
+    );
 }

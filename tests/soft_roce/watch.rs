@@ -260,11 +260,6 @@ fn a_program_has_one_name_in_the_metrics_whatever_it_is_called() {
         "#,
     );
     let metrics = dir.read("names.prom");
-    let held = if metrics.contains("kernel=\"6.18.") {
-        4 << 30
-    } else {
-        4096u64
-    };
     let gauges = metrics
         .lines()
         .filter_map(|it| it.strip_prefix("mrbench_registered_bytes{device=\"rxe0\",program="));
@@ -272,7 +267,7 @@ fn a_program_has_one_name_in_the_metrics_whatever_it_is_called() {
         gauges.collect::<Vec<_>>(),
         [
             "\"a b\"} 131072",
-            &format!("\"watched\"}} {held}"),
+            "\"watched\"} 4096",
             "\"обучени\u{fffd}\"} 65536"
         ]
     );

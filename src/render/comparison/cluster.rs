@@ -4,7 +4,7 @@ use super::{ComparisonFormat, data, flags, sentences, trust};
 use crate::analysis::cluster::{self, MissedUpdate, Outcome, Pairing};
 use crate::analysis::gate::compare::Comparison;
 use crate::analysis::{Criteria, Hosts, Interval, Verdict};
-use crate::model::{Environment, Result, group_by, units};
+use crate::model::{Cell, Environment, Result, group_by, units};
 use crate::render::document::Document;
 use crate::render::phrases::{at_most, ratio, span};
 use crate::render::table::Table;
@@ -235,7 +235,7 @@ impl<'a> ClusterView<'a> {
                 "-w",
                 &hosts,
                 "mrbench",
-                "sweep",
+                Cell::IMPLIED_WORKLOAD,
                 "--baseline",
                 &base,
                 "-o",
