@@ -153,6 +153,8 @@ pub struct Capabilities {
     pub access_rights: bool,
     /// Whether the driver accepts the flag for relaxed ordering and ignores it.
     pub ignores_relaxed_ordering: bool,
+    /// Whether registering only faults the pages in, and pins nothing.
+    pub only_populates: bool,
     pub max_mr_size: Option<u64>,
     pub max_mr: Option<u64>,
     /// A longer region is registered as several buffers in one call.
@@ -221,7 +223,7 @@ impl Info {
                 "the driver of {} ignores relaxed-ordering",
                 self.name
             ))
-            .hint("leave it out of --access; only mlx5, and bnxt_re from Linux 6.12, act on it"));
+            .hint("leave it out of --access; only mlx5 from Linux 5.6, and bnxt_re from 6.12, act on it"));
         }
         Ok(())
     }

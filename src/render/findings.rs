@@ -282,7 +282,7 @@ fn tail(rows: &[&Row], ops: &[Op], document: &mut Document) {
     if !table.rows.is_empty() {
         document.paragraph(
             "These are the calls that registered the held regions. On mlx5 only a run's first pile misses the key cache, \
-             and only if no pile as large was made in the last 5 minutes:",
+             and only if no pile as large was made in the last 2 to 5 minutes:",
         );
         document.table(table);
     }

@@ -77,8 +77,8 @@ int cuCtxSetCurrent(int *context) { return current = context, 0; }
 
 int cuDeviceGetAttribute(int *value, int attribute, int gpu)
 {
-	*value = attribute != 124 || !getenv("NO_DMABUF");
-	return attribute == 99 || attribute == 116 || attribute == 124 ? 0 : INVALID_VALUE;
+	*value = attribute == 100 ? !!getenv("HOST_PAGE_TABLES") : attribute != 124 || !getenv("NO_DMABUF");
+	return attribute == 99 || attribute == 100 || attribute == 116 || attribute == 124 ? 0 : INVALID_VALUE;
 }
 
 int cuDevicePrimaryCtxRetain(int **context, int gpu)

@@ -234,3 +234,36 @@ fn doctor_checks_the_way_from_each_gpu_to_a_nic() {
             .contains("GPU 0")
     );
 }
+
+#[test]
+fn a_gpu_that_uses_the_hosts_page_tables_says_that_it_pins_nothing() {
+    let host = Host::with(&[]).with_gpus();
+    for command in ["sweep -s 4K --no-copy", "held --held 5", "reopen"] {
+        let line = format!("{command} -d cuda --modes plain {QUICK}");
+        host.run(&format!("HOST_PAGE_TABLES=1 {line}"))
+            .exits(0)
+            .prints("nothing is pinned");
+        host.expect("run", "op=reg", "ok", "nothing is pinned");
+        assert!(!host.run(&line).exits(0).out.contains("nothing is pinned"));
+    }
+}
+
+#[test]
+fn an_alts_log_never_gives_an_export_as_another_call() {
+    let host = Host::with(&["mlx5_0"]).with_gpus();
+    for (device, start, ops) in [
+        ("mlx5_0", "sz", ["reg", "dereg"]),
+        ("cuda", "# sz", ["export", "close"]),
+    ] {
+        let line = format!("-d {device} --modes gpu+dmabuf -s 2M,4M --format alts {QUICK}");
+        let log = host.run(&line).exits(0).out;
+        let expected = [2 << 20, 4 << 20].map(|size: u64| {
+            let times = ops.map(|op| {
+                let row = &host.rows("run", &format!("op={op} size_bytes={size}"))[0];
+                format!("{op} {}", (number(row, "mean_ns") / 1000.0).round())
+            });
+            format!("{start} {size:#x} \t{}", times.join(" \t"))
+        });
+        assert_eq!(log.lines().skip(1).collect_vec(), expected);
+    }
+}

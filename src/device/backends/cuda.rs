@@ -85,6 +85,7 @@ fn describe(gpu: Gpu, name: &str) -> Info {
         },
         can: Capabilities {
             dmabuf: Dmabuf::Exports,
+            only_populates: gpu.has(Attribute::UsesHostPageTables),
             ..Capabilities::default()
         },
     }

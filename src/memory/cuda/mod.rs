@@ -36,6 +36,7 @@ pub fn is_installed() -> bool {
 #[derive(Clone, Copy)]
 pub enum Attribute {
     HostRegister = 99,
+    UsesHostPageTables = 100,
     GpuDirect = 116,
     Dmabuf = 124,
 }

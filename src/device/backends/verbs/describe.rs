@@ -5,7 +5,7 @@ use super::{region, sysfs};
 use crate::device::backend::Backend;
 use crate::device::info::{Capabilities, Class, Dmabuf, Hardware, Info, Kind, VERBS_CALLS};
 use crate::model::{Context as _, Result};
-use crate::sys::host;
+use crate::sys::{files, host};
 use ibverbs_sys as ffi;
 use std::ffi::c_int;
 
@@ -70,7 +70,10 @@ pub fn info(domain: &Domain, name: &str, backend: &'static dyn Backend) -> Resul
             queue_pairs: true,
             protection_domains: true,
             access_rights: true,
-            ignores_relaxed_ordering: !driver.as_deref().is_some_and(obeys_relaxed_ordering),
+            ignores_relaxed_ordering: !driver.as_deref().is_some_and(|driver| {
+                obeys_relaxed_ordering(driver, &host::kernel(), || files::text("/proc/kallsyms"))
+            }),
+            only_populates: false,
             why_no_traffic: why_no_traffic(context.transport()),
             max_mr_size: Some(attributes.max_mr_size).filter(|&max| max != 0 && max != u64::MAX),
             max_mr: u64::try_from(attributes.max_mr)
@@ -86,10 +89,19 @@ pub fn info(domain: &Domain, name: &str, backend: &'static dyn Backend) -> Resul
     })
 }
 
-/// `driver` is that of the PCI function, such as `mlx5_core`.
-fn obeys_relaxed_ordering(driver: &str) -> bool {
-    driver.starts_with("mlx5")
-        || (driver.starts_with("bnxt") && host::version(&host::kernel()) >= vec![6, 12])
+/// `driver` is that of the PCI function, such as `mlx5_core`. libibverbs removes the flag unless the kernel says that it takes
+/// optional flags. It says so in a method that came with Linux 5.6, and that RHEL 8 and NVIDIA's OFED have added to older ones.
+fn obeys_relaxed_ordering(
+    driver: &str,
+    kernel: &str,
+    symbols: impl Fn() -> Option<String>,
+) -> bool {
+    let is_from = |release: [u64; 2]| host::version(kernel)[..] >= release[..];
+    let gets_the_flag = || {
+        is_from([5, 6]) || symbols().is_some_and(|all| all.contains("UVERBS_METHOD_GET_CONTEXT"))
+    };
+    (driver.starts_with("mlx5") && gets_the_flag())
+        || (driver.starts_with("bnxt") && is_from([6, 12]))
 }
 
 fn why_no_traffic(transport: ffi::ibv_transport_type) -> Option<&'static str> {
@@ -100,4 +112,22 @@ fn why_no_traffic(transport: ffi::ibv_transport_type) -> Option<&'static str> {
         }
         _ => Some("has no reliable-connected queue pairs"),
     }
+}
+
+#[test]
+fn an_old_kernel_obeys_relaxed_ordering_only_with_the_newer_method() {
+    let obeys = |driver, kernel, symbols: &str| {
+        obeys_relaxed_ordering(driver, kernel, || Some(symbols.into()))
+    };
+    assert!(obeys("mlx5_core", "5.6.0", "") && !obeys("mlx5_core", "5.4.0-150-generic", ""));
+    assert!(obeys(
+        "mlx5_core",
+        "4.18.0-553.el8",
+        "0 t ib_uverbs_handler_UVERBS_METHOD_GET_CONTEXT"
+    ));
+    assert!(
+        obeys("bnxt_en", "6.12.1", "")
+            && !obeys("bnxt_en", "6.8.0", "")
+            && !obeys("efa", "7.3.0", "")
+    );
 }
