@@ -5,7 +5,7 @@ use super::protocol::Order;
 use super::recording::Recording;
 use super::worker::Worker;
 use crate::device::Info;
-use crate::model::{Error, Result, Run};
+use crate::model::{Error, Op, Result, Run};
 use crate::sys::signals;
 use crate::workload::{Plan, Settings};
 
@@ -81,6 +81,16 @@ impl<'a> ActiveRun<'a> {
         if let Some(error) = &outcome.measurement.error {
             self.dropped[index] = true;
             progress.failure(error);
+        }
+        let registers = outcome
+            .measurement
+            .series
+            .iter()
+            .any(|it| it.cell.op == Op::REG);
+        if registers && self.device.can.only_populates {
+            outcome
+                .measurement
+                .remark("nothing is pinned, because this GPU uses the host's page tables");
         }
         self.recording.add(index, round, &outcome.measurement)?;
         self.recording.add_control(round, &outcome)

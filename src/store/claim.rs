@@ -167,7 +167,7 @@ pub fn copy_run(from: &Path, to: &Path) -> Result<()> {
         std::fs::create_dir_all(&folder).tried_on("create", &folder)?;
         for (name, _) in run.files.iter().filter(|(_, stamp)| stamp.is_some()) {
             let file = run.path.join(name);
-            std::fs::copy(&file, folder.join(name)).tried_on("copy", &file)?;
+            std::fs::copy(&file, folder.join(name)).tried_on("make a copy of", &file)?;
         }
     }
     Ok(())

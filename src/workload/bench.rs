@@ -160,12 +160,6 @@ impl Bench {
         device::check_mode(&**device, self.settings.memory(mode)?).map(|()| &**device)
     }
 
-    pub fn device_only_populates(&self) -> bool {
-        self.device
-            .get()
-            .is_some_and(|it| it.info().can.only_populates)
-    }
-
     /// Whether the device has been removed since it was opened.
     pub fn has_lost_its_device(&self) -> bool {
         self.device.get().is_some() && device::incarnation(&self.device_name).is_none()

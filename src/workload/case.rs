@@ -130,7 +130,7 @@ impl Case {
         }
     }
 
-    /// Corrects what no workload can know: that the device was removed, that it pins nothing, or that its deregistrations only queue their work.
+    /// Corrects what no workload can know: that the device was removed, or that its deregistrations only queue their work.
     fn correct(&self, bench: &Bench, out: &mut Measurement) {
         let (declared, name) = (self.workload.declaration(), &bench.device_name);
         if out.error.is_some() && bench.has_lost_its_device() {
@@ -138,9 +138,6 @@ impl Case {
                 Error::new(format!("{name} was removed during the run"))
                     .hint("see dmesg, and rdma link"),
             );
-        }
-        if bench.device_only_populates() && out.series.iter().any(|it| it.cell.op == Op::REG) {
-            out.remark("nothing is pinned, because this GPU uses the host's page tables");
         }
         let deregisters = out.series.iter().any(|series| series.cell.op == Op::DEREG);
         if declared.holds_many_regions

@@ -152,7 +152,6 @@ OWN_FRAME static void stall(void)
 	keep((void *)range.range.start, 8);
 }
 
-/* The pages are the kernel's one page of zeros, so a large region takes no memory. */
 static void hold(long length)
 {
 	void *memory = mmap(NULL, length, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);

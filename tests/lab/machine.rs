@@ -86,7 +86,7 @@ fn a_watch_outlives_a_reload_of_the_drivers_and_has_lengths_of_over_32_bits() {
     dir.build_watched();
     let kernel = std::env::var("MRBENCH_TEST_KERNEL").unwrap_or("6.1".into());
     dir.boot(
-        &format!("{QUICK_GUEST} --kernel {kernel}"),
+        &format!("{QUICK_GUEST} --memory 5G --kernel {kernel}"),
         r#"
         watch reload mrbench trace --all -o run
         ./watched 2 || true
