@@ -4,6 +4,7 @@
  * that end. Counting runs from the first clock read between the marks to the last, so it covers what
  * the stopwatch does. Each call is appended to the file `calls`: a line of "COUNT outer;inner" for
  * each stack, then an empty line. Names come from the file `symbols`, a copy of the guest's kallsyms.
+ * A stack that ends in "[off the CPU]" is where the call slept, and its count is how often the CPU went idle there.
  *
  * No register can be read, so the stack is a shadow, kept from how each block of code ends. */
 #include <stdbool.h>
@@ -72,7 +73,7 @@ struct function {
 static struct function *functions;
 static size_t function_count;
 static const struct function UNKNOWN = {.name = "[unknown]"}, USER_SPACE = {.name = "[user space]"},
-                             OTHER_TASKS = {.name = "[other tasks]"};
+                             OTHER_TASKS = {.name = "[other tasks]"}, OFF_CPU = {.name = "[off the CPU]"};
 
 /* A section's bound, such as __sched_text_start, shares its address with a function. */
 static int clumsiness(const char *name) {
@@ -284,7 +285,7 @@ static void follow(struct block *block) {
 
 /* Calls. */
 
-static bool is_in_call, has_read_clock, is_switched_out;
+static bool is_in_call, has_read_clock, is_switched_out, is_idle;
 /* Where the measuring task's stack pointer is saved, which tells it from the others. */
 static uint64_t own_task;
 
@@ -295,7 +296,7 @@ static void begin_call(struct block *block) {
     frames[0] = (struct frame){ENTERED, child_of(&root, &USER_SPACE), block};
     last = block;
     is_in_call = true;
-    has_read_clock = is_switched_out = false;
+    has_read_clock = is_switched_out = is_idle = false;
 }
 
 static void end_call(void) {
@@ -315,6 +316,8 @@ static void on_block(unsigned cpu, void *data) {
             begin_call(block);
         return;
     }
+    if (is_idle)
+        return;
     if (!block->function)
         block->function = function_at(block->start);
     if (is_switched_out) {
@@ -339,6 +342,10 @@ static void on_leaving_task(unsigned cpu, uint32_t access, uint64_t address, voi
 static void on_entering_task(unsigned cpu, uint32_t access, uint64_t address, void *data) {
     (void)cpu, (void)access, (void)data;
     is_switched_out = is_in_call && address != own_task;
+    /* The idle task is the only one that lies in the kernel's own image. */
+    is_idle = is_switched_out && address >= 0xffffffff80000000;
+    if (is_idle)
+        child_of(frames[top].node, &OFF_CPU)->running++;
 }
 
 /* Translation. */

@@ -14,6 +14,9 @@ pub struct Options {
     /// The GPU whose memory the gpu modes use [default: that of a cuda device, else 0]
     #[arg(help_heading = "What to measure", long, value_name = "N")]
     pub gpu: Option<u16>,
+    /// Whether the pages must outlive their mapping, for `--state attached`.
+    #[arg(skip)]
+    pub is_attached: bool,
 }
 
 impl Options {
@@ -79,6 +82,7 @@ impl<'a> Memory<'a> {
                 &Options {
                     path: None,
                     gpu: None,
+                    is_attached: false,
                 }
             },
         )
@@ -132,11 +136,11 @@ impl<'a> Memory<'a> {
             (State::Cold, Reach::Gpu) => Err(Error::unsupported(
                 "GPU memory is never cold: it is there once it is allocated",
             )),
-            (State::Attached, Reach::Private | Reach::Gpu) => Err(Error::unsupported(format!(
+            (State::Attached, _) if !self.can_be_attached() => Err(Error::unsupported(format!(
                 "{} memory is not shared, so it cannot be attached",
                 self.name()
             ))
-            .hint("use --modes shm, shm-huge or file")),
+            .hint("use --modes shm, shm-huge, hugetlb-2m, hugetlb-1g or file")),
             _ => Ok(()),
         }
     }

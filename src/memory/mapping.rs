@@ -227,7 +227,7 @@ impl Mapping {
         found.is_ok_and(|found| found.huge_bytes == 0)
     }
 
-    fn advise(&mut self, part: Extent, advice: Advice) -> Result<(), Errno> {
+    pub(super) fn advise(&mut self, part: Extent, advice: Advice) -> Result<(), Errno> {
         let bytes = self.bytes_mut(part);
         let (start, length) = (bytes.as_mut_ptr().cast(), bytes.len());
         // SAFETY: the range is ours, and is borrowed exclusively. `unmap` says why this goes through libc.
@@ -309,7 +309,14 @@ impl Mapping {
     /// Like [`Self::prove`], when only the first `length` bytes have been touched.
     pub fn prove_first(&self, length: u64) -> Result<f64> {
         let found = self.residency(length)?;
-        self.backing.prove(&found).map(|()| found.huge_percent())
+        self.backing.prove(&found)?;
+        // smaps does not show the smaller transparent huge pages.
+        let has_huge_pages = self.page_size() > pages::page_size();
+        Ok(if has_huge_pages {
+            100.0
+        } else {
+            found.huge_percent()
+        })
     }
 
     fn residency(&self, touched_bytes: u64) -> Result<Residency> {

@@ -8,9 +8,12 @@ use crate::sys::nodes;
 use crate::sys::pages::Pool;
 use crate::sys::process::Process;
 use rustix::mm::MapFlags;
+use std::fs::File;
 
 pub struct PooledPages {
     pub page_size: u64,
+    /// `None` for private memory.
+    pub file: Option<File>,
     /// True if the mode's name does not say that this pool is used. The rows then get a note.
     pub is_fallback: bool,
 }
@@ -34,7 +37,14 @@ impl Backing for PooledPages {
         self.page_size
     }
 
+    fn file(&self) -> Option<&File> {
+        self.file.as_ref()
+    }
+
     fn flags(&self) -> MapFlags {
+        if self.file.is_some() {
+            return MapFlags::SHARED;
+        }
         let size = MapFlags::hugetlb_with_size_log2(self.page_size.ilog2());
         MapFlags::PRIVATE | size.expect("a huge page has a size that mmap can name")
     }

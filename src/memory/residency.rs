@@ -8,6 +8,7 @@ use procfs::process::{MMPermissions, MemoryMaps};
 /// What the kernel says is behind the touched part of a buffer.
 pub struct Residency {
     pub touched: Extent,
+    pub resident_bytes: u64,
     pub huge_bytes: u64,
     /// The bytes that are in a shared mapping.
     pub shared_bytes: u64,
@@ -23,10 +24,11 @@ impl Residency {
             "ShmemPmdMapped",
             "FilePmdMapped",
         ];
-        let (mut huge_bytes, mut shared_bytes) = (0, 0);
+        let (mut resident_bytes, mut huge_bytes, mut shared_bytes) = (0, 0, 0);
         for area in smaps {
             let (start, end) = area.address;
             if buffer.address <= start && end <= buffer.address + buffer.length {
+                resident_bytes += area.extension.map.get("Rss").unwrap_or(&0);
                 huge_bytes += HUGE
                     .iter()
                     .filter_map(|&key| area.extension.map.get(key))
@@ -41,6 +43,7 @@ impl Residency {
                 length: touched_bytes,
                 ..buffer
             },
+            resident_bytes,
             huge_bytes,
             shared_bytes,
         }

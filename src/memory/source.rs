@@ -42,6 +42,16 @@ pub trait Source: Sync {
         false
     }
 
+    /// Whether `--help` and `doctor` show it. One can stand for several that differ only in a size.
+    fn is_listed(&self) -> bool {
+        true
+    }
+
+    /// Whether `--state attached` can map its pages again.
+    fn can_be_attached(&self) -> bool {
+        self.reach() == Reach::Shared
+    }
+
     /// Whether `startup` should try it unasked, as an alternative to the program's own memory.
     fn is_alternative(&self, _options: &Options) -> bool {
         self.reach() != Reach::Gpu

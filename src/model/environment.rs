@@ -31,6 +31,10 @@ impl Environment {
     pub const CONTROL_SPREAD: &str = "control_spread";
     /// How long the run waited for other work to end, by making calls again.
     pub const WAITED_MS: &str = "waited_ms";
+    /// How many regions other processes had on the device: at the start and, after a space, at the end.
+    pub const OTHER_REGIONS: &str = "other_regions";
+    /// Each size of transparent huge page, with its setting.
+    pub const THP_SIZES: &str = "thp_sizes";
     /// The prefix of the keys of kernel settings.
     pub const SYSCTL: &str = "sysctl.";
 

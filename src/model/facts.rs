@@ -39,6 +39,8 @@ pub struct Facts {
     pub control_ns: Option<f64>,
     /// The control loop's median over its least time. It shows how busy the host was.
     pub control_spread: Option<f64>,
+    /// The most regions that other processes were seen to have on the device.
+    pub other_regions: Option<u64>,
     pub lab: Option<LabBoot>,
     pub made_by_cargo_bench: bool,
     /// Present if the folder holds a trace, and so has no cells.

@@ -17,16 +17,22 @@ pub enum Statistic {
     Mean,
     P99,
     First,
+    /// A count with the wait that it leaves out: the median, and the mean. Times have neither.
+    Wait,
+    #[serde(rename = "mean_wait")]
+    MeanWait,
 }
 
 impl Statistic {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 8] = [
         Self::Median,
         Self::TrimmedMean,
         Self::BestRound,
         Self::Mean,
         Self::P99,
         Self::First,
+        Self::Wait,
+        Self::MeanWait,
     ];
 
     pub fn name(self) -> &'static str {
@@ -37,6 +43,8 @@ impl Statistic {
             "mean",
             "p99",
             "first",
+            "wait",
+            "mean_wait",
         ][self as usize]
     }
 
@@ -49,7 +57,13 @@ impl Statistic {
             Self::Mean => "the mean",
             Self::P99 => "the 99th percentile",
             Self::First => "the first call",
+            Self::Wait => "the median call with its wait",
+            Self::MeanWait => "the mean with its wait",
         }
+    }
+
+    pub fn is_of_a_wait(self) -> bool {
+        matches!(self, Self::Wait | Self::MeanWait)
     }
 }
 
@@ -81,7 +95,7 @@ impl Figures {
             Statistic::P99 => times
                 .get((times.len() * 99).div_ceil(100).checked_sub(1)?)
                 .copied(),
-            Statistic::BestRound | Statistic::First => None,
+            Statistic::BestRound | Statistic::First | Statistic::Wait | Statistic::MeanWait => None,
         })
     }
 

@@ -5,6 +5,7 @@ use super::error::{Error, Result};
 use super::layout::Layout;
 use super::note::Note;
 use super::profile::Profile;
+use super::sleeps::Sleeps;
 use super::tally::Tally;
 use super::timeline::Window;
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,10 @@ pub struct Series {
     pub repeated: Tally,
     /// How much of the repeated calls' time was spent waiting for a CPU. `None` if that is not known.
     pub waited_ns: Option<u64>,
+    /// The sleep of each repeated call, if that is left out of its time.
+    pub asleep: Tally,
+    /// The share of a call's time in which the thread ran, from calls that were made only to find that.
+    pub on_cpu: Option<f64>,
     pub profile: Profile,
 }
 
@@ -28,9 +33,15 @@ impl Series {
         self.waited_ns = self.waited_ns.into_iter().chain(ns).reduce(|a, b| a + b);
     }
 
+    fn add(&mut self, ns: u64, asleep: Option<u64>) {
+        self.repeated.add(ns);
+        asleep.into_iter().for_each(|ns| self.asleep.add(ns));
+    }
+
     /// Forgets the repeated calls.
     pub fn clear(&mut self) {
         self.repeated.clear();
+        self.asleep.clear();
         self.waited_ns = None;
     }
 }
@@ -54,6 +65,9 @@ pub struct Measurement {
     pub page_nodes: BTreeSet<usize>,
     pub timeline: Vec<Window>,
     pub error: Option<Error>,
+    /// `None` unless the stopwatch leaves sleeps out of the times.
+    #[serde(skip)]
+    pub sleeps: Option<Sleeps>,
 }
 
 impl Measurement {
@@ -63,6 +77,8 @@ impl Measurement {
             first: None,
             repeated: Tally::preallocated(),
             waited_ns: None,
+            asleep: Tally::default(),
+            on_cpu: None,
             profile: Profile::default(),
         });
         Self {
@@ -78,6 +94,8 @@ impl Measurement {
             first: series.first,
             repeated: series.repeated.folded(),
             waited_ns: series.waited_ns,
+            asleep: series.asleep.folded(),
+            on_cpu: series.on_cpu,
             profile: series.profile.clone(),
         });
         Self {
@@ -92,6 +110,7 @@ impl Measurement {
             page_nodes: self.page_nodes.clone(),
             timeline: self.timeline.clone(),
             error: self.error.clone(),
+            sleeps: None,
         }
     }
 
@@ -110,11 +129,13 @@ impl Measurement {
 
     /// Adds one call of each op.
     pub fn add(&mut self, times: &[(Op, u64)]) -> Result<()> {
+        let sleeps = self.sleeps.clone();
+        let mut sleeps = sleeps.iter().flat_map(|it| it.take_for(times));
         for (op, ns) in times {
-            let series = self.series_mut(op)?;
+            let (series, asleep) = (self.series_mut(op)?, sleeps.next());
             match series.first {
                 None => series.first = Some(*ns),
-                Some(_) => series.repeated.add(*ns),
+                Some(_) => series.add(*ns, asleep),
             }
         }
         Ok(())
@@ -122,13 +143,15 @@ impl Measurement {
 
     /// Like [`Self::add`], and also adds the sum as the op `total`.
     pub fn add_with_total(&mut self, times: &[(Op, u64)]) -> Result<()> {
-        self.add(times)?;
-        self.add(&[(Op::TOTAL, times.iter().map(|(_, ns)| ns).sum())])
+        let total = times.iter().map(|(_, ns)| ns).sum();
+        self.add(&[times, &[(Op::TOTAL, total)]].concat())
     }
 
     /// Adds a call, and counts it even if it is the first. It is for ops that are never repeated on one buffer.
     pub fn add_counting_first(&mut self, op: &Op, ns: u64) -> Result<()> {
-        self.series_mut(op).map(|series| series.repeated.add(ns))
+        let sleeps = self.sleeps.as_ref().map(Sleeps::take);
+        let asleep = sleeps.map(|all| all.iter().map(|(_, ns)| ns).sum());
+        self.series_mut(op).map(|series| series.add(ns, asleep))
     }
 
     pub fn note(&mut self, note: Note) {

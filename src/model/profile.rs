@@ -95,9 +95,13 @@ impl StackCost {
     pub fn function(&self) -> &str {
         self.frames().next_back().unwrap_or_default()
     }
+
+    pub fn is_off_cpu(&self) -> bool {
+        self.stage == stage::OFF_CPU
+    }
 }
 
-/// The costs of one call by stack. Each stack appears once.
+/// The costs of one call by stack. Each stack appears once, and those off the CPU come last.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Profile(Vec<StackCost>);
 
@@ -110,8 +114,12 @@ impl Profile {
         self.0.is_empty()
     }
 
-    pub fn total(&self) -> f64 {
-        self.0.iter().map(|cost| cost.ns).sum()
+    pub fn on_cpu(&self) -> &[StackCost] {
+        &self.0[..self.0.partition_point(|it| !it.is_off_cpu())]
+    }
+
+    pub fn off_cpu(&self) -> &[StackCost] {
+        &self.0[self.on_cpu().len()..]
     }
 
     /// The mean of the profiles that are not empty.
@@ -135,9 +143,10 @@ impl FromIterator<StackCost> for Profile {
             *sums.entry((stack, stage)).or_default() += ns;
         }
         let sums = sums.into_iter();
-        Self(
-            sums.map(|((stack, stage), ns)| StackCost { stack, stage, ns })
-                .collect(),
-        )
+        let mut costs: Vec<_> = sums
+            .map(|((stack, stage), ns)| StackCost { stack, stage, ns })
+            .collect();
+        costs.sort_by_key(StackCost::is_off_cpu);
+        Self(costs)
     }
 }

@@ -46,6 +46,11 @@ pub struct Row {
     pub queued_percent: Option<f64>,
     /// The same share of the best round's whole time, with the calls that were not kept.
     pub best_round_queued_percent: Option<f64>,
+    /// The share of the median call's time in which its thread ran. Waiting for a CPU is not part of that time.
+    pub on_cpu_percent: Option<f64>,
+    /// The median and the mean of the sleeps that counts leave out.
+    pub wait: Option<f64>,
+    pub mean_wait: Option<f64>,
     pub huge_percent: Option<f64>,
     /// The number of physically contiguous pieces in the buffer, in the last round.
     pub segments: Option<u64>,
@@ -87,6 +92,21 @@ impl Row {
             .filter(|_| self.is_ok())
     }
 
+    /// The typical call's work, and its wait. A count is all work, and its wait stands beside it.
+    pub fn work_and_wait(&self) -> Option<[f64; 2]> {
+        let typical = self.typical()?;
+        if !self.clock.is_time() {
+            return Some([typical, self.wait.unwrap_or(0.0)]);
+        }
+        let work = typical * self.on_cpu_percent?.min(100.0) / 100.0;
+        Some([work, typical - work])
+    }
+
+    /// Whether the typical call sleeps for enough of its time to mention.
+    pub fn sleeps(&self) -> bool {
+        self.on_cpu_percent.is_some_and(|percent| percent < 95.0)
+    }
+
     pub fn figures(&self) -> Figures {
         Figures::new(|statistic| match statistic {
             // A single round has not shown that it is better than any other.
@@ -101,6 +121,9 @@ impl Row {
             Statistic::Mean => self.stats.mean,
             Statistic::P99 => self.stats.p99,
             Statistic::First => self.first,
+            Statistic::Wait | Statistic::MeanWait if self.clock.is_time() => None,
+            Statistic::Wait => Some(self.stats.median? + self.wait.unwrap_or(0.0)),
+            Statistic::MeanWait => Some(self.stats.mean? + self.mean_wait.unwrap_or(0.0)),
         })
     }
 

@@ -1,7 +1,7 @@
 //! The guest's end of the lab's plugin: marks each call, and takes the median call's counts.
 
-use super::stages::{self, OFF_CPU_FRAME};
-use crate::model::{Context, Error, Op, Profile, Result, group_by};
+use super::stages;
+use crate::model::{Context, Error, Op, Profile, Result, StackCost, group_by};
 use crate::sys::stopwatch::{Findings, Probe};
 use itertools::Itertools;
 use std::cell::RefCell;
@@ -76,17 +76,17 @@ fn median_calls(calls: Vec<(Op, u64)>, text: &str) -> Result<Vec<(Op, Profile)>>
     Ok(profiles)
 }
 
-/// `ns` is what the call took on the counted clock, which also runs while the CPU is idle.
+/// `ns` is what the call took on the counted clock, which also runs while the CPU is idle. The plugin cannot read that clock,
+/// so each time that the CPU went idle gets an equal share of what the instructions leave.
 fn profile(lines: &str, ns: u64) -> Profile {
-    let mut costs = Vec::new();
-    for (count, stack) in lines.lines().filter_map(|line| line.split_once(' ')) {
-        costs.push(stages::cost(stack.split(';'), count.parse().unwrap_or(0.0)));
-    }
-    let idle = ns as f64 - costs.iter().map(|cost| cost.ns).sum::<f64>();
-    if idle > 0.0 && lines.contains(stages::OTHER_TASKS_FRAME) {
-        costs.push(stages::cost([OFF_CPU_FRAME], idle));
-    }
-    costs.into_iter().collect()
+    let lines = lines.lines().filter_map(|line| line.split_once(' '));
+    let costs =
+        lines.map(|(count, stack)| stages::cost(stack.split(';'), count.parse().unwrap_or(0.0)));
+    let (mut sleeps, work): (Vec<_>, Vec<_>) = costs.partition(StackCost::is_off_cpu);
+    let sum = |costs: &[StackCost]| costs.iter().map(|cost| cost.ns).sum::<f64>();
+    let each = (ns as f64 - sum(&work)).max(0.0) / sum(&sleeps);
+    sleeps.iter_mut().for_each(|sleep| sleep.ns *= each);
+    work.into_iter().chain(sleeps).collect()
 }
 
 #[test]
@@ -94,9 +94,16 @@ fn the_median_call_is_taken_and_only_a_sleep_is_off_the_cpu() {
     let calls = [900, 30, 10, 20].map(|ns| (Op::REG, ns)).to_vec();
     let text = "900 a\n\n30 a\n\n10 a\n\n15 a\n4 a;b\n\n";
     assert_eq!(
-        median_calls(calls.clone(), text).unwrap()[0].1.total(),
-        19.0
+        median_calls(calls.clone(), text).unwrap()[0].1.stacks()[0].ns,
+        15.0
     );
     assert!(median_calls(calls, "\n\n\n\n").is_err());
-    assert_eq!(profile("15 a\n4 [other tasks];b", 100).stacks()[2].ns, 81.0);
+    let asleep = profile(
+        "15 a\n1 a;[off the CPU]\n4 [other tasks];b\n2 c;[off the CPU]",
+        100,
+    );
+    assert_eq!(
+        asleep.off_cpu().iter().map(|it| it.ns).collect_vec(),
+        [27.0, 54.0]
+    );
 }

@@ -14,6 +14,7 @@ use perf_event::data::Record;
 use perf_event::events::Software;
 use perf_event::{Builder, SampleFlag, Sampler};
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::ops::Range;
 
@@ -27,6 +28,7 @@ const FIRST_MARKER: u64 = -4095i64 as u64;
 const USER_MARKER: u64 = -512i64 as u64;
 const RECORD_SWITCH: u32 = 14;
 const MISC_SWITCH_OUT: u16 = 1 << 13;
+const MISC_PREEMPTED: u16 = 1 << 14;
 
 /// An emulator takes about as long over one sample as hardware's whole period.
 fn usual_period() -> u64 {
@@ -52,36 +54,61 @@ pub fn start() -> Result<Box<dyn Probe>> {
 
 struct Stream {
     sampler: Sampler,
+    /// Takes the stack each time the thread leaves the CPU. `None` if there is no room for a second ring.
+    switches: Option<Sampler>,
     weigher: Weigher,
 }
 
 impl Stream {
     fn open(period: u64) -> Result<Self> {
-        let counter = Builder::new(Software::CPU_CLOCK)
-            .include_kernel()
-            .sample_period(period)
-            .sample(SampleFlag::TIME | SampleFlag::CALLCHAIN)
-            .context_switch(true)
-            .sample_id_all(true)
-            .clockid(perf_event::Clock::MONOTONIC)
-            .enabled(true)
-            .build()
-            .map_err(refusal)?;
+        let stacks = |event, period| {
+            let mut builder = Builder::new(event);
+            builder
+                .include_kernel()
+                .sample_period(period)
+                .sample(SampleFlag::TIME | SampleFlag::CALLCHAIN)
+                .context_switch(event == Software::CPU_CLOCK)
+                .sample_id_all(true)
+                .clockid(perf_event::Clock::MONOTONIC)
+                .enabled(true)
+                .build()
+        };
+        let counter = stacks(Software::CPU_CLOCK, period).map_err(refusal)?;
         let sampler = counter
             .sampled(RING_BYTES)
             .tried("map the buffer for samples");
         Ok(Self {
             sampler: sampler
                 .map_err(|error| error.hint("raise kernel.perf_event_mlock_kb or ulimit -l"))?,
+            switches: stacks(Software::CONTEXT_SWITCHES, 1)
+                .and_then(|it| it.sampled(RING_BYTES / 8))
+                .ok(),
             weigher: Weigher::new(period),
         })
     }
 
     fn drain(&mut self, call: &Range<u64>, weights: &mut Weights) {
-        while let Some(record) = self.sampler.next_record() {
-            if let Some(event) = event(&record) {
-                self.weigher.weigh(event, call, weights);
+        let mut left_from = BTreeMap::new();
+        while let Some(record) = self.switches.as_mut().and_then(Sampler::next_record) {
+            if let Some(Event::Sample { time, stack }) = event(&record) {
+                left_from.insert(time, stack);
             }
+        }
+        while let Some(record) = self.sampler.next_record() {
+            let Some(mut event) = event(&record) else {
+                continue;
+            };
+            if let Event::LeftCpu { time, stack } = &mut event {
+                // The stack is taken just before the switch is reported.
+                let later = left_from.split_off(&(*time + 1));
+                let own = std::mem::replace(&mut left_from, later)
+                    .into_values()
+                    .next_back();
+                *stack = own
+                    .filter(|_| record.misc() & MISC_PREEMPTED == 0)
+                    .unwrap_or_default();
+            }
+            self.weigher.weigh(event, call, weights);
         }
     }
 }
@@ -118,7 +145,10 @@ fn event(record: &perf_event::Record) -> Option<Event> {
         let time = u64::from_ne_bytes(*record.to_contiguous().last_chunk()?);
         return Some(match record.misc() & MISC_SWITCH_OUT {
             0 => Event::BackOnCpu { time },
-            _ => Event::LeftCpu { time },
+            _ => Event::LeftCpu {
+                time,
+                stack: Vec::new(),
+            },
         });
     }
     match record.parse_record().ok()? {
@@ -211,7 +241,9 @@ impl Sampled {
     fn profile(&self, weights: &Weights) -> Profile {
         let per_call = |ns: u64| ns as f64 / weights.calls as f64;
         let mut costs = Vec::new();
-        for (stack, &ns) in weights.stacks.iter().sorted() {
+        let running = weights.stacks.iter().map(|it| (it, None));
+        let off_cpu = weights.off_cpu.iter().map(|it| (it, Some(OFF_CPU_FRAME)));
+        for ((stack, &ns), end) in running.chain(off_cpu).sorted() {
             // A caller's address is the one after its call, which may be the next function's first.
             let addresses = stack
                 .iter()
@@ -219,12 +251,9 @@ impl Sampled {
                 .map(|(depth, address)| address - u64::from(depth > 0));
             let names = addresses.rev().map(|address| self.symbols.name(address));
             costs.push(stages::cost(
-                [USER_SPACE_FRAME].into_iter().chain(names),
+                [USER_SPACE_FRAME].into_iter().chain(names).chain(end),
                 per_call(ns),
             ));
-        }
-        if weights.off_cpu > 0 {
-            costs.push(stages::cost([OFF_CPU_FRAME], per_call(weights.off_cpu)));
         }
         costs.into_iter().collect()
     }
@@ -236,9 +265,9 @@ fn debians_level_takes_more_than_cap_perfmon() {
 }
 
 #[test]
-fn a_sleep_is_charged_to_no_function() {
+fn a_sleep_is_charged_to_where_it_began() {
     let (mut stream, mut weights) = (Stream::open(usual_period()).unwrap(), Weights::default());
     std::thread::sleep(std::time::Duration::from_millis(20));
     stream.drain(&(0..u64::MAX), &mut weights);
-    assert!(weights.off_cpu > 0);
+    assert!(weights.off_cpu.keys().any(|stack| !stack.is_empty()));
 }

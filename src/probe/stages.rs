@@ -6,7 +6,7 @@
 use crate::model::{StackCost, stage};
 use itertools::Itertools;
 
-/// Frames that are not functions. The plugin also uses the first two.
+/// Frames that are not functions. The plugin also uses them.
 pub const USER_SPACE_FRAME: &str = "[user space]";
 pub const OTHER_TASKS_FRAME: &str = "[other tasks]";
 pub const OFF_CPU_FRAME: &str = "[off the CPU]";
@@ -174,6 +174,11 @@ pub fn cost<'a>(frames: impl IntoIterator<Item = &'a str>, ns: f64) -> StackCost
     let mut frames = frames.into_iter().map(plain_name).collect_vec();
     let innermost = frames.pop();
     frames.retain(|name| !is_trampoline(name));
+    if innermost == Some(OFF_CPU_FRAME) {
+        // Every sleep ends in the scheduler.
+        let scheduler = frames.iter().position(|name| fits("schedule", name));
+        frames.truncate(scheduler.unwrap_or(frames.len()));
+    }
     frames.extend(innermost);
     frames.dedup();
     StackCost {

@@ -12,8 +12,10 @@ pub enum Event {
         time: u64,
         stack: Vec<u64>,
     },
+    /// `stack` is where it went to sleep. It is empty if that is not known, or if the thread was preempted.
     LeftCpu {
         time: u64,
+        stack: Vec<u64>,
     },
     BackOnCpu {
         time: u64,
@@ -28,7 +30,7 @@ pub struct Weights {
     pub calls: u64,
     pub samples: u64,
     pub stacks: HashMap<Vec<u64>, u64>,
-    pub off_cpu: u64,
+    pub off_cpu: HashMap<Vec<u64>, u64>,
 }
 
 /// Follows all of a thread's events, between calls too.
@@ -36,7 +38,7 @@ pub struct Weigher {
     pub period: u64,
     /// The time of the last sample, plus the time spent off the CPU since then.
     previous: Option<u64>,
-    left_at: Option<u64>,
+    left_at: Option<(u64, Vec<u64>)>,
 }
 
 impl Weigher {
@@ -61,13 +63,15 @@ impl Weigher {
                         previous.map_or(self.period, |previous| time.saturating_sub(previous));
                 }
             }
-            Event::LeftCpu { time } => self.left_at = Some(time),
+            Event::LeftCpu { time, stack } => self.left_at = Some((time, stack)),
             Event::BackOnCpu { time } => {
-                let left_at = self.left_at.take().unwrap_or(time);
+                let (left_at, stack) = self.left_at.take().unwrap_or((time, Vec::new()));
                 self.previous = self
                     .previous
                     .map(|previous| previous + time.saturating_sub(left_at));
-                weights.off_cpu += time.min(call.end).saturating_sub(left_at.max(call.start));
+                if let ns @ 1.. = time.min(call.end).saturating_sub(left_at.max(call.start)) {
+                    *weights.off_cpu.entry(stack).or_default() += ns;
+                }
             }
             Event::Gap => *self = Self::new(self.period),
         }
@@ -88,7 +92,10 @@ fn late_samples_and_sleeps_leave_no_time_out() {
         for _ in 0..random.u32(1..50) {
             if random.bool() {
                 let sleep = random.u64(1..5000);
-                weigh(Event::LeftCpu { time: time + 50 });
+                weigh(Event::LeftCpu {
+                    time: time + 50,
+                    stack: vec![1],
+                });
                 if random.bool() {
                     weigh(Event::Sample {
                         time: time + 49 + sleep,
@@ -106,7 +113,7 @@ fn late_samples_and_sleeps_leave_no_time_out() {
                 stack: vec![random.u64(..3)],
             });
         }
-        assert_eq!(weights.off_cpu, asleep);
+        assert_eq!(weights.off_cpu.values().sum::<u64>(), asleep);
         assert_eq!(weights.stacks.values().sum::<u64>() + asleep, time - 1000);
     }
 }

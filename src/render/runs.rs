@@ -206,15 +206,26 @@ fn caption(rows: &[&Row]) -> String {
         _ => String::new(),
     };
     let name = &rows[0].cell.workload;
+    let sleeps = match rows.iter().any(|row| row.sleeps()) {
+        false => "",
+        true if rows[0].clock.is_time() => "; for a call that sleeps, (its share on the CPU)",
+        true => "; for a call that sleeps, (+ its wait)",
+    };
     format!(
-        "{name}: {statistic} {}{rounds}",
+        "{name}: {statistic} {}{rounds}{sleeps}",
         workload::declared(name).figure.quantity(rows[0].clock)
     )
 }
 
 fn figure(row: &Row) -> String {
-    row.typical()
-        .map_or(row.status.name().into(), |ns| row.clock.figure(ns))
+    let Some(figure) = row.typical().map(|ns| row.clock.figure(ns)) else {
+        return row.status.name().into();
+    };
+    match (row.on_cpu_percent.filter(|_| row.sleeps()), row.wait) {
+        (None, _) => figure,
+        (_, Some(wait)) => format!("{figure} (+{})", units::duration(wait)),
+        (Some(percent), None) => format!("{figure} ({percent:.0}%)"),
+    }
 }
 
 pub fn environment(run: &Run) -> Table {

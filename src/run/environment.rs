@@ -4,7 +4,9 @@ use crate::device::{self, Info};
 use crate::model::{Environment, units};
 use crate::sys::pages::{self, Pool};
 use crate::sys::process::Process;
-use crate::sys::{cpus, files, host, kernel_config, launcher, limits, nodes, ranges, stopwatch};
+use crate::sys::{
+    cpus, files, host, kernel_config, launcher, limits, nodes, ranges, regions, stopwatch,
+};
 use crate::workload::{Plan, Settings};
 use itertools::Itertools;
 
@@ -34,6 +36,7 @@ pub fn record(plan: &Plan, device: &Info, record: &mut Environment) {
     sysctls(record);
     record.extend(&device::library_facts());
     hardware(record, device);
+    add_other_regions(record);
     clock(record);
     job(record);
     record.set("seed", plan.seed);
@@ -51,6 +54,17 @@ pub fn record_host(record: &mut Environment) {
     sysctls(record);
     clock(record);
     job(record);
+}
+
+/// Adds the present number of regions on the recorded device, if the kernel lists that device's. No measuring process may hold any.
+pub fn add_other_regions(record: &mut Environment) {
+    let device = record.get("underlying_device").or(record.get("device"));
+    let now = device.and_then(regions::count_on).map(|it| it.to_string());
+    let earlier = record.get(Environment::OTHER_REGIONS).map(String::from);
+    record.set(
+        Environment::OTHER_REGIONS,
+        earlier.into_iter().chain(now).join(" "),
+    );
 }
 
 fn job(record: &mut Environment) {
@@ -129,6 +143,9 @@ fn processors(record: &mut Environment, settings: &Settings) {
 fn memory(record: &mut Environment, device: Option<&Info>) {
     record.set("page_size", pages::page_size());
     record.set_or_empty("thp_enabled", pages::thp_setting("enabled"));
+    let sizes = pages::thp_sizes().into_iter();
+    let mut sizes = sizes.map(|(size, setting)| format!("{}={setting}", units::compact_size(size)));
+    record.set(Environment::THP_SIZES, sizes.join(" "));
     record.set_or_empty("thp_defrag", pages::thp_setting("defrag"));
     for pool in Pool::all() {
         record.set(

@@ -22,6 +22,10 @@ struct Entry {
     calls: Tally,
     /// How much of the time of `calls` was spent waiting for a CPU.
     waited_ns: Option<u64>,
+    /// The sleep that each of `calls` leaves out.
+    asleep: Tally,
+    /// The share on the CPU in each round.
+    on_cpu: Vec<f64>,
     /// The trimmed mean of each round.
     rounds: Vec<f64>,
     firsts: Vec<f64>,
@@ -67,6 +71,8 @@ impl Record {
             entry.error = entry.error.take().or(measurement.error.clone());
             if measured {
                 entry.calls.merge(&series.repeated);
+                entry.asleep.merge(&series.asleep);
+                entry.on_cpu.extend(series.on_cpu);
                 entry.waited_ns = series.waited_ns.map(|ns| ns + entry.waited_ns.unwrap_or(0));
                 entry.add_round(series.repeated.stats().trimmed_mean, measurement);
                 entry.profiles.push(series.profile.clone());
@@ -130,6 +136,15 @@ impl Entry {
         let all_ns = row.stats.mean.map(|mean| mean * self.calls.len() as f64);
         let waits = self.waited_ns.zip(all_ns.filter(|&ns| ns > 0.0));
         row.queued_percent = waits.map(|(waited, all)| (100.0 * waited as f64 / all).min(100.0));
+        let asleep = self.asleep.stats();
+        (row.wait, row.mean_wait) = (asleep.median, asleep.mean);
+        let counted = row
+            .stats
+            .median
+            .zip(row.wait)
+            .map(|(ns, wait)| 1.0 - wait / (ns + wait).max(1.0));
+        let share = counted.or(stats::median(self.on_cpu.iter().copied()));
+        row.on_cpu_percent = share.map(|share| 100.0 * share);
         row.profile = Profile::mean(&self.profiles);
         row.first = stats::median(self.firsts.iter().copied());
         row.status = match &self.error {

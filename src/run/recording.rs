@@ -141,6 +141,7 @@ impl Recording {
     /// Returns the run even if it could not be saved, so that it can still be printed. Its path is then empty.
     pub fn finish(mut self, complete: bool) -> Run {
         self.placements.record(&mut self.environment);
+        environment::add_other_regions(&mut self.environment);
         self.environment.set("rounds", self.rounds);
         let control_loop = self.control_loop.stats();
         self.environment

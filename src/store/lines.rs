@@ -31,6 +31,9 @@ pub struct SummaryLine<'a> {
     best_round_ns: Nanoseconds,
     queued_percent: Rounded<1>,
     best_round_queued_percent: Rounded<1>,
+    on_cpu_percent: Rounded<2>,
+    wait_ns: Nanoseconds,
+    mean_wait_ns: Nanoseconds,
 }
 
 impl<'a> SummaryLine<'a> {
@@ -59,6 +62,9 @@ impl<'a> SummaryLine<'a> {
             best_round_ns: Rounded(row.best_round),
             queued_percent: Rounded(row.queued_percent),
             best_round_queued_percent: Rounded(row.best_round_queued_percent),
+            on_cpu_percent: Rounded(row.on_cpu_percent),
+            wait_ns: Rounded(row.wait),
+            mean_wait_ns: Rounded(row.mean_wait),
         }
     }
 }

@@ -19,4 +19,5 @@ pub mod regions;
 pub mod run_queue;
 pub mod scratch;
 pub mod signals;
+pub mod sleeps;
 pub mod stopwatch;

@@ -3,7 +3,8 @@
 use super::files;
 use super::nodes;
 use super::ranges::Set;
-use crate::model::units::KIB;
+use crate::model::units::{self, KIB};
+use crate::model::{Error, Result};
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -27,27 +28,52 @@ pub fn thp_setting(name: &str) -> Option<String> {
     files::choice(format!("{THP_SETTINGS}/{name}"))
 }
 
-/// The setting of that name for [`thp_size`], which from Linux 6.8 can differ from the general one.
-fn effective_thp_setting(name: &str) -> Option<String> {
-    thp_setting(&format!("hugepages-{}kB/{name}", thp_size() / KIB))
-        .filter(|setting| setting != "inherit")
-        .or_else(|| thp_setting(name))
+fn setting_of_size(size: u64, name: &str) -> String {
+    format!("hugepages-{}kB/{name}", size / KIB)
 }
 
-fn process_may_have_thp() -> bool {
-    files::own_status().and_then(|status| status.thp_enabled) != Some(false)
+/// Each size of transparent huge page that private memory can have, from the smallest, with its setting. Empty before Linux 6.8.
+pub fn thp_sizes() -> Vec<(u64, String)> {
+    let sizes = (page_size().ilog2() + 1..=thp_size().ilog2()).map(|order| 1 << order);
+    let settings = sizes.map(|size| Some((size, thp_setting(&setting_of_size(size, "enabled"))?)));
+    settings.flatten().collect()
 }
 
-/// Whether this process can get transparent huge pages by asking for them.
+/// Fails unless this process can get transparent huge pages of this size by asking for them, in private memory or in a memfd.
+pub fn check_thp(size: u64, is_shared: bool) -> Result<()> {
+    let (general, on) = match is_shared {
+        true => ("shmem_enabled", "advise"),
+        false => ("enabled", "madvise"),
+    };
+    let pages = format!("transparent huge pages of {}", units::size(size));
+    let own = setting_of_size(size, general);
+    let file = match thp_setting(&own).as_deref() {
+        None if size != thp_size() || thp_setting(general).is_none() => {
+            let error = Error::unsupported(format!("this kernel has no {pages}"));
+            return Err(error.hint(
+                "they need CONFIG_TRANSPARENT_HUGEPAGE and, for the smaller sizes, Linux 6.8",
+            ));
+        }
+        None | Some("inherit") => general,
+        Some(_) => &own,
+    };
+    if thp_setting(file).is_none_or(|setting| ["never", "deny"].contains(&&*setting)) {
+        let whose = if is_shared { " for shared memory" } else { "" };
+        return Err(Error::unsupported(format!("{pages} are off{whose}"))
+            .hint(format!("as root: echo {on} > {THP_SETTINGS}/{file}")));
+    }
+    if files::own_status().and_then(|status| status.thp_enabled) == Some(false) {
+        return Err(
+            Error::unsupported(format!("{pages} are off for this process"))
+                .hint("start it from a process that has not set PR_SET_THP_DISABLE"),
+        );
+    }
+    Ok(())
+}
+
+/// Whether private memory can get the usual transparent huge pages.
 pub fn thp_enabled() -> bool {
-    effective_thp_setting("enabled").is_some_and(|setting| setting != "never")
-        && process_may_have_thp()
-}
-
-/// Like [`thp_enabled`], for a memfd.
-pub fn shared_thp_enabled() -> bool {
-    let setting = effective_thp_setting("shmem_enabled");
-    setting.is_some_and(|setting| !["never", "deny"].contains(&&*setting)) && process_may_have_thp()
+    check_thp(thp_size(), false).is_ok()
 }
 
 /// The free memory that could be given out as transparent huge pages without compacting it.

@@ -132,6 +132,12 @@ fn of_device(socket: &File, device: &[u8]) -> Option<Vec<Listed>> {
     Some(listed.collect())
 }
 
+/// `None` if it is not a verbs device.
+pub fn count_on(device: &str) -> Option<usize> {
+    std::fs::metadata(format!("/sys/class/infiniband/{device}")).ok()?;
+    Some(all()?.iter().filter(|it| it.device == device).count())
+}
+
 pub fn all() -> Option<Vec<Listed>> {
     // Opening the socket would load the kernel's RDMA core.
     std::fs::metadata("/sys/class/infiniband").ok()?;

@@ -35,11 +35,16 @@ impl RunQueue {
         queue.read().map(|_| queue)
     }
 
-    /// Returns the wait since the last reading, or 0 if that was brief.
-    fn read(&self) -> Option<u64> {
+    /// All that the thread has waited since it began.
+    pub fn total(&self) -> Option<u64> {
         let mut text = [0; 64];
         let length = self.file.read_at(&mut text, 0).ok()?;
-        let total = Schedstat::from_read(&text[..length]).ok()?.run_delay;
+        Some(Schedstat::from_read(&text[..length]).ok()?.run_delay)
+    }
+
+    /// Returns the wait since the last reading, or 0 if that was brief.
+    fn read(&self) -> Option<u64> {
+        let total = self.total()?;
         let (_, earlier) = self.reading.replace((Instant::now(), total));
         let waited = Some(total.saturating_sub(earlier)).filter(|&it| it >= BRIEF_NS);
         self.all_waits.update(|all| all + waited.unwrap_or(0));

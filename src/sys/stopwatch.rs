@@ -1,7 +1,8 @@
 //! Timing one call: read the clock, call, read the clock. Every figure of the benchmark is a difference of two [`now`]s.
 
 use super::run_queue::RunQueue;
-use crate::model::{Error, Op, Profile, Result};
+use super::sleeps::SleepMeter;
+use crate::model::{Error, Op, Profile, Result, Sleeps};
 use rustix::time::{ClockId, Timespec, clock_gettime};
 use std::ops::Range;
 
@@ -69,11 +70,27 @@ pub struct Stopwatch {
     pub probes: Vec<Box<dyn Probe>>,
     /// `None` if the calls' waits for a CPU are not counted.
     pub run_queue: Option<RunQueue>,
+    /// With a meter, a call's time leaves out its sleep, which goes into `sleeps`.
+    pub meter: Option<SleepMeter>,
+    pub sleeps: Sleeps,
 }
 
 impl Stopwatch {
     #[inline(always)]
     pub fn time<T>(&self, op: &Op, call: impl FnOnce() -> T) -> (T, u64) {
+        let before = self.meter.as_ref().map(|meter| (meter, meter.read()));
+        let (result, mut ns) = self.time_transfer(op, call);
+        if let Some((meter, before)) = before {
+            let sleep = meter.since(&before, ns);
+            ns -= sleep.asleep_ns + sleep.queued_ns;
+            self.sleeps.add(op, sleep.asleep_ns);
+        }
+        (result, ns)
+    }
+
+    /// Like [`Self::time`], but no sleep is left out. While the thread waits for a completion, Soft-RoCE does the work in others.
+    #[inline(always)]
+    pub fn time_transfer<T>(&self, op: &Op, call: impl FnOnce() -> T) -> (T, u64) {
         self.run_queue.iter().for_each(RunQueue::before_call);
         self.probes.iter().for_each(|probe| probe.before(op));
         let (result, Range { start, end }) = span(call);

@@ -5,16 +5,21 @@ use super::counted;
 use super::repetitions::{Batch, Remaining, Repetitions};
 use crate::device::{self, Access, Device, Region};
 use crate::memory::{self, Extent, Mapping, Memory, placement};
-use crate::model::{Environment, Measurement, Mode, Note, Op, Profiler, Result, State};
+use crate::model::{Environment, Measurement, Mode, Note, Op, Profiler, Result, State, stats};
 use crate::probe;
 use crate::sys::run_queue::RunQueue;
+use crate::sys::sleeps::SleepMeter;
 use crate::sys::stopwatch::{Findings, Stopwatch};
-use crate::sys::{cpus, limits};
+use crate::sys::{cpus, limits, signals};
 use clap::ValueEnum;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use std::cell::{Cell, OnceCell};
 use std::time::Duration;
+
+/// How many calls a round makes to find their share on the CPU: one for so many timed calls, and at most so many.
+const TIMED_FOR_EACH_METERED: u64 = 32;
+const MOST_METERED: u64 = 9;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Settings {
@@ -134,6 +139,8 @@ impl Bench {
         let stopwatch = Stopwatch {
             probes: probe::start(&settings.probes, settings.profiler)?,
             run_queue: counted::minds_a_busy_host().then(RunQueue::open).flatten(),
+            meter: counted::sleep_meter(),
+            ..Stopwatch::default()
         };
         Ok(Self {
             device_name,
@@ -183,6 +190,37 @@ impl Bench {
     /// A note if the device is now in a state that can have changed the figures of the case that has just ended.
     pub fn device_state(&self) -> Option<Note> {
         counted::numbering_state(|| register_a_page(&**self.device.get()?).ok()?)
+    }
+
+    /// Finds each op's share on the CPU, in calls of their own, because the meter would disturb the timed ones. `calls` makes
+    /// one call of each op with the stopwatch that it is given, and returns their times.
+    pub fn find_shares_on_cpu(
+        &self,
+        out: &mut Measurement,
+        mut calls: impl FnMut(&Stopwatch, &mut Measurement) -> Result<Vec<(Op, u64)>>,
+    ) -> Result<()> {
+        if self.stopwatch.meter.is_some() || signals::checkpoint().is_err() {
+            return Ok(());
+        }
+        let stopwatch = Stopwatch {
+            meter: Some(SleepMeter::open()),
+            ..Stopwatch::default()
+        };
+        let timed = out.series.first().map_or(0, |it| it.repeated.len());
+        let mut shares = Vec::new();
+        for _ in 0..(timed / TIMED_FOR_EACH_METERED).clamp(1, MOST_METERED) {
+            let times = calls(&stopwatch, out)?;
+            for ((op, ns), asleep) in times.iter().zip(stopwatch.sleeps.take_for(&times)) {
+                shares.push((
+                    op.clone(),
+                    1.0 - asleep as f64 / (ns + asleep).max(1) as f64,
+                ));
+            }
+        }
+        for (op, shares) in shares.into_iter().into_group_map() {
+            out.series_mut(&op)?.on_cpu = stats::median(shares);
+        }
+        Ok(())
     }
 
     pub fn collect_findings(&self, out: &mut Measurement) {

@@ -54,6 +54,9 @@ impl Buffer {
             State::Attached => {
                 let mut buffer = Self::touched(bench, case, out)?;
                 buffer.mapping.reattach()?;
+                if !case.mode.registration.is_on_demand() {
+                    out.remark("the pages are not mapped yet, so pinning takes its slow path");
+                }
                 Ok(Self { state, ..buffer })
             }
         }

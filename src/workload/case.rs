@@ -6,6 +6,7 @@ use super::declaration::{Declaration, Role};
 use crate::device::Info;
 use crate::model::units::{GIB, MIB};
 use crate::model::{Cell, Error, Measurement, Mode, Op, Result, State};
+use crate::sys::stopwatch::Stopwatch;
 use crate::sys::{cpus, pages};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -118,6 +119,9 @@ impl Case {
         if !self.shares_buffer(&bench.settings) {
             bench.leftover.take();
         }
+        let Stopwatch { meter, sleeps, .. } = &bench.stopwatch;
+        sleeps.take();
+        out.sleeps = meter.as_ref().map(|_| sleeps.clone());
         out.cpus.insert(cpus::current());
         out.error = self.workload.measure(bench, self, out).err();
         out.cpus.insert(cpus::current());

@@ -43,7 +43,8 @@ fn example(registration: Registration) -> Mode {
 
 /// Each kind of memory and each registration once. `--help` and `doctor` show these.
 pub fn listed() -> Vec<Mode> {
-    let memories = memory::ALL.iter().map(|source| Mode::pinned(source.name()));
+    let memories = memory::ALL.iter().filter(|source| source.is_listed());
+    let memories = memories.map(|source| Mode::pinned(source.name()));
     defaults()
         .into_iter()
         .chain(memories)

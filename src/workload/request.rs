@@ -196,7 +196,10 @@ impl Request {
                 patience: None,
                 unaligned: selection.unaligned,
                 state: selection.state,
-                memory: selection.memory.clone(),
+                memory: memory::Options {
+                    is_attached: selection.state == State::Attached,
+                    ..selection.memory.clone()
+                },
                 access: self.extra_rights(&devices)?,
                 cpu: repetition.cpu,
                 numa_node: repetition.numa_node,

@@ -4,7 +4,7 @@ use super::bench::Bench;
 use super::team::{self, Gate, Span};
 use crate::device::{Access, Device, Region};
 use crate::memory::{Extent, Mapping, Memory, bytes};
-use crate::model::{Error, Measurement, Mode, Result};
+use crate::model::{Error, Measurement, Mode, Op, Result};
 use crate::sys::cpus;
 use crate::sys::ranges::Set;
 use itertools::Itertools;
@@ -58,6 +58,7 @@ impl Shares {
     /// The wall time for each thread to do `fault` on its share of the mapping.
     pub fn fault_in(
         &self,
+        (bench, op): (&Bench, &Op),
         mapping: &mut Mapping,
         fault: fn(&mut [u8]) -> Result<()>,
     ) -> Result<u64> {
@@ -67,23 +68,33 @@ impl Shares {
             let length: u64 = share.iter().map(|chunk| chunk.length).sum();
             parts.extend(rest.split_off_mut(..length as usize));
         }
-        let [ns] = team::run(&self.cpus, parts, |part, gate| {
-            let (outcome, span) = gate.phase(|| fault(part))?;
-            outcome.map(|()| [span])
-        })?;
+        let [ns] = team::run(
+            (&bench.stopwatch.sleeps, [op]),
+            &self.cpus,
+            parts,
+            |part, gate| {
+                let (outcome, span) = gate.phase(|| fault(part))?;
+                outcome.map(|()| [span])
+            },
+        )?;
         Ok(ns)
     }
 
     /// Like [`Self::fault_in`], by a write to each page.
-    pub fn touch(&self, mapping: &mut Mapping) -> Result<u64> {
-        self.fault_in(mapping, |part| {
+    pub fn touch(&self, timed_as: (&Bench, &Op), mapping: &mut Mapping) -> Result<u64> {
+        self.fault_in(timed_as, mapping, |part| {
             bytes::touch(part);
             Ok(())
         })
     }
 
     /// The wall times of registering every chunk, and of deregistering them.
-    pub fn register(&self, bench: &Bench, device: &dyn Device, mode: &Mode) -> Result<[u64; 2]> {
+    pub fn register(
+        &self,
+        (bench, op): (&Bench, &Op),
+        device: &dyn Device,
+        mode: &Mode,
+    ) -> Result<[u64; 2]> {
         let memory = bench.settings.memory(mode)?;
         let tasks = self.chunks.iter().map(|chunks| Task {
             device: device.for_many_regions(),
@@ -92,7 +103,8 @@ impl Shares {
             access: &bench.settings.access,
             threads: self.chunks.len() as u64,
         });
-        team::run(&self.cpus, tasks.collect(), Task::run)
+        let timed_as = (&bench.stopwatch.sleeps, [op, const { &Op::DEREG }]);
+        team::run(timed_as, &self.cpus, tasks.collect(), Task::run)
     }
 }
 

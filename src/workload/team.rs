@@ -1,8 +1,10 @@
 //! Pinned threads that go through timed phases together.
 
+use super::counted;
 use crate::memory::placement;
-use crate::model::{Context, Error, Result};
+use crate::model::{Context, Error, Op, Result, Sleeps};
 use crate::sys::ranges::Set;
+use crate::sys::sleeps::Sleep;
 use crate::sys::stopwatch::{self, Moment};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Condvar, Mutex, PoisonError};
@@ -13,11 +15,14 @@ use std::thread;
 pub struct Span {
     start: Moment,
     end: Moment,
+    sleep: Sleep,
 }
 
 /// Runs `work` on a thread for each task, pinned to the `cpus` in turn. Returns each phase's wall
-/// time, from the first thread's start to the last one's end.
+/// time, from the first thread's start to the last one's end. Under the counted clock, the time in which no thread ran
+/// because of a sleep is left out, and goes into `sleeps` under the phase's op.
 pub fn run<T: Send, const PHASES: usize>(
+    (sleeps, ops): (&Sleeps, [&Op; PHASES]),
     cpus: &Set,
     tasks: Vec<T>,
     work: impl Fn(T, &Gate) -> Result<[Span; PHASES]> + Sync,
@@ -52,7 +57,16 @@ pub fn run<T: Send, const PHASES: usize>(
     Ok(std::array::from_fn(|phase| {
         let start = spans.iter().map(|own| own[phase].start).min();
         let end = spans.iter().map(|own| own[phase].end).max();
-        start.zip(end).map_or(0, |(start, end)| end.since(start))
+        let wall = start.zip(end).map_or(0, |(start, end)| end.since(start));
+        let own = spans.iter().map(|own| own[phase]);
+        if own.clone().all(|it| it.sleep.asleep_ns == 0) {
+            return wall;
+        }
+        let running =
+            own.map(|it| it.end.since(it.start) - it.sleep.asleep_ns - it.sleep.queued_ns);
+        let running = wall.min(running.sum());
+        sleeps.add(ops[phase], wall - running);
+        running
     }))
 }
 
@@ -93,15 +107,13 @@ impl Gate {
         while self.awake.load(Ordering::Acquire) < everyone {
             thread::yield_now();
         }
+        let meter = counted::sleep_meter().map(|meter| (meter.read(), meter));
         let start = stopwatch::now();
         let result = phase();
-        Ok((
-            result,
-            Span {
-                start,
-                end: stopwatch::now(),
-            },
-        ))
+        let end = stopwatch::now();
+        let sleep = meter.map(|(before, meter)| meter.since(&before, end.since(start)));
+        let sleep = sleep.unwrap_or_default();
+        Ok((result, Span { start, end, sleep }))
     }
 
     /// Returns the number of arrivals that completes this phase.
@@ -145,6 +157,7 @@ mod tests {
     /// Runs four threads, of which one calls `mishap` between two phases.
     fn with(mishap: fn() -> Result<()>) -> Result<[u64; 2]> {
         run(
+            (&Sleeps::default(), [&Op::REG, &Op::DEREG]),
             &crate::sys::cpus::allowed()?,
             vec![false, false, true, false],
             |unlucky, gate| {

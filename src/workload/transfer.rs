@@ -69,7 +69,7 @@ impl<'a> Loopback<'a> {
     ) -> Result<u64> {
         let (sender, most) = (&self.sender, self.sender.port.max_message);
         self.receiver.receiving(to, |inbox| {
-            let (result, ns) = stopwatch.time(op, || {
+            let (result, ns) = stopwatch.time_transfer(op, || {
                 let mut messages = from.pieces(most).zip(inbox.segment().pieces(most));
                 messages.try_for_each(|(data, target)| {
                     inbox.post(target)?;

@@ -7,7 +7,7 @@
 
 use super::BeforeAndAfter;
 use super::renames::Renames;
-use crate::model::{Profile, group_by};
+use crate::model::{StackCost, group_by};
 use itertools::Itertools;
 use std::collections::HashSet;
 
@@ -89,12 +89,12 @@ fn cut<'a>(shared: &HashSet<Descent>, stack: Stack<'a>) -> Anchored<'a> {
 /// Every cost of either side ends up in one of the returned stacks, in its own stage. If both sides are the same build of a
 /// kernel, nothing is folded.
 pub fn align<'a>(
-    base: &'a Profile,
-    new: &'a Profile,
+    base: &'a [StackCost],
+    new: &'a [StackCost],
     renames: &Renames<'a>,
     is_one_build: bool,
 ) -> Vec<AlignedStack<'a>> {
-    let before = base.stacks().iter().map(|it| Stack {
+    let before = base.iter().map(|it| Stack {
         frames: it.frames().map(|name| renames.new_name(name)).collect(),
         stage: &it.stage,
         cost: BeforeAndAfter {
@@ -102,7 +102,7 @@ pub fn align<'a>(
             new_ns: 0.0,
         },
     });
-    let after = new.stacks().iter().map(|it| Stack {
+    let after = new.iter().map(|it| Stack {
         frames: it.frames().collect(),
         stage: &it.stage,
         cost: BeforeAndAfter {
@@ -148,11 +148,11 @@ mod tests {
     use super::*;
     use crate::model::StackCost;
 
-    fn aligned<'a>(base: &'a Profile, new: &'a Profile) -> Vec<AlignedStack<'a>> {
+    fn aligned<'a>(base: &'a [StackCost], new: &'a [StackCost]) -> Vec<AlignedStack<'a>> {
         align(base, new, &Renames::find(base, new), false)
     }
 
-    fn profile(stacks: &[(impl AsRef<str>, f64)]) -> Profile {
+    fn profile(stacks: &[(impl AsRef<str>, f64)]) -> Vec<StackCost> {
         let costs = stacks.iter().map(|(stack, ns)| StackCost {
             stack: stack.as_ref().into(),
             stage: "any".into(),
@@ -218,7 +218,8 @@ mod tests {
                 profile(&stacks.collect_vec())
             });
             let sum = BeforeAndAfter::sum(aligned(&base, &new).iter().map(|it| it.cost));
-            assert_eq!((sum.base_ns, sum.new_ns), (base.total(), new.total()));
+            let total = |side: &[StackCost]| side.iter().map(|it| it.ns).sum::<f64>();
+assert_eq!((sum.base_ns, sum.new_ns), (total(&base), total(&new)));
             assert!(
                 aligned(&base, &base)
                     .iter()

@@ -8,7 +8,7 @@ use renames::Renames;
 
 use crate::analysis::runs::PooledRuns;
 use crate::model::units::KIB;
-use crate::model::{Cell, Error, Profiler, Result, Row, Run, group_by, stage};
+use crate::model::{Cell, Error, Profiler, Result, Row, Run, StackCost, group_by, stage};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::Serialize;
@@ -18,6 +18,9 @@ use serde::Serialize;
 pub struct Breakdown<'a> {
     #[serde(skip)]
     pub row: &'a Row,
+    /// What the stages and functions add up. For counts, that leaves out the waits.
+    #[serde(skip)]
+    pub stacks: &'a [StackCost],
     #[serde(flatten)]
     pub cell: &'a Cell,
     /// The stopwatch's figure for the call: the median if the profile is counted, and the mean if it is sampled.
@@ -28,6 +31,38 @@ pub struct Breakdown<'a> {
     pub stages: Vec<StageCost<'a>>,
     /// The most costly first.
     pub functions: Vec<FunctionCost<'a>>,
+    /// The longest first.
+    pub waits: Vec<Wait<'a>>,
+    /// `None` if the call pins nothing, or pins in a way of its driver's own.
+    pub pinning_path: Option<PinningPath>,
+}
+
+/// A place in which the call sleeps.
+#[derive(Serialize)]
+pub struct Wait<'a> {
+    /// The function that sleeps, and then its callers.
+    pub functions: Vec<&'a str>,
+    pub ns: f64,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PinningPath {
+    Fast,
+    Slow,
+}
+
+impl PinningPath {
+    pub const SLOW_FUNCTION: &str = "__get_user_pages";
+
+    fn of(stacks: &[StackCost]) -> Option<Self> {
+        let passes = |is_it: fn(&str) -> bool| stacks.iter().any(|it| it.frames().any(is_it));
+        let is_fast =
+            passes(|name| name.contains("user_pages_fast") || name.starts_with("gup_fast"));
+        passes(|name| name == Self::SLOW_FUNCTION)
+            .then_some(Self::Slow)
+            .or(is_fast.then_some(Self::Fast))
+    }
 }
 
 #[derive(Serialize)]
@@ -63,12 +98,30 @@ impl<'a> Breakdown<'a> {
             .row
             .flags()
             .any(|flag| Profiler::of_flag(flag) == Some(Profiler::Counted));
-        (self.total_ns / self.measured_ns - 1.0).abs() <= if is_counted { 0.03 } else { 0.25 }
+        // What other tasks do during a sleep is in the profile, and for the stopwatch it is part of the wait.
+        let measured = self.measured_ns + self.row.wait.unwrap_or(0.0);
+        (self.whole_ns() / measured - 1.0).abs() <= if is_counted { 0.03 } else { 0.25 }
     }
 
     fn of(row: &'a Row, is_sampled: bool, page_size: u64) -> Option<Self> {
-        let typical = row.typical().filter(|_| row.profile.total() > 0.0)?;
-        let stages = group_by(row.profile.stacks(), |&cost| cost.stage.as_str()).into_iter();
+        let stacks = if row.clock.is_time() {
+            row.profile.stacks()
+        } else {
+            row.profile.on_cpu()
+        };
+        let total_ns = stacks.iter().map(|it| it.ns).sum();
+        let typical = row.typical().filter(|_| total_ns > 0.0)?;
+        let waits = row.profile.off_cpu().iter().map(|it| Wait {
+            functions: it
+                .frames()
+                .rev()
+                .filter(|name| !name.starts_with('['))
+                .collect(),
+            ns: it.ns,
+        });
+        // A thread that was only preempted has no function.
+        let waits = waits.filter(|it| !it.functions.is_empty() || !row.clock.is_time());
+        let stages = group_by(stacks, |&cost| cost.stage.as_str()).into_iter();
         let stages = stages.map(|(stage, costs)| StageCost {
             stage,
             ns: costs.iter().map(|it| it.ns).sum(),
@@ -77,28 +130,33 @@ impl<'a> Breakdown<'a> {
             row,
             cell: &row.cell,
             measured_ns: row.stats.mean.filter(|_| is_sampled).unwrap_or(typical),
-            total_ns: row.profile.total(),
+            stacks,
+            total_ns,
+            waits: waits.sorted_by(|a, b| b.ns.total_cmp(&a.ns)).collect(),
+            pinning_path: PinningPath::of(stacks),
             pages: row
                 .cell
                 .offset
                 .saturating_add(row.cell.size)
                 .div_ceil(page_size),
             stages: stages.sorted_by_key(|it| stage::place(it.stage)).collect(),
-            functions: functions(row),
+            functions: functions(stacks),
         })
     }
 
-    pub fn stage_ns(&self, stage: &str) -> f64 {
-        self.stages
-            .iter()
-            .find(|it| it.stage == stage)
-            .map_or(0.0, |it| it.ns)
+    /// The call's work and its waits together.
+    pub fn whole_ns(&self) -> f64 {
+        self.row.profile.stacks().iter().map(|it| it.ns).sum()
+    }
+
+    pub fn wait_ns(&self) -> f64 {
+        self.waits.iter().fold(0.0, |sum, it| sum + it.ns)
     }
 }
 
-fn functions(row: &Row) -> Vec<FunctionCost<'_>> {
+fn functions(stacks: &[StackCost]) -> Vec<FunctionCost<'_>> {
     let mut inclusive = IndexMap::<&str, IndexMap<&str, f64>>::new();
-    for cost in row.profile.stacks() {
+    for cost in stacks {
         for function in cost.frames().unique() {
             *inclusive
                 .entry(function)
@@ -107,9 +165,7 @@ fn functions(row: &Row) -> Vec<FunctionCost<'_>> {
                 .or_default() += cost.ns;
         }
     }
-    let groups = group_by(row.profile.stacks(), |&cost| {
-        (cost.function(), cost.stage.as_str())
-    });
+    let groups = group_by(stacks, |&cost| (cost.function(), cost.stage.as_str()));
     let stages_of = groups.keys().counts_by(|&(function, _)| function);
     let functions = groups
         .into_iter()
@@ -154,6 +210,8 @@ pub struct Shift<'a> {
     pub cell: &'a Cell,
     #[serde(flatten)]
     pub whole: BeforeAndAfter,
+    /// The time asleep. For counts, it is not part of `whole`.
+    pub wait: BeforeAndAfter,
     pub pages: u64,
     /// The largest change first.
     pub stages: Vec<StageShift>,
@@ -213,7 +271,7 @@ impl<'a> Shift<'a> {
     }
 
     fn of(base: &Breakdown<'a>, new: &Breakdown<'a>, is_one_build: bool) -> Self {
-        let (before, after) = (&base.row.profile, &new.row.profile);
+        let (before, after) = (base.stacks, new.stacks);
         let renames = if is_one_build {
             Renames::default()
         } else {
@@ -237,6 +295,10 @@ impl<'a> Shift<'a> {
             whole: BeforeAndAfter {
                 base_ns: base.total_ns,
                 new_ns: new.total_ns,
+            },
+            wait: BeforeAndAfter {
+                base_ns: base.wait_ns(),
+                new_ns: new.wait_ns(),
             },
             pages: new.pages,
             stages: largest_first(stages, |it| it.cost),

@@ -1,6 +1,6 @@
 //! Which functions of one kernel have another name in the next.
 
-use crate::model::Profile;
+use crate::model::StackCost;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use std::collections::HashSet;
@@ -21,9 +21,9 @@ struct Function<'a> {
     own_ns: f64,
 }
 
-fn functions(profile: &Profile) -> IndexMap<&str, Function<'_>> {
+fn functions(profile: &[StackCost]) -> IndexMap<&str, Function<'_>> {
     let mut all = IndexMap::<&str, Function>::new();
-    for stack in profile.stacks() {
+    for stack in profile {
         let frames = stack.frames().collect_vec();
         for (depth, &name) in frames.iter().enumerate() {
             let function = all.entry(name).or_default();
@@ -39,7 +39,7 @@ fn functions(profile: &Profile) -> IndexMap<&str, Function<'_>> {
 impl<'a> Renames<'a> {
     /// A function that is gone is paired with a new one that has the same caller, if the two also
     /// share a callee or cost the same. Callers are paired before their callees.
-    pub fn find(base: &'a Profile, new: &'a Profile) -> Self {
+    pub fn find(base: &'a [StackCost], new: &'a [StackCost]) -> Self {
         let (before, after) = (functions(base), functions(new));
         let gone = before.iter().filter(|(name, _)| !after.contains_key(*name));
         let mut renames = Self::default();

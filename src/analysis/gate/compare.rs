@@ -3,7 +3,7 @@
 use super::capacity::CapacityPair;
 use super::device::{DeviceLoss, device_loss};
 use super::judged::{CellRatio, Judged};
-use super::pairing::{self, Matching, Pairing, Unpaired};
+use super::pairing::{self, Matching, Pair, Pairing, Unpaired};
 use super::verdict::{Change, Criteria, Verdict};
 use crate::analysis::runs::PooledRuns;
 use crate::analysis::runs::{Difference, changes_the_work, differences, option_differences};
@@ -258,6 +258,9 @@ pub fn compare<'a>(
         warnings.push(
             "one run has only means and the other only medians, and those are compared".into(),
         );
+    }
+    if pairs.iter().any(Pair::may_count_a_sleep) {
+        warnings.push("some calls sleep, and the side without wait_ns has counted that time as instructions; measure that side again".into());
     }
     let states = pairs
         .iter()

@@ -37,7 +37,10 @@ impl Evidence<'_> {
         let slack = match (self.is_average(statistic), self.is_band) {
             (true, true) => 1.0,
             // Counts have no noise, so they are judged size by size.
-            (true, false) if self.method.is_counted() && statistic == self.main().statistic => {
+            (true, false)
+                if self.method.is_counted()
+                    && [self.main().statistic, Statistic::Wait].contains(&statistic) =>
+            {
                 return (margin, margin.min(limit));
             }
             (true, false) => WIDE,

@@ -12,6 +12,9 @@ use crate::workload;
 use itertools::Itertools;
 use std::ops::Range;
 
+/// How many statistics are judged for runs that took turns.
+const STATISTICS_IN_TURNS: usize = 5;
+
 /// The finding for one cell or band.
 pub struct Judgement {
     /// The estimate for the figure that tables and charts show: the median, or else the mean.
@@ -126,8 +129,7 @@ impl Judged {
         let method = Method::of(base, new, &pairs);
         let in_one_band =
             |a: &Pair, b: &Pair| a.line == b.line && band_of(a.cell.size) == band_of(b.cell.size);
-        let estimates =
-            (pairs.len() + pairs.chunk_by(in_one_band).count()) * (Statistic::ALL.len() - 1);
+        let estimates = (pairs.len() + pairs.chunk_by(in_one_band).count()) * STATISTICS_IN_TURNS;
         let judge = Judge {
             criteria,
             estimator: Estimator { method, estimates },

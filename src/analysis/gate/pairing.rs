@@ -36,6 +36,8 @@ pub struct Side {
     /// The figures of each boot or, if there is only one, of each timed run. Never empty.
     pub(super) runs: Vec<Figures>,
     pub(super) slowest_run: Option<f64>,
+    work_and_wait: Option<[f64; 2]>,
+    mean_wait: Option<f64>,
 }
 
 impl Side {
@@ -55,6 +57,8 @@ impl Side {
                 row.by_run.clone()
             },
             slowest_run: row.slowest_run,
+            work_and_wait: row.work_and_wait(),
+            mean_wait: row.mean_wait,
         }
     }
 }
@@ -120,9 +124,31 @@ impl Pair {
         })
     }
 
+    /// How much the typical call's work has grown, and how much its wait. For [`Statistic::MeanWait`], the wait is the mean one.
+    pub fn rise_in_work_and_wait(&self, statistic: Statistic) -> Option<[f64; 2]> {
+        let [base, new] = [&self.base, &self.new].map(|side| {
+            let [work, wait] = side.work_and_wait?;
+            let mean = side.mean_wait.filter(|_| statistic == Statistic::MeanWait);
+            Some([work, mean.unwrap_or(wait)])
+        });
+        Some([new?[0] - base?[0], new?[1] - base?[1]])
+    }
+
+    /// Whether one side's count leaves out a sleep, and the other's is from before counts did that.
+    pub(super) fn may_count_a_sleep(&self) -> bool {
+        let waits = [self.base.mean_wait, self.new.mean_wait];
+        waits.contains(&None) && waits.iter().any(|&it| it > Some(0.0))
+    }
+
     /// Whether a few slow calls can move the statistic. If there is no median, the mean has to serve as the average.
     pub(super) fn is_tail(&self, statistic: Statistic) -> bool {
-        ![self.typical(), Statistic::TrimmedMean, Statistic::BestRound].contains(&statistic)
+        ![
+            self.typical(),
+            Statistic::TrimmedMean,
+            Statistic::BestRound,
+            Statistic::Wait,
+        ]
+        .contains(&statistic)
     }
 
     /// The factor by which the rounding of the stored times may have moved a ratio.

@@ -300,6 +300,7 @@ fn pool_facts(runs: &[Run]) -> Facts {
             .flat_map(|facts| facts.options.clone())
             .collect(),
         series: None,
+        other_regions: facts().filter_map(|facts| facts.other_regions).max(),
         layout: facts().map(|facts| facts.layout).max().flatten(),
         control_ns: stats::median(facts().filter_map(|facts| facts.control_ns)),
         control_spread: facts()

@@ -93,6 +93,9 @@ fn pool_cell(sources: &[Source]) -> Row {
         best_round: pooled(|row| row.best_round),
         queued_percent: pooled(|row| row.queued_percent),
         best_round_queued_percent: pooled(|row| row.best_round_queued_percent),
+        on_cpu_percent: stats::median(all(|row| row.on_cpu_percent)),
+        wait: pooled(|row| row.wait),
+        mean_wait: pooled(|row| row.mean_wait),
         control_ns: of_sources(&|it| it.row.control_ns.or(it.run.facts.control_ns)),
         shared_the_host: of_sources(&|it| Some(it.has_run_waited.into())) > Some(0.0),
         slowest_run: all(|row| {

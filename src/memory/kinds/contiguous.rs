@@ -4,9 +4,9 @@ use crate::memory::Options;
 use crate::memory::pooled::PooledPages;
 use crate::memory::residency::Residency;
 use crate::memory::source::{Backing, Source};
+use crate::model::Result;
 use crate::model::units::{self, GIB, MIB};
-use crate::model::{Error, Result};
-use crate::sys::pages::{self, Pool, THP_SETTINGS};
+use crate::sys::pages::{self, Pool};
 use rustix::mm::Advice;
 
 /// The size that people expect of a huge page. With base pages of 64 KiB, a transparent one has 512 MiB.
@@ -45,7 +45,8 @@ impl Source for Contiguous {
 
     fn backings(&self, _: &Options) -> Result<Vec<Box<dyn Backing>>> {
         let mut backings: Vec<Box<dyn Backing>> = Vec::new();
-        if pages::thp_enabled() {
+        let transparent = pages::check_thp(pages::thp_size(), false);
+        if transparent.is_ok() {
             backings.push(Box::new(Transparent));
         }
         // arm64 also has pools of 64 KiB pages, which are too small to help a NIC.
@@ -54,13 +55,12 @@ impl Source for Contiguous {
         for pool in pools.iter().filter(|pool| !pool.is_empty()) {
             backings.push(Box::new(PooledPages {
                 page_size: pool.page_size,
+                file: None,
                 is_fallback: true,
             }));
         }
-        if backings.is_empty() {
-            let error =
-                Error::unsupported("transparent huge pages are off and no hugetlb pool has pages")
-                    .hint(format!("as root: echo madvise > {THP_SETTINGS}/enabled"));
+        if let (Err(error), true) = (transparent, backings.is_empty()) {
+            let error = error.after("and no hugetlb pool has pages");
             return Err(match pools.first() {
                 Some(pool) => error.hint(format!(
                     "or, for 1 GiB, {}",

@@ -92,6 +92,7 @@ impl NamelessFile {
         let file = tempfile::tempfile_in(folder).tried_on("make a file in", folder)?;
         let system = FileSystem::of(folder)?;
         let pool = (system.kind == POOLED).then_some(PooledPages {
+            file: None,
             page_size: system.block_size,
             is_fallback: false,
         });

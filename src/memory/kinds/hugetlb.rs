@@ -4,8 +4,10 @@ use crate::memory::Options;
 use crate::memory::pooled::PooledPages;
 use crate::memory::source::{Backing, Source};
 use crate::model::units::{self, GIB, MIB};
-use crate::model::{Error, Result};
+use crate::model::{Context, Error, Result};
 use crate::sys::pages::Pool;
+use rustix::fs::{MemfdFlags, memfd_create};
+use std::fs::File;
 
 pub const TWO_MIB: Hugetlb = Hugetlb {
     name: "hugetlb-2m",
@@ -54,7 +56,11 @@ impl Source for Hugetlb {
         self.calls
     }
 
-    fn backings(&self, _: &Options) -> Result<Vec<Box<dyn Backing>>> {
+    fn can_be_attached(&self) -> bool {
+        true
+    }
+
+    fn backings(&self, options: &Options) -> Result<Vec<Box<dyn Backing>>> {
         let size = units::size(self.page_size);
         match Pool::of(self.page_size) {
             None => Err(Error::unsupported(format!(
@@ -66,8 +72,17 @@ impl Source for Hugetlb {
             .hint(pool.how_to_fill("N"))),
             Some(_) => Ok(vec![Box::new(PooledPages {
                 page_size: self.page_size,
+                file: options.is_attached.then(|| self.memfd()).transpose()?,
                 is_fallback: false,
             })]),
         }
+    }
+}
+
+impl Hugetlb {
+    fn memfd(&self) -> Result<File> {
+        let size = MemfdFlags::from_bits_retain(self.page_size.ilog2() << libc::MFD_HUGE_SHIFT);
+        let file = memfd_create("mrbench", MemfdFlags::CLOEXEC | MemfdFlags::HUGETLB | size);
+        file.map(File::from).tried("make a memfd of hugetlb pages")
     }
 }

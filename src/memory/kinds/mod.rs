@@ -4,6 +4,7 @@ mod contiguous;
 mod file;
 mod gpu;
 mod hugetlb;
+mod mid_size;
 mod plain;
 mod scattered;
 mod shm;
@@ -19,6 +20,13 @@ pub const ALL: &[&dyn Source] = &[
     &contiguous::Contiguous,
     &plain::NATURAL,
     &scattered::Scattered,
+    &mid_size::ALL[0],
+    &mid_size::ALL[1],
+    &mid_size::ALL[2],
+    &mid_size::ALL[3],
+    &mid_size::ALL[4],
+    &mid_size::ALL[5],
+    &mid_size::ALL[6],
     &hugetlb::TWO_MIB,
     &hugetlb::ONE_GIB,
     &shm::BASE_PAGES,

@@ -4,7 +4,7 @@ use crate::memory::Options;
 use crate::memory::residency::Residency;
 use crate::memory::source::{Backing, Reach, Source};
 use crate::model::{Context, Environment, Error, Result};
-use crate::sys::pages::{self, THP_SETTINGS};
+use crate::sys::pages;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::mm::Advice;
 use std::fs::File;
@@ -65,12 +65,8 @@ impl Source for Shm {
     }
 
     fn backings(&self, _: &Options) -> Result<Vec<Box<dyn Backing>>> {
-        if self.is_huge && !pages::shared_thp_enabled() {
-            return Err(
-                Error::unsupported("transparent huge pages are off for shared memory").hint(
-                    format!("as root: echo advise > {THP_SETTINGS}/shmem_enabled"),
-                ),
-            );
+        if self.is_huge {
+            pages::check_thp(pages::thp_size(), true)?;
         }
         let file = memfd_create("mrbench", MemfdFlags::CLOEXEC).tried("make a memfd")?;
         Ok(vec![Box::new(Memfd {

@@ -6,7 +6,7 @@ use crate::analysis::{
     CapacityPair, CellRatio, Change, Criteria, DeviceLoss, Difference, Estimate, Interval,
     Matching, Method, PooledRuns, Unpaired, Verdict, caveat,
 };
-use crate::model::{Environment, Row, Run, Statistic, Status, group_by, units};
+use crate::model::{Clock, Environment, Row, Run, Statistic, Status, group_by, units};
 use crate::render::document::Document;
 use crate::render::phrases::{self, change_in_words, span};
 use crate::workload;
@@ -153,6 +153,14 @@ pub fn cautions(
         lines.push(format!(
             "The CPUs differ, so the figures are taken at their word: {base} -> {new}."
         ));
+    }
+    for (role, side) in [("BASE", base), ("NEW", new)] {
+        if let Some(count @ 1..) = side.run.facts.other_regions {
+            lines.push(format!(
+                "Other processes had {} on the device during {role}. Its calls may have waited behind theirs.",
+                units::several(count, "region")
+            ));
+        }
     }
     lines.extend(trust::doubts(comparison));
     lines.extend(trust::cleared_page(comparison));
@@ -361,19 +369,49 @@ pub fn stretches(comparison: &Comparison, change: Change) -> Vec<String> {
         )?;
         let (first, last) = (stretch[0].0, stretch[stretch.len() - 1].0);
         let sizes = units::size_range(first.cell.size, last.cell.size);
+        let statistic = statistic(&stretch[0].1)?;
         let amount = match change {
+            _ if statistic.is_of_a_wait() => "a longer wait".into(),
             Change::Unsure => format!("ratio {}", span(ratios, phrases::ratio)),
             _ => change_in_words(ratios, comparison.clock()),
         };
-        let which = match statistic(&stretch[0].1)? {
-            Statistic::Median => String::new(),
+        let mut which = match statistic {
+            Statistic::Median | Statistic::Wait => String::new(),
+            Statistic::MeanWait => " in some calls".into(),
             statistic => format!(" ({})", statistic.words()),
         };
+        if (statistic == Statistic::Median || statistic.is_of_a_wait())
+            && (change != Change::Unsure || statistic.is_of_a_wait())
+            && let Some(rise) = last.rise_in_work_and_wait(statistic)
+        {
+            let size = (stretch.len() > 1).then_some(last.cell.size);
+            which.extend(work_and_wait(rise, size, comparison.clock()));
+        }
         let extent = ratios.high.max(ratios.low.recip());
         Some((extent, format!("{}, {sizes}: {amount}{which}", first.line)))
     });
     let largest_first = sentences.sorted_by(|(a, _), (b, _)| b.total_cmp(a));
     largest_first.map(|(_, sentence)| sentence).collect()
+}
+
+/// As in "; at 2 MiB, work +3.10 µs and waiting +2.00 ms". `None` for counts whose wait is the same.
+fn work_and_wait([work, wait]: [f64; 2], size: Option<u64>, clock: Clock) -> Option<String> {
+    let sign = |ns: f64| if ns < 0.0 { '-' } else { '+' };
+    let at = size.map(|size| format!("at {}, ", units::size(size)));
+    let (at, work) = (
+        at.unwrap_or_default(),
+        format!("work {}{}", sign(work), clock.show(work.abs())),
+    );
+    match wait {
+        0.0 => clock
+            .is_time()
+            .then(|| format!("; {at}{work} and no change in waiting")),
+        _ => Some(format!(
+            "; {at}{work} and waiting {}{}",
+            sign(wait),
+            units::duration(wait.abs())
+        )),
+    }
 }
 
 fn capacity(pair: &CapacityPair) -> String {

@@ -120,6 +120,9 @@ fn band_line(judged: &Judged, band: &BandRatio, clock: Clock) -> Vec<String> {
     let cells = judged.cells_of(band);
     let (summary, main) = (judged.summary_of(band), &band.judgement.main);
     let mut call = summary.change.words(clock).to_owned() + &other_statistic(summary);
+    if summary.deciding.statistic.is_of_a_wait() && summary.change == Change::Slower {
+        call = "waits longer".into();
+    }
     let sharing = cells
         .iter()
         .filter(|cell| cell.judgement.change == summary.change)

@@ -59,12 +59,7 @@ pub fn folded(explanation: &Explanation) -> String {
 }
 
 pub fn stacks(cell: &Breakdown) -> Vec<String> {
-    let costs = cell
-        .row
-        .profile
-        .stacks()
-        .iter()
-        .filter(|cost| cost.ns >= 0.5);
+    let costs = cell.stacks.iter().filter(|cost| cost.ns >= 0.5);
     costs
         .map(|cost| format!("{} {:.0}", cost.stack, cost.ns))
         .collect()

@@ -8,8 +8,8 @@ mod two;
 use super::document::Document;
 use super::sources::sources;
 use super::{Format, mail, pretty, runs};
-use crate::analysis::explain::{Breakdown, Shift, largest_first};
-use crate::analysis::{PooledRuns, differences};
+use crate::analysis::explain::{BeforeAndAfter, Breakdown, Shift, largest_first};
+use crate::analysis::{PooledRuns, caveat, differences};
 use crate::model::{Clock, Error, Note, Profiler, Result, Row, units};
 use itertools::Itertools;
 
@@ -54,9 +54,13 @@ impl<'a> Explanation<'a> {
 
     pub fn between(base: &'a PooledRuns, new: &'a PooledRuns) -> Result<Self> {
         let (earlier, later) = (profiled(base)?, profiled(new)?);
-        let shifts = largest_first(Shift::all([base, new], &earlier, &later)?, |shift| {
-            shift.whole
-        });
+        let shifts = largest_first(
+            Shift::all([base, new], &earlier, &later)?,
+            |shift| match new.clock().is_time() {
+                true => shift.whole,
+                false => BeforeAndAfter::sum([shift.whole, shift.wait]),
+            },
+        );
         if shifts.is_empty() {
             return Err(Error::new("the two runs have profiled nothing in common")
                 .hint("profile both with the same --sizes, --modes and --offset"));
@@ -72,7 +76,7 @@ impl<'a> Explanation<'a> {
     fn cells(&self) -> Vec<&Breakdown<'a>> {
         self.breakdowns[0]
             .iter()
-            .sorted_by(|a, b| b.total_ns.total_cmp(&a.total_ns))
+            .sorted_by(|a, b| b.whole_ns().total_cmp(&a.whole_ns()))
             .collect()
     }
 
@@ -187,9 +191,11 @@ impl<'a> Explanation<'a> {
 
     pub(super) fn details(&self, reader: Reader, top: usize, document: &mut Document) {
         let scale = self.scale();
+        let is_a_nic = |side: usize| caveat(&self.sides[side].run).is_none();
         let mut others = match &self.shifts[..] {
             [] => {
                 let cells = self.cells();
+                document.list(one::facts(cells[0], is_a_nic(0)));
                 one::details(cells[0], scale, top, document);
                 cells[1..]
                     .iter()
@@ -197,6 +203,24 @@ impl<'a> Explanation<'a> {
                     .collect_vec()
             }
             shifts => {
+                let [before, after] = [0, 1].map(|side| {
+                    let own = self.breakdowns[side]
+                        .iter()
+                        .filter(|it| it.cell == shifts[0].cell);
+                    own.flat_map(|it| one::facts(it, is_a_nic(side)))
+                        .collect_vec()
+                });
+                let only = |side, own: &[String], other: &[String]| {
+                    let own = own.iter().filter(|it| !other.contains(it));
+                    own.map(|it| format!("{side}: {it}")).collect_vec()
+                };
+                document.list(
+                    [
+                        only("Before", &before, &after),
+                        only("After", &after, &before),
+                    ]
+                    .concat(),
+                );
                 two::details(&shifts[0], scale, reader, top, document);
                 shifts[1..]
                     .iter()

@@ -2,6 +2,7 @@
 
 use super::{Reader, Scale};
 use crate::analysis::explain::{BeforeAndAfter, FunctionShift, Shift, largest_first};
+use crate::model::units;
 use crate::render::document::Document;
 use crate::render::phrases::{REP_CAVEAT, exact_percent};
 use crate::render::table::Table;
@@ -13,14 +14,23 @@ const NEGLIGIBLE: f64 = 0.005;
 pub(super) fn lead(shift: &Shift, scale: Scale) -> String {
     let BeforeAndAfter { base_ns, new_ns } = shift.whole;
     format!(
-        "{} goes from {} to {}{}, {}{}.",
+        "{} goes from {} to {}{}, {}{}{}.",
         shift.cell,
         scale.show(base_ns),
         scale.show(new_ns),
         scale.unit(),
         exact_percent(base_ns, new_ns),
-        main_stages(shift, scale)
+        main_stages(shift, scale),
+        wait_beside_counts(shift, scale)
     )
+}
+
+fn wait_beside_counts(shift: &Shift, scale: Scale) -> String {
+    let [base, new] = [shift.wait.base_ns, shift.wait.new_ns].map(units::duration);
+    match scale.clock.is_time() || base == new {
+        true => String::new(),
+        false => format!("; its wait goes from {base} to {new}"),
+    }
 }
 
 /// How many stages the first sentence names. They are the first of the shift's.
@@ -45,7 +55,8 @@ fn main_stages(shift: &Shift, scale: Scale) -> String {
 
 pub(super) fn in_a_line(shift: &Shift, scale: Scale) -> String {
     let percent = exact_percent(shift.whole.base_ns, shift.whole.new_ns);
-    format!("{}: {percent}{}", shift.cell, main_stages(shift, scale))
+    let (stages, wait) = (main_stages(shift, scale), wait_beside_counts(shift, scale));
+    format!("{}: {percent}{stages}{wait}", shift.cell)
 }
 
 pub(super) fn details(

@@ -129,6 +129,8 @@ pub fn facts(record: &Environment) -> Facts {
         control_ns: parsed(record, Environment::CONTROL_NS).filter(|ns: &f64| ns.is_normal()),
         control_spread: parsed(record, Environment::CONTROL_SPREAD)
             .filter(|it: &f64| it.is_finite() && *it >= 1.0),
+        other_regions: text(Environment::OTHER_REGIONS)
+            .and_then(|counts| counts.split(' ').filter_map(|it| it.parse().ok()).max()),
         lab: lab.map(|kernel_command_line| LabBoot {
             kernel_command_line,
             appended: text("lab_append"),

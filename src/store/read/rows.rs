@@ -208,6 +208,9 @@ impl<'a> Columns<'a> {
             best_round: real("best_round_ns")?,
             queued_percent: percent("queued_percent")?,
             best_round_queued_percent: percent("best_round_queued_percent")?,
+            on_cpu_percent: percent("on_cpu_percent")?,
+            wait: real("wait_ns")?,
+            mean_wait: real("mean_wait_ns")?,
             huge_percent: percent("huge_percent")?,
             ..Row::default()
         })

@@ -12,6 +12,7 @@ use super::buffer::Buffer;
 use super::repetitions::Repetitions;
 use crate::model::units::MIB;
 use crate::model::{Clock, Note};
+use crate::sys::sleeps::SleepMeter;
 use crate::sys::{files, host};
 use std::os::unix::net::UnixDatagram;
 use std::sync::LazyLock;
@@ -67,6 +68,11 @@ pub fn pause() {
     if let Some((socket, _)) = &*SILENT {
         let _ = socket.recv(&mut [0]);
     }
+}
+
+/// The counted clock also runs while the CPU is idle, so each call's sleep is taken out of its count.
+pub fn sleep_meter() -> Option<SleepMeter> {
+    is_counted().then(SleepMeter::open)
 }
 
 /// A fixed seed for the order of the cases. Each case changes the kernel's state for the later ones.

@@ -3,6 +3,7 @@
 use crate::memory::bytes;
 use crate::model::units::MIB;
 use crate::model::{Error, Measurement, Mode, Op, Result};
+use crate::sys::stopwatch::Stopwatch;
 use crate::workload::buffer::Buffer;
 use crate::workload::case::Workload;
 use crate::workload::retakes::Retakes;
@@ -55,23 +56,23 @@ impl Workload for Copying {
         let mut bounce = Endpoint::counterpart(device, case.size.min(BOUNCE))?;
         let (source, target) = (buffer.bytes(), bounce.buffer.bytes_mut());
         let mut retakes = Retakes::new(bench);
-        let mut try_once = || {
+        let mut copy = |stopwatch: &Stopwatch| {
             if !bytes::evict(source) {
                 return Err(Error::unsupported(
                     "mrbench cannot flush this processor's caches, and a copy from the cache would look too fast",
                 ));
             }
             counted::pause();
-            let ((), ns) = bench.stopwatch.time(&COPY, || {
+            let ((), ns) = stopwatch.time(&COPY, || {
                 source
                     .chunks(BOUNCE as usize)
                     .for_each(|piece| bytes::copy(piece, target));
             });
-            retakes.keep(&[(COPY, ns)], out)
+            Ok([(COPY, ns)])
         };
         for _ in counted::paused_repetitions(bench.settings.repetitions, &buffer).iterations() {
-            while !try_once()? {}
+            while !retakes.keep(&copy(&bench.stopwatch)?, out)? {}
         }
-        Ok(())
+        bench.find_shares_on_cpu(out, |stopwatch, _| copy(stopwatch).map(Vec::from))
     }
 }

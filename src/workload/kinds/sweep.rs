@@ -7,6 +7,7 @@ use crate::model::units::{GIB, MIB};
 use crate::model::{
     Cell, Clock, Measurement, Mode, NaturalFactor, Op, Registration, Result, State,
 };
+use crate::sys::stopwatch::Stopwatch;
 use crate::sys::{host, signals};
 use crate::workload::buffer::Buffer;
 use crate::workload::case::{OpContext, Workload};
@@ -176,6 +177,10 @@ impl Workload for Sweep {
             let mut iterations = repetitions.iterations();
             iterations.try_for_each(|_| prepared.once(out))?;
         }
+        bench.find_shares_on_cpu(out, |stopwatch, out| {
+            prepared.cycle(stopwatch, out)?;
+            Ok(prepared.times.clone())
+        })?;
         prepared.buffer.hand_on(bench, case);
         Ok(())
     }
@@ -214,12 +219,17 @@ impl<'a> Prepared<'a> {
         })
     }
 
+    /// Makes one call of each op.
+    fn cycle(&mut self, stopwatch: &Stopwatch, out: &mut Measurement) -> Result<()> {
+        timed::cycle(&mut self.region, stopwatch, &mut self.times)?;
+        self.iterations += 1;
+        self.buffer.restore(self.iterations - 1, out)
+    }
+
     /// Makes one call of each op, and adds their times to `out`.
     fn once(&mut self, out: &mut Measurement) -> Result<()> {
         loop {
-            timed::cycle(&mut self.region, &self.bench.stopwatch, &mut self.times)?;
-            self.buffer.restore(self.iterations, out)?;
-            self.iterations += 1;
+            self.cycle(&self.bench.stopwatch, out)?;
             if self.retakes.keep(&self.times, out)? {
                 return Ok(());
             }

@@ -146,13 +146,13 @@ impl Workload for Threads {
         out.flag(format!("--chunk {}", units::compact_size(self.chunk)));
         shares.describe(out);
         if times_touch {
-            let ns = shares.touch(&mut buffer.mapping)?;
+            let ns = shares.touch((bench, &TOUCH), &mut buffer.mapping)?;
             buffer.prove(out)?;
             out.add_counting_first(&TOUCH, ns)?;
         }
         for iteration in bench.settings.repetitions.iterations() {
             let [reg, dereg] = bystander::beside(iteration, out, || {
-                shares.register(bench, device, &case.mode)
+                shares.register((bench, &Op::REG), device, &case.mode)
             })?;
             if !times_touch {
                 buffer.restore(iteration, out)?;

@@ -120,7 +120,7 @@ impl<'a> Window<'a> {
             .region
             .handle()
             .tried("use a region that is not registered")?;
-        let (result, ns) = stopwatch.time(op, || {
+        let (result, ns) = stopwatch.time_transfer(op, || {
             status(post(pair.qp.as_ptr(), mr)).tried("post a request for a window")?;
             pair.wait(Awaited::SEND, 0, || Ok(()))
         });

@@ -231,7 +231,7 @@ impl<'a> Exchange<'a> {
         server: impl FnOnce() -> Result<()>,
         check_peer: impl Fn() -> Result<()>,
     ) -> Result<u64> {
-        let (result, ns) = self.bench.stopwatch.time(&ROUND_TRIP, || {
+        let (result, ns) = self.bench.stopwatch.time_transfer(&ROUND_TRIP, || {
             inbox.pair.post_send(outbox)?;
             server()?;
             inbox.wait(Awaited::BOTH, outbox.length(), check_peer)
@@ -264,7 +264,7 @@ impl<'a> Exchange<'a> {
             qp.receiving(fresh.buffer.receive_buffer(fresh.region)?, |echo| {
                 echo.post(echo.segment())?;
                 peer.meet()?;
-                let (result, ns) = self.bench.stopwatch.time(&CYCLE, || {
+                let (result, ns) = self.bench.stopwatch.time_transfer(&CYCLE, || {
                     reply(echo, || peer.alive())?;
                     echo.wait(Awaited::SEND, self.case.size, || peer.alive())
                 });

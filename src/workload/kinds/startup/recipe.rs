@@ -91,18 +91,22 @@ impl Recipe {
             let mut times = vec![(MAP, map)];
             let [reg, _] = bystander::beside(iteration, out, || {
                 match self.faults {
-                    Faults::Touch => times.push((FAULT, shares.touch(mapping)?)),
-                    Faults::Populate => {
-                        times.push((FAULT, shares.fault_in(mapping, bytes::populate)?))
-                    }
+                    Faults::Touch => times.push((FAULT, shares.touch((bench, &FAULT), mapping)?)),
+                    Faults::Populate => times.push((
+                        FAULT,
+                        shares.fault_in((bench, &FAULT), mapping, bytes::populate)?,
+                    )),
                     Faults::Registration => {}
                 }
-                shares.register(bench, device, &case.mode)
+                shares.register((bench, &Op::REG), device, &case.mode)
             })?;
             times.push((Op::REG, reg));
             times.push((Op::TOTAL, times.iter().map(|(_, ns)| ns).sum()));
             if self.faults == Faults::Registration && !case.mode.registration.defers_faults() {
-                times.push((REG_WARM, shares.register(bench, device, &case.mode)?[0]));
+                times.push((
+                    REG_WARM,
+                    shares.register((bench, &REG_WARM), device, &case.mode)?[0],
+                ));
             }
             buffer.prove_registered(iteration, out)?;
             out.add(&times)?;
