@@ -9,7 +9,7 @@ const LAYERS: &[&[&str]] = &[
     &["model"],
     &["sys"],
     &["memory"],
-    &["device", "probe"],
+    &["device", "probe", "stacks"],
     &["workload"],
     &["store"],
     &["run"],

@@ -17,6 +17,7 @@ mod probe;
 mod recheck;
 mod render;
 mod run;
+mod stacks;
 mod store;
 mod sys;
 mod trace;

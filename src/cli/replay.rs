@@ -80,7 +80,12 @@ pub fn run(matches: &ArgMatches) -> Result<u8> {
     }
     let original = Original::of(&replay, args.touched);
     let is_complete = replay.is_recorded_whole && replay.cut == 0;
-    let mut plan = replay::plan(&args.request, replay.script, remarks)?;
+    let mut plan = replay::plan(
+        &args.request,
+        replay.script,
+        remarks,
+        replay.likeness.map(|(mode, _)| mode),
+    )?;
     plan.facts.set("replay_complete", is_complete);
     plan.facts.set_or_empty(
         "replay_matching_mode",

@@ -2,9 +2,9 @@
 //! The process may be mrbench itself, or a program that it traces.
 
 use super::backing::Backing;
-use crate::memory::{Extent, Headroom};
-use crate::model::Error;
-use crate::model::units::{KIB, rough_size};
+use crate::memory::{Extent, Headroom, PageSizes};
+use crate::model::units::{KIB, rough_size, whole};
+use crate::model::{Cause, Error};
 use crate::sys::pages;
 use crate::sys::process::{MapCount, Memlock, Process, RdmaCap};
 use procfs::process::{MMPermissions, MMapPath, MemoryMap};
@@ -58,6 +58,7 @@ impl Limit {
             } => {
                 let hard = limit.hard_limit_in_words();
                 let error = error
+                    .because(Cause::Memlock)
                     .hint(format!(
                         "this process may lock {} (memlock, ulimit -l; {hard})",
                         rough_size(limit.soft)
@@ -70,6 +71,7 @@ impl Limit {
                 error.hint(limit.fix_for(pinned.saturating_add(wanted)))
             }
             Self::RdmaCgroup(cap) => error
+                .because(Cause::RdmaCgroup)
                 .hint(format!(
                     "the rdma cgroup {} allows {} objects on this device, and all are in use",
                     cap.cgroup, cap.objects
@@ -77,9 +79,11 @@ impl Limit {
                 .hint("raise hca_object in its rdma.max, or use fewer regions and queues"),
             Self::MaxMapCount(count) => count.explain(error),
             Self::MaxMrSize(limit) => error
+                .because(Cause::MaxMrSize)
                 .hint(format!("the device's max_mr_size is {}", rough_size(limit)))
                 .hint("register the buffer as several regions"),
             Self::MaxMr(limit) => error
+                .because(Cause::MaxMr)
                 .hint(format!("the device's max_mr is {limit} regions"))
                 .hint("use fewer, larger regions"),
         }
@@ -121,6 +125,25 @@ impl Attempt<'_> {
         self.unpinnable_page().or_else(|| self.lack_of_memory())
     }
 
+    /// For ENOMEM from a device: what in the range's pages makes it need many entries.
+    pub fn small_pages(&self) -> Option<String> {
+        let length = Some(self.extent.length)
+            .filter(|&it| self.errno == libc::ENOMEM && it >= pages::thp_size())?;
+        let found = PageSizes::of(&self.process, &self.process.areas(true)?, self.extent);
+        let base = pages::page_size();
+        found
+            .in_words(base)
+            .map(|words| format!("the range has {words}"))
+            .or_else(|| {
+                (found.smallest == Some(base)).then(|| {
+                    format!(
+                        "its {} base pages each take an entry, so try huge pages",
+                        whole(length.div_ceil(base) as f64)
+                    )
+                })
+            })
+    }
+
     fn unpinnable_page(&self) -> Option<Error> {
         let Extent { address, length } = self.extent;
         let end = address.saturating_add(length);
@@ -159,15 +182,17 @@ impl Attempt<'_> {
                 process: &self.process,
                 area,
             };
-            let found = self
-                .lack_of_rights(area)
-                .or_else(|| backing.obstacle_to(end, self.writes, self.errno));
-            if let Some(error) = found.or_else(|| self.split_huge_page(&backing)) {
-                return at_page(next, error);
+            let found = self.lack_of_rights(area).map(|error| (next, error));
+            let found = found.or_else(|| backing.obstacle_to(end, self.writes, self.errno));
+            if let Some((at, error)) =
+                found.or_else(|| Some((next, self.split_huge_page(&backing)?)))
+            {
+                return at_page(at.max(next), error);
             }
             next = area.address.1;
         }
         let unmapped = Error::new("is not mapped")
+            .because(Cause::NotMapped)
             .hint("check the address and the length, and that the buffer has not been freed");
         (next < end).then(|| at_page(next, unmapped))?
     }
@@ -175,14 +200,16 @@ impl Attempt<'_> {
     fn lack_of_rights(&self, area: &MemoryMap) -> Option<Error> {
         let may = |right| area.perms.contains(right);
         if !may(MMPermissions::READ) && !may(MMPermissions::WRITE) {
-            let error = Error::new("allows no access, like a guard page or GPU memory");
-            Some(
-                error
-                    .hint("check the length; GPU memory needs nvidia-peermem or ibv_reg_dmabuf_mr"),
-            )
+            let error = Error::new("allows no access, like a guard page or GPU memory")
+                .because(Cause::NoAccess);
+            Some(error.hint(match self.process.uses_a_gpu() {
+                true => "check the length; GPU memory needs nvidia-peermem or ibv_reg_dmabuf_mr",
+                false => "check the length",
+            }))
         } else {
             (self.writes && !may(MMPermissions::WRITE)).then(|| {
                 Error::new("is read-only, and the call asks for write access")
+                    .because(Cause::ReadOnly)
                     .hint("leave out the write flags, or make the memory writable")
             })
         }
@@ -198,6 +225,7 @@ impl Attempt<'_> {
         let is_split = address % page_size >= pages::page_size() || end % page_size != 0;
         (is_split && self.may_protect_forks && self.errno == libc::EINVAL).then(|| {
             Error::new("is part of a hugetlb page, which fork protection cannot cover")
+                .because(Cause::ForkHugetlb)
                 .hint("register whole pages, or set RDMAV_HUGEPAGES_SAFE=1")
                 .hint(self.process.how_to_end_fork_protection())
         })
@@ -210,6 +238,7 @@ impl Attempt<'_> {
             room.is_bound_by_movable_zones() || self.process.status()?.vmrss? * KIB < length;
         (self.errno == libc::ENOMEM && needs_more && room.free() < length).then(|| {
             Error::new(format!("only {room}"))
+                .because(Cause::NoMemory)
                 .hint("register less, or give the job more of that memory")
         })
     }

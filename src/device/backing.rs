@@ -1,7 +1,7 @@
 //! What backs a mapping, and why the kernel cannot pin that for this process.
 
-use crate::model::Error;
 use crate::model::units::{rough_size, size};
+use crate::model::{Cause, Error};
 use crate::sys::pages::{Pool, page_size};
 use crate::sys::process::Process;
 use crate::sys::{cgroup, host, mounts};
@@ -28,36 +28,31 @@ impl Backing<'_> {
         Some(self.figure("KernelPageSize")).filter(|&size| size > page_size())
     }
 
-    /// The size of the pages that hold most of its resident memory.
-    pub fn page_size(&self) -> u64 {
-        let huge = ["AnonHugePages", "ShmemPmdMapped", "FilePmdMapped"].map(|it| self.figure(it));
-        let is_huge = 2 * huge.iter().sum::<u64>() > self.figure("Rss");
-        let transparent = is_huge.then(crate::sys::pages::thp_size);
-        self.hugetlb_page_size()
-            .or(transparent)
-            .unwrap_or(page_size())
-    }
-
     /// Why no registration can pin this mapping, even for reading. The error's first line continues the words "the page".
     pub fn obstacle(&self) -> Option<Error> {
         self.lack_of_huge_pages().or_else(|| self.dax())
     }
 
-    /// Like [`Self::obstacle`], for one registration, which reaches up to the address `end`.
-    pub fn obstacle_to(&self, end: u64, writes: bool, errno: i32) -> Option<Error> {
+    /// Like [`Self::obstacle`], for one registration, which reaches up to the address `end`. Also returns where the obstacle begins.
+    pub fn obstacle_to(&self, end: u64, writes: bool, errno: i32) -> Option<(u64, Error)> {
         let of_device = || {
             self.has(VmFlags::IO | VmFlags::PF).then(|| {
                 Error::new(format!(
                     "is a device's memory ({}), which has no pages to pin",
                     self.name()
                 ))
+                .because(Cause::DeviceMemory)
                 .hint("register it as a dma-buf, or load a peer-memory driver for that device")
             })
         };
-        self.obstacle()
-            .or_else(of_device)
+        let from_the_start = |error| (self.area.address.0, error);
+        (self.obstacle().or_else(of_device).map(from_the_start))
             .or_else(|| self.missing_part_of_a_file(end))
-            .or_else(|| self.write_back(errno).filter(|_| writes))
+            .or_else(|| {
+                self.write_back(errno)
+                    .filter(|_| writes)
+                    .map(from_the_start)
+            })
     }
 
     fn name(&self) -> String {
@@ -76,15 +71,21 @@ impl Backing<'_> {
         let is_reached =
             |cap: &cgroup::HugetlbCap| cap.free < page && !(cap.is_of_reservations && is_reserved);
         if let Some(cap) = caps.find(is_reached) {
-            return Some(cap.explain(Error::new(
-                "is hugetlb memory, and the process's cgroup allows no more of that",
-            )));
+            return Some(
+                cap.explain(
+                    Error::new(
+                        "is hugetlb memory, and the process's cgroup allows no more of that",
+                    )
+                    .because(Cause::NoHugetlb),
+                ),
+            );
         }
         (!is_reserved && Pool::of(page)?.free == 0).then(|| {
             Error::new(format!(
                 "is hugetlb memory that was not reserved, and the {} pool is empty",
                 size(page)
             ))
+            .because(Cause::NoHugetlb)
             .hint("raise nr_hugepages, or map it without MAP_NORESERVE")
         })
     }
@@ -108,27 +109,33 @@ impl Backing<'_> {
                 "maps {} on a DAX mount, and the kernel does not pin such a file",
                 self.name()
             ))
+            .because(Cause::Dax)
             .hint("use a DAX device (/dev/daxN.M), or register it on demand (ODP)")
         })
     }
 
-    fn missing_part_of_a_file(&self, end: u64) -> Option<Error> {
+    fn missing_part_of_a_file(&self, end: u64) -> Option<(u64, Error)> {
         let file = self.process.file_of(self.area)?;
         let length = file.metadata().ok().filter(|it| it.is_file())?.len();
         let needed = end.min(self.area.address.1) - self.area.address.0 + self.area.offset;
-        if needed > length.next_multiple_of(page_size()) {
-            return Some(
-                Error::new(format!(
-                    "maps {} past its end, at {}",
-                    self.name(),
-                    rough_size(length)
-                ))
-                .hint("make the file as long as the range first, with ftruncate or fallocate"),
-            );
+        let (start, there) = (self.area.address.0, length.next_multiple_of(page_size()));
+        if needed > there {
+            let error = Error::new(format!(
+                "maps {} past its end, at {}",
+                self.name(),
+                rough_size(length)
+            ))
+            .because(Cause::PastEndOfFile)
+            .hint("make the file as long as the range first, with ftruncate or fallocate");
+            return Some((start + there.saturating_sub(self.area.offset), error));
         }
         is_full(&file).then(|| {
-            Error::new(format!("maps {}, whose file system is full", self.name()))
-                .hint("free some room there; under Docker, raise --shm-size")
+            let error = Error::new(format!("maps {}, whose file system is full", self.name()));
+            let fix = match self.name().starts_with("/dev/shm/") {
+                true => "free some room there; under Docker, raise --shm-size",
+                false => "free some room there",
+            };
+            (start, error.because(Cause::FileSystemFull).hint(fix))
         })
     }
 
@@ -147,7 +154,7 @@ impl Backing<'_> {
                 None => format!("{name} on {kind}"),
             };
             Error::new(format!("maps {file}, which needs write-back, and since Linux 6.5 the kernel does not pin such a file for writing"))
-            .hint("put the file on tmpfs or hugetlbfs, or register it on demand (ODP)")
+            .because(Cause::WriteBack).hint("put the file on tmpfs or hugetlbfs, or register it on demand (ODP)")
         })
     }
 }

@@ -1,5 +1,6 @@
 //! What `mrbench doctor` finds. Each mode is tried for real, on one page.
 
+use super::calls::Calls;
 use super::gpu::GpuReport;
 use super::holders::Holder;
 use super::limits::Limits;
@@ -8,7 +9,7 @@ use crate::memory::{Mapping, Memory, Options};
 use crate::model::units::rough_size;
 use crate::model::{Error, ErrorKind, Mode, Result, Status};
 use crate::sys::pages::page_size;
-use crate::sys::process::{FORK_SWITCHES, Process};
+use crate::sys::process::Process;
 use crate::sys::stopwatch::Stopwatch;
 use crate::sys::{cpus, host, limits};
 use crate::workload::{modes, timed};
@@ -27,6 +28,8 @@ pub struct Checkup {
     pub libibverbs: Option<String>,
     pub limits: Limits,
     pub holders: Vec<Holder>,
+    #[serde(flatten)]
+    pub calls: Calls,
     pub devices: Vec<DeviceReport>,
     pub gpus: Vec<GpuReport>,
     pub obstacles: Vec<Obstacle>,
@@ -73,7 +76,7 @@ impl Checkup {
     /// `check_lab` says whether the lab could run. It is asked only if the host has no better device.
     pub fn run(options: &Options, check_lab: impl FnOnce() -> Result<()>) -> Self {
         // The limits are read before mrbench raises its own, so that they are those of the user's programs.
-        let (limits, holders) = (Limits::of(&Process::own(), options), Holder::all(None));
+        let (limits, holders) = (Limits::of(&Process::own(), options, 0), Holder::all(None));
         limits::raise_memlock();
         let mut obstacles: Vec<_> = device::ALL
             .iter()
@@ -110,6 +113,7 @@ impl Checkup {
             libibverbs: device::library_facts().get("libibverbs").map(String::from),
             limits,
             holders,
+            calls: Calls::default(),
             devices,
             gpus,
             obstacles: obstacles.into_iter().map(Obstacle::from).collect(),
@@ -129,14 +133,12 @@ impl Checkup {
                     .hint("run doctor as that process's user, or as root"),
             );
         }
-        let limits = Limits::of(&process, options);
-        let switches = FORK_SWITCHES
-            .into_iter()
-            .filter(|name| process.variable(name).is_some());
-        let switches = switches.map(|name| {
-            Error::new(format!("{name} is set, which can turn fork protection on"))
-                .hint("from Linux 5.13 the job does not need it")
-        });
+        let holders = Holder::all(Some(pid));
+        let limits = Limits::of(
+            &process,
+            options,
+            holders.first().map_or(0, |it| it.largest_region_bytes),
+        );
         let areas = process.areas(true).unwrap_or_default();
         let unpinnable = areas.iter().filter_map(|area| {
             let mut error = Backing {
@@ -154,16 +156,14 @@ impl Checkup {
         });
         // Mappings with one fix are alike, and the first stands for all of them.
         let unpinnable = unpinnable.unique_by(|error| error.lines[1..].to_vec());
-        let obstacles = unpinnable
-            .take(MOST_MAPPINGS)
-            .chain(limits.obstacles())
-            .chain(switches);
+        let obstacles = unpinnable.take(MOST_MAPPINGS).chain(limits.obstacles());
         Ok(Self {
             pid: Some(pid),
             kernel: host::kernel(),
             clock: host::clock().name(),
             libibverbs: None,
-            holders: Holder::all(Some(pid)),
+            holders,
+            calls: Calls::of(pid),
             devices: Vec::new(),
             gpus: Vec::new(),
             obstacles: obstacles.map(Obstacle::from).collect(),

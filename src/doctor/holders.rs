@@ -1,10 +1,10 @@
 //! Who holds pinned memory and regions now.
 
 use crate::model::units::{KIB, rough_size};
+use crate::sys::pages::page_size;
 use crate::sys::process::Process;
 use crate::sys::{files, regions};
 use itertools::Itertools;
-use procfs::process::MMapPath;
 use serde::Serialize;
 use std::cmp::Reverse;
 
@@ -17,6 +17,8 @@ pub struct Holder {
     pub resident_bytes: u64,
     /// Absent if the kernel's list cannot be read.
     pub regions: Option<usize>,
+    #[serde(skip)]
+    pub largest_region_bytes: u64,
     /// If true, its regions have outlived their mappings, or several regions cover the same pages.
     pub pins_more_than_it_maps: bool,
     /// GPU memory counts as pinned and not as resident, so it could also explain `pins_more_than_it_maps`. Only checked if
@@ -27,7 +29,11 @@ pub struct Holder {
 impl Holder {
     /// The largest first. With `only`, that process is listed even if it holds nothing.
     pub fn all(only: Option<u32>) -> Vec<Self> {
-        let regions = regions::all().map(|all| all.iter().filter_map(|it| it.pid).counts());
+        let regions = regions::all().map(|all| {
+            all.iter()
+                .filter_map(|it| Some((it.pid?, it.bytes)))
+                .into_group_map()
+        });
         let pids = files::entries("/proc")
             .into_iter()
             .filter_map(|path| files::name(&path).parse().ok());
@@ -39,16 +45,25 @@ impl Holder {
                     status.vmpin? * KIB,
                     (status.vmrss? + status.hugetlbpages.unwrap_or(0)) * KIB,
                 );
+                let sizes = regions
+                    .as_ref()
+                    .map(|all| all.get(&pid).map_or(&[][..], Vec::as_slice));
+                // A call that is under way already counts as pinned, and is not listed yet.
+                let listed =
+                    sizes.map(|all| all.iter().map(|it| it.next_multiple_of(page_size())).sum());
+                let pins_more_than_it_maps =
+                    listed.is_some_and(|it: u64| it.min(pinned_bytes) > resident_bytes);
                 Some(Self {
                     pid,
                     program: status.name,
                     pinned_bytes,
                     resident_bytes,
-                    regions: regions
-                        .as_ref()
-                        .map(|regions| regions.get(&pid).copied().unwrap_or(0)),
-                    pins_more_than_it_maps: pinned_bytes > resident_bytes,
-                    uses_a_gpu: pinned_bytes > resident_bytes && uses_a_gpu(pid),
+                    regions: sizes.map(<[_]>::len),
+                    largest_region_bytes: sizes
+                        .and_then(|all| all.iter().copied().max())
+                        .unwrap_or(0),
+                    pins_more_than_it_maps,
+                    uses_a_gpu: pinned_bytes > resident_bytes && Process::with_id(pid).uses_a_gpu(),
                 })
             });
         let holding =
@@ -78,12 +93,4 @@ impl std::fmt::Display for Holder {
         }
         Ok(())
     }
-}
-
-fn uses_a_gpu(pid: u32) -> bool {
-    let areas = Process::with_id(pid).areas(false).unwrap_or_default();
-    let signs = ["/dev/nvidia", "/dev/kfd", "/libcuda.so", "/libamdhip"];
-    areas.iter().any(|area| {
-        matches!(&area.pathname, MMapPath::Path(path) if signs.iter().any(|sign| path.to_string_lossy().contains(sign)))
-    })
 }

@@ -38,7 +38,8 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub fn of(process: &Process, options: &Options) -> Self {
+    /// `largest_region` is the size of the process's largest region, which fork protection would have marked too.
+    pub fn of(process: &Process, options: &Options, largest_region: u64) -> Self {
         let memlock = process.memlock();
         let memlock_bytes = memlock.filter(Memlock::applies).map(|limit| limit.soft);
         let is_own = *process == Process::own();
@@ -78,8 +79,10 @@ impl Limits {
             // Each region becomes a mapping, and so does the gap after it.
             regions_with_fork_protection: max_map_count
                 .map(|most| most.saturating_sub(process.mappings()) / 2),
-            fork_protection_is_on: (!is_own && process.fork_protected_mappings() > 0)
-                .then(|| process.how_to_end_fork_protection()),
+            fork_protection_is_on: (!is_own
+                && process.has_mapped(&["/libibverbs"])
+                && process.fork_protected().1 >= largest_region.min(process.pinned_bytes()).max(1))
+            .then(|| process.how_to_end_fork_protection()),
             memory_bound: room.to_string(),
             is_bound_by_movable_zones: room.is_bound_by_movable_zones(),
             hugetlb_free_bytes: pools,

@@ -1,5 +1,6 @@
 //! What can be measured on this host, what is in the way, and the fix.
 
+mod calls;
 mod checkup;
 mod gpu;
 mod holders;

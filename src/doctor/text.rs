@@ -11,6 +11,11 @@ const MOST_COLUMNS: usize = 5;
 
 pub fn document(checkup: &Checkup) -> Document {
     let mut document = Document::default();
+    let calls = checkup.calls.lines();
+    if !calls.is_empty() {
+        document.heading("Calls under way");
+        document.list(calls);
+    }
     if !checkup.obstacles.is_empty() {
         document.heading("Obstacles");
         document.list(

@@ -2,8 +2,8 @@
 
 use super::extent::Extent;
 use crate::sys::pages::page_size;
+use crate::sys::process::Process;
 use itertools::Itertools;
-use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 const IS_PRESENT: u64 = 1 << 63;
@@ -11,10 +11,11 @@ const NUMBER: u64 = (1 << 55) - 1;
 
 /// The frame number of each page. None if they are hidden, or if a page is not resident.
 pub fn of(extent: Extent) -> Option<Vec<u64>> {
-    let (map, first) = (
-        File::open("/proc/self/pagemap").ok()?,
-        extent.address / page_size(),
-    );
+    of_process(&Process::own(), extent)
+}
+
+pub fn of_process(process: &Process, extent: Extent) -> Option<Vec<u64>> {
+    let (map, first) = (process.page_map()?, extent.address / page_size());
     let (end, mut entries, mut frames) = (
         (extent.address + extent.length).div_ceil(page_size()),
         [[0; 8]; 512],

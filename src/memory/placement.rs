@@ -110,8 +110,8 @@ pub fn usable_nodes() -> Set {
     }
 }
 
-/// The nodes of up to 64 pages spread over the range. Empty where a container forbids asking.
-pub fn nodes_of(range: Extent) -> Set {
+/// The nodes of up to 64 pages spread over the range. Empty where a container forbids asking. A `pid` of 0 is this process.
+pub fn nodes_of(pid: u32, range: Extent) -> Set {
     let step = range.length.div_ceil(64).next_multiple_of(page_size());
     let pages: Vec<_> = range
         .pieces(step)
@@ -122,7 +122,7 @@ pub fn nodes_of(range: Extent) -> Set {
     unsafe {
         libc::syscall(
             libc::SYS_move_pages,
-            0,
+            pid,
             pages.len(),
             pages.as_ptr(),
             null::<c_int>(),

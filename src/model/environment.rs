@@ -38,6 +38,13 @@ impl Environment {
     /// The prefix of the keys of kernel settings.
     pub const SYSCTL: &str = "sysctl.";
 
+    /// The value of `front` in a trace's record.
+    pub const TRACE_FRONT: &str = "trace";
+
+    pub fn parsed<T: std::str::FromStr>(&self, key: &str) -> Option<T> {
+        self.get(key)?.parse().ok()
+    }
+
     pub fn set(&mut self, key: &str, value: impl ToString) {
         self.0.insert(key.into(), value.to_string());
     }

@@ -1,5 +1,6 @@
 //! The one error type: what was tried, then why it failed and what to do, a line each.
 
+use super::cause::Cause;
 use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
 use std::{fmt, io, path::Path};
@@ -16,6 +17,7 @@ pub enum ErrorKind {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Error {
     pub kind: ErrorKind,
+    pub cause: Option<Cause>,
     pub lines: Vec<String>,
 }
 
@@ -23,6 +25,7 @@ impl Error {
     pub fn new(what: impl Into<String>) -> Self {
         Self {
             kind: ErrorKind::Failed,
+            cause: None,
             lines: vec![what.into()],
         }
     }
@@ -30,12 +33,18 @@ impl Error {
     pub fn unsupported(what: impl Into<String>) -> Self {
         Self {
             kind: ErrorKind::Unsupported,
+            cause: None,
             lines: vec![what.into()],
         }
     }
 
     pub fn os(tried: impl fmt::Display, cause: &io::Error) -> Self {
         Self::new(format!("cannot {tried}: {}", errno_text(cause)))
+    }
+
+    pub fn because(mut self, cause: Cause) -> Self {
+        self.cause = Some(cause);
+        self
     }
 
     /// Adds a line that gives a cause or a fix.

@@ -1,6 +1,5 @@
 //! A run's environment.csv, parsed once into values.
 
-use super::clock::Clock;
 use super::layout::Layout;
 use indexmap::IndexMap;
 use jiff::Timestamp;
@@ -43,104 +42,14 @@ pub struct Facts {
     pub other_regions: Option<u64>,
     pub lab: Option<LabBoot>,
     pub made_by_cargo_bench: bool,
-    /// Present if the folder holds a trace, and so has no cells.
-    pub trace: Option<TraceFacts>,
+    /// Whether the folder holds a trace, and so has no cells.
+    pub is_trace: bool,
+    /// The name of the file that a trace's recorder wrote, until it has been turned into CSV.
+    pub raw_file: Option<String>,
     /// The shell command that would make the run again.
     pub command: Option<String>,
     /// Every choice that changes what is measured, by name. The value of an unset one is empty.
     pub options: IndexMap<String, String>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct TraceFacts {
-    pub host: Option<String>,
-    pub rank: Option<String>,
-    pub job: Option<String>,
-    pub kernel: String,
-    pub clock: Clock,
-    pub device_kind: Option<String>,
-    pub page_size: u64,
-    /// The name of the file that the recorder wrote, until it has been turned into CSV.
-    pub raw_file: Option<String>,
-    /// `all` or `pid N`, if the kernel's probes made the trace. Those do not count page faults.
-    pub watched: Option<String>,
-    pub began: Option<Timestamp>,
-    /// None if mrbench was killed before the end.
-    pub duration_ns: Option<u64>,
-    /// The signal that ended the program.
-    pub signal: Option<i32>,
-    pub stopped: Option<Stop>,
-    /// Whether `ulimit -f` allowed less than `--max-size`.
-    pub is_under_ulimit: bool,
-    pub gaps: Vec<Gap>,
-    /// Calls that were made and could not be stored, before the recording stopped.
-    pub lost_calls: u64,
-    /// How many programs loaded the recorder.
-    pub programs: Option<u64>,
-    pub reached_other_hosts: bool,
-    pub has_slingshot: bool,
-    /// The host's memory in movable zones and CMA, and the rest, in which pages can be pinned.
-    pub movable_bytes: u64,
-    pub pinnable_bytes: u64,
-    /// This field and the next count the whole host, during the run.
-    pub migrated_bytes: u64,
-    pub oom_kills: u64,
-}
-
-/// Something that kept the calls of one process from being recorded.
-#[derive(Clone, Debug)]
-pub struct Gap {
-    /// `None` if only the calls of the process's children are missing.
-    pub pid: Option<u32>,
-    pub sentence: String,
-}
-
-impl Gap {
-    /// The prefix of a gap's key in environment.csv. A number and the pid follow.
-    pub const KEY: &str = "trace_gap.";
-
-    pub fn key(&self, number: usize) -> String {
-        let pid = self.pid.map(|pid| format!(".{pid}"));
-        format!("{}{number}{}", Self::KEY, pid.unwrap_or_default())
-    }
-}
-
-/// Why a recording ended before its program did.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Stop {
-    SizeLimit,
-    CannotWrite,
-}
-
-impl Stop {
-    pub const ALL: [Self; 2] = [Self::SizeLimit, Self::CannotWrite];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::SizeLimit => "size limit",
-            Self::CannotWrite => "cannot write",
-        }
-    }
-}
-
-impl TraceFacts {
-    /// The value of `front` in a trace's record.
-    pub const FRONT: &str = "trace";
-    /// The value of [`Self::watched`] for every process.
-    pub const ALL: &str = "all";
-
-    pub fn was_cut_off(&self) -> bool {
-        self.began.is_some() && self.duration_ns.is_none()
-    }
-
-    /// Whether the trace has every call of this process or, without a pid, of all processes.
-    pub fn is_whole(&self, pid: Option<u32>) -> bool {
-        let mut harmed = self.gaps.iter().filter_map(|gap| gap.pid).peekable();
-        let is_loss_unplaced = self.lost_calls > 0 && harmed.peek().is_none();
-        self.stopped.is_none()
-            && !is_loss_unplaced
-            && harmed.all(|own| pid.is_some_and(|pid| pid != own))
-    }
 }
 
 /// The runs that one command made with `--runs`.

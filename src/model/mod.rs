@@ -1,5 +1,6 @@
 //! The types that every layer uses. Nothing here does I/O.
 
+mod cause;
 mod cell;
 mod clock;
 mod environment;
@@ -20,11 +21,12 @@ mod tally;
 mod timeline;
 pub mod units;
 
+pub use cause::Cause;
 pub use cell::{Cell, Op};
 pub use clock::Clock;
 pub use environment::Environment;
 pub use error::{Context, Error, ErrorKind, Result, errno_text};
-pub use facts::{DeviceChoice, Facts, Gap, LabBoot, Series, Stop, TraceFacts};
+pub use facts::{DeviceChoice, Facts, LabBoot, Series};
 pub use figures::{Figures, Statistic};
 pub use layout::Layout;
 pub use measurement::Measurement;

@@ -205,6 +205,14 @@ pub fn several(count: u64, noun: &str) -> String {
     )
 }
 
+/// As in ` of 4 KiB`. It is empty for 0, which can mean that the size is not known.
+pub fn of_size(bytes: u64) -> String {
+    match bytes {
+        0 => String::new(),
+        bytes => format!(" of {}", rough_size(bytes)),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

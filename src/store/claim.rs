@@ -35,12 +35,8 @@ impl Contents {
             .map(|row| workload::declared(&row.cell.workload));
         let profiling = run.facts.options.get("profiling");
         Self {
-            is_trace: run.facts.trace.is_some(),
-            raw_file: run
-                .facts
-                .trace
-                .as_ref()
-                .and_then(|trace| trace.raw_file.clone()),
+            is_trace: run.facts.is_trace,
+            raw_file: run.facts.raw_file.clone(),
             timeline: declared.any(|workload| workload.axis == Axis::Elapsed),
             profile: run.profiler().is_some() || profiling.is_some_and(|name| !name.is_empty()),
             chart: run.facts.made_by_cargo_bench,

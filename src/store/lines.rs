@@ -1,8 +1,9 @@
 //! The columns of the files in a run folder.
 
 use super::table::{Nanoseconds, Rounded};
-use crate::model::{Cell, Clock, Mode, Row};
+use crate::model::{Cell, Clock, Mode, Note, Row};
 use crate::workload;
+use itertools::Itertools;
 use serde::Serialize;
 
 #[derive(Default, Serialize)]
@@ -34,6 +35,9 @@ pub struct SummaryLine<'a> {
     on_cpu_percent: Rounded<2>,
     wait_ns: Nanoseconds,
     mean_wait_ns: Nanoseconds,
+    flags: String,
+    kernel_state: String,
+    limit: Option<&'a str>,
 }
 
 impl<'a> SummaryLine<'a> {
@@ -65,6 +69,13 @@ impl<'a> SummaryLine<'a> {
             on_cpu_percent: Rounded(row.on_cpu_percent),
             wait_ns: Rounded(row.wait),
             mean_wait_ns: Rounded(row.mean_wait),
+            flags: row
+                .notes
+                .iter()
+                .filter(|it| matches!(it, Note::Flag(_)))
+                .join(Note::SEPARATOR),
+            kernel_state: row.states().join(Note::SEPARATOR),
+            limit: row.limit(),
         }
     }
 }

@@ -39,6 +39,13 @@ pub fn thp_sizes() -> Vec<(u64, String)> {
     settings.flatten().collect()
 }
 
+/// Whether any size between a base page and [`thp_size`] is turned on for private memory.
+pub fn has_mid_sizes() -> bool {
+    thp_sizes()
+        .iter()
+        .any(|&(size, _)| size < thp_size() && check_thp(size, false).is_ok())
+}
+
 /// Fails unless this process can get transparent huge pages of this size by asking for them, in private memory or in a memfd.
 pub fn check_thp(size: u64, is_shared: bool) -> Result<()> {
     let (general, on) = match is_shared {

@@ -1,8 +1,8 @@
 //! The limits and the memory of a process, as /proc shows them. It may be this one or another.
 
 use super::{cgroup, files};
-use crate::model::Error;
 use crate::model::units::{KIB, rough_size};
+use crate::model::{Cause, Error};
 use procfs::process::{
     LimitValue, Limits, MMapPath, MemoryMap, MemoryMaps, MountInfo, MountInfos, Status,
 };
@@ -52,11 +52,12 @@ impl MapCount {
         );
         match self.fork_protection {
             Some((regions, fix)) => error
+.because(Cause::ForkMapCount)
                 .hint(format!("fork protection is on, and has made a mapping of each of {regions} regions and of each gap between them"))
                 .hint(reached)
                 .hint(fix)
                 .hint("or raise that sysctl"),
-            None => error.hint(reached).hint("raise that sysctl"),
+            None => error.because(Cause::MapCount).hint(reached).hint("raise that sysctl"),
         }
     }
 }
@@ -96,6 +97,30 @@ impl Process {
 
     pub fn status(&self) -> Option<Status> {
         files::parsed(self.0.join("status"))
+    }
+
+    pub fn page_map(&self) -> Option<File> {
+        File::open(self.0.join("pagemap")).ok()
+    }
+
+    /// Whether it has mapped a file whose path has one of these parts.
+    pub fn has_mapped(&self, parts: &[&str]) -> bool {
+        self.lines("maps")
+            .any(|line| parts.iter().any(|part| line.contains(part)))
+    }
+
+    pub fn uses_a_gpu(&self) -> bool {
+        self.has_mapped(&["/dev/nvidia", "/dev/kfd", "/libcuda.so", "/libamdhip"])
+    }
+
+    /// A file is read line by line, because a process that is out of mappings cannot get a large buffer.
+    fn lines(&self, name: &str) -> impl Iterator<Item = String> + use<> {
+        let lines = File::open(self.0.join(name))
+            .into_iter()
+            .flat_map(|file| BufReader::new(file).split(b'\n'));
+        lines
+            .map_while(Result::ok)
+            .map(|line| String::from_utf8_lossy(&line).into())
     }
 
     /// The value of a variable when the process started.
@@ -138,21 +163,14 @@ impl Process {
         self.status().and_then(|status| status.vmpin).unwrap_or(0) * KIB
     }
 
-    /// The number of mappings. The file is read line by line, because a process that is out of mappings cannot get a large
-    /// buffer.
     pub fn mappings(&self) -> u64 {
-        File::open(self.0.join("maps")).map_or(0, |maps| {
-            BufReader::new(maps)
-                .split(b'\n')
-                .map_while(Result::ok)
-                .count() as u64
-        })
+        self.lines("maps").count() as u64
     }
 
     /// Returns `Some` if splitting one mapping in three would pass vm.max_map_count.
     pub fn map_count_reached(&self) -> Option<MapCount> {
         let limit = super::limits::max_map_count().filter(|&max| self.mappings() + 2 >= max)?;
-        let protected = self.fork_protected_mappings();
+        let protected = self.fork_protected().0;
         Some(MapCount {
             limit,
             // Each region also makes a mapping of the gap after it.
@@ -161,21 +179,32 @@ impl Process {
         })
     }
 
-    /// The number of private mappings that a fork does not copy. libibverbs's fork protection marks each region in that
-    /// way.
-    pub fn fork_protected_mappings(&self) -> u64 {
-        let lines = File::open(self.0.join("smaps"))
-            .into_iter()
-            .flat_map(|file| BufReader::new(file).split(b'\n'));
-        let has =
-            |line: &[u8], flag: &[u8]| line.split(|&byte| byte == b' ').any(|word| word == flag);
-        let is_protected = |line: &Vec<u8>| {
-            line.starts_with(b"VmFlags:")
-                && has(line, b"dc")
-                && !has(line, b"sh")
-                && !has(line, b"io")
-        };
-        lines.map_while(Result::ok).filter(is_protected).count() as u64
+    /// The number of the mappings that libibverbs's fork protection may have marked, and their bytes. Other libraries keep memory
+    /// from forks too, so a mapping counts only if it is resident, and the process has pinned that much.
+    pub fn fork_protected(&self) -> (u64, u64) {
+        let (pinned, mut found, mut size, mut resident) = (self.pinned_bytes(), (0, 0), 0, 0);
+        for line in self.lines("smaps") {
+            let words: Vec<_> = line.split_whitespace().collect();
+            let bytes = words
+                .get(1)
+                .and_then(|it| it.parse().ok())
+                .unwrap_or(0u64)
+                .saturating_mul(KIB);
+            match words.first().copied().unwrap_or_default() {
+                "Size:" => (size, resident) = (bytes, 0),
+                "Rss:" | "Private_Hugetlb:" | "Shared_Hugetlb:" => resident += bytes,
+                "VmFlags:"
+                    if words.contains(&"dc")
+                        && !words.contains(&"io")
+                        && resident == size
+                        && size <= pinned =>
+                {
+                    found = (found.0 + 1, found.1 + size);
+                }
+                _ => {}
+            }
+        }
+        found
     }
 
     /// The advice names a variable only if the process started with it.
@@ -184,6 +213,7 @@ impl Process {
             .into_iter()
             .filter(|name| self.variable(name).is_some());
         match set.collect::<Vec<_>>().join(" and ") {
+            _ if !super::host::is_at_least(5, 13) => "a kernel before Linux 5.13 may need fork protection".into(),
             names if names.is_empty() => "the program or a library turns fork protection on with ibv_fork_init, which Linux 5.13 and later do not need".into(),
             names => format!("to turn fork protection off, unset {names}; Linux 5.13 and later do not need it"),
         }

@@ -1,6 +1,8 @@
 //! The registrations that a user's program made.
 
-use crate::model::{Clock, Environment, TraceFacts};
+use crate::model::{Clock, Environment};
+use crate::trace::facts::TraceFacts;
+use crate::trace::{Frame, Inspected};
 use indexmap::IndexSet;
 use itertools::Itertools;
 use std::collections::{BTreeMap, HashMap};
@@ -39,6 +41,7 @@ pub struct Call {
     /// The page faults that the thread had taken before this call.
     pub thread_faults: u64,
     pub faults: u32,
+    pub has_slept: bool,
     pub thread: u32,
     /// The trace's number for the protection domain. 0 if there is none, or it is not known.
     pub domain: u32,
@@ -71,10 +74,9 @@ pub struct Origin {
     pub access: String,
     pub memory: Memory,
     pub outcome: Outcome,
-    /// The error's name and its diagnosis or, if the call succeeded, a [`RegionFault`]'s note.
-    pub note: String,
-    /// Known only for the calls that were inspected.
-    pub page_size: Option<u64>,
+    /// The errno, or CUDA's error code. 0 if the call did not fail, or the trace does not say.
+    pub error: u32,
+    pub seen: Inspected,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -97,28 +99,12 @@ pub enum Memory {
     Dmabuf,
 }
 
-/// What can be wrong with a region that registered without an error.
-#[derive(Clone, Copy)]
-pub enum RegionFault {
-    PartOfAPage,
-    ReadOnlyPages,
-    MemoryGone,
-}
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Action {
     #[default]
     Reg,
     Dereg,
     Rereg,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Frame {
-    /// The function's name. Without a symbol, it is the library and an offset, as in `libc.so.6+0x2724a`.
-    pub function: String,
-    /// The file's name, without its folder.
-    pub library: String,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -176,26 +162,6 @@ impl Memory {
         others
             .find(|own| name.eq_ignore_ascii_case(own.name()))
             .unwrap_or_default()
-    }
-}
-
-impl RegionFault {
-    pub fn note(self) -> &'static str {
-        match self {
-            Self::PartOfAPage => {
-                "it covers part of a page under fork protection, and the process forked. The child lacks that \
-                 whole page, and crashes if it uses anything else on it. Align and pad the buffer to whole pages, \
-                 or turn fork protection off"
-            }
-            Self::ReadOnlyPages => {
-                "it asks for write access to read-only pages. With ODP the call succeeds, and the error comes at \
-                 the transfer. Leave out the write flags, or make the memory writable"
-            }
-            Self::MemoryGone => {
-                "the region outlives its memory, which was unmapped while it was still registered. Its pages stay \
-                 pinned. Deregister each region before you free its buffer"
-            }
-        }
     }
 }
 
@@ -275,12 +241,11 @@ impl Trace {
         &self.origins[call.origin as usize]
     }
 
-    pub fn set_note(&mut self, call: usize, note: &str) {
-        let noted = Origin {
-            note: note.into(),
-            ..self.origin(&self.calls[call]).clone()
-        };
-        self.calls[call].origin = self.origins.insert_full(noted).0 as u32;
+    /// Returns the index of an origin that is like the call's, but for what `change` does.
+    pub fn origin_with(&mut self, call: &Call, change: impl FnOnce(&mut Inspected)) -> u32 {
+        let mut origin = self.origin(call).clone();
+        change(&mut origin.seen);
+        self.origins.insert_full(origin).0 as u32
     }
 
     pub fn clock(&self) -> Clock {
@@ -382,7 +347,7 @@ impl Trace {
     pub fn page_sizes(&self) -> Vec<Option<u64>> {
         let mut by_stack = vec![None; self.stacks.len()];
         for origin in &self.origins {
-            by_stack[origin.stack] = origin.page_size.max(by_stack[origin.stack]);
+            by_stack[origin.stack] = origin.seen.page_size.max(by_stack[origin.stack]);
         }
         self.origins
             .iter()

@@ -4,7 +4,7 @@ use crate::device::verbs::Verbs;
 use crate::device::{Attempt, Backend, Limit};
 use crate::memory::Extent;
 use crate::memory::cuda::Status;
-use crate::model::{Error, errno_text};
+use crate::model::{Cause, Error, errno_text};
 use crate::sys::pages::page_size;
 use crate::sys::process::{Memlock, Process};
 use crate::trace::{Memory, Origin, Outcome};
@@ -39,14 +39,19 @@ fn is_cuda(function: &str) -> bool {
     function.starts_with("cu")
 }
 
-/// Completes a site's origin from a call's flags and result. `note` is mrbench's answer to the recorder.
-pub fn origin(site: Origin, access: u32, result: u32, note: &str) -> Origin {
+/// Completes a site's origin from a call's flags and result.
+pub fn origin(mut site: Origin, access: u32, result: u32) -> Origin {
     let own_flags = if access == SAME_ACCESS {
         0
     } else {
         access & (DMABUF | NO_FILE | GPU_MEMORY)
     };
     let name = (result != 0).then(|| failure_name(&site.function, result as i32));
+    site.seen.note = name
+        .into_iter()
+        .chain([site.seen.note])
+        .filter(|it| !it.is_empty())
+        .join("; ");
     Origin {
         access: access_names(&site.function, access & !(own_flags & !DMABUF)),
         memory: match (own_flags & DMABUF, own_flags & GPU_MEMORY) {
@@ -59,12 +64,7 @@ pub fn origin(site: Origin, access: u32, result: u32, note: &str) -> Origin {
             (_, 0) => Outcome::Failed,
             _ => Outcome::Probe,
         },
-        note: name
-            .as_deref()
-            .into_iter()
-            .chain([note])
-            .filter(|part| !part.is_empty())
-            .join("; "),
+        error: result,
         ..site
     }
 }
@@ -109,8 +109,10 @@ fn failure_name(function: &str, code: i32) -> String {
     }
 }
 
-fn in_one_line(limit: Limit) -> String {
-    limit.explain(Error::new("")).lines[1..].join("; ")
+fn explained(limit: Limit) -> Error {
+    let mut error = limit.explain(Error::new(""));
+    error.lines.remove(0);
+    error
 }
 
 /// A call that has just failed.
@@ -133,8 +135,8 @@ impl FailedCall<'_> {
         pins.then(|| pages.saturating_mul(page_size()))
     }
 
-    /// The cause and the fix, on one line. This reads the state of the process.
-    pub fn diagnosis(&self) -> String {
+    /// The cause and the fix. This reads the state of the process.
+    pub fn diagnosis(&self) -> Error {
         let attempt = Attempt {
             process: Process::with_id(self.pid),
             device: self.device,
@@ -147,41 +149,43 @@ impl FailedCall<'_> {
         if is_cuda(self.function) {
             self.of_cuda(attempt)
         } else if let Some(limit) = attempt.limit() {
-            in_one_line(limit)
+            explained(limit)
         } else if let Some(fault) = self.fault_in_arguments() {
-            fault.into()
+            fault
         } else if let Some(fault) = attempt
             .memlock_charge
             .and_then(|_| attempt.fault_in_range())
         {
-            fault.one_line()
+            fault
         } else if self.code == libc::EOPNOTSUPP {
-            "the device or its library does not support this call with these flags".into()
+            Error::new("the device or its library does not support this call with these flags")
         } else {
-            Verbs
-                .diagnose(&io::Error::from_raw_os_error(self.code), self.extent.length)
-                .into()
+            let guess =
+                Verbs.diagnose(&io::Error::from_raw_os_error(self.code), self.extent.length);
+            let pages = attempt.memlock_charge.and_then(|_| attempt.small_pages());
+            pages.into_iter().fold(Error::new(guess), Error::hint)
         }
     }
 
-    pub fn fault_in_arguments(&self) -> Option<&'static str> {
+    pub fn fault_in_arguments(&self) -> Option<Error> {
         let lacks_local_write =
             self.access & (REMOTE_WRITE | REMOTE_ATOMIC) != 0 && self.access & LOCAL_WRITE == 0;
-        match self.code {
-            libc::EINVAL if self.extent.length == 0 => Some("the length is 0"),
-            libc::EINVAL if lacks_local_write => Some(
-                "remote-write and remote-atomic need local-write as well; add IBV_ACCESS_LOCAL_WRITE",
-            ),
-            _ => None,
-        }
+        let fault = match self.code {
+            libc::EINVAL if self.extent.length == 0 => "the length is 0",
+            libc::EINVAL if lacks_local_write => {
+                "remote-write and remote-atomic need local-write as well; add IBV_ACCESS_LOCAL_WRITE"
+            }
+            _ => return None,
+        };
+        Some(Error::new(fault).because(Cause::Arguments))
     }
 
     /// A diagnosis if the call went past the memlock limit. `pinned` is what the process had pinned at the time.
-    pub fn past_memlock(&self, limit: Memlock, pinned: u64) -> Option<String> {
+    pub fn past_memlock(&self, limit: Memlock, pinned: u64) -> Option<Error> {
         let is_past =
             self.code == libc::ENOMEM && pinned.saturating_add(self.memlock_charge()?) > limit.soft;
         is_past.then(|| {
-            in_one_line(Limit::Memlock {
+            explained(Limit::Memlock {
                 limit,
                 pinned,
                 wanted: self.extent.length,
@@ -189,7 +193,7 @@ impl FailedCall<'_> {
         })
     }
 
-    fn of_cuda(&self, attempt: Attempt) -> String {
+    fn of_cuda(&self, attempt: Attempt) -> Error {
         let of_pages = Attempt {
             errno: 0,
             writes: self.access & CUDA_READ_ONLY == 0,
@@ -200,8 +204,6 @@ impl FailedCall<'_> {
             .contains("Register")
             .then(|| of_pages.fault_in_range())
             .flatten();
-        fault.map_or(Status(self.code).diagnosis().into(), |fault| {
-            fault.one_line()
-        })
+        fault.unwrap_or(Error::new(Status(self.code).diagnosis()))
     }
 }

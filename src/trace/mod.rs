@@ -6,15 +6,17 @@
 
 mod calls;
 mod diagnosis;
+mod facts;
 pub mod files;
 pub mod findings;
 mod host;
+mod inspected;
 pub mod record;
 pub mod recording;
 pub mod screens;
+mod stuck;
 pub mod watch;
 
-pub use calls::{
-    Action, Call, Change, Earlier, Frame, Memory, Origin, Outcome, RegionFault, Trace,
-    TracedProcess,
-};
+use crate::stacks::Frame;
+pub use calls::{Action, Call, Change, Earlier, Memory, Origin, Outcome, Trace, TracedProcess};
+use inspected::{Inspected, RegionFault};

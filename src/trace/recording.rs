@@ -5,10 +5,11 @@ use super::files::raw::{RawFile, SMALLEST_LIMIT, Setup};
 use super::host::Counters;
 use crate::device::Backend;
 use crate::device::verbs::Verbs;
-use crate::model::{Environment, Error, Gap, Result, Stop, TraceFacts};
+use crate::model::{Environment, Error, Result};
 use crate::run::{destination, environment};
-use crate::store::{FORMAT, Folder, read};
+use crate::store::{FORMAT, Folder};
 use crate::sys::{console, limits};
+use crate::trace::facts::{Gap, Stop, TraceFacts};
 use crate::workload::Storage;
 use itertools::Itertools;
 use rustix::time::{ClockId, clock_gettime};
@@ -61,7 +62,7 @@ impl Recording {
         let mut record = Environment::default();
         record.set("format", FORMAT);
         record.set("complete", false);
-        record.set("front", TraceFacts::FRONT);
+        record.set("front", Environment::TRACE_FRONT);
         environment::record_host(&mut record);
         record.set("trace_file", &file);
         record.set("trace_under_ulimit", limit < options.limit);
@@ -124,7 +125,7 @@ impl Recording {
         self.keep_up().unwrap_or_else(console::warn);
         let (mut folder, raw, mut record) = (self.folder, self.raw, self.record);
         let mut trace = Trace {
-            facts: read::trace_facts(&record),
+            facts: TraceFacts::of(&record),
             ..Trace::default()
         };
         raw.read_into(&mut trace)?;
@@ -155,7 +156,7 @@ impl Recording {
                 folder.path.display()
             ));
         }
-        trace.facts = read::trace_facts(&record);
+        trace.facts = TraceFacts::of(&record);
         trace.environment = record;
         Ok(trace)
     }

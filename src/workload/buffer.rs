@@ -197,7 +197,7 @@ impl Buffer {
             out.segments = out
                 .segments
                 .or_else(|| Some(frames::segments(&frames::of(self.to_register)?)));
-            out.page_nodes.extend(placement::nodes_of(self.data));
+            out.page_nodes.extend(placement::nodes_of(0, self.data));
         }
         if let Some(remark) = self.mapping.remark() {
             out.remark(remark);

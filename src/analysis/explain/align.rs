@@ -219,7 +219,7 @@ mod tests {
             });
             let sum = BeforeAndAfter::sum(aligned(&base, &new).iter().map(|it| it.cost));
             let total = |side: &[StackCost]| side.iter().map(|it| it.ns).sum::<f64>();
-assert_eq!((sum.base_ns, sum.new_ns), (total(&base), total(&new)));
+            assert_eq!((sum.base_ns, sum.new_ns), (total(&base), total(&new)));
             assert!(
                 aligned(&base, &base)
                     .iter()

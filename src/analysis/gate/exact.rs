@@ -35,6 +35,17 @@ pub(super) fn judge_ranges(found: &Evidence, criteria: &Criteria) -> Judgement {
             (worst, deciding) = (change(other), other);
         }
     }
+    // A sleep also takes some instructions. It is called a wait if that is most of the rise.
+    let rise = |it: &Estimate| it.new - it.base;
+    let wait = found
+        .estimates
+        .iter()
+        .find(|it| it.statistic == Statistic::Wait);
+    if let Some(wait) =
+        wait.filter(|it| change(it) == Change::Slower && rise(it) > 2.0 * rise(found.main()))
+    {
+        deciding = wait;
+    }
     let judgement = found.conclude(worst, deciding, None, criteria);
     let is_blind = judgement.worst_case > judgement.limit && worst < Change::Unsure;
     let is_decisive = found.is_band || found.method.is_counted();

@@ -13,7 +13,7 @@ mod text;
 
 pub use grid::Line;
 pub use lines::{Written, each_line};
-pub use record::{environment, facts, trace_facts};
+pub use record::{environment, facts};
 pub use rows::Columns;
 
 use super::{CALLS, Contents, ENVIRONMENT, SUMMARY, later_parts};
@@ -99,8 +99,7 @@ pub fn facts_of(folder: &Path) -> Facts {
 }
 
 fn is_trace(folder: &Path) -> bool {
-    !folder.join(SUMMARY).exists()
-        && (folder.join(CALLS).is_file() || facts_of(folder).trace.is_some())
+    !folder.join(SUMMARY).exists() && (folder.join(CALLS).is_file() || facts_of(folder).is_trace)
 }
 
 fn folders_below(path: PathBuf, depth: usize, is_wanted: fn(&Path) -> bool) -> Vec<PathBuf> {

@@ -4,8 +4,7 @@ use super::grid::Grid;
 use super::number::Style;
 use super::text;
 use crate::model::{
-    Clock, DeviceChoice, Environment, Error, Facts, Gap, LabBoot, Layout, NaturalFactor, Result,
-    Series, Stop, TraceFacts,
+    DeviceChoice, Environment, Error, Facts, LabBoot, Layout, NaturalFactor, Result, Series,
 };
 use crate::store::FORMAT;
 use crate::sys::host;
@@ -99,19 +98,19 @@ pub fn facts(record: &Environment) -> Facts {
     let lab = text("kernel_command_line").filter(|line| line.contains(host::CLOCK_PARAMETER));
     let mut facts = Facts {
         complete: record.get("complete").map(|value| value == "true"),
-        summary_rows: parsed(record, Environment::SUMMARY_ROWS),
+        summary_rows: record.parsed(Environment::SUMMARY_ROWS),
         label: text("label"),
-        time: parsed(record, "time"),
+        time: record.parsed("time"),
         host: text("host"),
         rank: text("rank"),
         job: text("job"),
-        job_ranks: parsed(record, "job_ranks"),
+        job_ranks: record.parsed("job_ranks"),
         boot_id: text("boot_id"),
         kernel_build: text("kernel_build"),
         kernel_config: text(Environment::CONFIG)
             .map(|all| all.split(' ').map(String::from).collect()),
-        has_ipc_lock: parsed(record, Environment::IPC_LOCK),
-        page_size: parsed(record, "page_size").filter(|&size| size > 0),
+        has_ipc_lock: record.parsed(Environment::IPC_LOCK),
+        page_size: record.parsed("page_size").filter(|&size| size > 0),
         layout: match record.get(Layout::KEY) {
             Some(name) if name.eq_ignore_ascii_case(Layout::Fixed.name()) => Some(Layout::Fixed),
             None if record.is_empty() || record.has(Layout::KEY) => None,
@@ -122,73 +121,31 @@ pub fn facts(record: &Environment) -> Facts {
         device_choice: record.get(DeviceChoice::KEY).and_then(DeviceChoice::named),
         pairing: text(Environment::PAIRING),
         series: text(Environment::SERIES)
-            .zip(parsed(record, Environment::SERIES_RUNS))
+            .zip(record.parsed(Environment::SERIES_RUNS))
             .map(|(id, runs)| Series { id, runs }),
         is_repeat: record.get(Environment::REPEAT) == Some("true"),
         cpu: text("cpu"),
-        control_ns: parsed(record, Environment::CONTROL_NS).filter(|ns: &f64| ns.is_normal()),
-        control_spread: parsed(record, Environment::CONTROL_SPREAD)
+        control_ns: record
+            .parsed(Environment::CONTROL_NS)
+            .filter(|ns: &f64| ns.is_normal()),
+        control_spread: record
+            .parsed(Environment::CONTROL_SPREAD)
             .filter(|it: &f64| it.is_finite() && *it >= 1.0),
         other_regions: text(Environment::OTHER_REGIONS)
             .and_then(|counts| counts.split(' ').filter_map(|it| it.parse().ok()).max()),
         lab: lab.map(|kernel_command_line| LabBoot {
             kernel_command_line,
             appended: text("lab_append"),
-            side: parsed(record, "lab_side"),
+            side: record.parsed("lab_side"),
         }),
         made_by_cargo_bench: record.get("front") == Some("criterion"),
-        trace: (record.get("front") == Some(TraceFacts::FRONT)).then(|| trace_facts(record)),
+        is_trace: record.get("front") == Some(Environment::TRACE_FRONT),
+        raw_file: text("trace_file").filter(|name| name.ends_with(".raw") && !name.contains('/')),
         command: None,
         options: options(record),
     };
     facts.command = command(record, &facts);
     facts
-}
-
-pub fn trace_facts(record: &Environment) -> TraceFacts {
-    let text = |key| record.get(key).map(String::from);
-    let mut stops = Stop::ALL.into_iter();
-    let gaps = record.iter().filter_map(|(key, sentence)| {
-        let (_, pid) = key.strip_prefix(Gap::KEY)?.split_once('.').unzip();
-        Some(Gap {
-            pid: pid.and_then(|pid| pid.parse().ok()),
-            sentence: sentence.into(),
-        })
-    });
-    TraceFacts {
-        host: text("host"),
-        rank: text("rank"),
-        job: text("job"),
-        kernel: text("kernel").unwrap_or_default(),
-        clock: record
-            .get("clock")
-            .and_then(Clock::named)
-            .unwrap_or_default(),
-        device_kind: text("device_kind"),
-        page_size: parsed(record, "page_size")
-            .filter(|size: &u64| size.is_power_of_two())
-            .unwrap_or(4096),
-        raw_file: text("trace_file").filter(|name| name.ends_with(".raw") && !name.contains('/')),
-        began: parsed(record, "trace_began"),
-        duration_ns: parsed(record, "trace_ns"),
-        watched: text("trace_watched"),
-        stopped: stops.find(|stop| record.get("trace_stopped") == Some(stop.name())),
-        is_under_ulimit: record.get("trace_under_ulimit") == Some("true"),
-        signal: parsed(record, "trace_signal"),
-        gaps: gaps.collect(),
-        lost_calls: parsed(record, "trace_lost_calls").unwrap_or(0),
-        has_slingshot: record.get("trace_slingshot") == Some("true"),
-        movable_bytes: parsed(record, "trace_movable_bytes").unwrap_or(0),
-        pinnable_bytes: parsed(record, "trace_pinnable_bytes").unwrap_or(0),
-        migrated_bytes: parsed(record, "trace_migrated_bytes").unwrap_or(0),
-        oom_kills: parsed(record, "trace_oom_kills").unwrap_or(0),
-        programs: parsed(record, "trace_programs"),
-        reached_other_hosts: record.get("trace_other_hosts") == Some("true"),
-    }
-}
-
-fn parsed<T: std::str::FromStr>(record: &Environment, key: &str) -> Option<T> {
-    record.get(key)?.parse().ok()
 }
 
 fn options(record: &Environment) -> IndexMap<String, String> {

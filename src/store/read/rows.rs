@@ -199,7 +199,10 @@ impl<'a> Columns<'a> {
             kernel: self.text(line, "kernel").into(),
             clock,
             status,
-            notes: notes::parse(self.text(line, "note")),
+            notes: match ["note", "flags", "kernel_state", "limit"].map(|it| self.text(line, it)) {
+                [note, ..] if self.place("kernel_state").is_none() => notes::migrated(note),
+                [note, flags, states, limit] => notes::of_columns(note, flags, states, limit),
+            },
             rounds: self.whole(line, "rounds")?,
             samples: self.whole(line, "samples")?,
             stats,

@@ -1,11 +1,14 @@
 //! From the records in the recorder's file to a trace's calls.
 
 use super::raw::{RECORD_SIZE, UNIT};
-use super::symbols::Symbols;
+use crate::model::Cause;
 use crate::model::units::MIB;
+use crate::stacks::Symbols;
 use crate::sys::files;
 use crate::trace::diagnosis;
-use crate::trace::{Action, Call, Earlier, Frame, Origin, Outcome, Trace, TracedProcess};
+use crate::trace::{
+    Action, Call, Earlier, Frame, Inspected, Origin, Outcome, Trace, TracedProcess,
+};
 use itertools::Itertools;
 use std::collections::HashMap;
 use std::io::{self, Read, Seek};
@@ -25,6 +28,8 @@ pub const REMARK: u32 = 11;
 pub const DEATH: u32 = 12;
 /// Added to a call's kind until the call returns.
 pub const UNDER_WAY: u32 = 0x100;
+/// Added to a call's page faults if its thread slept.
+const SLEPT: u32 = 1 << 31;
 
 pub struct Record<'a> {
     pub kind: u32,
@@ -109,7 +114,8 @@ impl<'a> Record<'a> {
             size,
             handle,
             thread_faults,
-            faults,
+            faults: faults & !SLEPT,
+            has_slept: faults & SLEPT != 0,
             thread,
             ..Call::default()
         };
@@ -143,6 +149,7 @@ pub struct Decoder {
     domain_count: u32,
     /// Notes for earlier calls, by each call's start and handle.
     remarks: HashMap<(u64, u64), String>,
+    skips_finished_calls: bool,
 }
 
 struct Site {
@@ -153,6 +160,13 @@ struct Site {
 }
 
 impl Decoder {
+    pub fn of_unfinished_calls() -> Self {
+        Self {
+            skips_finished_calls: true,
+            ..Self::default()
+        }
+    }
+
     /// Adds the records to the trace. A record that makes no sense counts as a lost call, because the traced program can overwrite the mapped file.
     pub fn add_all(
         &mut self,
@@ -211,6 +225,7 @@ impl Decoder {
             CLOSE => self.add_close(record, trace),
             FORK_INIT => self.add_fork_init(record, trace),
             kind if [CLOSE, FORK_INIT].contains(&(kind & !UNDER_WAY)) => Some(()),
+            kind if self.skips_finished_calls && kind & UNDER_WAY == 0 => Some(()),
             _ => self.add_call(record, trace),
         }
     }
@@ -219,7 +234,9 @@ impl Decoder {
         for place in (0..trace.calls.len()).take_while(|_| !self.remarks.is_empty()) {
             let call = trace.calls[place];
             if let Some(note) = self.remarks.get(&(call.start_ns, call.handle)) {
-                trace.set_note(place, note);
+                trace.calls[place].origin = trace.origin_with(&call, |seen| {
+                    (seen.note, seen.cause) = (note.clone(), Some(Cause::Unmapped))
+                });
             }
         }
     }
@@ -334,10 +351,6 @@ impl Decoder {
             Some(&known) => known,
             None => {
                 let (process, place) = self.processes.get_mut(&site.process)?;
-                let (note, page_size) = record
-                    .fields()
-                    .next_tuple()
-                    .unwrap_or_else(|| (record.fields().collect(), String::new()));
                 let of_site = Origin {
                     process: *place.get_or_insert_with(|| {
                         trace.processes.push(process.clone());
@@ -348,10 +361,10 @@ impl Decoder {
                     function: site.function.clone(),
                     device: site.device.clone(),
                     outcome,
-                    page_size: page_size.parse().ok(),
+                    seen: Inspected::of_fields(record.fields()),
                     ..Origin::default()
                 };
-                let origin = diagnosis::origin(of_site, record.access, result, &note);
+                let origin = diagnosis::origin(of_site, record.access, result);
                 *self
                     .origins
                     .entry(key)

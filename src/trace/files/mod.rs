@@ -3,7 +3,6 @@
 pub mod decoder;
 pub mod raw;
 mod read;
-pub mod symbols;
 mod write;
 
 use super::Trace;

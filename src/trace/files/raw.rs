@@ -5,11 +5,12 @@
 //! multiple of [`UNIT`]. Space that was taken and never used starts with 0. Numbers are in the
 //! host's byte order.
 
-use super::decoder::Decoder;
+use super::decoder::{Decoder, Record, UNDER_WAY};
 use crate::model::units::{KIB, MIB};
-use crate::model::{Context, Error, Result, Stop};
+use crate::model::{Context, Error, Result};
 use crate::sys::files;
 use crate::trace::Trace;
+use crate::trace::facts::Stop;
 use std::fs::File;
 use std::io::{self, BufReader, ErrorKind, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
@@ -96,8 +97,42 @@ impl RawFile {
         Ok(u64::from_ne_bytes(bytes))
     }
 
+    /// Where the next record will go.
+    pub fn end(&self) -> Option<u64> {
+        self.word(END).ok()
+    }
+
     pub fn has_calls(&self) -> bool {
-        self.word(END).is_ok_and(|end| end > HEADER_SIZE)
+        self.end() > Some(HEADER_SIZE)
+    }
+
+    /// The offsets of the calls under way from `*start` to `end`. It moves `*start` past what it has read.
+    pub fn calls_under_way(&self, start: &mut u64, end: u64) -> Vec<u64> {
+        let (mut found, mut bytes) = (Vec::new(), vec![0; MIB as usize]);
+        *start = HEADER_SIZE.max(*start);
+        while *start < end
+            && let Ok(length @ 8..) = self.file.read_at(&mut bytes, *start)
+        {
+            let (first, words) = (*start, bytes[..length].as_chunks().0);
+            while let Some(&[size, kind, ..]) = words
+                .get((*start - first) as usize / 4..)
+                .filter(|_| *start < end)
+            {
+                found.extend((u32::from_ne_bytes(kind) & UNDER_WAY != 0).then_some(*start));
+                *start += u64::from(u32::from_ne_bytes(size))
+                    .next_multiple_of(UNIT)
+                    .clamp(UNIT, MIB);
+            }
+        }
+        found
+    }
+
+    /// The thread and the start of the call at this offset, if that is still under way.
+    pub fn call_under_way(&self, offset: u64) -> Option<(u32, u64)> {
+        let mut bytes = [0; RECORD_SIZE];
+        self.file.read_exact_at(&mut bytes, offset).ok()?;
+        let Record { kind, call, .. } = Record::parse(&bytes, RECORD_SIZE)?;
+        (kind & UNDER_WAY != 0).then_some((call.thread, call.start_ns))
     }
 
     /// Extends the file ahead of its records, for processes that may not extend it themselves. This appends, as the
@@ -160,12 +195,18 @@ impl RawFile {
 
     /// Reads the file's calls and facts into an empty trace.
     pub fn read_into(&self, trace: &mut Trace) -> Result<()> {
-        self.decode(trace).tried_on("read", &self.path)?;
+        self.decode(Decoder::default(), trace)
+            .tried_on("read", &self.path)?;
         trace.link();
         Ok(())
     }
 
-    fn decode(&self, trace: &mut Trace) -> io::Result<()> {
+    /// Like [`Self::read_into`], without the calls that have returned.
+    pub fn read_unfinished_into(&self, trace: &mut Trace) -> io::Result<()> {
+        self.decode(Decoder::of_unfinished_calls(), trace)
+    }
+
+    fn decode(&self, mut decoder: Decoder, trace: &mut Trace) -> io::Result<()> {
         let (start, layout, lost_calls) = match self.word(0)? {
             VERSION => (HEADER_SIZE, (UNIT, RECORD_SIZE), self.word(LOST_CALLS)?),
             _ => (OLD_CHUNK, (OLD_CHUNK, OLD_RECORD_SIZE), 0),
@@ -183,7 +224,6 @@ impl RawFile {
         };
         let mut file = BufReader::with_capacity(MIB as usize, &self.file);
         file.seek(SeekFrom::Start(start))?;
-        let mut decoder = Decoder::default();
         let added = decoder.add_all(file, start..end, layout, trace);
         decoder.add_remarks(trace);
         match added {

@@ -2,30 +2,25 @@
 
 use crate::model::units::{several, whole};
 use crate::model::{Environment, Error, Result};
-use crate::store::read::{Columns, Line, Written, each_line, environment, trace_facts};
+use crate::store::read::{Columns, Line, Written, each_line, environment, facts};
 use crate::store::{CALLS, DOMAINS, ENVIRONMENT, PROCESSES, STACKS, UNFINISHED, table};
+use crate::trace::facts::TraceFacts;
 use crate::trace::files::raw::RawFile;
 use crate::trace::files::write::{CallLine, DomainLine, FrameLine, ProcessLine, rows_key};
-use crate::trace::{Action, Call, Earlier, Frame, Memory, Origin, Outcome, Trace, TracedProcess};
+use crate::trace::{
+    Action, Call, Earlier, Frame, Inspected, Memory, Origin, Outcome, Trace, TracedProcess,
+};
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 
 /// Of the columns of calls.csv, these first ones must be there.
 const REQUIRED_COLUMNS: usize = 14;
-const TEXTS: [&str; 10] = [
-    "process",
-    "op",
-    "function",
-    "device",
-    "access",
-    "status",
-    "note",
-    "stack",
-    "memory",
-    "page_size",
+/// These columns are followed by [`Inspected::FIELDS`].
+const TEXTS: [&str; 9] = [
+    "process", "op", "function", "device", "access", "status", "stack", "memory", "error",
 ];
-const NUMBERS: [&str; 10] = [
+const NUMBERS: [&str; 11] = [
     "start_ns",
     "ns",
     "address",
@@ -36,17 +31,20 @@ const NUMBERS: [&str; 10] = [
     "thread",
     "faults",
     "domain",
+    "slept",
 ];
 
 pub fn trace(path: &Path) -> Result<Trace> {
     let environment = environment(&path.join(ENVIRONMENT))?;
     let mut trace = Trace {
         path: path.into(),
-        facts: trace_facts(&environment),
+        facts: TraceFacts::of(&environment),
         environment,
         ..Trace::default()
     };
-    let raw_file = trace.facts.raw_file.as_ref().map(|name| path.join(name));
+    let raw_file = facts(&trace.environment)
+        .raw_file
+        .map(|name| path.join(name));
     if let Some(file) = raw_file.filter(|file| file.exists()) {
         RawFile::open(file)?.read_into(&mut trace)?;
     } else if path.join(CALLS).exists() {
@@ -200,8 +198,13 @@ impl Reader {
         let (names, mut calls, mut places) = (table::columns::<CallLine>(), Vec::new(), None);
         files.each_row(name, names.split_at(REQUIRED_COLUMNS), |columns, line| {
             let place = |name| columns.place(name);
-            let (of_texts, of_numbers) =
-                *places.get_or_insert_with(|| (TEXTS.map(place), NUMBERS.map(place)));
+            let (of_texts, of_seen, of_numbers) = *places.get_or_insert_with(|| {
+                (
+                    TEXTS.map(place),
+                    Inspected::FIELDS.map(place),
+                    NUMBERS.map(place),
+                )
+            });
             let mut numbers = [None; NUMBERS.len()];
             for (at, text) in of_numbers
                 .into_iter()
@@ -216,7 +219,14 @@ impl Reader {
                     .map(Some)
                     .or_else(|_| columns.whole(line, NUMBERS[at]))?;
             }
-            let call = self.call(of_texts.map(|place| line.text(place)), numbers, trace);
+            let call = self.call(
+                (
+                    of_texts.map(|it| line.text(it)),
+                    of_seen.map(|it| line.text(it)),
+                ),
+                numbers,
+                trace,
+            );
             calls.push(call.map_err(|cause| line.error(cause))?);
             Ok(())
         })?;
@@ -226,8 +236,8 @@ impl Reader {
     /// The arguments are the columns in [`TEXTS`] and [`NUMBERS`].
     fn call(
         &mut self,
-        texts: [&str; 10],
-        numbers: [Option<u64>; 10],
+        (texts, seen): ([&str; 9], [&str; 7]),
+        numbers: [Option<u64>; 11],
         trace: &mut Trace,
     ) -> Result<Call, String> {
         let required = |at: usize| numbers[at].ok_or_else(|| format!("{} is empty", NUMBERS[at]));
@@ -238,14 +248,18 @@ impl Reader {
         let (address, size, pid) = (required(2)?, required(3)?, small(6)?);
         self.key.clear();
         self.key.extend(pid.to_ne_bytes());
-        for text in texts {
+        for text in texts.iter().chain(&seen) {
             self.key.extend_from_slice(text.as_bytes());
             self.key.push(0);
         }
         let origin = match self.origins.get(&self.key) {
             Some(&known) => known,
             None => {
-                let origin = self.origin(texts, pid, trace)?;
+                let seen = Inspected::of_fields(seen.map(key).into_iter().map(String::from));
+                let origin = Origin {
+                    seen,
+                    ..self.origin(texts, pid, trace)?
+                };
                 let place = trace.origins.insert_full(origin).0 as u32;
                 *self.origins.entry(self.key.clone()).or_insert(place)
             }
@@ -260,17 +274,13 @@ impl Reader {
             thread: small(7)?,
             faults: small(8)?,
             domain: small(9)?,
+            has_slept: small(10)? > 0,
             origin,
             ends: None,
         })
     }
 
-    fn origin(
-        &mut self,
-        fields: [&str; 10],
-        pid: u32,
-        trace: &mut Trace,
-    ) -> Result<Origin, String> {
+    fn origin(&mut self, fields: [&str; 9], pid: u32, trace: &mut Trace) -> Result<Origin, String> {
         let [
             process,
             op,
@@ -278,10 +288,9 @@ impl Reader {
             device,
             access,
             status,
-            note,
             stack,
             memory,
-            page_size,
+            error,
         ] = fields.map(key);
         let action = Action::ALL
             .into_iter()
@@ -319,11 +328,8 @@ impl Reader {
             memory: Memory::of(memory, access),
             outcome: outcome
                 .ok_or_else(|| format!("status '{status:.60}' is not ok, failed or probe"))?,
-            note: note.into(),
-            page_size: page_size
-                .parse()
-                .ok()
-                .filter(|size: &u64| size.is_power_of_two()),
+            error: error.parse().unwrap_or(0),
+            seen: Inspected::default(),
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Writing a trace as CSV.
 
-use crate::model::{Environment, Error, Result};
+use crate::model::{Cause, Environment, Error, Result};
 use crate::store::table::{self, guarded};
 use crate::store::{CALLS, DOMAINS, Folder, PROCESSES, STACKS, TRACE_FILES, UNFINISHED};
 use crate::trace::{Call, Trace};
@@ -31,6 +31,13 @@ pub(super) struct CallLine<'a> {
     domain: Option<u32>,
     memory: &'a str,
     page_size: Option<u64>,
+    page_bytes: Option<u64>,
+    page_sizes: String,
+    small_page_offset: Option<u64>,
+    node: Option<usize>,
+    error: Option<u32>,
+    cause: Option<Cause>,
+    slept: Option<u8>,
 }
 
 #[derive(Default, Serialize)]
@@ -82,7 +89,7 @@ impl<'a> CallLine<'a> {
             size_bytes: call.size,
             access: &origin.access,
             status: origin.outcome.name(),
-            note: guarded(&origin.note),
+            note: guarded(&origin.seen.note),
             faults: has_faults.then_some(call.faults),
             stack: origin.stack,
             process: origin.process,
@@ -90,7 +97,14 @@ impl<'a> CallLine<'a> {
             thread_faults: has_faults.then_some(call.thread_faults),
             domain: Some(call.domain).filter(|&number| number > 0),
             memory: origin.memory.name(),
-            page_size: origin.page_size,
+            page_size: origin.seen.page_size,
+            page_bytes: origin.seen.pages.smallest,
+            page_sizes: origin.seen.page_sizes(),
+            small_page_offset: origin.seen.pages.offset_of_smallest,
+            node: origin.seen.node,
+            error: Some(origin.error).filter(|&it| it > 0),
+            cause: origin.seen.cause,
+            slept: has_faults.then_some(call.has_slept.into()),
         }
     }
 }

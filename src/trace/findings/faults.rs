@@ -1,5 +1,7 @@
 //! How much of the registrations' time went on page faults.
 
+use super::{Owner, Site};
+use crate::model::units::MIB;
 use crate::trace::{Call, Trace};
 use itertools::Itertools;
 use serde::Serialize;
@@ -17,6 +19,8 @@ pub struct Faults {
     pub least_ns: u64,
     /// The upper bound: the whole time of the faulting calls.
     pub most_ns: u64,
+    /// The part of `most_ns` in which a large buffer of the program's was faulted in by base pages.
+    pub in_base_pages_ns: u64,
 }
 
 /// The sums over registrations without faults, whose sizes lie between two powers of 2.
@@ -35,9 +39,9 @@ impl Warm {
 }
 
 impl Faults {
-    pub fn of(traces: &[Trace]) -> Self {
+    pub fn of(traces: &[Trace], sites: &[Vec<Site>]) -> Self {
         let mut found = Self::default();
-        for trace in traces {
+        for (trace, sites) in traces.iter().zip(sites) {
             let pinning = |call: &&Call| {
                 let origin = trace.origin(call);
                 origin.makes_a_region() && origin.pins_host_pages() && call.size > 0
@@ -79,6 +83,13 @@ impl Faults {
                     .least_ns
                     .saturating_add(call.ns.saturating_sub(without as u64));
                 found.most_ns = found.most_ns.saturating_add(call.ns);
+                if call.size >= 4 * MIB
+                    && 2 * u64::from(call.faults) >= call.size / trace.facts.page_size
+                    && sites[call.origin as usize].owner == Owner::Program
+                    && trace.origin(call).seen.node.is_none()
+                {
+                    found.in_base_pages_ns = found.in_base_pages_ns.saturating_add(call.ns);
+                }
             }
         }
         found

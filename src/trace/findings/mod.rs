@@ -18,9 +18,10 @@ pub use unmapping::Unmapping;
 use crate::analysis::caveat_of;
 use crate::analysis::gate::bands::band_of;
 use crate::device;
+use crate::memory::PageSizes;
 use crate::model::units::MIB;
-use crate::model::{Clock, provenance};
-use crate::trace::{Action, Call, Origin, Outcome, Trace};
+use crate::model::{Cause, Clock, provenance};
+use crate::trace::{Action, Call, Inspected, Origin, Outcome, Trace};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::Serialize;
@@ -49,8 +50,13 @@ pub struct Summary {
     pub probes: u64,
     /// `None` for a watch, which does not count page faults.
     pub faults: Option<Faults>,
+    /// The time of the registrations, and of the deregistrations, in which the thread slept.
+    pub slept_ns: [u64; 2],
+    pub pages: Vec<Pages>,
     pub failures: Vec<Failure>,
     pub faulty_regions: Vec<Failure>,
+    /// Regions in the heap that a fork left out. That is a fault only if their buffers had been freed.
+    pub kept_from_forks: Vec<Failure>,
     /// The names of the signals that ended the traced commands.
     pub signals: Vec<String>,
     pub unfinished: Vec<Unfinished>,
@@ -90,6 +96,8 @@ pub struct Unfinished {
     pub size_bytes: u64,
     /// How long before the end of the trace it began.
     pub age_ns: u64,
+    /// What its thread was doing.
+    pub note: String,
 }
 
 /// The cost of some registrations, and of the deregistrations of their regions. Failed calls count too.
@@ -101,6 +109,44 @@ pub struct Cost {
     /// The range of their sizes. Both ends are 0 if no size is known.
     pub smallest_bytes: u64,
     pub largest_bytes: u64,
+    /// The deregistrations' part of `ns`.
+    pub dereg_ns: u64,
+}
+
+/// The largest region of a site that was inspected.
+#[derive(Serialize)]
+pub struct Pages {
+    pub site: Site,
+    pub size_bytes: u64,
+    #[serde(flatten)]
+    pub sizes: PageSizes,
+    pub base_page_bytes: u64,
+    /// The one NUMA node on which the call faulted in shared memory.
+    pub node: Option<usize>,
+}
+
+impl Pages {
+    /// The largest first.
+    pub fn all(traces: &[Trace], sites: &[Vec<Site>]) -> Vec<Self> {
+        let all = traces.iter().zip(sites).flat_map(|(trace, sites)| {
+            let inspected = trace
+                .calls
+                .iter()
+                .filter(|it| trace.origin(it).seen.page_size.is_some());
+            inspected.map(move |call| (trace, call, &sites[call.origin as usize]))
+        });
+        let largest = all
+            .sorted_by_key(|it| Reverse(it.1.size))
+            .unique_by(|it| it.2);
+        let found = largest.map(|(trace, call, site)| Self {
+            site: site.clone(),
+            size_bytes: call.size,
+            sizes: trace.origin(call).seen.pages.clone(),
+            base_page_bytes: trace.facts.page_size,
+            node: trace.origin(call).seen.node,
+        });
+        found.collect()
+    }
 }
 
 #[derive(Serialize)]
@@ -121,7 +167,8 @@ pub struct Failure {
     pub process: String,
     pub size_bytes: u64,
     pub note: String,
-    /// The function that called `ibv_fork_init`, if the note blames fork protection.
+    pub cause: Option<Cause>,
+    /// The function that called `ibv_fork_init`, if fork protection is to blame.
     pub fork_init_caller: Option<String>,
 }
 
@@ -131,7 +178,10 @@ impl Cost {
             return;
         }
         match origin.action {
-            Action::Dereg => self.deregistrations += 1,
+            Action::Dereg => {
+                self.deregistrations += 1;
+                self.dereg_ns = self.dereg_ns.saturating_add(call.ns);
+            }
             _ => self.registrations += 1,
         }
         self.ns = self.ns.saturating_add(call.ns);
@@ -156,6 +206,7 @@ impl Unfinished {
             site: sites[call.origin as usize].clone(),
             process: trace.process_name(origin.process),
             size_bytes: call.size,
+            note: origin.seen.note.clone(),
             age_ns: trace
                 .facts
                 .duration_ns
@@ -179,7 +230,8 @@ impl Summary {
         let (mut failures, mut faulty_regions) = (IndexMap::new(), IndexMap::new());
         let (mut processes, mut unfinished, mut movable, mut probes) =
             (Vec::new(), Vec::new(), None, 0);
-        let all_sites = traces.iter().map(Site::of_origins).collect_vec();
+        let mut slept_ns = [0u64; 2];
+        let all_sites = Site::of_origins(traces);
         for (trace, sites) in traces.iter().zip(&all_sites) {
             let places = sites.iter().map(|site| {
                 let entry = costs.entry(site.clone());
@@ -203,6 +255,8 @@ impl Summary {
                     .or_default()
                     .add(origin, call);
                 total.add(origin, call);
+                let slept = &mut slept_ns[usize::from(origin.action == Action::Dereg)];
+                *slept = slept.saturating_add(call.ns * u64::from(call.has_slept));
                 probes += u64::from(origin.outcome == Outcome::Probe);
             }
             add_noted(trace, sites, Outcome::Failed, &mut failures);
@@ -219,6 +273,9 @@ impl Summary {
             Repeats::add(trace, sites, &mut repeats);
             Rails::add(trace, sites, &mut rails);
         }
+        let (kept_from_forks, faulty_regions) = faulty_regions
+            .into_values()
+            .partition(|it| it.cause == Some(Cause::ForkHeap));
         unfinished.sort_by_key(|call| Reverse(call.age_ns));
         processes.sort_by(|a, b| b.share.total_cmp(&a.share));
         repeats.sort_by_key(|repeats| Reverse(repeats.saved_ns));
@@ -250,9 +307,12 @@ impl Summary {
             faults: traces
                 .iter()
                 .all(|it| it.facts.watched.is_none())
-                .then(|| Faults::of(traces)),
+                .then(|| Faults::of(traces, &all_sites)),
+            slept_ns,
+            pages: Pages::all(traces, &all_sites),
             failures: failures.into_values().collect(),
-            faulty_regions: faulty_regions.into_values().collect(),
+            faulty_regions,
+            kept_from_forks,
             signals: traces
                 .iter()
                 .filter_map(|trace| trace.facts.signal)
@@ -300,16 +360,19 @@ fn caveats(trace: &Trace) -> impl Iterator<Item = String> {
     })
 }
 
+/// What the calls of one [`Failure`] share: the site, the function, the error, and the cause or else the note.
+type Alike = (Site, String, u32, Result<Option<Cause>, String>);
+
 /// Adds the failed calls, or the successful ones that have a note.
 fn add_noted(
     trace: &Trace,
     sites: &[Site],
     outcome: Outcome,
-    failures: &mut IndexMap<(Site, String, String), Failure>,
+    failures: &mut IndexMap<Alike, Failure>,
 ) {
     let is_noted = |it: &Origin| {
         it.outcome == outcome
-            && (outcome == Outcome::Failed || (it.makes_a_region() && !it.note.is_empty()))
+            && (outcome == Outcome::Failed || (it.makes_a_region() && !it.seen.note.is_empty()))
     };
     let failed = trace
         .calls
@@ -319,21 +382,19 @@ fn add_noted(
     failed.for_each(|call| by_origin.entry(call.origin).or_insert((call, 0)).1 += 1);
     for (call, count) in by_origin.into_values() {
         let (origin, site) = (trace.origin(call), &sites[call.origin as usize]);
-        let note = origin.note.clone();
-        // Notes that differ only in addresses and amounts have one cause. A call that failed soon after another has no
-        // diagnosis of its own, so it joins the last failure with the same error.
-        let is_alike = |(own, function, cause): &(Site, String, String)| {
-            own == site && *function == origin.function && cause.starts_with(&note)
+        let Inspected { note, cause, .. } = origin.seen.clone();
+        // A trace that lacks the columns `error` and `cause` has only its notes to go by.
+        let kind = if origin.error == 0 && cause.is_none() {
+            Err(note.clone())
+        } else {
+            Ok(cause)
         };
-        let earlier = failures.keys().rfind(|key| is_alike(key)).cloned();
-        let words = note
-            .split(' ')
-            .filter(|word| !word.contains(|c: char| c.is_ascii_digit()) && !word.ends_with('B'));
-        let key = earlier.unwrap_or((
-            site.clone(),
-            origin.function.clone(),
-            words.format(" ").to_string(),
-        ));
+        let key = (site.clone(), origin.function.clone(), origin.error, kind);
+        // A call that failed soon after another has no diagnosis of its own, so it joins the last failure with the same error.
+        let mut earlier = failures
+            .keys()
+            .filter(|it| key.3 == Ok(None) && (&it.0, &it.1, it.2) == (&key.0, &key.1, key.2));
+        let key = earlier.next_back().cloned().unwrap_or(key);
         let failure = failures.entry(key).or_insert_with(|| Failure {
             count: 0,
             function: origin.function.clone(),
@@ -344,7 +405,8 @@ fn add_noted(
             fork_init_caller: trace.processes[origin.process]
                 .fork_init_caller
                 .clone()
-                .filter(|_| note.contains("fork protection")),
+                .filter(|_| cause.is_some_and(Cause::needs_fork_protection)),
+            cause,
             note,
         });
         failure.count += count;

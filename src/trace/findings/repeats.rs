@@ -8,13 +8,18 @@ use rangemap::RangeMap;
 use serde::Serialize;
 use std::collections::{BTreeSet, HashMap};
 
-/// One call site's registrations of pages that the process had registered before, on the same device, in the same domain and with the same flags.
+/// One call site's registrations of pages that the process had registered before, on the same device and with the same flags.
+/// The protection domain was the same, or had been closed since.
 #[derive(Serialize)]
 pub struct Repeats {
     pub site: Site,
     pub count: u64,
     /// How many of the calls faulted at least half of their pages in again. That memory had been freed, so no cache could have kept it.
     pub remapped: u64,
+    /// How many of the calls came after the earlier region's domain or device had been closed.
+    pub reopened: u64,
+    /// Whether the buffers begin where glibc's malloc puts those that it maps one by one.
+    pub is_from_malloc: bool,
     pub memory: Fate,
     /// Their time, with that of their deregistrations.
     pub saved_ns: u64,
@@ -58,8 +63,10 @@ impl Repeats {
     /// `sites` has an entry for each of the trace's origins.
     pub fn add(trace: &Trace, sites: &[Site], all: &mut Vec<Self>) {
         let (base_page, page_sizes) = (trace.facts.page_size, trace.page_sizes());
-        // For each range, the thread that last registered it, and that thread's page faults by then.
-        let mut seen = HashMap::<_, RangeMap<u64, (u32, u64)>>::new();
+        // For each range, the thread that last registered it, that thread's page faults by then, and the domain.
+        let mut seen = HashMap::<_, RangeMap<u64, (u32, u64, u32)>>::new();
+        // A new domain takes the place of a closed one. These are each domain's place, and the latest domain in each place.
+        let (mut heirs, mut latest) = (HashMap::new(), HashMap::<_, Vec<u32>>::new());
         let (mut places, mut is_repeat) = (HashMap::new(), vec![false; trace.calls.len()]);
         let mut spans = HashMap::<_, Span>::new();
         for (at, call) in trace.calls.iter().enumerate() {
@@ -73,13 +80,27 @@ impl Repeats {
             }
             let is_usable =
                 origin.action == Action::Reg && origin.makes_a_region() && !origin.is_dmabuf();
-            if !is_usable || pages.is_empty() || !origin.note.is_empty() {
+            if !is_usable || pages.is_empty() || !origin.seen.note.is_empty() {
                 continue;
             }
-            let key = (origin.process, call.domain, &origin.device, &origin.access);
+            let heir = *heirs
+                .entry((origin.process, call.domain, &origin.device))
+                .or_insert_with(|| {
+                    let all = latest.entry((origin.process, &origin.device)).or_default();
+                    let is_closed = |it: &u32| {
+                        trace
+                            .closed_domains
+                            .get(it)
+                            .is_some_and(|&ns| ns <= call.start_ns)
+                    };
+                    let place = all.iter().position(is_closed).unwrap_or(all.len());
+                    all.splice(place..all.len().min(place + 1), [call.domain]);
+                    place
+                });
+            let key = (origin.process, heir, &origin.device, &origin.access);
             let ranges = seen.entry(key).or_default();
             let faults = call.thread_faults.saturating_add(call.faults.into());
-            if let Some(&(thread, earlier_faults)) = ranges.get(&pages.start)
+            if let Some(&(thread, earlier_faults, domain)) = ranges.get(&pages.start)
                 && ranges.gaps(&pages).next().is_none()
             {
                 is_repeat[at] = true;
@@ -90,6 +111,8 @@ impl Repeats {
                 let page_size = page_sizes[call.origin as usize];
                 let needed = bytes as f64 / page_size.unwrap_or(2 * MIB) as f64;
                 own.count += 1;
+                own.reopened += u64::from(domain != call.domain);
+                own.is_from_malloc |= call.address % base_page == 16;
                 own.remapped += u64::from(
                     2 * u64::from(call.faults) >= bytes.div_ceil(page_size.unwrap_or(base_page)),
                 );
@@ -109,7 +132,7 @@ impl Repeats {
                     own.faults.hidden += needed;
                 }
             }
-            ranges.insert(pages, (call.thread, faults));
+            ranges.insert(pages, (call.thread, faults, call.domain));
         }
         for ((place, ..), span) in spans {
             let in_all = span.last.saturating_sub(span.first.unwrap_or(0));
@@ -142,6 +165,8 @@ impl Repeats {
                     site: site.clone(),
                     count: 0,
                     remapped: 0,
+                    reopened: 0,
+                    is_from_malloc: false,
                     memory: Fate::Unknown,
                     saved_ns: 0,
                     largest_bytes: 0,

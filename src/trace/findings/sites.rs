@@ -1,8 +1,9 @@
 //! Who asked for a registration: the place in the program, and the library that made the call.
 
-use crate::trace::{Frame, Trace};
+use crate::trace::{Action, Frame, Trace};
 use itertools::Itertools;
 use serde::Serialize;
+use std::collections::HashMap;
 
 /// A library that registers memory for its callers.
 pub(super) struct Library {
@@ -169,6 +170,15 @@ pub struct Site {
     pub owner: Owner,
 }
 
+impl std::fmt::Display for Site {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match &*self.library {
+            "" => f.write_str(&self.caller),
+            library => write!(f, "{} ({library})", self.caller),
+        }
+    }
+}
+
 impl Library {
     pub fn of(frame: &Frame) -> Option<&'static Self> {
         let starts =
@@ -183,17 +193,59 @@ impl Site {
     /// The caller's name if the interpreter did not name its functions.
     pub const PYTHON: &str = "Python";
 
-    /// Returns the site of each of the trace's origins.
-    pub fn of_origins(trace: &Trace) -> Vec<Self> {
-        let of_stacks: Vec<_> = trace.stacks.iter().map(|stack| Self::of(stack)).collect();
-        trace
-            .origins
-            .iter()
-            .map(|origin| of_stacks[origin.stack].clone())
-            .collect()
+    /// Returns the site of each origin of each trace. If registrations reach one function of the program by several ways, the
+    /// innermost function in which those differ is put before it.
+    pub fn of_origins(traces: &[Trace]) -> Vec<Vec<Self>> {
+        let of_stacks = traces.iter().map(|it| {
+            it.stacks
+                .iter()
+                .map(|stack| Self::with_callers(stack))
+                .collect_vec()
+        });
+        let of_stacks = of_stacks.collect_vec();
+        let origins = traces.iter().zip(&of_stacks).map(|(trace, all)| {
+            trace
+                .origins
+                .iter()
+                .map(|it| (&all[it.stack], it.action != Action::Dereg))
+        });
+        let ways = origins
+            .clone()
+            .flatten()
+            .filter(|&((site, _), registers)| registers && site.owner != Owner::Pool);
+        let ways = ways
+            .map(|((site, callers), _)| (site, callers))
+            .into_group_map();
+        let depths: HashMap<_, _> = ways
+            .into_iter()
+            .filter_map(|(site, ways)| {
+                let longest = ways.iter().map(|it| it.len()).max()?;
+                Some((
+                    site,
+                    (0..longest)
+                        .find(|&at| !ways.iter().filter_map(|it| it.get(at)).all_equal())?,
+                ))
+            })
+            .collect();
+        let named = |((site, callers), _): (&(Self, Vec<&str>), bool)| match depths
+            .get(site)
+            .and_then(|&depth| callers.get(depth))
+        {
+            Some(caller) => Self {
+                caller: format!("{caller} > {}", site.caller),
+                ..site.clone()
+            },
+            None => site.clone(),
+        };
+        origins.map(|all| all.map(named).collect()).collect()
     }
 
     pub fn of(stack: &[Frame]) -> Self {
+        Self::with_callers(stack).0
+    }
+
+    /// Also returns the program's functions above the site's own, from the innermost.
+    fn with_callers(stack: &[Frame]) -> (Self, Vec<&str>) {
         let hands_on = |frame: &Frame| {
             GO_BETWEENS
                 .iter()
@@ -204,11 +256,15 @@ impl Site {
             .rposition(|frame| !hands_on(frame))
             .map_or(stack.len(), |at| at + 1)];
         let Some(innermost) = stack.last() else {
-            return Self {
-                caller: "unknown".into(),
-                library: String::new(),
-                owner: Owner::Unknown,
-            };
+            let (caller, library) = ("unknown".into(), String::new());
+            return (
+                Self {
+                    caller,
+                    library,
+                    owner: Owner::Unknown,
+                },
+                Vec::new(),
+            );
         };
         // In a Python stack, all native code counts as a library. In other stacks, only the known libraries do.
         let library = Library::of(innermost);
@@ -232,10 +288,12 @@ impl Site {
                 .or_else(first_known)
                 .unwrap_or(stack.len()),
         );
-        let user = outside.iter().rfind(|frame| match under_python {
+        let mut users = outside.iter().rev().filter(|frame| match under_python {
             Some(_) => frame.is_python(),
             None => !frame.is_of(GLUE),
         });
+        let user = users.next();
+        let callers = users.filter(|it| it.has_a_name() && it.function != "_start");
         let native = || inside.iter().filter(|frame| !frame.is_of(GLUE));
         let entry = native().find(|frame| frame.has_a_name());
         let user_name = user
@@ -246,7 +304,7 @@ impl Site {
             .chain(entry.map(|frame| &*frame.function));
         let is_clear = user_name.is_some()
             && 2 * inside.iter().filter(|frame| frame.has_a_name()).count() > inside.len();
-        Self {
+        let site = Self {
             caller: Some(names.format(" > ").to_string())
                 .filter(|names| !names.is_empty())
                 .unwrap_or(innermost.function.clone()),
@@ -268,7 +326,8 @@ impl Site {
             } else {
                 Owner::Unknown
             },
-        }
+        };
+        (site, callers.map(|it| &*it.function).dedup().collect())
     }
 
     /// Whether its library keeps regions after their memory is freed, and ends them later.

@@ -60,6 +60,7 @@ pub struct Trends {
     pub start_up_ns: u64,
     pub start_up: Phase,
     pub steady: Phase,
+    pub dereg_median_ns: Option<u64>,
     pub growth: Vec<Growth>,
     pub slow_downs: Vec<SlowDown>,
 }
@@ -127,6 +128,13 @@ impl Trends {
                 .extend(slow_downs(trace, sites, &start_ups));
         }
         [found.start_up, found.steady] = times.map(Phase::of);
+        let ending = traces.iter().flat_map(|trace| {
+            trace
+                .calls
+                .iter()
+                .filter(|it| trace.origin(it).action == Action::Dereg)
+        });
+        found.dereg_median_ns = quantile(&mut ending.map(|it| it.ns).collect_vec(), 0.5);
         found.growth.sort_by_key(|it| std::cmp::Reverse(it.bytes));
         found
             .slow_downs

@@ -4,11 +4,12 @@
 
 use super::inspection::{Inspector, Snapshot};
 use crate::memory::Extent;
-use crate::model::{Context, Gap, Result, errno_text};
-use crate::trace::Origin;
+use crate::model::{Context, Result, errno_text};
 use crate::trace::diagnosis::{self, FailedCall};
+use crate::trace::facts::Gap;
 use crate::trace::files::decoder::{GAP, Record, SNAPSHOT};
 use crate::trace::files::raw::RECORD_SIZE;
+use crate::trace::{Inspected, Origin};
 use itertools::Itertools;
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
@@ -93,7 +94,9 @@ fn answer(mut asker: UnixStream, desk: &Desk) -> Option<()> {
             process: record.call.handle,
             ns: record.call.start_ns,
             is_fork: record.access != 0,
-            mappings: desk.inspector.mappings(pid, record.result != 0)?,
+            mappings: desk
+                .inspector
+                .mappings(pid, record.access != 0, record.result != 0)?,
         };
         return desk.snapshots.send(snapshot).ok();
     }
@@ -106,15 +109,9 @@ fn answer(mut asker: UnixStream, desk: &Desk) -> Option<()> {
             },
             record.access,
             0,
-            "",
         );
-        let (fault, page_size) = desk.inspector.first_call(pid, &origin, &record.call)?;
-        let answer = format!(
-            "{}\0{}",
-            fault.map_or("", |fault| fault.note()),
-            page_size.iter().format("")
-        );
-        return asker.write_all(answer.as_bytes()).ok();
+        let seen = desk.inspector.first_call(pid, &origin, &record.call)?;
+        return asker.write_all(seen.to_text().as_bytes()).ok();
     }
     let call = FailedCall {
         pid,
@@ -127,7 +124,9 @@ fn answer(mut asker: UnixStream, desk: &Desk) -> Option<()> {
             length: record.call.size,
         },
     };
-    asker.write_all(call.diagnosis().as_bytes()).ok()
+    asker
+        .write_all(Inspected::from(call.diagnosis()).to_text().as_bytes())
+        .ok()
 }
 
 /// The numbers are those of `enum gap` in recorder.h.

@@ -1,10 +1,12 @@
 //! Looking at the memory of regions that registered without an error, which can still be at fault.
 
-use crate::device::Backing;
+use crate::memory::{Extent, PageSizes, placement};
 use crate::model::units::{GIB, KIB, MIB};
+use crate::sys::nodes;
 use crate::sys::process::Process;
-use crate::trace::{Call, Origin, RegionFault, Trace};
-use procfs::process::{MMPermissions, MemoryMap, VmFlags};
+use crate::trace::{Call, Inspected, Origin, RegionFault, Trace};
+use itertools::Itertools;
+use procfs::process::{MMPermissions, MMapPath, MemoryMap, VmFlags};
 use rangemap::RangeMap;
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -36,6 +38,7 @@ pub struct Mappings(RangeMap<u64, Rights>);
 struct Rights {
     is_read_only: bool,
     is_kept_from_forks: bool,
+    is_heap: bool,
 }
 
 impl Inspector {
@@ -62,32 +65,51 @@ impl Inspector {
         Some(areas)
     }
 
-    /// For a call that has just succeeded: what is wrong with its region, and the size of its pages.
-    pub fn first_call(
-        &self,
-        pid: u32,
-        origin: &Origin,
-        call: &Call,
-    ) -> Option<(Option<RegionFault>, Option<u64>)> {
-        let (process, areas) = (Process::with_id(pid), self.areas(pid, true)?);
-        let middle = call.address.saturating_add(call.size / 2);
-        let area = areas
-            .iter()
-            .find(|area| (area.address.0..area.address.1).contains(&middle));
-        let with_details = area.filter(|area| origin.pins() && !area.extension.map.is_empty());
-        let page_size = with_details.map(|area| {
-            Backing {
-                process: &process,
-                area,
-            }
-            .page_size()
-        });
-        Some((Mappings::of(&areas).read_only(origin, call), page_size))
+    /// For a call that has just succeeded: what is wrong with its region, and what its pages are.
+    pub fn first_call(&self, pid: u32, origin: &Origin, call: &Call) -> Option<Inspected> {
+        let areas = self.areas(pid, true)?;
+        let fault = Mappings::of(&areas).read_only(origin, call);
+        let mut seen = fault.map(Inspected::from).unwrap_or_default();
+        if !origin.pins() {
+            return Some(seen);
+        }
+        let range = Extent {
+            address: call.address,
+            length: call.size,
+        };
+        seen.pages = PageSizes::of(&Process::with_id(pid), &areas, range);
+        seen.page_size = seen.pages.commonest();
+        let is_shared = |it: &MemoryMap| {
+            it.perms.contains(MMPermissions::SHARED)
+                && (it.address.0..it.address.1).contains(&call.address)
+        };
+        let has_faulted = seen
+            .page_size
+            .is_some_and(|page| 2 * u64::from(call.faults) * page >= call.size);
+        if has_faulted
+            && call.size >= 2 * MIB
+            && areas.iter().any(is_shared)
+            && nodes::with_memory().len() > 1
+        {
+            seen.node = placement::nodes_of(pid, range)
+                .into_iter()
+                .exactly_one()
+                .ok();
+        }
+        Some(seen)
     }
 
-    pub fn mappings(&self, pid: u32, with_fork_protection: bool) -> Option<Mappings> {
-        self.areas(pid, with_fork_protection)
-            .map(|areas| Mappings::of(&areas))
+    /// Fork protection shows only in the details. Those are read if a region has part of a page, or if the heap has been split.
+    pub fn mappings(&self, pid: u32, is_fork: bool, has_part_of_a_page: bool) -> Option<Mappings> {
+        let mut areas = self.areas(pid, has_part_of_a_page)?;
+        let heaps = areas
+            .iter()
+            .filter(|it| it.pathname == MMapPath::Heap)
+            .count();
+        if is_fork && !has_part_of_a_page && heaps > 1 {
+            areas = self.areas(pid, true)?;
+        }
+        Some(Mappings::of(&areas))
     }
 }
 
@@ -97,6 +119,7 @@ impl Mappings {
             is_read_only: area.perms.contains(MMPermissions::READ)
                 && !area.perms.contains(MMPermissions::WRITE),
             is_kept_from_forks: area.extension.vm_flags.contains(VmFlags::DC),
+            is_heap: area.pathname == MMapPath::Heap,
         };
         Self(
             areas
@@ -141,10 +164,16 @@ impl Snapshot {
         // A library's cache ends such a region some time after its memory has gone, which is no fault.
         if !is_ever_ended && mappings.0.gaps(&pages).next().is_some() {
             Some(RegionFault::MemoryGone)
+        } else if !self.is_fork {
+            None
+        } else if [call.address, call.address.saturating_add(call.size)]
+            .into_iter()
+            .any(is_shared_with_more)
+        {
+            Some(RegionFault::PartOfAPage)
         } else {
-            let edges = [call.address, call.address.saturating_add(call.size)];
-            (self.is_fork && edges.into_iter().any(is_shared_with_more))
-                .then_some(RegionFault::PartOfAPage)
+            let first = mappings.0.get(&pages.start)?;
+            (first.is_heap && first.is_kept_from_forks).then_some(RegionFault::InTheHeap)
         }
     }
 
@@ -167,7 +196,9 @@ impl Snapshot {
             let life = call.end_ns()..end.unwrap_or(u64::MAX);
             let mut alive = own.into_iter().flatten().filter(|it| life.contains(&it.ns));
             if let Some(fault) = alive.find_map(|it| it.fault_of(trace, &call, may_end)) {
-                trace.set_note(place, fault.note());
+                let Inspected { note, cause, .. } = fault.into();
+                trace.calls[place].origin =
+                    trace.origin_with(&call, |seen| (seen.note, seen.cause) = (note, cause));
             }
         }
     }

@@ -29,6 +29,8 @@
 /* A process has at most this many first calls inspected, and its mappings read at this many forks. */
 #define MOST_INSPECTIONS 64
 #define MOST_FORKS 4
+/* Added to a call's page faults if its thread slept. */
+#define SLEPT (1u << 31)
 #define SECOND 1000000000
 #define PATIENCE_IN_SECONDS 5
 /* MRBENCH_TRACE has the name of mrbench's socket, a key that mrbench asks for there, and the file's path. */
@@ -69,6 +71,8 @@ static struct { uint64_t number, diagnoses, last_diagnosis, reported_gaps, inspe
 static __thread __attribute__((tls_model("initial-exec"))) struct {
 	/* `own_faults` are the page faults of the examinations, which are not the program's. */
 	uint64_t process, own_faults;
+	/* How often the thread had gone to sleep when its faults were last read. */
+	long sleeps;
 	uint32_t id, is_in_a_call;
 } thread;
 
@@ -84,7 +88,10 @@ static uint64_t faults_so_far(void)
 {
 	struct rusage usage;
 
-	return KERNEL(getrusage, RUSAGE_THREAD, &usage) ? 0 : usage.ru_minflt + usage.ru_majflt - thread.own_faults;
+	if (KERNEL(getrusage, RUSAGE_THREAD, &usage))
+		return 0;
+	thread.sleeps = usage.ru_nvcsw;
+	return usage.ru_minflt + usage.ru_majflt - thread.own_faults;
 }
 
 static int open_file(const char *name, int flags) { return KERNEL(openat, AT_FDCWD, name, flags | O_CLOEXEC); }
@@ -476,9 +483,13 @@ word traced(const struct function *function, entry real, const struct invocation
 
 	own_errno = errno;
 	if (room) {
+		long sleeps = thread.sleeps;
+
 		record.kind = function->op;
 		record.result = conclude(function, in, result, &call);
 		record.faults = faults_so_far() - record.thread_faults;
+		if (thread.sleeps != sleeps)
+			record.faults |= SLEPT;
 		record.start = start - settings.began, record.ns = end - start;
 		record.address = call.address, record.handle = call.handle, record.access = call.access;
 		if (!record.result && function->op <= DEREG)
@@ -489,7 +500,7 @@ word traced(const struct function *function, entry real, const struct invocation
 				stop_every_process(CANNOT_WRITE);
 		} else if (store(room, record), makes_a_region(function) && needs_examining(&call, &record)) {
 			examine(&call, room, &record);
-			thread.own_faults += faults_so_far() - record.thread_faults - record.faults;
+			thread.own_faults += faults_so_far() - record.thread_faults - (record.faults & ~SLEPT);
 		}
 	}
 	thread.is_in_a_call = 0;

@@ -3,6 +3,7 @@
 mod examiner;
 mod inspection;
 mod library;
+mod lookout;
 mod program;
 mod signals;
 
@@ -16,6 +17,7 @@ use crate::sys::{console, files};
 use examiner::Examiner;
 use inspection::Snapshot;
 use itertools::Itertools;
+use lookout::Lookout;
 use procfs::process::MMapPath;
 use program::Program;
 use signals::Signals;
@@ -39,6 +41,7 @@ pub fn record(command: &[OsString], options: &Options) -> Result<(Ending, Option
             return Ok((ending, None));
         }
     };
+    let lookout = Lookout::start(raw_file.clone(), recording.began_ns);
     let add_gaps = |recording: &mut Recording| {
         examiner
             .gaps
@@ -56,6 +59,7 @@ pub fn record(command: &[OsString], options: &Options) -> Result<(Ending, Option
     recording.record.set_or_empty("trace_signal", ending.signal);
     let trace = recording.finish(monotonic_ns(), |trace| {
         Snapshot::apply_all(&examiner.snapshots.try_iter().collect_vec(), trace);
+        lookout.add_notes(trace);
         for process in &mut trace.processes {
             process.is_running = is_running(process.pid, &raw_file);
         }

@@ -1,14 +1,13 @@
 //! The list of findings in a trace's summary. What can harm the program comes before what slows it down.
 
-use super::sentences::{place, share};
+use super::sentences::share;
 use crate::model::group_by;
-use crate::model::units::{rough_size, several};
+use crate::model::units::{MIB, rough_size, several};
 use crate::trace::findings::{
-    Fate, Faults, Growth, Movable, Owner, Phase, ProcessSummary, Rails, Repeats, SlowDown, Summary,
+    Fate, Faults, Growth, Movable, Owner, Pages, Phase, ProcessSummary, Rails, Repeats, SlowDown,
+    Summary,
 };
 use itertools::Itertools;
-
-const KEEP_FREED_MEMORY: &str = "Reuse the buffer, or make glibc keep freed memory: set MALLOC_MMAP_MAX_=0 and a large MALLOC_TRIM_THRESHOLD_.";
 
 /// The sentences of all findings, with at most `most` of each kind.
 pub fn all(summary: &Summary, most: usize) -> impl Iterator<Item = String> {
@@ -39,6 +38,9 @@ pub fn all(summary: &Summary, most: usize) -> impl Iterator<Item = String> {
         )
         .chain(rails.take(most).map(|it| on_several_devices(it, summary)))
         .chain(repeats(summary, most))
+        .chain(summary.pages.iter().filter_map(one_node).take(most))
+        .chain(pages(&summary.pages).take(most))
+        .chain(sleeps(summary))
         .chain(pools(summary))
         .chain(clear_faults.map(|it| faults(it, summary)))
         .chain(phases(summary))
@@ -87,10 +89,7 @@ fn growth(found: &Growth, summary: &Summary) -> String {
             format!("{}'s receive pool", found.site.library),
             " Look for messages that nobody receives.",
         ),
-        (_, Owner::Pool) => (
-            format!("A pool of {}", found.site.library),
-            " Look for requests that never complete.",
-        ),
+        (_, Owner::Pool) => (format!("A pool of {}", found.site.library), ""),
         _ => ("Pinned memory".into(), ""),
     };
     let limit = found
@@ -110,7 +109,7 @@ fn growth(found: &Growth, summary: &Summary) -> String {
     format!(
         "{what} keeps growing after start-up. In {}, {} added {} in {}, or {} every {}.{}{advice}",
         found.process,
-        place(&found.site),
+        found.site,
         rough_size(found.bytes),
         several(found.regions as u64, "region"),
         rough_size(found.bytes / found.regions as u64),
@@ -129,7 +128,7 @@ fn slow_down(found: &SlowDown, summary: &Summary) -> String {
     };
     let rise = |[first, last]: [u64; 2]| last.saturating_sub(first);
     let (inside, between) = (change(found.in_call_ns), change(found.between_calls_ns));
-    let (site, function) = (place(&found.site), &found.function);
+    let (site, function) = (&found.site, &found.function);
     if rise(found.between_calls_ns) > rise(found.in_call_ns) {
         let [first, last] = found.in_call_ns;
         let verb = if last.abs_diff(first) <= first / 4 {
@@ -143,17 +142,15 @@ fn slow_down(found: &SlowDown, summary: &Summary) -> String {
         )
     } else {
         format!(
-            "{site} slows down, and the time grows in {function} itself: the median call goes {inside}. The gap between the calls goes {between}. \
-             mrbench held shows whether the number of regions explains that."
+            "{site} slows down, and the time grows in {function} itself: the median call goes {inside}. The gap between the calls goes {between}."
         )
     }
 }
 
 fn on_several_devices(found: &Rails, summary: &Summary) -> String {
     format!(
-        "{} registered {} on more than one device ({}). The further devices took {} of all registration time. \
-         If a transfer uses only one device, register on a device when it is first used.",
-        place(&found.site),
+        "{} registered {} on more than one device ({}). The further devices took {} of all registration time.",
+        found.site,
         several(found.count, "range"),
         found.devices.iter().join(" and "),
         share(found.ns, summary.total.ns),
@@ -162,27 +159,29 @@ fn on_several_devices(found: &Rails, summary: &Summary) -> String {
 
 fn repeats(summary: &Summary, most: usize) -> impl Iterator<Item = String> {
     let advice = |it: &&Repeats| {
-        let cache = it.site.cache_advice();
-        match it.memory {
+        let reopened = match 2 * it.reopened > it.count {
+            true => "Its protection domain or device had been closed in between. ",
+            false => "",
+        };
+        let advice = match it.memory {
+            Fate::Stayed if !reopened.is_empty() => "The memory stayed mapped, so keep the device, the protection domain and the region open.".into(),
             Fate::Stayed => format!(
-                "Its thread took too few page faults to have replaced that memory. So unless another thread did, the memory stays mapped, and a cache would work. {cache}"
+                "Its thread took too few page faults to have replaced that memory. So unless another thread did, the memory stays mapped, and a cache would work. {}",
+                it.site.cache_advice()
             ),
             Fate::Freed => format!(
-                "The calls had to fault the pages in again, so the memory was freed and mapped again in between, and no cache can keep it. {KEEP_FREED_MEMORY}"
+                "The calls had to fault the pages in again, so the memory was freed and mapped again in between, and no cache can keep it. Reuse the buffer{}.",
+                if it.is_from_malloc { ", or make glibc keep freed memory: set MALLOC_MMAP_MAX_=0 and a large MALLOC_TRIM_THRESHOLD_" } else { "" }
             ),
-            Fate::MaybeFreed => format!(
-                "The trace cannot tell whether that memory stayed mapped, because there were enough page faults in between to replace it. \
-                 If the buffer stays mapped: {cache} If it is freed each time, no cache can keep it. {KEEP_FREED_MEMORY}"
-            ),
-            Fate::Unknown => format!(
-                "The trace cannot tell whether that memory stayed mapped in between. If it did: {cache}"
-            ),
-        }
+            Fate::MaybeFreed => "The trace cannot tell whether that memory stayed mapped, because there were enough page faults in between to replace it.".into(),
+            Fate::Unknown => "The trace cannot tell whether that memory stayed mapped in between.".into(),
+        };
+        format!("{reopened}{advice}")
     };
     let repeated = |repeats: &Repeats| {
         format!(
             "{} registered the same addresses again {} (up to {}), which cost {}, or {} of all registration time.",
-            place(&repeats.site),
+            repeats.site,
             several(repeats.count, "time"),
             rough_size(repeats.largest_bytes),
             summary.clock.show(repeats.saved_ns as f64),
@@ -207,17 +206,58 @@ fn phases(summary: &Summary) -> Option<String> {
         ),
         _ => "none".into(),
     };
+    let dereg = trends
+        .dereg_median_ns
+        .map(|ns| format!(" The median deregistration took {}.", show(ns)));
     (trends.start_up.registrations + trends.steady.registrations > 1).then(|| {
-        if trends.start_up.registrations == 0 {
-            return format!("In all there were {}.", figures(&trends.steady));
+        let (start_up, steady, dereg) = (figures(&trends.start_up), figures(&trends.steady), dereg.unwrap_or_default());
+        match trends.start_up.registrations {
+            0 => format!("In all there were {steady}.{dereg}"),
+            _ => format!("Start-up, the first {}, had {start_up}. The steady state after it had {steady}.{dereg}", show(trends.start_up_ns)),
         }
-        format!(
-            "Start-up, the first {}, had {}. The steady state after it had {}.",
-            show(trends.start_up_ns),
-            figures(&trends.start_up),
-            figures(&trends.steady)
-        )
     })
+}
+
+fn one_node(found: &Pages) -> Option<String> {
+    Some(format!(
+        "{} faulted in {} of shared memory, all of it on NUMA node {}, where it must stay while it is pinned. \
+         If processes on other nodes use it, let each touch its own part before the registration.",
+        found.site,
+        rough_size(found.size_bytes),
+        found.node?
+    ))
+}
+
+/// A sentence for each large region that is not simply in base pages.
+pub fn pages(all: &[Pages]) -> impl Iterator<Item = String> {
+    all.iter()
+        .filter(|it| it.size_bytes >= 4 * MIB)
+        .filter_map(|it| {
+            let words = it.sizes.in_words(it.base_page_bytes)?;
+            Some(format!(
+                "A region of {} from {} has {words}.",
+                rough_size(it.size_bytes),
+                it.site
+            ))
+        })
+}
+
+fn sleeps(summary: &Summary) -> impl Iterator<Item = String> {
+    let idle = if summary.clock.is_time() {
+        ""
+    } else {
+        " The counted clock runs on during a wait, so their figures are not all instructions."
+    };
+    let each = ["Registrations", "Deregistrations"]
+        .into_iter()
+        .zip(summary.slept_ns);
+    each.filter(|&(_, ns)| ns > summary.total.ns / 4)
+        .map(move |(calls, ns)| {
+            format!(
+                "{calls} in which the thread had to wait took {} of all registration time.{idle}",
+                share(ns, summary.total.ns)
+            )
+        })
 }
 
 fn pools(summary: &Summary) -> Option<String> {
@@ -231,7 +271,7 @@ fn pools(summary: &Summary) -> Option<String> {
     })
 }
 
-fn faults(faults: &Faults, summary @ Summary { total, .. }: &Summary) -> String {
+fn faults(faults: &Faults, Summary { total, .. }: &Summary) -> String {
     if faults.count == 0 {
         return "No registration took a page fault.".into();
     }
@@ -249,9 +289,8 @@ fn faults(faults: &Faults, summary @ Summary { total, .. }: &Summary) -> String 
         (false, true) => format!("at least {}", least.trim_start_matches('>')),
         (false, false) => format!("{least} to {most}"),
     };
-    // The program can do nothing about the faults in a library's pools.
-    let advice = if faults.most_ns.saturating_sub(summary.ns_of(Owner::Pool)) > total.ns / 10 {
-        " Touch the memory earlier, or use huge pages."
+    let advice = if faults.in_base_pages_ns > total.ns / 10 {
+        " Large buffers were faulted in by base pages. Huge pages would take far fewer faults."
     } else {
         ""
     };
@@ -328,7 +367,7 @@ fn held(summary: &Summary) -> impl Iterator<Item = String> {
             },
             match &*site.caller {
                 "unknown" => String::new(),
-                _ => format!(" Most of that came from {}.", place(site)),
+                _ => format!(" Most of that came from {}.", site),
             }
         )),
         None => is_whole.then(|| match processes().any(|it| it.closed_regions > 0) {

@@ -14,7 +14,7 @@ use crate::model::Clock;
 use crate::render::{self, pretty};
 use crate::store::table;
 use crate::trace::Trace;
-use crate::trace::findings::{Cost, Owner, Summary};
+use crate::trace::findings::{Owner, Summary};
 use serde::Serialize;
 use serde_json::json;
 
@@ -55,10 +55,14 @@ struct SiteLine<'a> {
     caller: &'a str,
     library: &'a str,
     owner: Option<Owner>,
-    #[serde(flatten)]
-    cost: Cost,
+    registrations: u64,
+    deregistrations: u64,
+    ns: u64,
+    smallest_bytes: u64,
+    largest_bytes: u64,
     source: String,
     clock: Clock,
+    dereg_ns: u64,
 }
 
 fn csv(summary: &Summary) -> Vec<u8> {
@@ -66,7 +70,13 @@ fn csv(summary: &Summary) -> Vec<u8> {
         caller: &it.site.caller,
         library: &it.site.library,
         owner: Some(it.site.owner),
-        cost: it.cost.clone(),
+        registrations: it.cost.registrations,
+        deregistrations: it.cost.deregistrations,
+        ns: it.cost.ns,
+        smallest_bytes: it.cost.smallest_bytes,
+        largest_bytes: it.cost.largest_bytes,
+        dereg_ns: it.cost.dereg_ns,
+
         source: summary.sources.join("; "),
         clock: summary.clock,
     }))

@@ -51,7 +51,7 @@ fn events(trace: &Trace, first_pid: u64, start_ns: i128) -> impl Iterator<Item =
         let origin = trace.origin(call);
         let now = &mut held[origin.process];
         now.follow(trace, change);
-        let failure = (origin.outcome == Outcome::Failed).then_some(&origin.note);
+        let failure = (origin.outcome == Outcome::Failed).then_some(&origin.seen.note);
         let slice = json!({
             "ph": "X", "cat": "registration", "name": origin.function, "pid": pid(origin.process), "tid": call.thread,
             "ts": time(call.start_ns), "dur": call.ns as f64 / 1000.0,

@@ -3,6 +3,7 @@
 use crate::model::{Clock, Mode, Op, Run};
 use crate::render::phrases::percent;
 use crate::trace::findings::script::Replay;
+use crate::trace::findings::{Pages, Site};
 use itertools::Itertools;
 
 /// A replay that differs from the trace by more than this ratio needs explaining.
@@ -17,6 +18,8 @@ pub struct Original {
     devices: Vec<String>,
     /// How the replay differs from the program, on any device.
     differences: Vec<String>,
+    /// What the largest region that is not simply in base pages is made of.
+    pages: Option<String>,
 }
 
 impl Original {
@@ -32,7 +35,9 @@ impl Original {
                 replay.threads
             )
         });
+        let traces = std::slice::from_ref(replay.trace);
         Self {
+            pages: super::findings::pages(&Pages::all(traces, &Site::of_origins(traces))).next(),
             likeness: replay.likeness.clone(),
             ns: replay.traced_ns as f64,
             clock: replay.trace.clock(),
@@ -56,9 +61,9 @@ impl Original {
             return vec!["The trace does not say which pages the program had. It may have had huge pages already.".into()];
         };
         let pages = match mode {
-            _ if *mode == Mode::REFERENCE => "were on base pages",
+            _ if *mode == Mode::REFERENCE => "were in regions that are mostly base pages",
             _ if mode.registration.is_on_demand() => "were registered on demand",
-            _ => "were on huge pages already, so huge pages would save it nothing there",
+            _ => "were in regions that are mostly huge pages already",
         };
         let like = format!(
             "The mode that matches the program is {mode}: {}% of its registered bytes {pages}.",
@@ -71,7 +76,11 @@ impl Original {
                 .find(|row| row.cell.op == Op::TOTAL && row.cell.mode == *mode)?;
             self.gap(run, total.typical()?, mode)
         });
-        [like].into_iter().chain(against).collect()
+        [like]
+            .into_iter()
+            .chain(self.pages.clone())
+            .chain(against)
+            .collect()
     }
 
     fn gap(&self, run: &Run, ns: f64, mode: &Mode) -> Option<String> {

@@ -1,11 +1,12 @@
 //! A trace's summary for people, with the conclusions first.
 
 use super::findings;
-use crate::model::units::{rough_size, several, whole};
-use crate::model::{Stop, TraceFacts, group_by};
+use crate::model::group_by;
+use crate::model::units::{of_size, rough_size, several, whole};
 use crate::render::phrases::percent;
 use crate::render::{Document, Table};
 use crate::trace::Trace;
+use crate::trace::facts::{Stop, TraceFacts};
 use crate::trace::findings::{Cost, Failure, Owner, ProcessSummary, Site, Summary};
 use itertools::Itertools;
 
@@ -21,13 +22,6 @@ pub fn share(part: u64, whole: u64) -> String {
         share if share > 0.0 && share < 0.0005 => "<0.1%".into(),
         share if (0.995..1.0).contains(&share) => ">99%".into(),
         share => percent(share) + "%",
-    }
-}
-
-pub fn place(site: &Site) -> String {
-    match &*site.library {
-        "" => site.caller.clone(),
-        library => format!("{} ({library})", site.caller),
     }
 }
 
@@ -116,12 +110,17 @@ fn endings(summary: &Summary) -> impl Iterator<Item = String> {
                 summary.clock.show(age as f64)
             ),
         };
+        let note = if call.note.is_empty() {
+            String::new()
+        } else {
+            format!(" {}.", call.note)
+        };
         format!(
-            "{}{} on {}, from {} in {}, was under way and did not return.{began}",
+            "{}{} on {}, from {} in {}, was under way and did not return.{began}{note}",
             call.function,
             of_size(call.size_bytes),
             call.device,
-            place(&call.site),
+            call.site,
             call.process
         )
     });
@@ -175,7 +174,14 @@ pub fn summary(traces: &[Trace], summary: &Summary, is_brief: bool) -> Document 
             );
         }
     }
-    let found = findings::all(summary, most(MOST_FINDINGS)).collect_vec();
+    let forks = summary
+        .kept_from_forks
+        .iter()
+        .take(most(MOST_FINDINGS))
+        .map(failure);
+    let found = forks
+        .chain(findings::all(summary, most(MOST_FINDINGS)))
+        .collect_vec();
     if !found.is_empty() {
         document.heading("Findings");
         document.list(found);
@@ -195,16 +201,20 @@ pub fn summary(traces: &[Trace], summary: &Summary, is_brief: bool) -> Document 
         let words = [it.site.caller.clone(), it.site.library.clone()].into_iter();
         words
             .chain(figures(&it.cost, summary))
-            .chain([sizes(&it.cost), owner.into()])
+            .chain([
+                share(it.cost.dereg_ns, it.cost.ns),
+                sizes(&it.cost),
+                owner.into(),
+            ])
             .collect()
     });
     let quantity = summary.clock.quantity();
     document.heading(top("By call site", most(MOST_SITES), summary.sites.len()));
     let header = [
-        "caller", "library", "regs", quantity, "share", "sizes", "memory",
+        "caller", "library", "regs", quantity, "share", "dereg", "sizes", "memory",
     ];
     document.table(Table {
-        spare: vec![1, 1],
+        spare: vec![1, 1, 3],
         ..Table::new(&header, 2, by_site)
     });
     let is_unnamed = |site: &Site| site.caller.split(' ').next() == Some(Site::PYTHON);
@@ -311,18 +321,12 @@ fn nothing_seen(traces: &[Trace], summary: &Summary, document: &mut Document) {
         &[]
     } else if traces.iter().any(|trace| trace.facts.watched.is_some()) {
         &[
-            "No call reached the kernel's verbs during the watch. A job often registers only when it starts, or finds its regions in a library's cache.",
+            "No call reached the kernel's verbs during the watch.",
             "The kernel's probes do not see CUDA's calls, mlx5's DEVX or a NIC that has no verbs.",
         ]
-    } else if was_loaded && traces.iter().any(|trace| trace.facts.has_slingshot) {
-        // The warning about Slingshot says why.
-        &[]
     } else if was_loaded {
         &[
-            "The program may have used TCP or shared memory in place of RDMA. Check its transport: UCX_TLS, FI_PROVIDER or NCCL_DEBUG=INFO.",
-            "It may use a NIC that has no verbs, such as Slingshot. mrbench cannot see registrations there.",
-            "Its ranks may run on other hosts. Put mrbench trace after the launcher: srun mrbench trace -o job -- PROGRAM",
-            "It may be linked statically with libibverbs, be 32-bit or use musl. Or a script or container may have dropped LD_PRELOAD.",
+            "The recorder was loaded, and no registration function was called. docs/trace.md lists what it cannot see.",
         ]
     } else {
         &[
@@ -357,12 +361,16 @@ fn headline(summary: &Summary, worst: &ProcessSummary) -> String {
     } else {
         ""
     };
+    let dereg = match summary.total.dereg_ns {
+        0 => String::new(),
+        ns => format!(", {} of it in deregistration", share(ns, summary.total.ns)),
+    };
     let failed = match count_of(&summary.failures) {
         0 => String::new(),
         count => format!(" Of those, {} failed.", several(count, "call")),
     };
     format!(
-        "{} spent {} of the run ({}) on registration. {all} {} and {}, which took {} in all{overlap}.{failed}",
+        "{} spent {} of the run ({}) on registration. {all} {} and {}, which took {} in all{overlap}{dereg}.{failed}",
         worst.name,
         share(worst.ns, worst.run_ns),
         show(worst.run_ns),
@@ -370,14 +378,6 @@ fn headline(summary: &Summary, worst: &ProcessSummary) -> String {
         several(summary.total.deregistrations, "deregistration"),
         show(summary.total.ns),
     )
-}
-
-/// As in ` of 4 KiB`. It is empty for 0, which can mean that the size is not known.
-fn of_size(bytes: u64) -> String {
-    match bytes {
-        0 => String::new(),
-        bytes => format!(" of {}", rough_size(bytes)),
-    }
 }
 
 fn failure(failure: &Failure) -> String {
@@ -390,6 +390,7 @@ fn failure(failure: &Failure) -> String {
         size_bytes,
         note,
         fork_init_caller,
+        ..
     } = failure;
     let caller = fork_init_caller
         .as_ref()
@@ -404,7 +405,7 @@ fn failure(failure: &Failure) -> String {
     format!(
         "{function}{} on {device}, from {} in {process}: {note}.{}{more}",
         of_size(*size_bytes),
-        place(site),
+        site,
         caller.unwrap_or_default(),
     )
 }

@@ -1,7 +1,7 @@
 //! What the kernel reports: a probe was hit, or a process forked, started a program or mapped code.
 
 use super::points::{Point, Verb};
-use super::stacks::Mapping;
+use crate::stacks::{Mapping, Syscall, USER_REGISTERS, mask, take, take_registers};
 use itertools::Itertools;
 use perf_event::data::Record;
 use perf_event::{Builder, SampleFlag};
@@ -11,12 +11,6 @@ use perf_event::{Builder, SampleFlag};
 const KERNEL_REGISTERS: [u8; 7] = [5, 4, 3, 2, 16, 17, 0];
 #[cfg(not(target_arch = "x86_64"))]
 const KERNEL_REGISTERS: [u8; 7] = [0, 1, 2, 3, 4, 5, 0];
-/// perf's numbers for the user registers, in the order of the fields of [`Syscall`]. x86-64 has no link register.
-#[cfg(target_arch = "x86_64")]
-const USER_REGISTERS: [u8; 7] = [5, 4, 3, 8, 7, 6, 8];
-#[cfg(not(target_arch = "x86_64"))]
-const USER_REGISTERS: [u8; 7] = [0, 1, 2, 32, 31, 29, 30];
-
 /// How many bytes of the program's stack come with a registration.
 pub const DEEP_STACK: u32 = 10 << 10;
 const EXEC: u16 = 1 << 13;
@@ -50,38 +44,6 @@ pub struct Hit {
     pub arguments: [u64; 6],
     pub result: u64,
     pub syscall: Syscall,
-}
-
-/// The program's side of the system call in which a probe was hit.
-#[derive(Default)]
-pub struct Syscall {
-    pub arguments: [u64; 3],
-    pub ip: u64,
-    pub sp: u64,
-    pub fp: u64,
-    pub lr: u64,
-    /// A copy of the stack, from `sp` up. It is empty if none was asked for, or if the process has no memory left.
-    pub stack: Vec<u8>,
-}
-
-impl Syscall {
-    /// The stack and instruction pointers, which are the same for all hits within one system call.
-    pub fn place(&self) -> [u64; 2] {
-        [self.sp, self.ip]
-    }
-
-    pub fn read<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
-        let rest = self.stack.get(address.checked_sub(self.sp)? as usize..)?;
-        rest.first_chunk().copied()
-    }
-
-    pub fn word(&self, address: u64) -> Option<u64> {
-        self.read(address).map(u64::from_ne_bytes)
-    }
-}
-
-fn mask(registers: &[u8]) -> u64 {
-    registers.iter().fold(0, |mask, number| mask | 1 << number)
 }
 
 /// What a probe's samples hold, after their source, process and time.
@@ -147,23 +109,8 @@ impl Shape {
             .copied()
             .map(u32::from_ne_bytes)
             .collect_array()?;
-        let [own @ .., ip, sp, fp, lr] = take_registers(&mut bytes, self.user, USER_REGISTERS)?;
-        let room = if self.stack_bytes > 0 {
-            take(&mut bytes)?
-        } else {
-            0
-        };
-        let stack = bytes.split_off(..room as usize)?;
-        let filled = if room > 0 { take(&mut bytes)? } else { 0 };
+        let syscall = Syscall::of_sample(&mut bytes, self.user, self.stack_bytes > 0)?;
         let [arguments @ .., result] = take_registers(&mut bytes, self.kernel, KERNEL_REGISTERS)?;
-        let syscall = Syscall {
-            arguments: own,
-            ip,
-            sp,
-            fp,
-            lr,
-            stack: stack.get(..filled as usize)?.into(),
-        };
         Some(Event {
             ns: ns?,
             pid,
@@ -176,21 +123,6 @@ impl Shape {
             }),
         })
     }
-}
-
-fn take(bytes: &mut &[u8]) -> Option<u64> {
-    Some(u64::from_ne_bytes(bytes.split_off(..8)?.try_into().ok()?))
-}
-
-/// A register that is not in the sample is 0.
-fn take_registers(bytes: &mut &[u8], mask: u64, numbers: [u8; 7]) -> Option<[u64; 7]> {
-    let mut all = [0; 64];
-    if mask != 0 && take(bytes)? != 0 {
-        for number in (0..all.len()).filter(|number| mask >> number & 1 == 1) {
-            all[number] = take(bytes)?;
-        }
-    }
-    Some(numbers.map(|number| all[usize::from(number)]))
 }
 
 impl Event {

@@ -10,6 +10,7 @@ use super::processes::Watched;
 use super::regions::{Region, Regions};
 use super::threads::{Call, Request};
 use crate::memory::Extent;
+use crate::model::Error;
 use crate::sys::files;
 use crate::sys::pages::page_size;
 use crate::sys::process::{Memlock, Process};
@@ -19,7 +20,6 @@ use procfs::process::{MMPermissions, MemoryMap};
 use std::os::unix::fs::FileExt;
 
 const FIRST_FAILURES: u32 = 32;
-const VERBS_IOCTL: u32 = 0xc018_1b01;
 
 /// Limits how many failures of a process are diagnosed: the first few, and after those one each second.
 #[derive(Default)]
@@ -28,8 +28,7 @@ pub struct Allowance {
     last_ns: u64,
 }
 
-/// Recovers the arguments of a call that failed before it reached the driver. libibverbs builds the kernel's
-/// `ib_uverbs_reg_mr` on its stack, and passes it to `write`, or as attribute 0 of an `ioctl`.
+/// Recovers the arguments of a call that failed before it reached the driver.
 pub fn request_in(
     Call {
         verb,
@@ -50,20 +49,12 @@ pub fn request_in(
             ..Request::default()
         });
     }
-    let [_, second, header] = syscall.arguments;
-    let within = |address: u64| Some(address).filter(|&it| syscall.word(it).is_some());
-    let command = if second as u32 == VERBS_IOCTL {
-        let count = u16::from_ne_bytes(syscall.read(within(header)? + 6)?);
-        let mut attributes = (0..u64::from(count)).map(|at| header + 24 + 16 * at);
-        within(syscall.word(attributes.find(|&at| syscall.read(at) == Some([0; 2]))? + 8)?)?
-    } else {
-        within(second)? + 8
-    };
-    (*verb == Verb::Reg).then_some(Request {
+    let (address, length, access) = syscall.registration().filter(|_| *verb == Verb::Reg)?;
+    Some(Request {
         domain: 0,
-        address: syscall.word(command + 8)?,
-        length: syscall.word(command + 16)?,
-        access: u32::from_ne_bytes(syscall.read(command + 36)?),
+        address,
+        length,
+        access,
     })
 }
 
@@ -90,17 +81,14 @@ pub fn failure(
     process: &mut Watched,
     feed: &Feed,
     regions: &Regions,
-) -> String {
+) -> Option<Error> {
     let allowance = &mut process.notes.inquiries;
     let may_ask =
         allowance.failures < FIRST_FAILURES || call.start_ns > allowance.last_ns + 1_000_000_000;
-    let Some(request) = call
+    let request = call
         .request
         .or_else(|| request_in(call))
-        .filter(|it| may_ask && it.access & NO_FILE == 0)
-    else {
-        return String::new();
-    };
+        .filter(|it| may_ask && it.access & NO_FILE == 0)?;
     *allowance = Allowance {
         failures: allowance.failures.saturating_add(1),
         last_ns: call.start_ns,
@@ -123,10 +111,14 @@ pub fn failure(
     let pinned =
         regions.pinned_by(process.number) + process.earlier.map_or(0, |it| it.pinned_bytes);
     let from_proc = || Some(failed.diagnosis()).filter(|_| is_unchanged(&request, call.pid, feed));
-    (failed.fault_in_arguments().map(String::from))
+    failed
+        .fault_in_arguments()
         .or_else(|| failed.past_memlock(memlock.filter(Memlock::applies)?, pinned))
         .or_else(from_proc)
-        .unwrap_or_else(|| "the process had ended or unmapped the range before mrbench could look; for the cause, run it under mrbench trace -- PROGRAM".into())
+        .or(Some(
+            Error::new("the process had ended or unmapped the range before mrbench could look")
+                .hint("for the cause, run it under mrbench trace -- PROGRAM"),
+        ))
 }
 
 fn areas_in(pid: u32, start: u64, end: u64) -> impl Iterator<Item = MemoryMap> {
@@ -140,7 +132,7 @@ pub fn first_call(
     Region { request, .. }: &Region,
     process: &Watched,
     feed: &Feed,
-) -> Option<&'static str> {
+) -> Option<RegionFault> {
     let is_read_only = |area: MemoryMap| {
         area.perms & (MMPermissions::READ | MMPermissions::WRITE) == MMPermissions::READ
     };
@@ -153,16 +145,13 @@ pub fn first_call(
         )
         .any(is_read_only)
         && is_unchanged(request, process.pid, feed);
-    is_at_fault.then(|| RegionFault::ReadOnlyPages.note())
+    is_at_fault.then_some(RegionFault::ReadOnlyPages)
 }
 
 /// Whether a region is GPU memory. The kernel has pinned its range, so that is the case if the process has no page there.
 pub fn is_gpu_memory(Region { request, .. }: &Region, process: &mut Watched, feed: &Feed) -> bool {
     let is_absent = |pid| {
-        let (map, mut entry) = (
-            std::fs::File::open(format!("/proc/{pid}/pagemap")).ok()?,
-            [0; 8],
-        );
+        let (map, mut entry) = (Process::with_id(pid).page_map()?, [0; 8]);
         map.read_exact_at(&mut entry, request.address / page_size() * 8)
             .ok()?;
         Some(u64::from_ne_bytes(entry) >> 63 == 0)

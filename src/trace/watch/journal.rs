@@ -1,32 +1,22 @@
 //! Storing what the watch sees, as records in the same file that the preloaded recorder writes.
 
-use super::events::{Hit, Syscall};
+use super::events::Hit;
 use super::feed::Feed;
 use super::inquiry;
 use super::points::Verb;
 use super::processes::Watched;
 use super::regions::{Region, Regions, Unmapped};
-use super::stacks::Unwinding;
 use super::threads::Call;
+use crate::stacks::{Syscall, Unwinding, up_to_the_library};
 use crate::trace::diagnosis::{GPU_MEMORY, SAME_ACCESS};
 use crate::trace::files::decoder::{self as kind, Record};
 use crate::trace::findings::{Site, Unmapping};
 use crate::trace::recording::Recording;
-use crate::trace::{self, Action, Frame};
+use crate::trace::{self, Action, Inspected};
 use itertools::Itertools;
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
-
-/// Prefixes of libibverbs's functions, for a static program, which has them in its own file.
-const LIBRARY_FUNCTIONS: [&str; 6] = [
-    "ibv_reg_",
-    "ibv_rereg_",
-    "ibv_dereg_",
-    "ibv_cmd_",
-    "mlx5dv_reg_",
-    "__ibv_dereg_mr",
-];
 
 /// One stack that has made one kind of call on one device.
 pub struct Caller {
@@ -58,17 +48,6 @@ impl Notes {
     pub fn forget_callers(&mut self) {
         self.callers.clear();
     }
-}
-
-/// Leaves out libibverbs and all that it calls, as the preloaded recorder does.
-fn up_to_the_library(frames: &[Frame]) -> &[Frame] {
-    let is_its = |it: &Frame| {
-        it.library.starts_with("libibverbs")
-            || LIBRARY_FUNCTIONS
-                .iter()
-                .any(|start| it.function.starts_with(start))
-    };
-    &frames[..frames.iter().position(is_its).unwrap_or(frames.len())]
 }
 
 impl Journal {
@@ -212,11 +191,13 @@ impl Journal {
     ) {
         let (caller, is_first) = self.caller(call, device, process);
         let mut record = self.record_of(call, &caller);
-        let mut note = String::new();
+        let mut seen = Inspected::default();
         if call.errno != 0 && call.verb != Verb::Dereg {
-            note = inquiry::failure(call, device, process, feed, regions);
+            seen = inquiry::failure(call, device, process, feed, regions)
+                .map(Inspected::from)
+                .unwrap_or_default();
         } else if call.verb == Verb::Dereg && call.old.is_none() {
-            note = "the region's registration was not seen, so its size is not known".into();
+            seen.note = "the region's registration was not seen, so its size is not known".into();
         } else if let Some(region) = &mut made {
             if region.pins && inquiry::is_gpu_memory(region, process, feed) {
                 record.access |= if record.access == SAME_ACCESS {
@@ -226,21 +207,27 @@ impl Journal {
                 };
                 region.pins = false;
             } else if is_first {
-                note = inquiry::first_call(region, process, feed)
-                    .unwrap_or_default()
-                    .into();
+                seen = inquiry::first_call(region, process, feed)
+                    .map(Inspected::from)
+                    .unwrap_or_default();
             }
             record.call.handle = region.handle;
             region.caller = Some(caller);
         }
-        self.add(record, [&*note]);
+        record.write(&seen.to_text(), &mut self.unwritten);
     }
 
-    pub fn add_unfinished(&mut self, call: &Call, device: &Rc<str>, process: &mut Watched) {
+    pub fn add_unfinished(
+        &mut self,
+        call: &Call,
+        device: &Rc<str>,
+        process: &mut Watched,
+        note: &str,
+    ) {
         let (caller, _) = self.caller(call, device, process);
         let mut record = self.record_of(call, &caller);
         record.kind |= kind::UNDER_WAY;
-        self.add(record, []);
+        self.add(record, [note]);
     }
 
     fn record_of(&self, call: &Call, caller: &Caller) -> Record<'static> {

@@ -9,19 +9,20 @@ mod feed;
 mod inquiry;
 mod journal;
 mod live;
+mod lookout;
 mod metrics;
 mod points;
 mod processes;
 mod regions;
-mod stacks;
 mod threads;
 mod watcher;
 
-use crate::model::{Error, Result, TraceFacts, units};
+use crate::model::{Error, Result, units};
 use crate::sys::process::Process;
 use crate::sys::regions::{self as listing, Listed};
 use crate::sys::{console, cpus, signals};
 use crate::trace::Trace;
+use crate::trace::facts::TraceFacts;
 use crate::trace::recording::{Options, Recording, monotonic_ns};
 use feed::Feed;
 use journal::Journal;
@@ -199,6 +200,7 @@ fn follow(watcher: &mut Watcher, request: &Request, pid: Option<u32>) -> u64 {
         && pid.is_none_or(is_running)
     {
         let horizon = watcher.catch_up();
+        watcher.look_for_long_calls(None);
         if sweep.is_due() {
             watcher.sweep(horizon);
         }

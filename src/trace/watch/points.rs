@@ -85,6 +85,17 @@ const USE_THE_OTHER_RECORDER: &str = "or start the program under the preloaded r
                                       and works with any driver: mrbench trace -- PROGRAM";
 
 impl Verb {
+    pub fn of_function(name: &str) -> Option<Self> {
+        let all = [
+            Self::RegEx,
+            Self::RegDmabuf,
+            Self::Rereg,
+            Self::Dereg,
+            Self::Reg,
+        ];
+        all.into_iter().find(|it| name.contains(it.function()))
+    }
+
     /// The libibverbs function that makes this request.
     pub fn function(self) -> &'static str {
         match self {

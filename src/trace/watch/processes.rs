@@ -4,10 +4,10 @@ use super::events::{Event, What};
 use super::feed::Feed;
 use super::journal::Notes;
 use super::points::Point;
-use super::stacks::Code;
 use super::threads::is_gone;
 use crate::model::printable;
 use crate::model::units::KIB;
+use crate::stacks::Code;
 use crate::sys::process::{Memlock, Process};
 use crate::sys::{files, regions};
 use crate::trace::Earlier;
@@ -202,6 +202,15 @@ impl Processes {
             number: self.count,
             ..process
         })
+    }
+
+    /// The process that was named, and its children. Empty if every process is watched.
+    pub fn named(&self) -> Vec<u32> {
+        self.by_pid
+            .keys()
+            .copied()
+            .filter(|_| !self.takes_all)
+            .collect()
     }
 
     pub fn has(&self, pid: u32) -> bool {

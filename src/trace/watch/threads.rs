@@ -1,11 +1,10 @@
 //! Turns each thread's probe hits into calls. A call with a hit missing is counted as lost.
 
-use super::events::{Hit, Syscall};
+use super::events::Hit;
 use super::points::{Operation, Point, Verb};
 use super::regions::{Region, Regions};
-use crate::sys::files;
+use crate::stacks::{Syscall, place_of_sleeper};
 use crate::trace::diagnosis::{DMABUF, NO_FILE, SAME_ACCESS};
-use itertools::Itertools;
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
@@ -71,6 +70,8 @@ pub struct Threads {
     /// Calls that begin from this time on are left out.
     pub ends_at: Option<u64>,
     pub lost: u64,
+    /// The threads that have hit a probe since this was last emptied.
+    pub busy: HashSet<u32>,
 }
 
 fn errno(result: u64) -> i32 {
@@ -81,19 +82,29 @@ fn is_pointer(result: u64) -> bool {
     result != 0 && result < -4095i64 as u64
 }
 
-/// The stack and instruction pointers of a thread that sleeps in the kernel.
-fn place_of_sleeper(thread: u32) -> Option<[u64; 2]> {
-    let text = files::text(format!("/proc/{thread}/syscall"))?;
-    let number = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();
-    let (ip, sp) = text.rsplit(' ').next_tuple()?;
-    Some([number(sp)?, number(ip)?])
-}
-
 pub fn is_gone(id: u32) -> bool {
     !Path::new(&format!("/proc/{id}")).exists()
 }
 
 impl Call {
+    pub fn new((start_ns, pid, thread): (u64, u32, u32), verb: Verb, syscall: Syscall) -> Self {
+        let (request, old, pointer, left_by) = Default::default();
+        Self {
+            pid,
+            thread,
+            verb,
+            start_ns,
+            ns: 0,
+            errno: 0,
+            syscall,
+            request,
+            old,
+            pointer,
+            nested: 0,
+            left_by,
+        }
+    }
+
     fn enter_driver(&mut self, operation: Operation, arguments: [u64; 6], regions: &mut Regions) {
         let request = |domain, address, length, access| {
             Some(Request {
@@ -148,6 +159,7 @@ impl Threads {
         hit: Hit,
         regions: &mut Regions,
     ) -> Option<Step> {
+        self.busy.insert(thread);
         let call = self.under_way.get_mut(&thread);
         let place = hit.syscall.place();
         match (hit.point, call) {
@@ -201,20 +213,11 @@ impl Threads {
                     access: 0,
                     ..it.request
                 });
-                let (start_ns, syscall) = (ns, hit.syscall);
                 let call = Call {
-                    pid,
-                    thread,
-                    verb,
-                    start_ns,
-                    ns: 0,
-                    errno: 0,
-                    syscall,
                     request,
                     old,
                     pointer,
-                    nested: 0,
-                    left_by: None,
+                    ..Call::new((ns, pid, thread), verb, hit.syscall)
                 };
                 self.under_way.insert(thread, call);
             }
@@ -279,13 +282,26 @@ impl Threads {
         }
     }
 
+    pub fn call_of(&self, thread: u32) -> Option<&Call> {
+        self.under_way.get(&thread)
+    }
+
+    pub fn pids_in_calls_since(&self, ns: u64) -> impl Iterator<Item = u32> {
+        self.under_way
+            .values()
+            .filter(move |it| it.start_ns <= ns)
+            .map(|it| it.pid)
+    }
+
     pub fn are_idle(&self) -> bool {
         self.under_way.is_empty()
     }
 
-    /// The calls in which a thread still sleeps. Any other that has not returned is counted as lost.
-    pub fn take_unfinished(&mut self) -> Vec<Call> {
-        let is_inside = |call: &Call| place_of_sleeper(call.thread) == Some(call.syscall.place());
+    /// The calls in which a thread still sleeps, or `was_seen`. Any other that has not returned is counted as lost.
+    pub fn take_unfinished(&mut self, was_seen: impl Fn(&Call) -> bool) -> Vec<Call> {
+        let is_inside = |call: &Call| {
+            was_seen(call) || place_of_sleeper(call.thread) == Some(call.syscall.place())
+        };
         let (inside, lost): (Vec<_>, Vec<_>) = self
             .under_way
             .drain()
@@ -342,7 +358,7 @@ proptest::proptest! {
         let points = [Point::Enter(Verb::Reg), Point::EnterDriver(Operation::Reg), Point::LeaveDriver, Point::Leave(Verb::Reg)];
         // Each thread is at another step of its call.
         let gap = random.u64(..400)..random.u64(..400);
-        for (ns, thread) in (0..400u64).cartesian_product(0..4u32) {
+        for (ns, thread) in itertools::iproduct!(0..400u64, 0..4u32) {
             let (call, step) = ((ns + u64::from(thread)) / 4, (ns + u64::from(thread)) as usize % 4);
             if ns == gap.start && thread == 0 {
                 threads.overflow(gap.end);
@@ -357,7 +373,7 @@ proptest::proptest! {
                 recorded += 1;
             }
         }
-        assert!(threads.take_unfinished().is_empty() && recorded > 0);
+        assert!(threads.take_unfinished(|_| false).is_empty() && recorded > 0);
         assert_eq!(recorded + threads.lost, entries);
     }
 }

@@ -4,16 +4,18 @@ use super::events::{Event, What};
 use super::feed::{Feed, Missed};
 use super::inquiry;
 use super::journal::Journal;
+use super::lookout::Lookout;
 use super::metrics::Metrics;
 use super::points::{Point, Verb};
 use super::processes::{Processes, Tally};
 use super::regions::{Region, Regions};
 use super::threads::{Call, Request, Step, Threads};
+use crate::model::Result;
 use crate::model::units::several;
-use crate::model::{Gap, Result};
 use crate::sys::console;
 use crate::sys::regions::Listed;
 use crate::trace::diagnosis::{DMABUF, NO_FILE, ON_DEMAND, SAME_ACCESS};
+use crate::trace::facts::Gap;
 use crate::trace::recording::monotonic_ns;
 use std::collections::HashSet;
 use std::rc::Rc;
@@ -24,6 +26,7 @@ pub struct Watcher {
     pub processes: Processes,
     pub threads: Threads,
     regions: Regions,
+    lookout: Lookout,
     pub journal: Option<Journal>,
     metrics: Option<Metrics>,
     /// Earlier events are ignored, because the kernel's list of regions already shows their effect.
@@ -53,6 +56,7 @@ impl Watcher {
             processes,
             threads: Threads::default(),
             regions: Regions::default(),
+            lookout: Lookout::new(),
             journal,
             metrics,
             began_ns,
@@ -90,6 +94,11 @@ impl Watcher {
         let lost = self.lost_calls();
         self.journal.iter_mut().for_each(|it| it.flush(lost));
         horizon
+    }
+
+    pub fn look_for_long_calls(&mut self, patience: Option<Duration>) {
+        self.lookout
+            .keep_up(|| self.processes.named(), &mut self.threads, patience);
     }
 
     pub fn sweep(&mut self, horizon: u64) {
@@ -255,11 +264,42 @@ impl Watcher {
             self.catch_up();
         }
         self.missed = self.feed.stop();
-        for call in self.threads.take_unfinished() {
-            let device = self.device(&call);
-            self.journal
-                .iter_mut()
-                .for_each(|it| it.add_unfinished(&call, &device, self.processes.get(call.pid)));
+        self.look_for_long_calls(Some(grace));
+        let mut long = std::mem::take(&mut self.lookout.found.by_thread);
+        let was_seen = |call: &Call| {
+            long.get(&call.thread)
+                .is_some_and(|it| it.start_ns == call.start_ns)
+        };
+        let probed = self.threads.take_unfinished(was_seen).into_iter();
+        let mut calls: Vec<_> = probed
+            .map(|call| (long.remove(&call.thread).map(|it| it.note()), call))
+            .collect();
+        calls.extend(
+            long.into_values()
+                .filter(|it| !it.is_start_known)
+                .filter_map(|it| {
+                    let (note, verb, seen) = (
+                        it.note(),
+                        Verb::of_function(it.sighting.call()?)?,
+                        &it.sighting,
+                    );
+                    let mut call = Call::new(
+                        (it.start_ns, seen.pid, seen.thread),
+                        verb,
+                        seen.syscall.clone()?,
+                    );
+                    call.request = Some(Request {
+                        length: seen.size().unwrap_or(0),
+                        ..Request::default()
+                    });
+                    Some((Some(note), call))
+                }),
+        );
+        for (note, call) in calls {
+            let (device, process) = (self.device(&call), self.processes.get(call.pid));
+            if let Some(journal) = &mut self.journal {
+                journal.add_unfinished(&call, &device, process, &note.unwrap_or_default());
+            }
         }
         if self.missed.unmappings > 0 {
             let count = several(self.missed.unmappings, "unmapping");

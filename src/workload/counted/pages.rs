@@ -42,6 +42,11 @@ fn unmerged_huge_pages(memory: Memory, length: u64) -> Result<Mapping> {
         pages.try_for_each(|page| mapping.populate(page))
     };
     let mut mapping = Mapping::touched_by(memory, length, backwards)?;
+    if memory.options.is_attached && mapping.is_from_pool() && are_merged(&mapping) {
+        // A pool hands out first the page that it got back last.
+        drop(mapping);
+        return Mapping::touched(memory, length);
+    }
     for _ in 0..3 {
         if !has_merged_pages(&mapping) {
             break;
@@ -56,15 +61,18 @@ fn unmerged_huge_pages(memory: Memory, length: u64) -> Result<Mapping> {
     Ok(mapping)
 }
 
-/// Whether enough huge pages follow their neighbours to move a count by 1%.
 fn has_merged_pages(mapping: &Mapping) -> bool {
-    let length = mapping.extent().length;
-    let pages = length / mapping.page_size();
     mapping.page_size() > page_size()
         && !mapping.is_from_pool()
-        && length <= LARGEST_SENSITIVE
-        && frames::of(mapping.extent())
-            .is_some_and(|frames| frames::segments(&frames) < pages - pages / 32)
+        && mapping.extent().length <= LARGEST_SENSITIVE
+        && are_merged(mapping)
+}
+
+/// Whether enough huge pages follow their neighbours to move a count by 1%.
+fn are_merged(mapping: &Mapping) -> bool {
+    let pages = mapping.extent().length / mapping.page_size();
+    frames::of(mapping.extent())
+        .is_some_and(|frames| frames::segments(&frames) < pages - pages / 32)
 }
 
 /// Takes pages off the per-CPU lists, to make room for those that a call on `length` bytes frees. When the lists are full,

@@ -1,10 +1,12 @@
 //! A traced program's registrations, made again without the program.
 
 use crate::device::Region;
+use crate::model::Mode;
 use crate::model::{Context, Error, Measurement, Op, Result};
 use crate::sys::signals;
 use crate::workload::buffer::Buffer;
 use crate::workload::case::{OpContext, Workload};
+use crate::workload::modes;
 use crate::workload::{Bench, Case, Declaration, Figure, Plan, Request};
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
@@ -36,8 +38,13 @@ pub enum Step {
     Close(usize),
 }
 
-/// `remarks` say how the script differs from the trace.
-pub fn plan(request: &Request, script: Script, remarks: Vec<String>) -> Result<Plan> {
+/// `remarks` say how the script differs from the trace. The mode `like` joins the default ones.
+pub fn plan(
+    request: &Request,
+    script: Script,
+    remarks: Vec<String>,
+    like: Option<Mode>,
+) -> Result<Plan> {
     // A checksum of the script. Two replays can be compared only if theirs are equal.
     let words = script.steps.iter().flat_map(|&step| match step {
         Step::Reg(start, length, cold) => [start, length, cold],
@@ -48,7 +55,15 @@ pub fn plan(request: &Request, script: Script, remarks: Vec<String>) -> Result<P
         (sum.rotate_left(5) ^ word).wrapping_mul(0x100_0000_01b3)
     });
     let size = script.bytes.to_string();
-    let mut plan = request.plan(request.cases(Replay { script, remarks }, &size)?, 3)?;
+    let usual = Vec::from_iter(
+        modes::defaults_in(request.selection.state)
+            .into_iter()
+            .chain(like),
+    );
+    let mut plan = request.plan(
+        request.cases_in(&usual, Replay { script, remarks }, &size)?,
+        3,
+    )?;
     plan.facts.set_option("script", format!("s{checksum:016x}"));
     Ok(plan)
 }

@@ -2,7 +2,7 @@
 
 use super::handles::{Context, created, status};
 use super::watchdog::Watchdog;
-use crate::model::{Context as _, Error, Result};
+use crate::model::{Cause, Context as _, Error, Result};
 use ibverbs_sys as ffi;
 use std::cell::Cell;
 use std::ffi::c_int;
@@ -180,11 +180,12 @@ fn failure(id: u64, status: ffi::ibv_wc_status::Type) -> Error {
         IBV_WC_LOC_ACCESS_ERR IBV_WC_REM_INV_REQ_ERR IBV_WC_REM_ACCESS_ERR IBV_WC_REM_OP_ERR IBV_WC_RETRY_EXC_ERR
         IBV_WC_RNR_RETRY_EXC_ERR IBV_WC_REM_ABORT_ERR IBV_WC_FATAL_ERR IBV_WC_RESP_TIMEOUT_ERR IBV_WC_GENERAL_ERR
     );
-    Error::new(format!(
+    let mut error = Error::new(format!(
         "a {} failed with {name}",
         if id == RECEIVE { "receive" } else { "send" }
-    ))
-    .hint(match status {
+    ));
+    error.cause = (status == IBV_WC_REM_ACCESS_ERR).then_some(Cause::RemoteAccess);
+    error.hint(match status {
         IBV_WC_RETRY_EXC_ERR => {
             "the peer does not answer: it has died, or --gid-idx or --mtu does not match its own"
         }

@@ -135,12 +135,10 @@ impl Backend for Verbs {
 
     fn diagnose(&self, cause: &io::Error, _length: u64) -> &'static str {
         match cause.raw_os_error().unwrap_or(0) {
-            libc::ENOMEM => {
-                "the device, its driver or the IOMMU ran out of room; see dmesg, or try huge pages"
-            }
+            libc::ENOMEM => "the device, its driver or the IOMMU ran out of room; see dmesg",
 
             libc::EINVAL | libc::EOPNOTSUPP => {
-                "the device refused this length or these access flags; try with local-write alone"
+                "the device refused this length or these access flags"
             }
             libc::EFAULT => "the kernel could not pin the pages; see dmesg",
             _ => "see dmesg for the driver's reason",

@@ -7,7 +7,7 @@ use super::queue_pair::QueuePair;
 use super::region::MemoryRegion;
 use crate::device::backend::Device;
 use crate::memory::pattern::Arriving;
-use crate::model::{Context, Error, Op, Result};
+use crate::model::{Cause, Context, Error, Op, Result};
 use crate::sys::stopwatch::Stopwatch;
 use ibverbs_sys as ffi;
 use std::ffi::c_int;
@@ -162,7 +162,7 @@ impl<'a> Window<'a> {
             .wait(Awaited::SEND, target.length, || Ok(()))
             .inspect_err(|_| peer.reset())
         {
-            Err(error) if error.lines[0].ends_with("IBV_WC_REM_ACCESS_ERR") => Ok(None),
+            Err(error) if error.cause == Some(Cause::RemoteAccess) => Ok(None),
             other => other.map(|()| Some(to.bytes)),
         }
     }

@@ -53,7 +53,7 @@ impl Supply {
     pub fn describe(&self, out: &mut Measurement) {
         if self.touched > 0 {
             out.huge_percent = self.mapping.prove_first(self.touched).ok();
-            out.page_nodes = placement::nodes_of(self.mapping.extent().part(0, self.touched));
+            out.page_nodes = placement::nodes_of(0, self.mapping.extent().part(0, self.touched));
         }
     }
 

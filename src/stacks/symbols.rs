@@ -1,7 +1,7 @@
 //! From a return address in a program or library to the name of its function.
 
+use super::Frame;
 use crate::sys::files;
-use crate::trace::Frame;
 use itertools::Itertools;
 use object::{Object as _, ObjectSymbol, ReadCache, SymbolKind};
 use std::collections::HashMap;

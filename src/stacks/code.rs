@@ -1,10 +1,9 @@
 //! From a copy of a program's stack to its callers, with the tables in the files that it has mapped.
 
-use super::events::Syscall;
+use super::symbols::Functions;
+use super::{Frame, Syscall};
 use crate::sys::files;
 use crate::sys::process::Process;
-use crate::trace::Frame;
-use crate::trace::files::symbols::Functions;
 use framehop::{
     CacheNative, ExplicitModuleSectionInfo, FrameAddress, MayAllocateDuringUnwind, Module,
     UnwindRegsNative, Unwinder, UnwinderNative,
