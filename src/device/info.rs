@@ -199,7 +199,7 @@ impl Info {
         }
         if registration.is_on_demand() && self.backend.has_cache() {
             return Err(Error::unsupported(format!(
-                "mrbench does not ask {name} for on-demand paging"
+                "mrbench does not ask {name} for ODP"
             )));
         }
         if registration.is_on_demand() && !self.can.odp {
@@ -209,7 +209,7 @@ impl Info {
         if registration == Registration::OdpImplicit && !self.can.implicit_odp {
             return Err(
                 Error::unsupported(format!("{name} has no implicit on-demand paging"))
-                    .hint("mlx5 has it; Soft-RoCE does not"),
+                    .hint("mlx5 has it"),
             );
         }
         Ok(())

@@ -1,11 +1,13 @@
 //! What another process's threads are doing: their stacks, with names, and the calls that they are in.
 
 mod code;
+mod long_calls;
 mod symbols;
 mod syscall;
 mod threads;
 
 pub use code::{Code, Mapping, Unwinding};
+pub use long_calls::{Follower, LONG, LongCall, LongCalls};
 pub use symbols::Symbols;
 pub use syscall::{Syscall, USER_REGISTERS, mask, take, take_registers};
 pub use threads::{Activity, Observer, Sighting, place_of_sleeper};

@@ -212,6 +212,10 @@ impl Sighting {
         Some(name.trim_end_matches("_iova2"))
     }
 
+    pub fn is_running(&self) -> bool {
+        self.activity == Activity::Running
+    }
+
     pub fn is_outside_any_call(&self) -> bool {
         is_whole(&self.stack) && self.call().is_none()
     }

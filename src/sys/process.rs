@@ -99,6 +99,11 @@ impl Process {
         files::parsed(self.0.join("status"))
     }
 
+    /// The kernel's name for it, without the escapes that its status has.
+    pub fn name(&self) -> Option<String> {
+        files::text(self.0.join("comm"))
+    }
+
     pub fn page_map(&self) -> Option<File> {
         File::open(self.0.join("pagemap")).ok()
     }

@@ -15,6 +15,10 @@ pub fn now() -> Moment {
     Moment(clock_gettime(ClockId::Monotonic))
 }
 
+pub fn monotonic_ns() -> u64 {
+    now().ns()
+}
+
 impl Moment {
     #[inline(always)]
     pub fn since(self, Self(start): Self) -> u64 {

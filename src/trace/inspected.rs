@@ -3,6 +3,7 @@
 use crate::memory::PageSizes;
 use crate::model::{Cause, Error};
 use itertools::Itertools;
+use procfs::process::{MMPermissions as Rights, MemoryMap};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Inspected {
@@ -23,6 +24,18 @@ pub enum RegionFault {
     InTheHeap,
     ReadOnlyPages,
     MemoryGone,
+}
+
+impl RegionFault {
+    /// For a region that is paged on demand and may be written. One that covers the whole address space is never at fault.
+    pub fn of_writable_odp(areas: &[MemoryMap], address: u64, length: u64) -> Option<Self> {
+        let end = address.checked_add(length).filter(|_| length < 1 << 56)?;
+        let mut own = areas
+            .iter()
+            .filter(|it| it.address.0 < end && it.address.1 > address);
+        own.any(|it| it.perms & (Rights::READ | Rights::WRITE) == Rights::READ)
+            .then_some(Self::ReadOnlyPages)
+    }
 }
 
 impl Inspected {

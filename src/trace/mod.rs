@@ -14,7 +14,6 @@ mod inspected;
 pub mod record;
 pub mod recording;
 pub mod screens;
-mod stuck;
 pub mod watch;
 
 use crate::stacks::Frame;

@@ -8,11 +8,11 @@ use crate::device::verbs::Verbs;
 use crate::model::{Environment, Error, Result};
 use crate::run::{destination, environment};
 use crate::store::{FORMAT, Folder};
+use crate::sys::stopwatch::monotonic_ns;
 use crate::sys::{console, limits};
 use crate::trace::facts::{Gap, Stop, TraceFacts};
 use crate::workload::Storage;
 use itertools::Itertools;
-use rustix::time::{ClockId, clock_gettime};
 
 /// A job could have a gap in each of a million processes.
 const MOST_GAPS: usize = 100;
@@ -32,11 +32,6 @@ pub struct Recording {
     pub began_ns: u64,
     counters: Counters,
     gaps: usize,
-}
-
-pub fn monotonic_ns() -> u64 {
-    let time = clock_gettime(ClockId::Monotonic);
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
 impl Recording {

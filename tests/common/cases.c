@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <infiniband/verbs.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -61,13 +62,13 @@ static void must_fail(void *start, size_t length) { CHECK(!ibv_reg_mr(pd, start,
 /* Each round frees its domains or closes its device, so later ones can get the same addresses. */
 static void healthy(void)
 {
-	char *buffer = touched(MIB, MADV_NOHUGEPAGE);
+	char *buffer = touched(6 * MIB, MADV_NOHUGEPAGE);
 
 	CHECK(!ibv_reg_dmabuf_mr(pd, 0, PAGE, 0, -1, WRITE));
-	for (int round = 0; round < 3; round++) {
+	for (int round = 0; round < 3; round++, buffer += 2 * MIB) {
 		struct ibv_pd *one = domain_on(0), *other = ibv_alloc_pd(one->context);
 
-		CHECK(!ibv_dereg_mr(reg(other, buffer, MIB, WRITE)) && !ibv_dealloc_pd(other));
+		CHECK(!ibv_dereg_mr(reg(other, buffer + MIB, MIB, WRITE)) && !ibv_dealloc_pd(other));
 		reg(one, buffer, MIB, WRITE), reg(ibv_alloc_pd(one->context), buffer, MIB, WRITE);
 		ibv_close_device(one->context);
 	}
@@ -161,6 +162,70 @@ static void pin_in_pieces(long pieces)
 	hold(NULL);
 }
 
+static void borrow(char *start, size_t length) { CHECK(!ibv_dereg_mr(reg(pd, start, length, WRITE))); }
+static void hoard(char *start) { reg(pd, start, PAGE, WRITE); }
+
+static void through_one_helper(void)
+{
+	char *pool = touched(MIB, MADV_NOHUGEPAGE);
+
+	for (int at = 0; at < 20; at += 2)
+		borrow(pool + at * PAGE, PAGE), hoard(pool + (at + 1) * PAGE);
+}
+
+static void cold(int pages)
+{
+	char *start = touched(16 * MIB, pages);
+
+	madvise(start, 16 * MIB, MADV_DONTNEED), borrow(start, 16 * MIB);
+}
+
+static void get_again(int is_allocated)
+{
+	mallopt(M_MMAP_THRESHOLD, PAGE * 32);
+	for (int round = 0; round < 5; round++) {
+		char *start = is_allocated ? malloc(MIB) : map(NULL, MIB, PROT_READ | PROT_WRITE, 0);
+
+		borrow(start, MIB);
+		is_allocated ? free(start) : (void)munmap(start, MIB);
+	}
+}
+
+static void reopen_for_each_use(void)
+{
+	char *start = touched(MIB, MADV_NOHUGEPAGE);
+
+	for (int round = 0; round < 5; round++)
+		borrow(start, MIB), ibv_close_device(pd->context), pd = domain_on(0);
+}
+
+static void free_before_a_fork(void)
+{
+	char *start = aligned_alloc(PAGE, 8 * PAGE), *above = malloc(4 * PAGE);
+	struct ibv_mr *mr = reg(pd, start, 8 * PAGE, WRITE);
+
+	free(start);
+	if (!fork())
+		_exit(0);
+	CHECK(above && wait(NULL) > 0 && !ibv_dereg_mr(mr));
+}
+
+/* Another library keeps some of its memory from forks. */
+static void keep_from_forks(void)
+{
+	madvise(touched(16 * MIB, MADV_NOHUGEPAGE), 16 * MIB, MADV_DONTFORK);
+	madvise(touched(PAGE, MADV_NOHUGEPAGE), PAGE, MADV_DONTFORK);
+	reg(pd, touched(MIB, MADV_NOHUGEPAGE), MIB, WRITE), hold(NULL);
+}
+
+static void leave_a_hole(void)
+{
+	char *start = touched(32 * MIB, MADV_HUGEPAGE), *hole = start + 10 * MIB;
+
+	madvise(hole, 2 * MIB, MADV_NOHUGEPAGE), madvise(hole, 2 * MIB, MADV_DONTNEED), memset(hole, 1, 2 * MIB);
+	ibv_reg_mr(pd, start, 32 * MIB, WRITE);
+}
+
 #ifdef __x86_64__
 static void inside_python(void) { reg(pd, touched(PAGE, MADV_NORMAL), PAGE, WRITE); }
 
@@ -211,6 +276,24 @@ int main(int count, char **words)
 		CHECK(!ibv_dereg_mr(reg(pd, touched(8 * MIB, MADV_HUGEPAGE), 8 * MIB, WRITE)));
 	else if (IS("gpu"))
 		reg(pd, map(NULL, 8 * MIB, PROT_NONE, 0), 8 * MIB, WRITE), reg(pd, touched(MIB, MADV_NOHUGEPAGE), MIB, WRITE);
+	else if (IS("helper"))
+		through_one_helper();
+	else if (IS("cold-base") || IS("cold-huge"))
+		cold(IS("cold-base") ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
+	else if (IS("mapped-again") || IS("allocated-again"))
+		get_again(IS("allocated-again"));
+	else if (IS("guard-page"))
+		must_fail(map(NULL, PAGE, PROT_NONE, 0), PAGE);
+	else if (IS("reopened"))
+		reopen_for_each_use();
+	else if (IS("freed-before-a-fork"))
+		free_before_a_fork();
+	else if (IS("kept-from-forks"))
+		keep_from_forks();
+	else if (IS("hole"))
+		leave_a_hole();
+	else if (IS("segment"))
+		borrow(mmap(NULL, 8 * MIB, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0), 8 * MIB);
 #ifdef __x86_64__
 	else if (IS("python"))
 		through_a_trampoline();

@@ -14,20 +14,45 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
+#include <time.h>
 
 static void *real(const char *name)
 {
 	return dlvsym(RTLD_NEXT, name, "IBVERBS_1.1");
 }
 
-/* With WATCH set, prints each region's place in its page, its length and its access flags. */
+/* With WATCH set, prints each region's place in its page, its length and its access flags. With NO_ROOM, it fails. */
 void *ibv_reg_mr(void *pd, void *address, size_t length, int access)
 {
 	void *(*next)(void *, void *, size_t, int) = real("ibv_reg_mr");
 
 	if (getenv("WATCH"))
 		fprintf(stderr, "region %lu %zu %#x\n", (uintptr_t)address % 4096, length, access);
+	if (getenv("NO_ROOM"))
+		return errno = ENOMEM, NULL;
 	return next(pd, address, length, access);
+}
+
+static long microseconds(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+/* DEREG_SLEEPS or DEREG_SPINS adds that many microseconds to each deregistration or, with ONLY_EVERY=N, to each Nth. */
+static void delay(void)
+{
+	static int calls;
+
+	if (getenv("ONLY_EVERY") && ++calls % atoi(getenv("ONLY_EVERY")))
+		return;
+	if (getenv("DEREG_SLEEPS"))
+		nanosleep(&(struct timespec){0, 1000 * atol(getenv("DEREG_SLEEPS"))}, NULL);
+	if (getenv("DEREG_SPINS"))
+		for (long end = microseconds() + atol(getenv("DEREG_SPINS")); microseconds() < end;)
+			;
 }
 
 /*
@@ -40,6 +65,7 @@ int ibv_dereg_mr(void *mr)
 	static void *refused;
 	int (*next)(void *) = real("ibv_dereg_mr");
 
+	delay();
 	if (refused == mr)
 		fputs("the refused region is deregistered again\n", stderr);
 	refused = getenv("FAIL_DEREG") && ++calls == atoi(getenv("FAIL_DEREG")) ? mr : NULL;

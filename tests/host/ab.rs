@@ -66,8 +66,8 @@ fn the_sides_take_turns_on_one_cpu_and_each_goes_first_as_often() {
         .lines()
         .filter_map(|line| line.strip_prefix("call ")?.split_once(' '))
         .collect();
-    // In each round each side registers a page to warm up, and then makes 41 calls.
-    let rounds: Vec<_> = calls.chunks(84).collect();
+    // In each round each side registers a page to warm up, makes 41 timed calls, and then one to find its share on the CPU.
+    let rounds: Vec<_> = calls.chunks(86).collect();
     assert_eq!(rounds.len(), 4, "{said}");
     let firsts: std::collections::HashSet<_> = rounds
         .iter()

@@ -27,7 +27,7 @@ fn a_sampled_run_is_marked_and_its_cold_calls_are_page_faults() {
     dir.mrbench("explain why")
         .exits(0)
         .prints("(sampled)")
-        .prints("Off the CPU");
+        .prints("It pins on the slow path");
 
     dir.mrbench("explain -d io_uring -s 4K --rounds 1 -o small")
         .exits(0)

@@ -34,4 +34,5 @@ mod sweep;
 mod team;
 mod terminal;
 mod trace;
+mod waits;
 mod wrong_passes;

@@ -295,7 +295,7 @@ fn the_rows_of_all_runs_make_one_table() {
     assert_eq!(
         header("all.csv"),
         format!(
-            "run,{},name,host,board,firmware,device_kind",
+            "run,{},on_cpu_percent,wait_ns,mean_wait_ns,flags,kernel_state,limit,name,host,board,firmware,device_kind",
             header("one/summary.csv")
         )
     );

@@ -18,7 +18,8 @@ fn the_summary_agrees_with_the_samples_and_the_format() {
         dir.read("run/summary.csv").lines().next().unwrap(),
         "workload,mode,size_bytes,offset,threads,held,op,device,kernel,clock,status,note,rounds,samples,\
          mean_ns,median_ns,min_ns,p99_ns,max_ns,stddev_ns,first_ns,gib_per_s,huge_percent,segments,\
-         trimmed_mean_ns,stalled,best_round_ns,queued_percent,best_round_queued_percent"
+         trimmed_mean_ns,stalled,best_round_ns,queued_percent,best_round_queued_percent,\
+         on_cpu_percent,wait_ns,mean_wait_ns,flags,kernel_state,limit"
     );
     let samples = dir.table("run/samples.csv");
     let rows = dir.rows(

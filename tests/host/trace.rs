@@ -55,7 +55,7 @@ fn the_figures_are_those_of_the_calls() {
         assert_eq!(at(path), value, "{path}");
     }
     dir.mrbench_in_80_columns("trace run")
-        .prints("UCX_RCACHE_ENABLE")
+        .prints("cannot\n    tell whether")
         .prints("software device");
     dir.mrbench("trace run --format csv")
         .prints("main > MPI_Send,UCX,program,3,2,4000");
@@ -340,5 +340,5 @@ fn the_odd_fault_of_a_small_registration_is_not_blamed_on_its_buffer() {
             .mrbench("trace run")
             .out
     };
-    assert!(calls(1).contains("Touch the memory earlier") && !calls(8).contains("age fault"));
+    assert!(calls(1).contains("Page faults took") && !calls(8).contains("age fault"));
 }

@@ -28,7 +28,7 @@ fn an_older_kernel_boots_from_ubuntus_packages_and_its_crash_is_reported() {
 
     // On this kernel Soft-RoCE has no ODP, and its largest message is 8 MiB.
     let script = "
-        mrbench sweep -s 4K --rounds 1 -o run
+        mrbench sweep -s 4K --rounds 1 --modes plain,odp,thp-64k -o run
         step split mrbench remap -q --modes plain -s 9000001 --rounds 1 -n 1 -o split
         step whole mrbench pingpong --loopback -s 9000001 -n 2 --out whole
         mrbench held -q -d io_uring --modes plain --held 3 --rounds 1 -n 2 -o late
@@ -43,6 +43,7 @@ fn an_older_kernel_boots_from_ubuntus_packages_and_its_crash_is_reported() {
         .says("Kernel Offset");
     assert_eq!(dir.environment("run")["kernel"], release);
     dir.expect("run", "mode=odp", "unsupported", "no on-demand paging");
+    dir.expect("run", "mode=thp-64k", "unsupported", "Linux 6.8");
     dir.expect("run", "mode=plain", "ok", "");
     dir.expect("late", "op=reg", "ok", "only queues the unpinning");
     assert!(!dir.read("late/summary.csv").contains(",dereg,"));
@@ -50,4 +51,31 @@ fn an_older_kernel_boots_from_ubuntus_packages_and_its_crash_is_reported() {
     assert!(number(&dir.rows("ceiling", "op=single")[0], "size_bytes") > 7e6);
     dir.step("split").exits(0);
     dir.step("whole").exits(2).prints("largest is 8 MiB");
+}
+
+#[test]
+fn mid_size_pages_are_proven_whichever_larger_sizes_are_on() {
+    let script = r#"
+        sizes=/sys/kernel/mm/transparent_hugepage
+        quick="mrbench sweep -q -s 1,4M --rounds 1 -n 1 --no-copy --modes thp-64k"
+        step off $quick -o off
+        echo madvise >$sizes/hugepages-64kB/enabled; echo always >$sizes/hugepages-256kB/enabled
+        nobody $quick -o on
+        cat $sizes/hugepages-64kB/stats/anon_fault_alloc >folios
+    "#;
+    for kernel in ["6.12", "6.18"] {
+        let dir = Scratch::new();
+        dir.boot(
+            &format!("--cpus 1 --memory 512M {QUICK_GUEST} --kernel {kernel}"),
+            script,
+        );
+        dir.step("off").prints("hugepages-64kB/enabled");
+        assert!(
+            dir.rows("on", "")
+                .iter()
+                .all(|row| row["huge_percent"] == "100")
+        );
+        assert_eq!(dir.read("folios"), "65\n");
+        assert!(dir.environment("on")["thp_sizes"].contains("64KiB=madvise"));
+    }
 }

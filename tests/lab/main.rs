@@ -10,4 +10,5 @@ mod kernels;
 mod layout;
 mod machine;
 mod numa;
+mod waits;
 mod zones;

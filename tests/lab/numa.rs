@@ -5,7 +5,9 @@ use crate::common::*;
 #[test]
 fn pages_are_where_they_are_said_to_be_and_the_guard_knows_the_policy() {
     let dir = Scratch::new();
+    dir.build_cases();
     let script = r#"
+        step segment numactl --preferred 1 mrbench trace -- ./cases segment
         mrbench ceiling -q --modes plain -o guard
         quick="mrbench -q --rounds 2 -n 1 --modes plain --no-copy"
         step far $quick -s 1M --numa-node 1 -o far
@@ -23,6 +25,10 @@ fn pages_are_where_they_are_said_to_be_and_the_guard_knows_the_policy() {
         "--cpus 1 --memory 512M --append 'numa=fake=2 mitigations=off cryptomgr.notests'",
         script,
     );
+    let segment = dir
+        .step("segment")
+        .first_finding("8 MiB of shared memory, all of it on NUMA node 1");
+    assert!(!segment.err.contains("uge pages"), "{segment:?}");
     let placed = dir.table("far/placement.csv");
     let column = |name: &str| {
         placed

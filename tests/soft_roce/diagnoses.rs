@@ -4,9 +4,10 @@ use crate::common::*;
 use crate::guest;
 use itertools::Itertools;
 
-fn run(script: &str) -> Scratch {
+pub fn run(script: &str) -> Scratch {
     let dir = Scratch::new();
     dir.build_cases();
+    dir.build_interposer();
     guest::run(&dir, script);
     dir
 }
@@ -121,7 +122,7 @@ fn a_failure_is_diagnosed_from_the_mapping() {
         .first_finding("the 2 MiB pool is empty");
     dir.step("short")
         .exits(0)
-        .first_finding("/dev/shm/short past its end, at 8 KiB");
+        .first_finding("8 KiB into the range, maps /dev/shm/short past its end, at 8 KiB");
     for name in ["cgroup", "cgroup-doctor"] {
         dir.step(name)
             .first_finding("/sys/fs/cgroup/pod/hugetlb.2MB.max is 0");

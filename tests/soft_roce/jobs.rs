@@ -67,11 +67,12 @@ fn doctor_finds_who_holds_pinned_memory_and_examines_that_process() {
         .prints("32 MiB pinned")
         .prints("regions: 1. It pins more than it maps");
     assert!(!host.out.contains("rdma cgroup"));
-    dir.step("job")
+    let job = dir
+        .step("job")
         .exits(0)
         .prints("32 MiB pinned")
-        .prints("/sys/fs/cgroup/holder allows 50")
-        .prints("RDMAV_FORK_SAFE is set");
+        .prints("/sys/fs/cgroup/holder allows 50");
+    assert!(!job.out.contains("FORK_SAFE"), "{job:?}");
     dir.step("other").exits(2).says("as root");
     dir.step("none").exits(2).says("no process 4000000");
 }

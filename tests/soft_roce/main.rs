@@ -1,5 +1,6 @@
 //! Tests on real verbs. They take turns in one guest, which is booted once.
 
+mod advice;
 #[path = "../common/mod.rs"]
 mod common;
 mod diagnoses;
@@ -13,7 +14,9 @@ mod limits;
 mod memory;
 mod pingpong;
 mod scale;
+mod stuck;
 mod sweep;
 mod trace;
 mod traffic;
+mod waits;
 mod watch;

@@ -36,13 +36,10 @@ fn each_kind_of_memory_in_each_state() {
             ("shm-huge", 100.0),
             ("shm-huge+odp", 100.0),
             ("file", 0.0),
-        ];
-        let private = [
-            ("plain", 0.0),
-            ("contiguous", 100.0),
             ("hugetlb-2m", 100.0),
             ("hugetlb-2m+odp", 100.0),
         ];
+        let private = [("plain", 0.0), ("contiguous", 100.0)];
         for (mode, huge) in shared.into_iter().chain(private) {
             let filter = format!("mode={mode} device=rxe0");
             if state == "attached" && private.contains(&(mode, huge)) {

@@ -125,7 +125,7 @@ fn limits_and_missing_huge_pages_are_named() {
         "off",
         "mode=contiguous",
         "unsupported",
-        "transparent huge pages are off",
+        "transparent huge pages of 2 MiB are off",
     );
     dir.step("giant").exits(0);
     dir.expect("giant", "huge_percent=100", "ok", "");

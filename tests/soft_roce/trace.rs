@@ -141,7 +141,6 @@ fn a_replay_has_the_traces_faults_and_can_be_compared() {
     dir.step("fresh")
         .exits(0)
         .says("Page faults took")
-        .says("Touch the memory earlier")
         .says("the memory was freed and mapped again");
     assert_eq!(
         dir.rows("all", "workload=replay size_bytes=1048576 status=ok")

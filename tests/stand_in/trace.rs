@@ -188,7 +188,7 @@ fn a_trace_that_saw_nothing_says_why_and_replaces_nothing() {
         .says("already holds a run");
     host.run("trace -o run --force -- true")
         .exits(0)
-        .says("TCP")
+        .says("no registration function was called")
         .says("the earlier run is kept");
     assert_eq!(host.table("run/calls.csv").len(), 6);
     host.build_program("alone", "int main(void) { return 0; }", "-static");

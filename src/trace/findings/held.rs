@@ -10,7 +10,7 @@ use std::collections::HashMap;
 /// A timeline has the peak of each of this many equal parts of the run.
 const STEPS: usize = 200;
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct ProcessSummary {
     /// As in `app (rank 1, pid 4242)`.
     pub name: String,
@@ -169,11 +169,7 @@ impl ProcessSummary {
             rank: own.rank.clone().or(trace.facts.rank.clone()),
             host: trace.facts.host.clone(),
             container: own.container.clone(),
-            cost: Cost::default(),
-            ns: 0,
             run_ns,
-            share: 0.0,
-            peak: Held::default(),
             memlock_bytes: own.memlock,
             memlock_is_known: own.memlock.is_some()
                 || (!own.program.is_empty() && trace.facts.watched.is_none()),
@@ -182,11 +178,7 @@ impl ProcessSummary {
             lacks_ends: trace.facts.lost_calls > 0 && !trace.facts.is_whole(Some(own.pid)),
             has_died: own.ended_ns.is_some(),
             earlier: own.earlier.filter(|it| it.regions > 0),
-            earlier_ended: 0,
-            closed_regions: 0,
-            left: Held::default(),
-            left_by: None,
-            timeline: Vec::new(),
+            ..Self::default()
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod faults;
 mod held;
+mod pages;
 mod repeats;
 pub mod script;
 mod sites;
@@ -10,6 +11,7 @@ mod unmapping;
 
 pub use faults::Faults;
 pub use held::{Held, ProcessSummary};
+pub use pages::Pages;
 pub use repeats::{Fate, Rails, Repeats};
 pub use sites::{Owner, Site};
 pub use trends::{Growth, Phase, SlowDown, Trends};
@@ -18,10 +20,9 @@ pub use unmapping::Unmapping;
 use crate::analysis::caveat_of;
 use crate::analysis::gate::bands::band_of;
 use crate::device;
-use crate::memory::PageSizes;
 use crate::model::units::MIB;
 use crate::model::{Cause, Clock, provenance};
-use crate::trace::{Action, Call, Inspected, Origin, Outcome, Trace};
+use crate::trace::{Action, Call, Origin, Outcome, Trace};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::Serialize;
@@ -89,15 +90,10 @@ impl Movable {
 /// A call that had not returned when its process, or the trace, ended.
 #[derive(Serialize)]
 pub struct Unfinished {
-    pub function: String,
-    pub device: String,
-    pub site: Site,
-    pub process: String,
-    pub size_bytes: u64,
+    #[serde(flatten)]
+    pub call: Failure,
     /// How long before the end of the trace it began.
     pub age_ns: u64,
-    /// What its thread was doing.
-    pub note: String,
 }
 
 /// The cost of some registrations, and of the deregistrations of their regions. Failed calls count too.
@@ -111,42 +107,6 @@ pub struct Cost {
     pub largest_bytes: u64,
     /// The deregistrations' part of `ns`.
     pub dereg_ns: u64,
-}
-
-/// The largest region of a site that was inspected.
-#[derive(Serialize)]
-pub struct Pages {
-    pub site: Site,
-    pub size_bytes: u64,
-    #[serde(flatten)]
-    pub sizes: PageSizes,
-    pub base_page_bytes: u64,
-    /// The one NUMA node on which the call faulted in shared memory.
-    pub node: Option<usize>,
-}
-
-impl Pages {
-    /// The largest first.
-    pub fn all(traces: &[Trace], sites: &[Vec<Site>]) -> Vec<Self> {
-        let all = traces.iter().zip(sites).flat_map(|(trace, sites)| {
-            let inspected = trace
-                .calls
-                .iter()
-                .filter(|it| trace.origin(it).seen.page_size.is_some());
-            inspected.map(move |call| (trace, call, &sites[call.origin as usize]))
-        });
-        let largest = all
-            .sorted_by_key(|it| Reverse(it.1.size))
-            .unique_by(|it| it.2);
-        let found = largest.map(|(trace, call, site)| Self {
-            site: site.clone(),
-            size_bytes: call.size,
-            sizes: trace.origin(call).seen.pages.clone(),
-            base_page_bytes: trace.facts.page_size,
-            node: trace.origin(call).seen.node,
-        });
-        found.collect()
-    }
 }
 
 #[derive(Serialize)]
@@ -197,21 +157,25 @@ impl Cost {
     }
 }
 
-impl Unfinished {
-    fn of(trace: &Trace, call: &Call, sites: &[Site]) -> Self {
+impl Failure {
+    fn of(trace: &Trace, call: &Call, sites: &[Site], count: u64) -> Self {
         let origin = trace.origin(call);
+        let (cause, caller) = (
+            origin.seen.cause,
+            &trace.processes[origin.process].fork_init_caller,
+        );
         Self {
+            count,
             function: origin.function.clone(),
             device: origin.device.clone(),
             site: sites[call.origin as usize].clone(),
             process: trace.process_name(origin.process),
             size_bytes: call.size,
             note: origin.seen.note.clone(),
-            age_ns: trace
-                .facts
-                .duration_ns
-                .unwrap_or(0)
-                .saturating_sub(call.start_ns),
+            cause,
+            fork_init_caller: caller
+                .clone()
+                .filter(|_| cause.is_some_and(Cause::needs_fork_protection)),
         }
     }
 }
@@ -261,12 +225,11 @@ impl Summary {
             }
             add_noted(trace, sites, Outcome::Failed, &mut failures);
             add_noted(trace, sites, Outcome::Ok, &mut faulty_regions);
-            unfinished.extend(
-                trace
-                    .unfinished
-                    .iter()
-                    .map(|call| Unfinished::of(trace, call, sites)),
-            );
+            let end_ns = trace.facts.duration_ns.unwrap_or(0);
+            unfinished.extend(trace.unfinished.iter().map(|call| Unfinished {
+                call: Failure::of(trace, call, sites, 1),
+                age_ns: end_ns.saturating_sub(call.start_ns),
+            }));
             let own = ProcessSummary::all(trace, sites);
             movable = movable.or(Movable::of(trace, &own));
             processes.extend(own);
@@ -361,7 +324,7 @@ fn caveats(trace: &Trace) -> impl Iterator<Item = String> {
 }
 
 /// What the calls of one [`Failure`] share: the site, the function, the error, and the cause or else the note.
-type Alike = (Site, String, u32, Result<Option<Cause>, String>);
+type Alike = ((Site, String, u32), Result<Option<Cause>, String>);
 
 /// Adds the failed calls, or the successful ones that have a note.
 fn add_noted(
@@ -381,34 +344,19 @@ fn add_noted(
     let mut by_origin = IndexMap::new();
     failed.for_each(|call| by_origin.entry(call.origin).or_insert((call, 0)).1 += 1);
     for (call, count) in by_origin.into_values() {
-        let (origin, site) = (trace.origin(call), &sites[call.origin as usize]);
-        let Inspected { note, cause, .. } = origin.seen.clone();
-        // A trace that lacks the columns `error` and `cause` has only its notes to go by.
-        let kind = if origin.error == 0 && cause.is_none() {
-            Err(note.clone())
+        let (own, error) = (Failure::of(trace, call, sites, 0), trace.origin(call).error);
+        // The note of a region at fault has no amounts. An older trace lacks the columns `error` and `cause`.
+        let kind = if error == 0 {
+            Err(own.note.clone())
         } else {
-            Ok(cause)
+            Ok(own.cause)
         };
-        let key = (site.clone(), origin.function.clone(), origin.error, kind);
+        let key = ((own.site.clone(), own.function.clone(), error), kind);
         // A call that failed soon after another has no diagnosis of its own, so it joins the last failure with the same error.
-        let mut earlier = failures
+        let earlier = failures
             .keys()
-            .filter(|it| key.3 == Ok(None) && (&it.0, &it.1, it.2) == (&key.0, &key.1, key.2));
-        let key = earlier.next_back().cloned().unwrap_or(key);
-        let failure = failures.entry(key).or_insert_with(|| Failure {
-            count: 0,
-            function: origin.function.clone(),
-            device: origin.device.clone(),
-            site: site.clone(),
-            process: trace.process_name(origin.process),
-            size_bytes: call.size,
-            fork_init_caller: trace.processes[origin.process]
-                .fork_init_caller
-                .clone()
-                .filter(|_| cause.is_some_and(Cause::needs_fork_protection)),
-            cause,
-            note,
-        });
-        failure.count += count;
+            .rfind(|it| key.1 == Ok(None) && it.0 == key.0)
+            .cloned();
+        failures.entry(earlier.unwrap_or(key)).or_insert(own).count += count;
     }
 }

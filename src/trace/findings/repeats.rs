@@ -10,7 +10,7 @@ use std::collections::{BTreeSet, HashMap};
 
 /// One call site's registrations of pages that the process had registered before, on the same device and with the same flags.
 /// The protection domain was the same, or had been closed since.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Repeats {
     pub site: Site,
     pub count: u64,
@@ -41,12 +41,13 @@ struct Faults {
 
 /// What happened to most of the memory between two registrations. Fresh memory must be faulted in, so too few page
 /// faults show that the memory stayed mapped. Many faults prove that it was freed only if the call itself took them.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fate {
     Stayed,
     Freed,
     MaybeFreed,
+    #[default]
     Unknown,
 }
 
@@ -158,27 +159,19 @@ impl Repeats {
     }
 
     fn place_of(site: &Site, all: &mut Vec<Self>) -> usize {
-        all.iter()
-            .position(|own| own.site == *site)
-            .unwrap_or_else(|| {
-                all.push(Self {
-                    site: site.clone(),
-                    count: 0,
-                    remapped: 0,
-                    reopened: 0,
-                    is_from_malloc: false,
-                    memory: Fate::Unknown,
-                    saved_ns: 0,
-                    largest_bytes: 0,
-                    faults: Faults::default(),
-                });
-                all.len() - 1
-            })
+        let place = all.iter().position(|own| own.site == *site);
+        place.unwrap_or_else(|| {
+            all.push(Self {
+                site: site.clone(),
+                ..Self::default()
+            });
+            all.len() - 1
+        })
     }
 }
 
 /// One call site's registrations of a range that was registered on another device at the time.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Rails {
     pub site: Site,
     pub count: u64,
@@ -219,9 +212,7 @@ impl Rails {
                 let site = &sites[call.origin as usize];
                 let own = all.entry(site.clone()).or_insert_with(|| Self {
                     site: site.clone(),
-                    count: 0,
-                    devices: BTreeSet::new(),
-                    ns: 0,
+                    ..Self::default()
                 });
                 own.count += 1;
                 own.ns = own.ns.saturating_add(ns);

@@ -151,17 +151,18 @@ impl Frame {
 }
 
 /// Who owns the registered memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Owner {
     Program,
     /// A library's own buffers.
     Pool,
     /// A library made the call, and the stack has too few names to say why.
+    #[default]
     Unknown,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct Site {
     /// The program's function, and the library's function that it called, as in `main > MPI_Send`.
     pub caller: String,
@@ -256,12 +257,11 @@ impl Site {
             .rposition(|frame| !hands_on(frame))
             .map_or(stack.len(), |at| at + 1)];
         let Some(innermost) = stack.last() else {
-            let (caller, library) = ("unknown".into(), String::new());
+            let caller = "unknown".into();
             return (
                 Self {
                     caller,
-                    library,
-                    owner: Owner::Unknown,
+                    ..Self::default()
                 },
                 Vec::new(),
             );

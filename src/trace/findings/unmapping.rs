@@ -57,7 +57,7 @@ impl Unmapping {
     }
 
     /// The note for the call that made the region.
-    pub fn note(&self, site: &Site, address: u64) -> String {
+    pub fn note(&self, site: &Site) -> String {
         let fix = match (&*site.library, self.hooks.contains(&"UCX")) {
             ("libfabric", true) => "UCX and libfabric both hook the memory calls, and only UCX saw this one. Set FI_MR_CACHE_MONITOR=userfaultfd".into(),
             ("libfabric", false) => "If libfabric's cache missed that, set FI_MR_CACHE_MONITOR=userfaultfd".into(),
@@ -65,7 +65,7 @@ impl Unmapping {
             _ => "Deregister each region before its memory is freed".into(),
         };
         format!(
-            "the region at {address:#x} was still registered when its memory was unmapped or given back to the kernel by {}. \
+            "the region was still registered when its memory was unmapped or given back to the kernel by {}. \
              The device keeps the old pages, so a later transfer through this region silently uses stale data. {fix}",
             self.who
         )

@@ -2,8 +2,8 @@
 
 use crate::memory::{Extent, PageSizes, placement};
 use crate::model::units::{GIB, KIB, MIB};
-use crate::sys::nodes;
 use crate::sys::process::Process;
+use crate::sys::{nodes, pages};
 use crate::trace::{Call, Inspected, Origin, RegionFault, Trace};
 use itertools::Itertools;
 use procfs::process::{MMPermissions, MMapPath, MemoryMap, VmFlags};
@@ -36,22 +36,24 @@ pub struct Mappings(RangeMap<u64, Rights>);
 
 #[derive(Clone, PartialEq, Eq)]
 struct Rights {
-    is_read_only: bool,
     is_kept_from_forks: bool,
     is_heap: bool,
 }
 
 impl Inspector {
+    fn add_walked(&self, pid: u32, bytes: u64) -> Option<u64> {
+        let mut all = self.walked.lock().ok()?;
+        Some(
+            *all.entry(pid)
+                .and_modify(|it| *it += bytes)
+                .or_insert(bytes),
+        )
+    }
+
     /// Reads a process's mappings. They lack smaps' details if reading those would take too long. Returns `None` once
     /// the process's allowance is used up.
     fn areas(&self, pid: u32, with_details: bool) -> Option<Vec<MemoryMap>> {
-        let add = |bytes| {
-            let mut all = self.walked.lock().ok()?;
-            let walked = all.entry(pid).or_default();
-            *walked += bytes;
-            Some(*walked)
-        };
-        let (process, walked) = (Process::with_id(pid), add(0)?);
+        let (process, walked) = (Process::with_id(pid), self.add_walked(pid, 0)?);
         let resident = process
             .status()
             .filter(|_| walked <= 2 * MOST_WALKED)?
@@ -61,23 +63,32 @@ impl Inspector {
         let areas = process
             .areas(with_details)
             .filter(|areas| !areas.is_empty())?;
-        add(areas.len() as u64 * LIKE_ONE_MAPPING + if with_details { resident } else { 0 })?;
+        self.add_walked(
+            pid,
+            areas.len() as u64 * LIKE_ONE_MAPPING + if with_details { resident } else { 0 },
+        )?;
         Some(areas)
     }
 
     /// For a call that has just succeeded: what is wrong with its region, and what its pages are.
     pub fn first_call(&self, pid: u32, origin: &Origin, call: &Call) -> Option<Inspected> {
         let areas = self.areas(pid, true)?;
-        let fault = Mappings::of(&areas).read_only(origin, call);
-        let mut seen = fault.map(Inspected::from).unwrap_or_default();
         if !origin.pins() {
-            return Some(seen);
+            let fault = RegionFault::of_writable_odp(&areas, call.address, call.size);
+            return fault
+                .filter(|_| origin.is_on_demand() && origin.writes())
+                .map(Into::into);
         }
+        let mut seen = Inspected::default();
         let range = Extent {
             address: call.address,
             length: call.size,
         };
         seen.pages = PageSizes::of(&Process::with_id(pid), &areas, range);
+        if seen.pages.bytes.len() > 1 || pages::has_mid_sizes() {
+            // The frames may have been read, which takes longer than smaps.
+            self.add_walked(pid, 4 * call.size.min(MOST_WALKED));
+        }
         seen.page_size = seen.pages.commonest();
         let is_shared = |it: &MemoryMap| {
             it.perms.contains(MMPermissions::SHARED)
@@ -116,8 +127,6 @@ impl Inspector {
 impl Mappings {
     fn of(areas: &[MemoryMap]) -> Self {
         let rights = |area: &MemoryMap| Rights {
-            is_read_only: area.perms.contains(MMPermissions::READ)
-                && !area.perms.contains(MMPermissions::WRITE),
             is_kept_from_forks: area.extension.vm_flags.contains(VmFlags::DC),
             is_heap: area.pathname == MMapPath::Heap,
         };
@@ -128,21 +137,6 @@ impl Mappings {
                 .collect(),
         )
     }
-
-    fn read_only(&self, origin: &Origin, call: &Call) -> Option<RegionFault> {
-        let range = call.address
-            ..call
-                .address
-                .checked_add(call.size)
-                .filter(|_| call.size < 1 << 56)?;
-        let is_at_fault = origin.is_on_demand()
-            && origin.writes()
-            && self
-                .0
-                .overlapping(range)
-                .any(|(_, rights)| rights.is_read_only);
-        is_at_fault.then_some(RegionFault::ReadOnlyPages)
-    }
 }
 
 impl Snapshot {
@@ -152,7 +146,7 @@ impl Snapshot {
             (trace.origin(call), trace.facts.page_size, &self.mappings);
         let pages = call.pages(page_size);
         if !origin.pins_host_pages() || pages.is_empty() {
-            return mappings.read_only(origin, call);
+            return None;
         }
         let is_shared_with_more = |edge: u64| {
             !edge.is_multiple_of(page_size)

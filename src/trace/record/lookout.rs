@@ -1,11 +1,9 @@
 //! Finding the calls that have long been under way in the recorder's file, while the program runs.
 
-use crate::stacks::Observer;
+use crate::stacks::{LONG, LongCall, LongCalls, Observer};
 use crate::trace::Trace;
 use crate::trace::files::raw::RawFile;
 use crate::trace::findings::Site;
-use crate::trace::recording::monotonic_ns;
-use crate::trace::stuck::{LONG, LongCall, LongCalls};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
@@ -43,37 +41,40 @@ fn keep_watch(file: RawFile, began_ns: u64, found: &Mutex<LongCalls>) -> Option<
     loop {
         let end = file.end()?;
         std::thread::sleep(LONG);
+        offsets.retain(|&it| file.call_under_way(it).is_some());
         let known = offsets.len();
         offsets.extend(file.calls_under_way(&mut read, end));
         if offsets.len() > known {
             trace = Trace::default();
             file.read_unfinished_into(&mut trace).ok()?;
         }
-        let calls = offsets.iter().filter_map(|&it| file.call_under_way(it));
-        for (thread, start_ns) in calls {
-            let Some(call) = trace
-                .unfinished
-                .iter()
-                .find(|it| (it.thread, it.start_ns) == (thread, start_ns))
-            else {
-                continue;
-            };
+        let starts: Vec<_> = offsets
+            .iter()
+            .filter_map(|&it| file.call_under_way(it))
+            .collect();
+        for call in trace
+            .unfinished
+            .iter()
+            .filter(|it| starts.contains(&(it.thread, it.start_ns)))
+        {
             let origin = trace.origin(call);
             let pid = trace.processes[origin.process].pid;
-            let sighting = super::is_running(pid, &file.path)
-                .then(|| observer.look(pid, |it| it == thread).pop());
+            let seen = super::is_running(pid, &file.path)
+                .then(|| observer.look(pid, |it| it == call.thread).pop());
             // A call that was left by longjmp stays in the file.
-            if let Some(sighting) = sighting.flatten().filter(|it| !it.is_outside_any_call()) {
+            if let Some(sighting) = seen.flatten().filter(|it| !it.is_outside_any_call()) {
+                let (function, start_ns) = (origin.function.clone(), began_ns + call.start_ns);
                 let long = LongCall {
                     sighting,
-                    start_ns: began_ns + start_ns,
+                    function,
+                    size: call.size,
+                    start_ns,
                     is_start_known: true,
                 };
-                let site = Site::of(&trace.stacks[origin.stack]);
                 found
                     .lock()
                     .ok()?
-                    .add(long, (&origin.function, call.size, site), monotonic_ns());
+                    .add(long, &Site::of(&trace.stacks[origin.stack]).to_string());
             }
         }
     }

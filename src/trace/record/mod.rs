@@ -10,9 +10,10 @@ mod signals;
 pub use program::Ending;
 
 use super::Trace;
-use super::recording::{Options, Recording, monotonic_ns};
+use super::recording::{Options, Recording};
 use crate::model::Result;
 use crate::sys::process::Process;
+use crate::sys::stopwatch::monotonic_ns;
 use crate::sys::{console, files};
 use examiner::Examiner;
 use inspection::Snapshot;

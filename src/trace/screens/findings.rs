@@ -163,6 +163,13 @@ fn repeats(summary: &Summary, most: usize) -> impl Iterator<Item = String> {
             true => "Its protection domain or device had been closed in between. ",
             false => "",
         };
+        // A library's cache registers whole pages, which hides where the buffer began.
+        let malloc = match it.is_from_malloc || it.site.has_a_cache() {
+            true => {
+                ", or make glibc keep freed memory: set MALLOC_MMAP_MAX_=0 and a large MALLOC_TRIM_THRESHOLD_"
+            }
+            false => "",
+        };
         let advice = match it.memory {
             Fate::Stayed if !reopened.is_empty() => "The memory stayed mapped, so keep the device, the protection domain and the region open.".into(),
             Fate::Stayed => format!(
@@ -170,10 +177,12 @@ fn repeats(summary: &Summary, most: usize) -> impl Iterator<Item = String> {
                 it.site.cache_advice()
             ),
             Fate::Freed => format!(
-                "The calls had to fault the pages in again, so the memory was freed and mapped again in between, and no cache can keep it. Reuse the buffer{}.",
-                if it.is_from_malloc { ", or make glibc keep freed memory: set MALLOC_MMAP_MAX_=0 and a large MALLOC_TRIM_THRESHOLD_" } else { "" }
+                "The calls had to fault the pages in again, so the memory was freed and mapped again in between, and no cache can keep it. Reuse the buffer{malloc}."
             ),
-            Fate::MaybeFreed => "The trace cannot tell whether that memory stayed mapped, because there were enough page faults in between to replace it.".into(),
+            Fate::MaybeFreed => format!(
+                "The trace cannot tell whether that memory stayed mapped, because there were enough page faults in between to replace it.{}",
+                if malloc.is_empty() { String::new() } else { format!(" No cache can keep memory that is freed. If this is, reuse the buffer{malloc}.") }
+            ),
             Fate::Unknown => "The trace cannot tell whether that memory stayed mapped in between.".into(),
         };
         format!("{reopened}{advice}")
@@ -231,7 +240,7 @@ fn one_node(found: &Pages) -> Option<String> {
 /// A sentence for each large region that is not simply in base pages.
 pub fn pages(all: &[Pages]) -> impl Iterator<Item = String> {
     all.iter()
-        .filter(|it| it.size_bytes >= 4 * MIB)
+        .filter(|it| it.size_bytes >= 4 * MIB && it.site.owner != Owner::Pool)
         .filter_map(|it| {
             let words = it.sizes.in_words(it.base_page_bytes)?;
             Some(format!(

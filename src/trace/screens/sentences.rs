@@ -7,7 +7,7 @@ use crate::render::phrases::percent;
 use crate::render::{Document, Table};
 use crate::trace::Trace;
 use crate::trace::facts::{Stop, TraceFacts};
-use crate::trace::findings::{Cost, Failure, Owner, ProcessSummary, Site, Summary};
+use crate::trace::findings::{Cost, Failure, Owner, ProcessSummary, Site, Summary, Unfinished};
 use itertools::Itertools;
 
 /// The lengths of the lists in a summary that must fit on one screen.
@@ -102,28 +102,18 @@ fn endings(summary: &Summary) -> impl Iterator<Item = String> {
         .signals
         .iter()
         .map(|name| format!("The program was ended by {name}."));
-    let calls = summary.unfinished.iter().take(MOST_GAPS).map(|call| {
-        let began = match call.age_ns {
-            0 => String::new(),
-            age => format!(
-                " It began {} before the end of the run.",
-                summary.clock.show(age as f64)
-            ),
-        };
-        let note = if call.note.is_empty() {
-            String::new()
-        } else {
-            format!(" {}.", call.note)
-        };
-        format!(
-            "{}{} on {}, from {} in {}, was under way and did not return.{began}{note}",
-            call.function,
-            of_size(call.size_bytes),
-            call.device,
-            call.site,
-            call.process
-        )
-    });
+    let calls = summary
+        .unfinished
+        .iter()
+        .take(MOST_GAPS)
+        .map(|Unfinished { call, age_ns }| {
+            let age = summary.clock.show(*age_ns as f64);
+            let began =
+                (*age_ns > 0).then(|| format!(" It began {age} before the end of the run."));
+            let note = (!call.note.is_empty()).then(|| format!(" {}.", call.note));
+            let more = began.into_iter().chain(note).join("");
+            format!("{}, was under way and did not return.{more}", name(call))
+        });
     let count = summary.unfinished.len();
     let more = (count > MOST_GAPS).then(|| format!("unfinished.csv has all {count} such calls."));
     signals.chain(calls).chain(more)
@@ -380,33 +370,32 @@ fn headline(summary: &Summary, worst: &ProcessSummary) -> String {
     )
 }
 
-fn failure(failure: &Failure) -> String {
+fn name(call: &Failure) -> String {
     let Failure {
-        count,
-        function,
         device,
         site,
         process,
-        size_bytes,
-        note,
-        fork_init_caller,
         ..
-    } = failure;
-    let caller = fork_init_caller
-        .as_ref()
-        .map(|name| format!(" Fork protection is on because {name} called ibv_fork_init."));
-    let more = match count - 1 {
-        0 => String::new(),
-        more => format!(
-            " {} from there had the same; calls.csv has the details of each.",
-            several(more, "more call")
-        ),
-    };
+    } = call;
+    let size = of_size(call.size_bytes);
     format!(
-        "{function}{} on {device}, from {} in {process}: {note}.{}{more}",
-        of_size(*size_bytes),
-        site,
-        caller.unwrap_or_default(),
+        "{}{size} on {device}, from {site} in {process}",
+        call.function
+    )
+}
+
+fn failure(call: &Failure) -> String {
+    let caller = call.fork_init_caller.iter();
+    let caller =
+        caller.map(|name| format!(" Fork protection is on because {name} called ibv_fork_init."));
+    let more = several(call.count - 1, "more call");
+    let more = (call.count > 1)
+        .then(|| format!(" {more} from there had the same; calls.csv has the details of each."));
+    format!(
+        "{}: {}.{}",
+        name(call),
+        call.note,
+        caller.chain(more).join("")
     )
 }
 

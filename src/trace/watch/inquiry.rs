@@ -133,19 +133,10 @@ pub fn first_call(
     process: &Watched,
     feed: &Feed,
 ) -> Option<RegionFault> {
-    let is_read_only = |area: MemoryMap| {
-        area.perms & (MMPermissions::READ | MMPermissions::WRITE) == MMPermissions::READ
-    };
-    let is_at_fault = request.access & (ON_DEMAND | LOCAL_WRITE) == ON_DEMAND | LOCAL_WRITE
-        && request.length < 1 << 56
-        && areas_in(
-            process.pid,
-            request.address,
-            request.address.saturating_add(request.length),
-        )
-        .any(is_read_only)
-        && is_unchanged(request, process.pid, feed);
-    is_at_fault.then_some(RegionFault::ReadOnlyPages)
+    let asks = request.access & (ON_DEMAND | LOCAL_WRITE) == ON_DEMAND | LOCAL_WRITE;
+    let areas = asks.then(|| Process::with_id(process.pid).areas(false))??;
+    RegionFault::of_writable_odp(&areas, request.address, request.length)
+        .filter(|_| is_unchanged(request, process.pid, feed))
 }
 
 /// Whether a region is GPU memory. The kernel has pinned its range, so that is the case if the process has no page there.

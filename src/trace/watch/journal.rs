@@ -323,7 +323,7 @@ impl Journal {
                 handle: region.handle,
                 ..Default::default()
             };
-            let note = found.note(&caller.site, region.request.address);
+            let note = found.note(&caller.site);
             self.add(Record::of(kind::REMARK, 0, call), [&*note]);
         });
     }

@@ -6,7 +6,6 @@ use super::journal::Notes;
 use super::points::Point;
 use super::threads::is_gone;
 use crate::model::printable;
-use crate::model::units::KIB;
 use crate::stacks::Code;
 use crate::sys::process::{Memlock, Process};
 use crate::sys::{files, regions};
@@ -91,9 +90,10 @@ fn container_of(pid: u32) -> Option<String> {
         .or_else(|| Some(files::name(&other()?)))
 }
 
-/// The kernel's name for a process, without the escapes that /proc/PID/status has.
 pub fn name_of(pid: u32) -> String {
-    files::text(format!("/proc/{pid}/comm")).map_or(UNKNOWN.into(), |name| tidy(&name))
+    Process::with_id(pid)
+        .name()
+        .map_or(UNKNOWN.into(), |name| tidy(&name))
 }
 
 fn tidy(name: &str) -> String {
@@ -170,15 +170,11 @@ impl Processes {
             .into_group_map();
         for pid in only.map_or(held.keys().copied().collect(), |pid| vec![pid]) {
             let sizes = held.get(&pid).map_or(&[][..], Vec::as_slice);
-            let pinned_bytes = Process::with_id(pid)
-                .status()
-                .and_then(|it| it.vmpin)
-                .unwrap_or(0)
-                * KIB;
+
             let earlier = Earlier {
                 regions: sizes.len() as u64,
                 bytes: sizes.iter().sum(),
-                pinned_bytes,
+                pinned_bytes: Process::with_id(pid).pinned_bytes(),
             };
             all.add(Watched {
                 pid,
@@ -190,14 +186,14 @@ impl Processes {
         all
     }
 
+    fn end(&mut self, pid: u32) {
+        let ended = self.by_pid.remove(&pid);
+        self.ended.add(ended.map(|it| it.tally).unwrap_or_default());
+    }
+
     fn add(&mut self, process: Watched) -> &mut Watched {
         self.count += 1;
-        self.ended.add(
-            self.by_pid
-                .remove(&process.pid)
-                .map(|it| it.tally)
-                .unwrap_or_default(),
-        );
+        self.end(process.pid);
         self.by_pid.entry(process.pid).or_insert(Watched {
             number: self.count,
             ..process
@@ -205,12 +201,8 @@ impl Processes {
     }
 
     /// The process that was named, and its children. Empty if every process is watched.
-    pub fn named(&self) -> Vec<u32> {
-        self.by_pid
-            .keys()
-            .copied()
-            .filter(|_| !self.takes_all)
-            .collect()
+    pub fn named(&self) -> impl Iterator<Item = u32> {
+        self.by_pid.keys().copied().take_while(|_| !self.takes_all)
     }
 
     pub fn has(&self, pid: u32) -> bool {
@@ -245,12 +237,7 @@ impl Processes {
                 });
             }
             // A process that is not watched has got the id of one that was.
-            What::Fork { .. } => self.ended.add(
-                self.by_pid
-                    .remove(&pid)
-                    .map(|it| it.tally)
-                    .unwrap_or_default(),
-            ),
+            What::Fork { .. } => self.end(pid),
             What::Exec { program } if self.has(pid) => {
                 let parent = self.by_pid.get(&pid).map_or(0, |it| it.parent);
                 self.add(Watched {

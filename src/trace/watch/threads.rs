@@ -61,7 +61,7 @@ struct Closing {
 /// The state of each thread that is in a call or is closing a device, by thread id.
 #[derive(Default)]
 pub struct Threads {
-    under_way: HashMap<u32, Call>,
+    pub under_way: HashMap<u32, Call>,
     closing: HashMap<u32, Closing>,
     /// The kernel's addresses of the queues that irdma has registered. Those are not the program's regions.
     queues: HashSet<u64>,
@@ -282,21 +282,6 @@ impl Threads {
         }
     }
 
-    pub fn call_of(&self, thread: u32) -> Option<&Call> {
-        self.under_way.get(&thread)
-    }
-
-    pub fn pids_in_calls_since(&self, ns: u64) -> impl Iterator<Item = u32> {
-        self.under_way
-            .values()
-            .filter(move |it| it.start_ns <= ns)
-            .map(|it| it.pid)
-    }
-
-    pub fn are_idle(&self) -> bool {
-        self.under_way.is_empty()
-    }
-
     /// The calls in which a thread still sleeps, or `was_seen`. Any other that has not returned is counted as lost.
     pub fn take_unfinished(&mut self, was_seen: impl Fn(&Call) -> bool) -> Vec<Call> {
         let is_inside = |call: &Call| {
@@ -343,7 +328,7 @@ fn a_queue_of_irdma_is_neither_a_call_nor_a_loss() {
         0
     );
     assert_eq!(calls(&[enter, leave].concat()), 2);
-    assert!(threads.lost == 0 && threads.are_idle());
+    assert!(threads.lost == 0 && threads.under_way.is_empty());
 }
 
 #[cfg(test)]

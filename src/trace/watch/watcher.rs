@@ -14,9 +14,9 @@ use crate::model::Result;
 use crate::model::units::several;
 use crate::sys::console;
 use crate::sys::regions::Listed;
+use crate::sys::stopwatch::monotonic_ns;
 use crate::trace::diagnosis::{DMABUF, NO_FILE, ON_DEMAND, SAME_ACCESS};
 use crate::trace::facts::Gap;
-use crate::trace::recording::monotonic_ns;
 use std::collections::HashSet;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -98,7 +98,7 @@ impl Watcher {
 
     pub fn look_for_long_calls(&mut self, patience: Option<Duration>) {
         self.lookout
-            .keep_up(|| self.processes.named(), &mut self.threads, patience);
+            .keep_up(self.processes.named(), &mut self.threads, patience);
     }
 
     pub fn sweep(&mut self, horizon: u64) {
@@ -259,7 +259,7 @@ impl Watcher {
         while self.catch_up() < end_ns {}
         self.threads.ends_at = Some(end_ns);
         let began = Instant::now();
-        while !self.threads.are_idle() && began.elapsed() < grace {
+        while !self.threads.under_way.is_empty() && began.elapsed() < grace {
             std::thread::sleep(pace);
             self.catch_up();
         }
@@ -278,18 +278,15 @@ impl Watcher {
             long.into_values()
                 .filter(|it| !it.is_start_known)
                 .filter_map(|it| {
-                    let (note, verb, seen) = (
-                        it.note(),
-                        Verb::of_function(it.sighting.call()?)?,
-                        &it.sighting,
-                    );
+                    let (note, verb, seen) =
+                        (it.note(), Verb::of_function(&it.function)?, &it.sighting);
                     let mut call = Call::new(
                         (it.start_ns, seen.pid, seen.thread),
                         verb,
                         seen.syscall.clone()?,
                     );
                     call.request = Some(Request {
-                        length: seen.size().unwrap_or(0),
+                        length: it.size,
                         ..Request::default()
                     });
                     Some((Some(note), call))
