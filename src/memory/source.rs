@@ -34,6 +34,11 @@ pub trait Source: Sync {
     /// The lines of C with which a program gets `size` bytes of it at `p`.
     fn calls(&self) -> &'static [&'static str];
 
+    /// The lines of C with which a program maps it from the file `fd`, which the first of [`Self::calls`] creates.
+    fn calls_to_attach(&self) -> &'static [&'static str] {
+        &self.calls()[1..]
+    }
+
     /// The ways to get it on this host, best first. Where there is none, an error says why.
     fn backings(&self, options: &Options) -> Result<Vec<Box<dyn Backing>>>;
 

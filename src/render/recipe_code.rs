@@ -20,13 +20,11 @@ const PREFETCH: [&str; 5] = [
 ];
 
 pub fn lines(run: &Run, recipe: &Recipe, attached: bool) -> Vec<String> {
-    let allocation = memory::source_of(&recipe.mode).map_or(&[][..], |source| source.calls());
-    // For shared memory, the first line creates the file.
-    let mut lines: Vec<String> = allocation
-        .iter()
-        .skip(attached.into())
-        .map(|&line| line.into())
-        .collect();
+    let allocation = memory::source_of(&recipe.mode).map_or(&[][..], |source| match attached {
+        true => source.calls_to_attach(),
+        false => source.calls(),
+    });
+    let mut lines: Vec<String> = allocation.iter().map(|&line| line.into()).collect();
     if recipe.threads > 1 {
         lines.push(format!(
             "/* in each of {} threads, with p and size for its own part: */",

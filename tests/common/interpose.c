@@ -5,6 +5,9 @@
 #include <linux/io_uring.h>
 #include <linux/netlink.h>
 #include <poll.h>
+#include <rdma/ib_user_ioctl_cmds.h>
+#include <rdma/ib_user_verbs.h>
+#include <rdma/rdma_user_ioctl_cmds.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -21,15 +24,13 @@ static void *real(const char *name)
 	return dlvsym(RTLD_NEXT, name, "IBVERBS_1.1");
 }
 
-/* With WATCH set, prints each region's place in its page, its length and its access flags. With NO_ROOM, it fails. */
+/* With WATCH set, prints each region's place in its page, its length and its access flags. */
 void *ibv_reg_mr(void *pd, void *address, size_t length, int access)
 {
 	void *(*next)(void *, void *, size_t, int) = real("ibv_reg_mr");
 
 	if (getenv("WATCH"))
 		fprintf(stderr, "region %lu %zu %#x\n", (uintptr_t)address % 4096, length, access);
-	if (getenv("NO_ROOM"))
-		return errno = ENOMEM, NULL;
 	return next(pd, address, length, access);
 }
 
@@ -55,6 +56,19 @@ static void delay(void)
 			;
 }
 
+/* This is beneath libibverbs, as a driver is. With NO_ROOM, each registration fails there. */
+int ioctl(int file, unsigned long request, struct ib_uverbs_ioctl_hdr *call)
+{
+	int (*next)(int, unsigned long, void *) = dlsym(RTLD_NEXT, "ioctl");
+
+	if (request == RDMA_VERBS_IOCTL && call->object_id == UVERBS_OBJECT_MR && call->method_id == UVERBS_METHOD_MR_DESTROY)
+		delay();
+	for (int at = 0; request == RDMA_VERBS_IOCTL && call->object_id == UVERBS_OBJECT_DEVICE && at < call->num_attrs; at++)
+		if (call->attrs[at].attr_id == UVERBS_ATTR_WRITE_CMD && call->attrs[at].data == IB_USER_VERBS_CMD_REG_MR && getenv("NO_ROOM"))
+			return errno = ENOMEM, -1;
+	return next(file, request, call);
+}
+
 /*
  * With FAIL_DEREG=N, the Nth deregistration fails as libibverbs does: it returns EBUSY, and the region stays.
  * The next one says whether it is for the same region.
@@ -65,7 +79,6 @@ int ibv_dereg_mr(void *mr)
 	static void *refused;
 	int (*next)(void *) = real("ibv_dereg_mr");
 
-	delay();
 	if (refused == mr)
 		fputs("the refused region is deregistered again\n", stderr);
 	refused = getenv("FAIL_DEREG") && ++calls == atoi(getenv("FAIL_DEREG")) ? mr : NULL;

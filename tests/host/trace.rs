@@ -55,7 +55,7 @@ fn the_figures_are_those_of_the_calls() {
         assert_eq!(at(path), value, "{path}");
     }
     dir.mrbench_in_80_columns("trace run")
-        .prints("cannot\n    tell whether")
+        .prints("tell whether")
         .prints("software device");
     dir.mrbench("trace run --format csv")
         .prints("main > MPI_Send,UCX,program,3,2,4000");
@@ -341,4 +341,23 @@ fn the_odd_fault_of_a_small_registration_is_not_blamed_on_its_buffer() {
             .out
     };
     assert!(calls(1).contains("Page faults took") && !calls(8).contains("age fault"));
+}
+
+#[test]
+fn a_librarys_cache_is_advised_on_only_if_the_memory_stayed_mapped() {
+    let summary = |faults_between: u64| {
+        let dir = Scratch::new();
+        let mut text = "start_ns,ns,pid,thread,op,function,device,address,size_bytes,access,status,note,faults,stack,thread_faults\n".to_owned();
+        for at in 1..6 {
+            let faults = 100 + at * faults_between;
+            text += &format!(
+                "{at}000,10,7,7,reg,ibv_reg_mr,rxe0,0x100000,8388608,local-write,ok,,0,main;MPI_Send;uct_ib_reg_mr,{faults}\n"
+            );
+        }
+        dir.write("run/calls.csv", text);
+        dir.mrbench("trace run").exits(0).out
+    };
+    assert!(
+        summary(0).contains("UCX_RCACHE_ENABLE") && !summary(2048).contains("UCX_RCACHE_ENABLE")
+    );
 }

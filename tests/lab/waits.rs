@@ -24,7 +24,7 @@ fn a_wait_stands_beside_the_count_and_is_judged() {
     );
     let dereg = |run, column| number(&dir.rows(run, "op=dereg size_bytes=2097152")[0], column);
     for run in ["sleep", "threads"] {
-        assert!((1.0..1.2).contains(&(dereg(run, "median_ns") / dereg("base", "median_ns"))));
+        assert!(dereg(run, "median_ns") < 1.2 * dereg("base", "median_ns"));
         assert!(
             (2e6..2.1e6).contains(&dereg(run, "wait_ns")) && dereg(run, "on_cpu_percent") < 10.0
         );

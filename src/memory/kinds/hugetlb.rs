@@ -56,6 +56,10 @@ impl Source for Hugetlb {
         self.calls
     }
 
+    fn calls_to_attach(&self) -> &'static [&'static str] {
+        &["p = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);"]
+    }
+
     fn can_be_attached(&self) -> bool {
         true
     }

@@ -96,7 +96,8 @@ impl Candidates<'_> {
                 .iter()
                 .any(|mode| mode.memory == source.name());
             let can_serve = source.reach() == Reach::Shared
-                || (source.reach() == Reach::Private && !self.attaches);
+                || (source.reach() == Reach::Private && !self.attaches)
+                || (is_present && source.can_be_attached());
             if !can_serve || !(is_present || source.is_alternative(self.options)) {
                 continue;
             }
