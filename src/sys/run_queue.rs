@@ -1,8 +1,6 @@
 //! How long timed calls waited for a CPU. The kernel counts that for each thread, in its `schedstat` file.
 
 use crate::model::Op;
-use procfs::FromRead;
-use procfs::process::Schedstat;
 use std::cell::{Cell, RefCell};
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -39,7 +37,13 @@ impl RunQueue {
     pub fn total(&self) -> Option<u64> {
         let mut text = [0; 64];
         let length = self.file.read_at(&mut text, 0).ok()?;
-        Some(Schedstat::from_read(&text[..length]).ok()?.run_delay)
+        // This allocates nothing, which could change what the next call's own allocations cost.
+        str::from_utf8(&text[..length])
+            .ok()?
+            .split(' ')
+            .nth(1)?
+            .parse()
+            .ok()
     }
 
     /// Returns the wait since the last reading, or 0 if that was brief.

@@ -84,7 +84,7 @@ static uint64_t now(void)
 	return (uint64_t)time.tv_sec * SECOND + time.tv_nsec;
 }
 
-static uint64_t faults_so_far(void)
+static inline uint64_t faults_so_far(void)
 {
 	struct rusage usage;
 
@@ -248,14 +248,10 @@ static struct record *reserve(size_t text_length)
 }
 
 /* The kind comes last, so that a reader never sees half of a record. */
-static void store(struct record *room, struct record record)
+static inline void store(struct record *room, const struct record *record)
 {
-	uint32_t kind = record.kind;
-
-	record.size = room->size;
-	record.kind = room->kind;
-	*room = record;
-	STORE(&room->kind, kind);
+	__builtin_memcpy(&room->thread, &record->thread, sizeof(*room) - offsetof(struct record, thread));
+	STORE(&room->kind, record->kind);
 }
 
 /* Fills the rest of the room with zeros, where can_write may have left something. */
@@ -307,7 +303,7 @@ __attribute__((noinline)) static uint64_t introduce_process(void)
 	text = text_of(room);
 	add_field(&text, program);
 	add_field(&text, rank());
-	store(room, (struct record){.kind = PROCESS, .thread = KERNEL(getpid, 0), .handle = number, .length = memlock()});
+	store(room, &(struct record){.kind = PROCESS, .thread = KERNEL(getpid, 0), .handle = number, .length = memlock()});
 	return REPLACE(&process->number, &first, number) ? number : first;
 }
 
@@ -340,7 +336,7 @@ __attribute__((noinline)) static uint64_t site_of(struct call *call, struct regi
 		return 0;
 	text = text_of(room);
 	add_site(&text, call, frames, depth);
-	store(room, (struct record){.kind = SITE, .site = site, .handle = thread.process});
+	store(room, &(struct record){.kind = SITE, .site = site, .handle = thread.process});
 	STORE(known, site);
 	return site;
 }
@@ -366,7 +362,7 @@ static struct record *begin(const struct function *function, const struct invoca
 	if (!record->site || !(room = reserve(0)))
 		return NULL;
 	record->start = now() - settings.began;
-	store(room, *record);
+	store(room, record);
 	return room;
 }
 
@@ -386,7 +382,7 @@ __attribute__((noinline)) static int is_mrbench_stopped(void)
 static int needs_examining(const struct call *call, const struct record *record)
 {
 	int is_part_of_a_page = (call->address | call->length) % SMALLEST_PAGE != 0;
-	uint64_t kind = mix(mix(call->stack, call->access), call->length >= 2 * MIB);
+	uint64_t kind = mix(call->stack, 2 * (uint64_t)call->access + (call->length >= 2 * MIB));
 	uint32_t *inspected = &shared->inspected[kind % COUNT(shared->inspected)];
 
 	if (call->access != SAME_ACCESS && call->access & (record->result ? NO_FILE : DMABUF | GPU_MEMORY))
@@ -416,7 +412,7 @@ static void examine(const struct call *call, struct record *earlier, const struc
 	text = text_of(room);
 	ask(record, call->function, call->device, text.start, text.room);
 	if (can_write(&room->thread) && can_write(&earlier->thread)) {
-		store(room, *record);
+		store(room, record);
 		STORE(&earlier->kind, 0);
 	}
 }
@@ -498,7 +494,7 @@ word traced(const struct function *function, entry real, const struct invocation
 		if (record.ns > SECOND / 1000 && !can_write_all((char *)room, sizeof(*room))) {
 			if (can_write(&shared->scratch))
 				stop_every_process(CANNOT_WRITE);
-		} else if (store(room, record), makes_a_region(function) && needs_examining(&call, &record)) {
+		} else if (store(room, &record), makes_a_region(function) && needs_examining(&call, &record)) {
 			examine(&call, room, &record);
 			thread.own_faults += faults_so_far() - record.thread_faults - (record.faults & ~SLEPT);
 		}
