@@ -77,7 +77,7 @@ set key top left Left reverse
 
 # Okabe and Ito's palette and some of Tol's, safe for colour-blind readers. Dashes and markers tell the runs apart.
 # The modes take their colours in this order, as in mrbench's own charts.
-palette = "#0072B2 #D55E00 #009E73 #CC79A7 #E69F00 #56B4E9 #000000 #332288 #999933 #882255 #44AA99"
+palette = "#0072B2 #D55E00 #009E73 #CC79A7 #E69F00 #56B4E9 #000000 #332288 #999933 #882255 #44AA99 #CC6677 #117733 #AA4499 #661100 #6699CC #DDCC77"
 listed = "plain odp contiguous natural scattered thp-64k hugetlb-2m hugetlb-1g shm shm-huge file gpu odp-prefetch odp-implicit gpu+dmabuf cached"
 mode(i) = item(lines, i)[1:strstrt(item(lines, i).",", ",") - 1]
 modes = ""

@@ -32,11 +32,12 @@ Row = dict[str, str]
 Points = list[tuple[float, float]]
 # Okabe and Ito's palette and some of Tol's, safe for colour-blind readers. Each colour has its own marker.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
-COLOURS += ["#332288", "#999933", "#882255", "#44AA99"]
+COLOURS += ["#332288", "#999933", "#882255", "#44AA99", "#CC6677"]
+COLOURS += ["#117733", "#AA4499", "#661100", "#6699CC", "#DDCC77"]
 # The modes take their colours in this order, as in mrbench's own charts.
 MODES = ["plain", "odp", "contiguous", "natural", "scattered", "thp-64k", "hugetlb-2m", "hugetlb-1g", "shm"]
 MODES += ["shm-huge", "file", "gpu", "odp-prefetch", "odp-implicit", "gpu+dmabuf", "cached"]
-MARKERS, DASHES = "os^Dv<>pPh*", ["-", "--", ":", "-.", (0, (7, 2)), (0, (4, 1, 1, 1, 1, 1))]
+MARKERS, DASHES = "os^Dv<>pPh*XdH812", ["-", "--", ":", "-.", (0, (7, 2)), (0, (4, 1, 1, 1, 1, 1))]
 CELL = ["workload", "mode", "size_bytes", "offset", "threads", "held", "op"]
 STATISTICS = ["mean_ns", "median_ns", "min_ns", "p99_ns"]
 AXES = {"size_bytes": "size", "threads": "threads", "held": "regions held", "elapsed_ns": "elapsed"}

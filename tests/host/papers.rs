@@ -190,6 +190,10 @@ fn a_mode_has_one_colour_in_all_three_plotters() {
         })
         .join(" ");
     python(&dir, &format!("assert plot.MODES == '{listed}'.split()"));
+    python(
+        &dir,
+        "assert len(set(plot.COLOURS)) == len(set(plot.MARKERS)) > len(plot.MODES)",
+    );
     let script = format!("{ROOT}/plot/plot.gp");
     assert!(
         std::fs::read_to_string(&script)
@@ -198,7 +202,8 @@ fn a_mode_has_one_colour_in_all_three_plotters() {
     );
     for (mode, colour, decimal) in [
         ("contiguous", "#009E73", "0, 158, 115"),
-        ("gpu", "#44AA99", "68, 170, 153"),
+        ("gpu", "#CC6677", "204, 102, 119"),
+        ("cached", "#6699CC", "102, 153, 204"),
     ] {
         dir.copy_run(&sweeps()[0], mode, |row| {
             match row["mode"] == "contiguous" && row["workload"] == "sweep" {

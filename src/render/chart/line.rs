@@ -6,10 +6,11 @@ use crate::render::escape::markup;
 use itertools::Itertools;
 
 /// Okabe and Ito's palette, which people with any common colour blindness can tell apart, and then
-/// some of Tol's. The last is for what is drawn only for reference.
-const COLOURS: [&str; 12] = [
+/// some of Tol's: one for each listed mode, and one more. The last is for what is drawn only for reference.
+const COLOURS: [&str; 18] = [
     "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#332288",
-    "#999933", "#882255", "#44AA99", "#888888",
+    "#999933", "#882255", "#44AA99", "#CC6677", "#117733", "#AA4499", "#661100", "#6699CC",
+    "#DDCC77", "#888888",
 ];
 pub const GREY: usize = COLOURS.len() - 1;
 
