@@ -161,7 +161,7 @@ impl PageSizes {
         match self.smallest {
             None => {
                 text += &format!(
-                    ". To tell which sizes the range really has, mrbench needs root, and at most {}",
+                    ". Only root can tell those apart, in a range of up to {}",
                     size(MOST_WALKED)
                 )
             }
@@ -169,7 +169,7 @@ impl PageSizes {
             Some(_) => {
                 let place = self
                     .offset_of_smallest
-                    .map_or("at a place that only root can see".into(), |it| {
+                    .map_or("at an offset that only root can find".into(), |it| {
                         format!("at offset {}", rough_size(it))
                     });
                 let [many, few] = [least, largest].map(|page| whole(all.div_ceil(page) as f64));
@@ -183,13 +183,14 @@ impl PageSizes {
     }
 }
 
-/// For each folio in turn: how many frames it has, and how many of those are in `frames`. Folios of two frames are not found.
+/// For each folio in turn: how many frames it has, and how many of those are in `frames`. A folio of two frames, which private memory never has, may count as two pages.
 fn folios(frames: &[u64], is_tail: impl Fn(u64) -> bool) -> Vec<(u64, u64)> {
     let (mut found, mut rest) = (Vec::<(u64, u64)>::new(), frames);
     while let Some(&frame) = rest.first() {
         // Asking the kernel is slow, so a frame is asked about only if its neighbours suggest a folio, or are not known.
         let may_begin = frame % 4 == 0 && rest.get(3).is_none_or(|&it| it == frame + 3);
-        // A folio is aligned, so it covers a block if the block's middle is one of its tails.
+        // A tail is any frame of a folio but its first. Folios are aligned, so an aligned block of 2^order frames lies in one
+        // folio if the frame at its middle is a tail.
         let blocks = (1..32)
             .map(|order| 1 << order)
             .take_while(|_| may_begin || found.is_empty());

@@ -3,7 +3,7 @@
 use super::cell::Op;
 use std::sync::{Arc, Mutex, PoisonError};
 
-/// A clone is the same list.
+/// All clones share one list.
 #[derive(Clone, Debug, Default)]
 pub struct Sleeps(Arc<Mutex<Vec<(Op, u64)>>>);
 

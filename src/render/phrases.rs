@@ -34,6 +34,12 @@ pub fn percent_at_least(factor: f64) -> String {
     percent(((factor - 1.0) * step - 1e-6).ceil() / step + 0.0) + "%"
 }
 
+/// A change with its sign, as in `+2.00 ms`.
+pub fn signed(change: f64, show: impl Fn(f64) -> String) -> String {
+    let sign = if change < 0.0 { '-' } else { '+' };
+    format!("{sign}{}", show(change.abs()))
+}
+
 /// As in "+3%".
 pub fn signed_percent(ratio: f64) -> String {
     let whole = ((ratio - 1.0) * 100.0).round() + 0.0;

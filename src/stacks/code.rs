@@ -30,7 +30,7 @@ pub struct Mapping {
 
 /// The unwind tables and the symbols of a program or a library.
 struct Tables {
-    /// The address in the file's own terms of the code at offset 0.
+    /// The address that the file's symbols would give to its first byte.
     base: u64,
     sections: ExplicitModuleSectionInfo<Rc<[u8]>>,
     functions: Functions,

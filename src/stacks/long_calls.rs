@@ -32,8 +32,8 @@ pub struct Follower {
 }
 
 impl Follower {
-    /// Returns the calls that the wanted threads are in. Each comes with whether its thread has been in a call since the last
-    /// look and, if so, whether it has slept throughout.
+    /// Returns the calls that the wanted threads are in. Beside each is `None` if its thread was in no call at the last
+    /// look, and otherwise whether the thread has slept ever since.
     pub fn look(
         &mut self,
         pids: &[u32],
@@ -91,7 +91,7 @@ impl LongCall {
         let earlier = if self.is_start_known {
             ""
         } else {
-            "It may have begun earlier. "
+            "That counts from when mrbench first saw it. "
         };
         format!(
             "{earlier}At the last look, its thread {}",

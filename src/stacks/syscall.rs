@@ -36,8 +36,8 @@ impl Syscall {
         })
     }
 
-    /// Finds the kernel's `ib_uverbs_reg_mr`, if this is a registration, and returns its address, length and access. libibverbs
-    /// builds it on the stack, and passes it to `write`, or as attribute 0 of an `ioctl`.
+    /// The address, length and access, if this is a registration. They are in a `struct ib_uverbs_reg_mr`. libibverbs
+    /// builds that on the stack, and passes it to `write`, or as attribute 0 of an `ioctl`.
     pub fn registration(&self) -> Option<(u64, u64, u32)> {
         let [_, second, header] = self.arguments;
         let within = |address: u64| Some(address).filter(|&it| self.word(it).is_some());
@@ -56,7 +56,7 @@ impl Syscall {
         self.arguments[1] as u32 == 0xc018_1b01
     }
 
-    /// The stack and instruction pointers, which are the same for all hits within one system call.
+    /// The stack and instruction pointers, which are the same for every probe that fires within one system call.
     pub fn place(&self) -> [u64; 2] {
         [self.sp, self.ip]
     }

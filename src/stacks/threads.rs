@@ -162,7 +162,7 @@ impl Observer {
     }
 
     /// /proc lacks the frame pointer, which some code cannot be unwound without. So this tries the places near the stack
-    /// pointer until the stack is whole. That is safe only below functions with small frames: a large one can hold stale frames.
+    /// pointer until the stack is whole. That is safe only if the innermost functions have small frames: a large one can hold stale frames.
     fn stack(
         &mut self,
         code: &Code,

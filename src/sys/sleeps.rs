@@ -18,7 +18,7 @@ pub struct Reading {
     at: Moment,
 }
 
-/// What a thread did besides running. Both are 0 if it never slept.
+/// A thread's time off the CPU during a call. If it never slept, `queued_ns` is left at 0 too.
 #[derive(Clone, Copy, Default)]
 pub struct Sleep {
     pub asleep_ns: u64,

@@ -122,7 +122,8 @@ impl Buffer {
             return Err(Error::unsupported(format!(
                 "{} memory must be touched by mrbench, outside of what is timed",
                 memory.name()
-            )));
+            ))
+            .hint("leave out --cold and --state"));
         }
         let mapping = map(memory, case.span())?;
         let data = mapping.extent().part(case.offset, case.size);

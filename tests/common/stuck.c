@@ -21,6 +21,8 @@ static struct ibv_pd *pd;
 
 static char *fresh(size_t length) { return mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); }
 
+static void wake(int signal) {}
+
 /* Fork protection calls this hook. */
 int madvise(void *start, size_t length, int advice)
 {
@@ -30,6 +32,8 @@ int madvise(void *start, size_t length, int advice)
 		pthread_mutex_lock(&table_lock);
 	if (IS("pipe") && advice == MADV_DOFORK && !pipe(ends) && read(ends[0], ends, 1))
 		return -1;
+	if (IS("slow") && advice == MADV_DONTFORK)
+		pause();
 	if (IS("stop"))
 		raise(SIGSTOP);
 	for (volatile int spins = IS("spin"); spins;)
@@ -71,6 +75,7 @@ int main(int count, char **words)
 	while (count > 2 && access(words[2], F_OK))
 		usleep(50000);
 	trouble = words[1];
+	signal(SIGUSR1, wake);
 	pthread_mutex_lock(&table_lock);
 	if (IS("fault"))
 		publish(missing(8 * MIB), 8 * MIB);

@@ -14,6 +14,7 @@ fn a_wait_stands_beside_the_count_and_is_judged() {
         DEREG_SLEEPS=4000 mrbench sweep $quick -o longer
         DEREG_SLEEPS=2000 ONLY_EVERY=4 mrbench sweep $quick -o seldom
         DEREG_SPINS=2000 mrbench sweep $quick -o spin
+        DEREG_SPINS=1000 DEREG_SLEEPS=1000 mrbench sweep $quick -o both
         DEREG_SLEEPS=2000 mrbench threads -q --modes plain -s 2M --threads 1 -o threads
         unset LD_PRELOAD
         for state in touched attached; do mrbench sweep -q --modes hugetlb-2m -s 32M --no-copy --state $state -o $state; done
@@ -49,6 +50,13 @@ fn a_wait_stands_beside_the_count_and_is_judged() {
         .exits(1)
         .prints("times as many instructions");
     assert!(!spin.out.contains("wait"), "{spin:?}");
+    dir.mrbench("compare base both")
+        .exits(1)
+        .prints("times as many instructions")
+        .prints("and waiting +1.0");
+    dir.mrbench("compare spin longer")
+        .exits(1)
+        .prints("waits +4.0");
     dir.mrbench("compare sleep sleep").exits(0);
     dir.mrbench("compare sleep base").exits(0);
 

@@ -96,7 +96,7 @@ fn a_regions_pages_are_named_by_size_and_place() {
     dir.step("mid").first_finding("8 MiB in pages of 64 KiB");
     dir.step("mid-user")
         .first_finding("base or mid-size pages")
-        .says("needs root");
+        .says("Only root can tell");
     let page_bytes = |run: &str| dir.table(&format!("{run}/calls.csv"))[0]["page_bytes"].clone();
     assert_eq!(["mid", "mid-user"].map(page_bytes), ["65536", ""]);
     dir.step("replay").says("matches the program is thp-64k");

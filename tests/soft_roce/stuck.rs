@@ -72,6 +72,9 @@ fn a_watch_and_doctor_find_it_whenever_they_begin() {
             step doctor-$case mrbench doctor --pid $gated
             kill -9 $gated; rm /run/$case
         done
+        gated slow ./stuck slow; touch /run/slow
+        watch slow mrbench trace --pid $gated -o slow
+        announced /run/slow.err; kill -USR1 $gated; watched slow
         gated busy ./stuck busy; touch /run/busy
         step busy mrbench trace --pid $gated --duration 5s -o busy; kill $gated
     "#);
@@ -93,6 +96,10 @@ fn a_watch_and_doctor_find_it_whenever_they_begin() {
     dir.step("doctor-lock")
         .prints("< madvise <")
         .prints("has run for at least");
+    dir.step("slow")
+        .exits(0)
+        .says("has ended")
+        .prints("no figure has that time");
     let busy = dir.step("busy").exits(0);
     assert!(!busy.err.contains("has run for"), "{busy:?}");
 }

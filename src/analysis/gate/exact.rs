@@ -35,14 +35,14 @@ pub(super) fn judge_ranges(found: &Evidence, criteria: &Criteria) -> Judgement {
             (worst, deciding) = (change(other), other);
         }
     }
-    // A sleep also takes some instructions. It is called a wait if that is most of the rise.
+    // A sleep also takes some instructions. The finding is a wait if those are under a quarter of the rise.
     let rise = |it: &Estimate| it.new - it.base;
     let wait = found
         .estimates
         .iter()
         .find(|it| it.statistic == Statistic::Wait);
     if let Some(wait) =
-        wait.filter(|it| change(it) == Change::Slower && rise(it) > 2.0 * rise(found.main()))
+        wait.filter(|it| change(it) == Change::Slower && rise(it) > 4.0 * rise(found.main()))
     {
         deciding = wait;
     }

@@ -7,7 +7,7 @@ use crate::analysis::{CellRatio, Change, Judgement, PooledRuns};
 use crate::model::{Clock, units};
 use crate::render::document::Document;
 use crate::render::mail;
-use crate::render::phrases::{exact_percent, percent, percent_at_least};
+use crate::render::phrases::{exact_percent, percent, percent_at_least, signed};
 use crate::render::sources::sources;
 use crate::render::table::Table;
 use itertools::Itertools;
@@ -84,14 +84,13 @@ fn largest_change(comparison: &Comparison) -> Option<String> {
     let largest = real.max_by(|a, b| amount(a).abs().total_cmp(&amount(b).abs()))?;
     let Judgement { main, change, .. } = &largest.judgement;
     Some(format!(
-        "The largest change in {} is in {}: {}{} ({}){}.",
+        "The largest change in {} is in {}: {} ({}){}.",
         clock.quantity(),
         largest.pair.cell,
-        if amount(largest) > 0.0 { "+" } else { "-" },
-        match clock.is_time() {
-            true => units::duration(amount(largest).abs()),
-            false => format!("{} instructions", units::whole(amount(largest).abs())),
-        },
+        signed(amount(largest), |ns| match clock.is_time() {
+            true => units::duration(ns),
+            false => format!("{} instructions", units::whole(ns)),
+        }),
         exact_percent(main.base, main.new),
         if *change == Change::None {
             ", which is under the threshold"

@@ -8,7 +8,7 @@ use crate::analysis::{
 };
 use crate::model::{Clock, Environment, Row, Run, Statistic, Status, group_by, units};
 use crate::render::document::Document;
-use crate::render::phrases::{self, change_in_words, span};
+use crate::render::phrases::{self, change_in_words, signed, span};
 use crate::workload;
 use itertools::Itertools;
 
@@ -396,20 +396,15 @@ pub fn stretches(comparison: &Comparison, change: Change) -> Vec<String> {
 
 /// As in "; at 2 MiB, work +3.10 µs and waiting +2.00 ms". `None` for counts whose wait is the same.
 fn work_and_wait([work, wait]: [f64; 2], size: Option<u64>, clock: Clock) -> Option<String> {
-    let sign = |ns: f64| if ns < 0.0 { '-' } else { '+' };
     let at = size.map(|size| format!("at {}, ", units::size(size)));
-    let (at, work) = (
-        at.unwrap_or_default(),
-        format!("work {}{}", sign(work), clock.show(work.abs())),
-    );
+    let (at, work) = (at.unwrap_or_default(), signed(work, |ns| clock.show(ns)));
     match wait {
         0.0 => clock
             .is_time()
-            .then(|| format!("; {at}{work} and no change in waiting")),
+            .then(|| format!("; {at}work {work} and no change in waiting")),
         _ => Some(format!(
-            "; {at}{work} and waiting {}{}",
-            sign(wait),
-            units::duration(wait.abs())
+            "; {at}work {work} and waiting {}",
+            signed(wait, units::duration)
         )),
     }
 }

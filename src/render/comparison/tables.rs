@@ -7,7 +7,7 @@ use crate::analysis::{
 };
 use crate::model::{Clock, group_by, units};
 use crate::render::document::Document;
-use crate::render::phrases::{ratio, span};
+use crate::render::phrases::{ratio, signed, span};
 use crate::render::pivot::{Sizes, pivot_sizes};
 use crate::render::table::Table;
 use itertools::Itertools;
@@ -120,8 +120,12 @@ fn band_line(judged: &Judged, band: &BandRatio, clock: Clock) -> Vec<String> {
     let cells = judged.cells_of(band);
     let (summary, main) = (judged.summary_of(band), &band.judgement.main);
     let mut call = summary.change.words(clock).to_owned() + &other_statistic(summary);
-    if summary.deciding.statistic.is_of_a_wait() && summary.change == Change::Slower {
-        call = "waits longer".into();
+    let (statistic, largest) = (summary.deciding.statistic, &cells[cells.len() - 1].pair);
+    if statistic.is_of_a_wait()
+        && summary.change == Change::Slower
+        && let Some([_, wait]) = largest.rise_in_work_and_wait(statistic)
+    {
+        call = format!("waits {}", signed(wait, units::duration));
     }
     let sharing = cells
         .iter()

@@ -108,8 +108,7 @@ fn endings(summary: &Summary) -> impl Iterator<Item = String> {
         .take(MOST_GAPS)
         .map(|Unfinished { call, age_ns }| {
             let age = summary.clock.show(*age_ns as f64);
-            let began =
-                (*age_ns > 0).then(|| format!(" It began {age} before the end of the run."));
+            let began = (*age_ns > 0).then(|| format!(" It had run for {age} when the run ended."));
             let note = (!call.note.is_empty()).then(|| format!(" {}.", call.note));
             let more = began.into_iter().chain(note).join("");
             format!("{}, was under way and did not return.{more}", name(call))

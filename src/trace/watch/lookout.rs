@@ -38,12 +38,13 @@ impl Lookout {
     }
 
     /// Orders a look if one is due, and takes its answer if that has come. With `patience`, it looks now, and waits that long.
+    /// Returns the long calls that have ended, and that the probes did not time.
     pub fn keep_up(
         &mut self,
         pids: impl Iterator<Item = u32>,
         threads: &mut Threads,
         patience: Option<Duration>,
-    ) {
+    ) -> Vec<LongCall> {
         let (now, long) = (monotonic_ns(), LONG.as_nanos() as u64);
         if self
             .next_ns
@@ -64,7 +65,7 @@ impl Lookout {
             let _ = self.orders.send((pids, busy));
         }
         let Ok(calls) = self.answers.recv_timeout(patience.unwrap_or_default()) else {
-            return;
+            return Vec::new();
         };
         self.next_ns = Some(now + long);
         let mut lasting = HashSet::new();
@@ -82,8 +83,13 @@ impl Lookout {
                 self.found.add(call, &site.to_string());
             }
         }
-        self.found
+        let ended = self
+            .found
             .by_thread
-            .retain(|thread, _| lasting.contains(thread));
+            .extract_if(|thread, _| !lasting.contains(thread));
+        ended
+            .map(|it| it.1)
+            .filter(|it| !it.is_start_known)
+            .collect()
     }
 }

@@ -159,6 +159,9 @@ pub fn watch(request: &Request, report: impl FnOnce(Outcome) -> Result<()>) -> R
     console::say(format!("watching {whom} {until}"));
 
     let (began, end_ns) = (Instant::now(), follow(&mut watcher, request, pid));
+    if let Some(pid) = pid.filter(|&pid| !is_running(pid)) {
+        console::say(format!("process {pid} has ended"));
+    }
     if cpus::online().iter().any(|cpu| !online.contains(cpu)) {
         watcher
             .add_gap("A CPU came online during the watch, and calls on it were not seen.".into());

@@ -12,6 +12,7 @@ use super::regions::{Region, Regions};
 use super::threads::{Call, Request, Step, Threads};
 use crate::model::Result;
 use crate::model::units::several;
+use crate::stacks::LongCall;
 use crate::sys::console;
 use crate::sys::regions::Listed;
 use crate::sys::stopwatch::monotonic_ns;
@@ -97,8 +98,10 @@ impl Watcher {
     }
 
     pub fn look_for_long_calls(&mut self, patience: Option<Duration>) {
-        self.lookout
-            .keep_up(self.processes.named(), &mut self.threads, patience);
+        let pids = self.processes.named();
+        for LongCall { function, .. } in self.lookout.keep_up(pids, &mut self.threads, patience) {
+            self.add_gap(format!("A call of {function} took seconds, and no figure has that time: it began before the watch, or waited outside the kernel's verbs."));
+        }
     }
 
     pub fn sweep(&mut self, horizon: u64) {
