@@ -203,7 +203,7 @@ pub fn summary(traces: &[Trace], summary: &Summary, is_brief: bool) -> Document 
         "caller", "library", "regs", quantity, "share", "dereg", "sizes", "memory",
     ];
     document.table(Table {
-        spare: vec![1, 1, 3],
+        spare: vec![1, 1, 1],
         ..Table::new(&header, 2, by_site)
     });
     let is_unnamed = |site: &Site| site.caller.split(' ').next() == Some(Site::PYTHON);
