@@ -42,12 +42,12 @@ fn shares(what: &str, codes: &[i32]) -> [f64; 3] {
 }
 
 /// The targets: how often identical sides pass, and the slow-down of every call that is found 9 times in 10.
-fn check_rates(runs_a_side: usize, least_passes: f64, factor: f64) {
-    let (sweeps, averages) = (sweeps(), &EVERY_CALL[..4]);
+fn check_rates(sweeps: &[PathBuf], runs_a_side: usize, least_passes: f64, factor: f64) {
+    let averages = &EVERY_CALL[..4];
     let found = |what: &str, edit: &dyn Fn(&mut Row)| {
         shares(
             &format!("{runs_a_side} a side, {what}"),
-            &codes(&sweeps, runs_a_side, edit),
+            &codes(sweeps, runs_a_side, edit),
         )
     };
     let times = |factor| {
@@ -74,20 +74,30 @@ fn check_rates(runs_a_side: usize, least_passes: f64, factor: f64) {
     assert!(passes >= least_passes && regressions <= 0.02 && slower[2] >= 0.9);
 }
 
+fn other(set: &str) -> Vec<PathBuf> {
+    runs_in(&format!("{ROOT}/tests/other-sweeps/{set}"))
+}
+
 #[test]
 fn one_run_a_side() {
-    check_rates(1, 0.75, 1.25);
+    check_rates(&sweeps(), 1, 0.75, 1.25);
+    check_rates(&other("unseen"), 1, 0.75, 1.25);
 }
 
 #[test]
 fn three_runs_a_side() {
-    check_rates(3, 0.9, 1.15);
+    check_rates(&sweeps(), 3, 0.9, 1.15);
+    check_rates(&other("unseen"), 3, 0.9, 1.15);
 }
 
 #[test]
 fn a_side_that_was_measured_beside_other_work_hides_nothing_and_is_no_regression() {
-    let (dir, idle) = (Scratch::new(), sweeps());
-    let loaded = runs_in(&format!("{ROOT}/tests/other-sweeps/loaded"));
+    check_beside_other_work(sweeps(), other("loaded"));
+    check_beside_other_work(other("unseen"), other("unseen-loaded"));
+}
+
+fn check_beside_other_work(idle: Vec<PathBuf>, loaded: Vec<PathBuf>) {
+    let dir = Scratch::new();
     dir.copy_runs(&idle, "slower", |row| scale(row, EVERY_CALL, 1.25));
     let code = |base: &PathBuf, new: &PathBuf| {
         Done::of(dir.mrbench_command("compare").args([base, new])).code
