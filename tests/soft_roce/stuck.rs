@@ -26,8 +26,8 @@ fn run(script: &str) -> Scratch {
     let dir = Scratch::new();
     let flags = "-O1 -rdynamic -libverbs -lpthread";
     dir.build_program("stuck", include_str!("../common/stuck.c"), flags);
-    // The words of the live line.
-    let wait = r#"announced() { until grep -qs 'has run for' "$1"; do sleep 0.2; done; }"#;
+    // The words of the live line, or of a program that has ended instead. On Linux 6.1, `fault` fails with EFAULT.
+    let wait = r#"announced() { until grep -qs 'has run for\|has ended\|saved the trace' "$1"; do sleep 0.2; done; }"#;
     guest::run(&dir, &format!("{wait}\n{script}"));
     dir
 }

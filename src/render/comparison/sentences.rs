@@ -151,7 +151,7 @@ pub fn cautions(
         && base != new
     {
         lines.push(format!(
-            "The CPUs differ, so the figures are taken at their word: {base} -> {new}."
+            "The CPUs differ, so the control loops are not compared: {base} -> {new}."
         ));
     }
     for (role, side) in [("BASE", base), ("NEW", new)] {

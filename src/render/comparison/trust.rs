@@ -117,7 +117,9 @@ fn cause(doubt: Doubt) -> Option<String> {
     Some(match fault {
         Fault::Waited => format!("{own}'s calls waited for a CPU"),
         Fault::SharedTheHost => {
-            format!("{own} ran beside other work, since some of its other rows waited for a CPU")
+            format!(
+                "{own} ran beside other work (calls elsewhere in it waited for a CPU), which may have slowed"
+            )
         }
         Fault::SlowControlLoop(ratio) => format!(
             "The host was busy or slow during {own}, whose control loop took {}% longer than {other}'s",
