@@ -20,6 +20,11 @@ pub fn sweeps() -> Vec<PathBuf> {
     runs_in(&std::env::var("MRBENCH_TEST_SWEEPS").unwrap_or(format!("{ROOT}/tests/sweeps")))
 }
 
+/// One of the sets in `tests/other-sweeps/README.md`.
+pub fn other_sweeps(set: &str) -> Vec<PathBuf> {
+    runs_in(&format!("{ROOT}/tests/other-sweeps/{set}"))
+}
+
 pub fn runs_in(folder: &str) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(folder)
         .unwrap()

@@ -4,7 +4,7 @@
 mod edited;
 mod synthetic;
 mod walk_through;
-pub use edited::{EVERY_CALL, runs_in, scale, sweeps};
+pub use edited::{EVERY_CALL, other_sweeps, runs_in, scale, sweeps};
 pub use synthetic::Synthetic;
 pub use walk_through::{walk_through, workflow};
 

@@ -170,7 +170,7 @@ fn a_hosts_name_stays_text() {
 
 #[test]
 fn among_real_sweeps_only_the_host_that_slowed_down_is_named() {
-    let others = runs_in(&format!("{ROOT}/tests/other-sweeps/drifting"));
+    let others = other_sweeps("drifting");
     let (dir, sweeps) = (Scratch::new(), [sweeps(), others].concat());
     assert!(sweeps.len() >= 24);
     let name = |number: usize| format!("n{number:02}");

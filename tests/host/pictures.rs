@@ -287,7 +287,7 @@ fn the_script_draws_a_series_of_runs_as_one_line() {
 #[test]
 fn the_rows_of_all_runs_make_one_table() {
     let dir = Scratch::new();
-    let runs = runs_in(&format!("{ROOT}/tests/other-sweeps/loaded"));
+    let runs = other_sweeps("loaded");
     dir.copy_runs(&runs[..2], "=side", |_| ());
     dir.copy_run(&runs[2], "one", |_| ());
     dir.mrbench("report =side one one --out all.csv").exits(0);

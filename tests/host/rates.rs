@@ -74,26 +74,22 @@ fn check_rates(sweeps: &[PathBuf], runs_a_side: usize, least_passes: f64, factor
     assert!(passes >= least_passes && regressions <= 0.02 && slower[2] >= 0.9);
 }
 
-fn other(set: &str) -> Vec<PathBuf> {
-    runs_in(&format!("{ROOT}/tests/other-sweeps/{set}"))
-}
-
 #[test]
 fn one_run_a_side() {
     check_rates(&sweeps(), 1, 0.75, 1.25);
-    check_rates(&other("unseen"), 1, 0.75, 1.25);
+    check_rates(&other_sweeps("unseen"), 1, 0.75, 1.25);
 }
 
 #[test]
 fn three_runs_a_side() {
     check_rates(&sweeps(), 3, 0.9, 1.15);
-    check_rates(&other("unseen"), 3, 0.9, 1.15);
+    check_rates(&other_sweeps("unseen"), 3, 0.9, 1.15);
 }
 
 #[test]
 fn a_side_that_was_measured_beside_other_work_hides_nothing_and_is_no_regression() {
-    check_beside_other_work(sweeps(), other("loaded"));
-    check_beside_other_work(other("unseen"), other("unseen-loaded"));
+    check_beside_other_work(sweeps(), other_sweeps("loaded"));
+    check_beside_other_work(other_sweeps("unseen"), other_sweeps("unseen-loaded"));
 }
 
 fn check_beside_other_work(idle: Vec<PathBuf>, loaded: Vec<PathBuf>) {
